@@ -1,0 +1,1 @@
+"""Light-field optics, calibration and reconstruction, with no user interface."""

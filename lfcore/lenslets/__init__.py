@@ -1,0 +1,1 @@
+"""Fitting the lenslet grid and resampling frames onto it."""

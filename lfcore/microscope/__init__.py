@@ -1,0 +1,1 @@
+"""Optics, the point spread function and the projection operator."""

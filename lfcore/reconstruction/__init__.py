@@ -1,0 +1,1 @@
+"""Refocusing, Richardson-Lucy deconvolution and TCD."""

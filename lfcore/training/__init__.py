@@ -1,0 +1,1 @@
+"""The training loop, its data and the scoring of models."""

@@ -1,0 +1,1 @@
+"""Calibration, live and batch work, over one frame-to-volume pipeline."""

@@ -1,0 +1,1 @@
+"""Shipped weights, optics presets and icons."""

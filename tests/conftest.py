@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import pytest
+
+DATA = Path(__file__).parents[2] / "shared" / "data" / "microscope"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLENOSCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real microscope frames, which are other people's and not in the project."""
+    if not DATA.is_dir():
+        pytest.skip("the real frames (../shared/data/microscope) are not beside this checkout")
+    return DATA
