@@ -1,0 +1,175 @@
+"""Fitting the lenslet grid to a white frame, or to a frame of a specimen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from lfcore.errors import InputError
+from lfcore.lenslets.grid import Floats, LensletGrid
+from lfcore.lenslets.lattice import Image, even_contrast, find_steps, trace_grid
+from lfcore.lenslets.polynomial import MAX_DEGREE, fit_polynomial
+from lfcore.lenslets.pupils import Pupils, match_disc, measure_pupils
+
+PITCH_TOLERANCE = 1.25  # the factor by which the stated pitch may be off
+MIN_LENSLETS = 14  # what a crop five pitches wide holds whole when it is rotated
+MAX_LENSLETS = 3000  # more would cost time and no longer improve the fit
+
+NO_GRID = (
+    "No lenslet grid can be found in this frame. Use a well-exposed white frame: "
+    "an evenly bright field, taken through the lenslet array."
+)
+
+
+@dataclass(frozen=True)
+class GridFit:
+    """A grid whose lenslet (0, 0) is the one nearest to the frame's centre."""
+
+    grid: LensletGrid
+    error_px: float  # rms distance of the measured centres from the grid, weighted as in the fit
+
+
+def fit_grid(image: NDArray[np.float32], pitch_px: float, *, white: bool) -> GridFit:
+    """Fit a square grid to a (height, width) frame, which may hold a camera offset.
+
+    `pitch_px` is the pitch that the optics imply. `white` says that the field was evenly bright.
+    Raises InputError rather than return a grid that the frame does not clearly show.
+    """
+    if not np.isfinite(image).all():
+        raise InputError("The frame holds NaN or infinite values. Use the camera's own frame.")
+    if min(image.shape) < 4 * pitch_px:
+        raise InputError(
+            f"The frame is only {min(image.shape) / pitch_px:.1f} lenslets across at the "
+            f"{pitch_px:.1f} px that the optics imply. Use a frame of at least 5×5 lenslets, "
+            "or check the lenslet pitch and the pixel size."
+        )
+    image = _clean(image, pitch_px)
+    pattern = even_contrast(image, pitch_px)
+    steps_px = find_steps(pattern, reach_px=max(3 * pitch_px, 64))
+    if steps_px is None:
+        raise InputError(NO_GRID)
+    rough = trace_grid(pattern, steps_px, MAX_DEGREE if white else 1)
+    fit, pupils, doubt = _refine(image, rough, white=white)
+    _check_lattice(_steps(fit.grid), pitch_px)
+    _check_pupils(fit, pupils, doubt, white=white)
+    return fit
+
+
+def _clean(image: Image, pitch_px: float) -> Image:
+    """The image without hot pixels, and smooth enough to be sampled between pixels."""
+    padded = np.pad(image, 1, mode="reflect")
+    vertical = np.maximum(padded[:-2, 1:-1], padded[2:, 1:-1])
+    horizontal = np.maximum(padded[1:-1, :-2], padded[1:-1, 2:])
+    image = np.minimum(image, np.maximum(vertical, horizontal))
+    image = image / (np.abs(image).max() or 1)
+    return np.asarray(ndimage.gaussian_filter(image, max(0.7, pitch_px / 25), truncate=3))
+
+
+def _refine(image: Image, grid: LensletGrid, *, white: bool) -> tuple[GridFit, Pupils, float]:
+    """Measure the centres and fit the grid in turn, until it settles.
+
+    Also returns the last measurement, and how far off the grid may be, in pitches.
+    """
+    pitch_px = np.hypot(*_steps(grid)[0])
+    lenslets = _whole_lenslets(grid, image.shape)
+    if len(lenslets) < MIN_LENSLETS:
+        raise InputError(NO_GRID)
+    middle_px = (np.array(image.shape[::-1]) - 1) / 2
+    near = np.mgrid[-2:3, -2:3].reshape(2, -1).T
+    degree = 1
+    for turn in range(10):
+        expected_px = grid.to_pixels(*lenslets.T)
+        pupils = measure_pupils(image, expected_px, _steps(grid), white=white)
+        found = pupils.found
+        if found.sum() < MIN_LENSLETS:
+            raise InputError(NO_GRID)
+        lenslets -= near[np.hypot(*(grid.to_pixels(*near.T) - middle_px).T).argmin()]
+        centres_px, weights = (expected_px + pupils.offsets_px)[found], pupils.weights[found]
+        # A specimen bends the centres too, so it has to show distortion more clearly.
+        coefficients, error_px = fit_polynomial(
+            lenslets[found],
+            centres_px,
+            weights,
+            probes=lenslets,
+            degrees=range(degree, MAX_DEGREE + 1),
+            evidence=3 if white else 6,
+        )
+        if turn >= 2:  # a borderline degree would otherwise come and go for ever
+            degree = len(coefficients) - 1
+        grid = LensletGrid(coefficients)
+        moved_px = np.abs(grid.to_pixels(*lenslets.T) - expected_px).max()
+        if moved_px < 0.002 * pitch_px:
+            break
+    misfit = np.square(grid.to_pixels(*lenslets[found].T) - centres_px).sum(axis=1)
+    fit = GridFit(grid, float(np.sqrt(np.average(misfit, weights=weights))))
+    doubt = max(error_px, moved_px) / pitch_px
+    if doubt > 0.1 or fit.error_px > 0.15 * pitch_px:
+        raise InputError(NO_GRID)
+    return fit, pupils, doubt
+
+
+def _steps(grid: LensletGrid) -> Floats:
+    """The steps (dx, dy) to the right and down at lenslet (0, 0), as rows."""
+    return grid.coefficients[[1, 0], [0, 1]]
+
+
+def _whole_lenslets(grid: LensletGrid, shape: tuple[int, ...]) -> Floats:
+    """The (N, 2) coordinates of the lenslets inside a frame, or of a fixed sample of them."""
+    steps_px, size = _steps(grid), np.array(shape[::-1])
+    columns, rows = np.ceil(0.55 * size @ np.abs(np.linalg.inv(steps_px))) + 1
+    lenslets = np.mgrid[-columns : columns + 1, -rows : rows + 1].reshape(2, -1).T
+    room = size / 2 - 0.45 * np.abs(steps_px).sum(axis=0)
+    inside = (np.abs(grid.to_pixels(*lenslets.T) - (size - 1) / 2) <= room).all(axis=1)
+    return np.random.default_rng(0).permutation(lenslets[inside])[:MAX_LENSLETS]
+
+
+def _check_lattice(steps_px: Floats, pitch_px: float) -> None:
+    """Refuse a lattice that is not the square one which the optics describe."""
+    right, down = np.hypot(*steps_px.T)
+    cosine = abs(steps_px[0] @ steps_px[1]) / (right * down)
+    equal_sides = 1 / PITCH_TOLERANCE < right / down < PITCH_TOLERANCE
+    if equal_sides and abs(cosine - 0.5) < 0.1:
+        raise InputError(
+            f"The lenslet grid is hexagonal, with a pitch of {right:.1f} px. "
+            "Only square lenslet arrays can be calibrated."
+        )
+    if not equal_sides or cosine > 0.1:
+        raise InputError(NO_GRID)
+    found_px = (right + down) / 2
+    if not 1 / PITCH_TOLERANCE < pitch_px / found_px < PITCH_TOLERANCE:
+        raise InputError(
+            f"The frame shows a grid with a pitch of {found_px:.1f} px, but the optics imply "
+            f"{pitch_px:.1f} px. Check the lenslet pitch and the pixel size, "
+            "including any binning or relay lens."
+        )
+
+
+def _check_pupils(fit: GridFit, pupils: Pupils, doubt: float, *, white: bool) -> None:
+    """Refuse a grid that may lie on something other than the pupils' centres."""
+    steps_px = _steps(fit.grid)
+    disc = match_disc(pupils, steps_px)
+    if not white:
+        # A defocused point or blob lights part of each pupil, and that part moves from lenslet to
+        # lenslet: a perfect lattice with the wrong pitch. Each of these signs speaks against it.
+        full = disc.diameter >= 0.8
+        even = np.mean(pupils.found & (pupils.contrast > 0.6 * np.median(pupils.contrast))) > 0.9
+        many = pupils.found.sum() >= 64
+        scattered = fit.error_px > 0.05 * np.hypot(*steps_px[0])
+        signs = int(full) + int(even) + int(many)
+        if signs < 2 or scattered or doubt > 0.01 or disc.misfit > 0.05:
+            raise InputError(
+                "The specimen does not light enough lenslets evenly to fix their grid. "
+                "Use a white frame, or a frame with more background light."
+            )
+    if doubt > 0.04:
+        raise InputError(
+            "Too few lenslets are clearly lit to fix the grid across the frame. "
+            "Use a brighter white frame, or crop it to the lit part."
+        )
+    if disc.misfit > min(0.25, disc.corner_misfit / 1.5):
+        raise InputError(
+            "The lenslets do not show separate discs, so their centres cannot be told from their "
+            "corners. Subtract a dark frame, and check that the objective's aperture does not "
+            "overfill the lenslets and that the camera is focused on their focal plane."
+        )

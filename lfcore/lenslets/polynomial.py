@@ -1,0 +1,72 @@
+"""Fitting a smooth map of the plane, with no more terms than the data supports."""
+
+import numpy as np
+from numpy.polynomial.polynomial import polyvander2d
+from numpy.typing import NDArray
+
+from lfcore.lenslets.grid import Floats
+
+MAX_DEGREE = 3  # the lowest that holds radial distortion; higher ones follow dirt and vignetting
+
+
+def fit_polynomial(
+    points: Floats,
+    values: Floats,
+    weights: Floats,
+    probes: Floats,
+    degrees: range = range(1, MAX_DEGREE + 1),
+    evidence: float = 3,
+) -> tuple[Floats, float]:
+    """Fit (N, 2) values at (N, 2) points robustly, for use at the (M, 2) probes.
+
+    A higher degree is taken only if its mean square effect at the probes is `evidence` times its
+    variance there, which keeps it from swinging where there are no points. Returns the (k, k, 2)
+    coefficients for `polyval2d` and the rms standard error at the probes.
+    """
+    scale, size = np.abs(probes).max(), degrees.stop
+    terms, probe_terms = (
+        polyvander2d(at[:, 0] / scale, at[:, 1] / scale, [size - 1] * 2) for at in (points, probes)
+    )
+    powers = np.indices((size, size)).sum(axis=0).ravel()
+    regions = _regions(points)
+    robust = weights
+    for _ in range(3):
+        best, best_degree, best_variance = np.zeros((size**2, 2)), 0, np.inf
+        for degree in degrees:
+            used = powers <= degree
+            if best_degree and len(points) < 5 * used.sum():
+                break
+            fits = np.zeros((len(regions), size**2, 2))
+            fits[:, used] = _leave_one_out(terms[:, used], values, robust, regions)
+            fit = fits.mean(axis=0)
+            variance = (len(regions) - 1) * (probe_terms @ fits).var(axis=0).mean()
+            if not best_degree or np.mean((probe_terms @ (fit - best)) ** 2) > evidence * variance:
+                best, best_degree, best_variance = fit, degree, variance
+        misfit = weights * np.square(terms @ best - values).sum(axis=-1)
+        robust = weights / (1 + misfit / (8 * np.median(misfit) + 1e-12))
+    coefficients = (best / scale ** powers[:, None]).reshape(size, size, 2)
+    return coefficients[: best_degree + 1, : best_degree + 1], float(np.sqrt(2 * best_variance))
+
+
+def _regions(points: Floats) -> list[NDArray[np.intp]]:
+    """The indices of 4×4 compact regions with equally many points."""
+    return [
+        region
+        for strip in np.array_split(np.argsort(points[:, 0], kind="stable"), 4)
+        for region in np.array_split(strip[np.argsort(points[strip, 1], kind="stable")], 4)
+    ]
+
+
+def _leave_one_out(
+    terms: Floats, values: Floats, weights: Floats, regions: list[NDArray[np.intp]]
+) -> Floats:
+    """The (regions, terms, 2) least-squares solutions, each without one region.
+
+    Dirt and specimens move neighbouring centres together, so only a jackknife over whole
+    regions gives an honest error.
+    """
+    weighted = terms.T * weights
+    normal = np.array([weighted[:, region] @ terms[region] for region in regions])
+    target = np.array([weighted[:, region] @ values[region] for region in regions])
+    inverse = np.linalg.pinv(normal.sum(axis=0) - normal, hermitian=True)
+    return np.asarray(inverse @ (target.sum(axis=0) - target))
