@@ -1,5 +1,22 @@
 """The error that users see."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names it and says why."""
+
+
+@contextmanager
+def concerning(name: object) -> Iterator[None]:
+    """Put the name of the file at fault before any InputError from the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+
+
+def check_range(name: str, value: float, low: float, high: float, hint: str = "") -> None:
+    if not low <= value <= high:
+        raise InputError(f"{name} is {value:g}, but must be from {low:g} to {high:g}{hint}")

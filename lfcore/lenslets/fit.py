@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from lfcore.errors import InputError
-from lfcore.lenslets.grid import Floats, LensletGrid
-from lfcore.lenslets.lattice import Image, even_contrast, find_steps, trace_grid
-from lfcore.lenslets.polynomial import MAX_DEGREE, fit_polynomial
-from lfcore.lenslets.pupils import Pupils, match_disc, measure_pupils
+from ..errors import InputError
+from .grid import Floats, LensletGrid
+from .lattice import Image, even_contrast, find_steps, trace_grid
+from .polynomial import MAX_DEGREE, fit_polynomial
+from .pupils import Pupils, match_disc, measure_pupils
 
 PITCH_TOLERANCE = 1.25  # the factor by which the stated pitch may be off
 MIN_LENSLETS = 14  # what a crop five pitches wide holds whole when it is rotated
@@ -51,7 +51,7 @@ def fit_grid(image: NDArray[np.float32], pitch_px: float, *, white: bool) -> Gri
         raise InputError(NO_GRID)
     rough = trace_grid(pattern, steps_px, MAX_DEGREE if white else 1)
     fit, pupils, doubt = _refine(image, rough, white=white)
-    _check_lattice(_steps(fit.grid), pitch_px)
+    _check_lattice(fit.grid.steps_px, pitch_px)
     _check_pupils(fit, pupils, doubt, white=white)
     return fit
 
@@ -71,7 +71,7 @@ def _refine(image: Image, grid: LensletGrid, *, white: bool) -> tuple[GridFit, P
 
     Also returns the last measurement, and how far off the grid may be, in pitches.
     """
-    pitch_px = np.hypot(*_steps(grid)[0])
+    pitch_px = grid.pitch_px
     lenslets = _whole_lenslets(grid, image.shape)
     if len(lenslets) < MIN_LENSLETS:
         raise InputError(NO_GRID)
@@ -80,7 +80,7 @@ def _refine(image: Image, grid: LensletGrid, *, white: bool) -> tuple[GridFit, P
     degree = 1
     for turn in range(10):
         expected_px = grid.to_pixels(*lenslets.T)
-        pupils = measure_pupils(image, expected_px, _steps(grid), white=white)
+        pupils = measure_pupils(image, expected_px, grid.steps_px, white=white)
         found = pupils.found
         if found.sum() < MIN_LENSLETS:
             raise InputError(NO_GRID)
@@ -109,14 +109,9 @@ def _refine(image: Image, grid: LensletGrid, *, white: bool) -> tuple[GridFit, P
     return fit, pupils, doubt
 
 
-def _steps(grid: LensletGrid) -> Floats:
-    """The steps (dx, dy) to the right and down at lenslet (0, 0), as rows."""
-    return grid.coefficients[[1, 0], [0, 1]]
-
-
 def _whole_lenslets(grid: LensletGrid, shape: tuple[int, ...]) -> Floats:
     """The (N, 2) coordinates of the lenslets inside a frame, or of a fixed sample of them."""
-    steps_px, size = _steps(grid), np.array(shape[::-1])
+    steps_px, size = grid.steps_px, np.array(shape[::-1])
     columns, rows = np.ceil(0.55 * size @ np.abs(np.linalg.inv(steps_px))) + 1
     lenslets = np.mgrid[-columns : columns + 1, -rows : rows + 1].reshape(2, -1).T
     room = size / 2 - 0.45 * np.abs(steps_px).sum(axis=0)
@@ -147,7 +142,7 @@ def _check_lattice(steps_px: Floats, pitch_px: float) -> None:
 
 def _check_pupils(fit: GridFit, pupils: Pupils, doubt: float, *, white: bool) -> None:
     """Refuse a grid that may lie on something other than the pupils' centres."""
-    steps_px = _steps(fit.grid)
+    steps_px = fit.grid.steps_px
     disc = match_disc(pupils, steps_px)
     if not white:
         # A defocused point or blob lights part of each pupil, and that part moves from lenslet to

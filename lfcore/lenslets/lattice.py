@@ -5,8 +5,8 @@ from numpy.polynomial.polynomial import polyval2d
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from lfcore.lenslets.grid import Floats, LensletGrid
-from lfcore.lenslets.polynomial import fit_polynomial
+from .grid import Floats, LensletGrid
+from .polynomial import fit_polynomial
 
 Image = NDArray[np.float32]
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyvander2d
 from numpy.typing import NDArray
 
-from lfcore.lenslets.grid import Floats
+from .grid import Floats
 
 MAX_DEGREE = 3  # the lowest that holds radial distortion; higher ones follow dirt and vignetting
 

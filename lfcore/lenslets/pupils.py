@@ -7,9 +7,9 @@ from numpy.polynomial.polynomial import polyder, polyval2d
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from lfcore.lenslets.grid import Floats
-from lfcore.lenslets.lattice import Image
-from lfcore.lenslets.polynomial import fit_polynomial
+from .grid import Floats
+from .lattice import Image
+from .polynomial import fit_polynomial
 
 
 @dataclass(frozen=True)

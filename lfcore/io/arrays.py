@@ -1,0 +1,69 @@
+"""Named arrays and settings in one safetensors file: the form of scopes, models and the cache."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from ..errors import InputError, concerning
+from .atomic import whole_or_absent
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class ArrayFormat:
+    """One kind of file. Opening it runs no code from it."""
+
+    kind: str
+    version: int
+
+    def write(
+        self, path: Path, arrays: Arrays, settings: Mapping[str, Any], *, durable: bool = True
+    ) -> None:
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        header = {"kind": self.kind, "version": self.version, "crc32": _checksum(arrays)}
+        metadata = {"plenoscope": json.dumps(header | {"settings": settings})}
+        with whole_or_absent(path, durable=durable) as partial:
+            partial.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+    @contextmanager
+    def open(self, path: Path) -> Iterator[tuple[Arrays, dict[str, Any]]]:
+        """Yield the arrays and settings. If the block cannot use them, the file is damaged."""
+        with concerning(path):
+            if not path.is_file():
+                raise InputError(f"no such {self.kind} file")
+            try:
+                with safetensors.safe_open(path, "numpy") as file:
+                    header = json.loads((file.metadata() or {})["plenoscope"])
+                    if header["kind"] != self.kind:
+                        raise InputError(f"is a {header['kind']} file, not a {self.kind}")
+                    if header["version"] > self.version:
+                        raise InputError("was made by a newer Plenoscope; upgrade to open it")
+                    arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                if header["crc32"] != _checksum(arrays):
+                    raise InputError("is damaged: its checksum does not match")
+                yield arrays, header["settings"]
+            except InputError:
+                raise
+            except OSError as error:
+                raise InputError(f"cannot be read: {error}") from error
+            except (safetensors.SafetensorError, *_MISUSE) as error:
+                raise InputError(f"is not a Plenoscope {self.kind}, or is damaged") from error
+
+
+_MISUSE = AttributeError, LookupError, RuntimeError, TypeError, ValueError
+
+
+def _checksum(arrays: Arrays) -> int:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].ravel().data, total)
+    return total

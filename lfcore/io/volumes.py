@@ -1,0 +1,112 @@
+"""Volumes in TIFF files, with their voxel size."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from .atomic import check_output, whole_or_absent
+from .frames import reading
+
+Floats = NDArray[np.float32]
+
+MAX_VOXELS = 1_000_000_000
+
+_MICROMETRES = {"µm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "nm": 1e-3, "mm": 1e3}
+
+
+@dataclass(frozen=True)
+class VolumeInfo:
+    """The (z, y, x) size of a voxel, the depth of the first plane, and how the volume was made."""
+
+    voxel_size_um: tuple[float, float, float]
+    z_min_um: float
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Volume:
+    """ZYX, or TZYX for a series."""
+
+    data: Floats
+    info: VolumeInfo
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write OME-TIFF."""
+        check_output(Path(path), (), overwrite=overwrite)
+        volumes = self.data if self.data.ndim == 4 else [self.data]
+        write_volumes(Path(path), volumes, self.data.shape, self.info)
+
+
+def check_tiff_name(path: Path) -> None:
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        raise InputError(f"{path}: the output is a TIFF, so its name must end in .tif or .tiff")
+
+
+def write_volumes(
+    path: Path, volumes: Iterable[Floats], shape: tuple[int, ...], info: VolumeInfo
+) -> None:
+    """Write ZYX volumes, as they come, to one OME-TIFF of this ZYX or TZYX shape."""
+    check_tiff_name(path)
+    depths = [round(info.z_min_um + i * info.voxel_size_um[0], 9) for i in range(shape[-3])]
+    depths *= math.prod(shape[:-3])
+    metadata: dict[str, Any] = {
+        "axes": "TZYX"[-len(shape) :],
+        "Description": json.dumps({"z_min_um": info.z_min_um, **info.provenance}),
+        "Plane": {"PositionZ": depths, "PositionZUnit": ["µm"] * len(depths)},
+    }
+    for axis, size in zip("ZYX", info.voxel_size_um, strict=True):
+        metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": "µm"}
+    with whole_or_absent(path) as partial:
+        tifffile.imwrite(
+            partial,
+            (plane for volume in volumes for plane in volume),
+            shape=shape,
+            dtype=np.float32,
+            photometric="minisblack",
+            bigtiff=4 * math.prod(shape) + 500 * len(depths) > 3 * 2**30,
+            ome=True,
+            metadata=metadata,
+        )
+
+
+def write_frame(path: Path, frame: NDArray[Any]) -> None:
+    check_tiff_name(path)
+    with whole_or_absent(path) as partial:
+        tifffile.imwrite(partial, frame)
+
+
+def read_volume(path: Path) -> tuple[Floats, tuple[float, float, float] | None]:
+    """A ZYX stack, and its (z, y, x) voxel size in µm where OME or ImageJ metadata give it."""
+    with reading(path), tifffile.TiffFile(path) as tiff:
+        series = tiff.series[0]
+        if series.size > MAX_VOXELS:
+            raise InputError(f"claims {series.size:,} voxels; the limit is {MAX_VOXELS:,}")
+        if series.ndim > 3 or series.axes.endswith("S"):
+            raise InputError(f"has the axes {series.axes}, but must be one grey ZYX stack")
+        data = series.asarray().astype(np.float32, copy=False)
+        return data.reshape(-1, *data.shape[-2:]), _voxel_size_um(tiff)
+
+
+def _voxel_size_um(tiff: tifffile.TiffFile) -> tuple[float, float, float] | None:
+    sizes = [0.0] * 3
+    if tiff.ome_metadata:
+        pixels = next(ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"))
+        sizes = [
+            float(pixels.get(f"PhysicalSize{axis}", 0))
+            * _MICROMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+            for axis in "ZYX"
+        ]
+    elif imagej := tiff.imagej_metadata:
+        unit = _MICROMETRES.get(imagej.get("unit", ""), 0)
+        x, y = tiff.pages.first.resolution
+        sizes = [imagej.get("spacing", 1) * unit, unit / y, unit / x]
+    return (sizes[0], sizes[1], sizes[2]) if min(sizes) > 0 else None

@@ -1,0 +1,45 @@
+"""Resampling sensor frames to a whole number of pixels per lenslet, and back."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample
+
+from .layout import Layout
+
+
+@dataclass(frozen=True)
+class Resampler:
+    """Reads a frame at the positions of the `kept` pixels under each lenslet."""
+
+    positions: Tensor
+
+    @classmethod
+    def of(cls, layout: Layout, kept: Tensor) -> Self:
+        n, (rows, columns) = layout.pixels, layout.lenslets
+        image = torch.from_numpy(layout.pixel_positions())
+        cells = image.view(rows, n, columns, n, 2).transpose(1, 2).flatten(2, 3)
+        cells = cells.index_select(2, kept.flatten().nonzero()[:, 0]).to(kept.device)
+        return cls(_normalised(cells, layout.frame_shape))
+
+    def __call__(self, frame: Tensor) -> Tensor:
+        """(height, width) to (rows, columns, kept pixels). Outside the frame lies 0."""
+        # Rows as the batch, because that is the axis that grid_sample spreads over cores.
+        frames = frame.expand(len(self.positions), 1, -1, -1)
+        return grid_sample(frames, self.positions, align_corners=False)[:, 0]
+
+
+def to_sensor(layout: Layout, image: Tensor) -> Tensor:
+    """The frame that shows a rectified (rows·N, columns·N) image."""
+    y, x = np.indices(layout.frame_shape, sparse=True)
+    lenslets = layout.grid.to_lenslets(x, y) - layout.first[::-1]
+    pixels = torch.from_numpy((lenslets + 0.5) * layout.pixels - 0.5).float().to(image.device)
+    positions = _normalised(pixels, (image.shape[0], image.shape[1]))
+    return grid_sample(image[None, None], positions[None], align_corners=False)[0, 0]
+
+
+def _normalised(xy: Tensor, shape: tuple[int, int]) -> Tensor:
+    return (2 * xy + 1) / xy.new_tensor(shape[::-1]) - 1

@@ -1,0 +1,40 @@
+"""Finding the pixels that did not measure light: hot, saturated or not numbers."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..io.frames import Frame
+
+Mask = NDArray[np.bool_]
+
+# The top counts of 10- to 16-bit cameras, also as stored in the high bits of 16.
+_FULL_SCALES = {(2**bits - 1) << shift for bits in (10, 12, 14, 16) for shift in (0, 16 - bits)}
+
+
+def saturated(frame: Frame, level: float | None) -> Mask:
+    """Pixels at or above `level`, or else at the top of the camera's range, or not finite."""
+    if frame.dtype.kind == "f":
+        unusable: Mask = ~np.isfinite(frame)
+        return unusable if level is None else unusable | (frame >= level)
+    if level is None:
+        top = int(frame.max())
+        level = top if top in _FULL_SCALES else np.iinfo(frame.dtype).max
+    return frame >= level
+
+
+def hot_in_dark(dark: NDArray[np.float32]) -> Mask:
+    """Pixels far outside the scatter of a dark frame, which in 8 bits may be under one count."""
+    low, middle, high = np.percentile(dark[::3, ::3], (2.3, 50, 97.7))
+    return np.asarray(dark > middle + 2 * max(high - low, 2))
+
+
+def spikes(image: NDArray[np.float32]) -> Mask:
+    """Single pixels that outshine their neighbours, and all that is wider than a pixel."""
+    padded = np.pad(image, 1, mode="reflect")
+    around = np.maximum(padded[:-2, 1:-1], padded[2:, 1:-1])
+    np.maximum(around, padded[1:-1, :-2], out=around)
+    np.maximum(around, padded[1:-1, 2:], out=around)
+    found: Mask = image > np.minimum(image, around).max()
+    floor = max(0, float(np.median(image[::8, ::8])))
+    found[found] = image[found] - floor > 4 * np.abs(around[found] - floor)
+    return found

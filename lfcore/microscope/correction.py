@@ -1,0 +1,89 @@
+"""From a raw frame to the measurement that the projection operator models."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..io.frames import Frame
+from ..lenslets.layout import Layout
+from ..lenslets.resample import Resampler
+from .bad_pixels import Mask, hot_in_dark, saturated, spikes
+from .flat_field import flat_field
+from .kernel import Kernel
+from .scope import Scope
+
+
+class Corrector:
+    """Takes off the dark level, resamples to cells, flat-fields, and weighs each pixel."""
+
+    def __init__(self, scope: Scope, layout: Layout, kernel: Kernel, device: torch.device) -> None:
+        self._device, optics = device, scope.optics
+        self._saturation = optics.saturation_level
+        self._dark = optics.dark_level if scope.dark is None else scope.dark
+        self._resample = Resampler.of(layout, kernel.lit.to(device))
+        # A dark frame shows the hot pixels. Without one they are told from the specimen by
+        # their width, which takes a diffraction spot wider than a pixel.
+        self._find_spikes = scope.dark is None and layout.pixels >= 1.5 * optics.lens_cycles
+
+        self._hot = np.zeros(layout.frame_shape, bool)
+        if scope.dark is not None:
+            self._hot |= hot_in_dark(scope.dark)
+        if scope.white is not None:
+            self._hot |= spikes(scope.white)
+        self._usual_weight = self._clear_of(self._hot)
+        self._offset = (
+            _OffsetMeter(layout, kernel, self._usual_weight) if self._dark is None else None
+        )
+        self._gain: Tensor | None = None
+        if scope.white is not None:
+            white = self._resample(self._tensor(scope.white)) * self._usual_weight
+            self._gain, self._usual_weight = flat_field(white, kernel.white[kernel.lit].to(device))
+        self._bad, self.weight = self._hot, self._usual_weight[:, :, None]
+
+    def __call__(self, frame: Frame) -> tuple[Tensor, Tensor]:
+        """The (rows, columns, 1, P) measurement and its weights.
+
+        The weights are the same object for as long as the bad pixels stay the same.
+        """
+        bad = saturated(frame, self._saturation) | self._hot
+        counts = np.subtract(frame, 0 if self._dark is None else self._dark, dtype=np.float32)
+        counts[bad] = 0
+        if self._find_spikes:
+            bad |= spikes(counts)
+            counts[bad] = 0
+        if not np.array_equal(bad, self._bad):
+            self._bad, self.weight = bad, (self._usual_weight * self._clear_of(bad))[:, :, None]
+
+        image = self._tensor(counts)
+        cells = self._resample(image)
+        if self._offset is not None:
+            cells -= self._offset(image, cells)
+        if self._gain is not None:
+            cells *= self._gain
+        return cells[:, :, None], self.weight
+
+    def _tensor(self, image: Frame) -> Tensor:
+        return torch.as_tensor(image, device=self._device).float()
+
+    def _clear_of(self, bad: Mask) -> Tensor:
+        """1 where resampling draws on good pixels inside the frame only, and 0 elsewhere."""
+        return (self._resample(self._tensor(~bad)) > 0.98).float()
+
+
+class _OffsetMeter:
+    """Reads the camera's offset, where no dark frame gives it, from between the lenslets."""
+
+    def __init__(self, layout: Layout, kernel: Kernel, weight: Tensor) -> None:
+        white = kernel.white
+        gaps = white <= white.min() + 0.02 * white.max()
+        self._resample = Resampler.of(layout, gaps.to(weight.device))
+        # The share of a lenslet's light that spills into the gaps.
+        self._spill = min(0.5, float(white[gaps].mean() / white[kernel.lit].mean()))
+        inside = self._resample(weight.new_ones(layout.frame_shape)).amin(-1) > 0.98
+        self._whole = inside & (weight.mean(-1) > 0.9)
+
+    def __call__(self, image: Tensor, cells: Tensor) -> Tensor:
+        gaps, lit = self._resample(image).mean(-1)[self._whole], cells.mean(-1)[self._whole]
+        dimmest = lit.argsort()[: len(lit) // 4 + 1]
+        offset = (gaps[dimmest] - self._spill * lit[dimmest]).mean() / (1 - self._spill)
+        return offset.nan_to_num().clamp(min=0)

@@ -1,0 +1,95 @@
+"""The PSF arranged as a convolution kernel over the lenslet grid."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ..errors import InputError
+from ..io.arrays import Arrays
+from ..io.cache import cached
+from .optics import Optics
+from .psf import IDEAL, Aberration, plane_psf, support_radius
+
+MAX_RADIUS = 64
+MAX_BYTES = 4 * 2**30
+
+# Raise this with any change to the PSF's values, to leave cached ones behind.
+_PSF_REVISION = 1
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The PSF of every plane, as `plane_psf` gives it."""
+
+    optics: Optics
+    pixels: int
+    voxels: int
+    quarters: list[Tensor]
+
+    @classmethod
+    def compute(
+        cls,
+        optics: Optics,
+        pixels: int,
+        voxels: int,
+        aberration: Aberration = IDEAL,
+        *,
+        progress: bool = False,
+    ) -> Self:
+        _check_size(optics, pixels, voxels)
+        depths = tqdm(optics.depths_um, "PSF", unit="plane", delay=2, disable=not progress)
+        quarters = [plane_psf(optics, z, pixels, voxels, aberration) for z in depths]
+        return cls(optics, pixels, voxels, quarters)
+
+    @classmethod
+    def cached(cls, optics: Optics, pixels: int, voxels: int, *, progress: bool = False) -> Self:
+        """The same as `compute`, kept on disk."""
+        relevant = replace(optics, pixel_size_um=1.0, dark_level=None, saturation_level=None)
+
+        def compute() -> Arrays:
+            kernel = cls.compute(optics, pixels, voxels, progress=progress)
+            return {str(i): plane.contiguous().numpy() for i, plane in enumerate(kernel.quarters)}
+
+        arrays = cached(repr((_PSF_REVISION, relevant, pixels, voxels)), compute)
+        quarters = [torch.from_numpy(arrays[str(i)]) for i in range(optics.planes)]
+        return cls(optics, pixels, voxels, quarters)
+
+    @property
+    def radius(self) -> int:
+        """The widest support, in lenslets either side of a voxel's own."""
+        return max(int(plane.shape[-1]) for plane in self.quarters) // self.pixels // 2
+
+    @cached_property
+    def white(self) -> Tensor:
+        """(N, N): the share of a uniform specimen's light on each pixel under a lenslet."""
+        n = self.pixels
+        copies = torch.full([(self.voxels + 1) // 2], 2.0)
+        copies[self.voxels // 2 :] = 1
+        total = torch.zeros(n, n)
+        for plane in self.quarters:
+            image = torch.outer(copies, copies).flatten() @ plane.flatten(0, 1).flatten(1)
+            side = plane.shape[-1] // n
+            total += image.view(side, n, side, n).sum((0, 2))
+        total += total.flip(0)
+        return (total + total.flip(1)) / (4 * len(self.quarters) * self.voxels**2)
+
+    @cached_property
+    def lit(self) -> Tensor:
+        """(N, N) bool: the pixels inside the pupil's image. The rest lie between lenslets."""
+        return self.white >= 0.3 * self.white.max()
+
+
+def _check_size(optics: Optics, pixels: int, voxels: int) -> None:
+    radii = [support_radius(optics, z) for z in optics.depths_um]
+    size = sum(4 * ((2 * r + 1) * pixels * ((voxels + 1) // 2)) ** 2 for r in radii)
+    if max(radii) > MAX_RADIUS or size > MAX_BYTES:
+        raise InputError(
+            f"for z from {optics.z_min_um:g} to {optics.z_max_um:g} µm the PSF would reach "
+            f"{max(radii)} lenslets and take {size / 2**30:.1f} GB; the limits are {MAX_RADIUS} "
+            f"lenslets and {MAX_BYTES / 2**30:g} GB. Narrow z_min_um and z_max_um, or use fewer "
+            "planes or voxels per lenslet"
+        )

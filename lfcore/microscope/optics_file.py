@@ -1,0 +1,98 @@
+"""Reading optics from our own YAML, or from the files of pyolaf, oLaF and napari-LF."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, concerning
+from ..io.peers import parse_napari_metadata, read_lfc
+from ..io.settings import check_keys, number, parse_settings, read_small
+from .optics import Optics
+
+_DEPTH_KEYS = "z_min_um", "z_max_um", "z_step_um"
+
+
+def read_optics(path: str | Path) -> Optics:
+    with concerning(path):
+        if lfc := read_lfc(Path(path)):
+            return _from_napari(lfc.settings)
+        content = read_small(Path(path))
+        if (napari := parse_napari_metadata(content)) is not None:
+            return _from_napari(napari)
+        settings = parse_settings(content)
+        return _from_olaf(settings) if "lenspitch" in settings else optics_from(settings)
+
+
+def optics_from(settings: Mapping[str, Any]) -> Optics:
+    """Optics from the keys of an optics file, with values as numbers or as text."""
+    known = {field.name: field for field in fields(Optics)}
+    check_keys(settings, [key for key, field in known.items() if field.default is MISSING], known)
+    values: dict[str, Any] = {
+        key: str(value).lower() if known[key].type is str else number(settings, key)
+        for key, value in settings.items()
+        if value is not None or known[key].default is not None
+    }
+    return Optics(**values)
+
+
+def _from_napari(settings: Mapping[str, Any]) -> Optics:
+    step, centre = number(settings, "um_per_slice"), number(settings, "z_center")
+    half = (number(settings, "num_slices") - 1) * step / 2
+    return Optics(
+        magnification=number(settings, "objective_magnification"),
+        numerical_aperture=number(settings, "objective_na"),
+        medium_index=number(settings, "medium_index"),
+        wavelength_nm=number(settings, "center_wavelength"),
+        lenslet_pitch_um=number(settings, "ulens_pitch"),
+        lenslet_focal_length_um=number(settings, "ulens_focal_length"),
+        pixel_size_um=number(settings, "pixel_size"),
+        z_min_um=centre - half,
+        z_max_um=centre + half,
+        z_step_um=step,
+        sensor_distance_um=_optional(settings, "ulens_focal_distance"),
+        lenslet_shape="round" if settings.get("ulens_profile") == "circ" else "square",
+        lenslet_fill_factor=_optional(settings, "ulens_fill_factor") or 1.0,
+    )
+
+
+def _from_olaf(settings: Mapping[str, str]) -> Optics:
+    tube_to_lenslets = _optional(settings, "tube2mla")
+    if settings.get("focus", "single") != "single":
+        raise InputError("multi-focus lenslet arrays are not supported")
+    if _optional(settings, "plenoptic") == 2 or tube_to_lenslets not in (
+        None,
+        _optional(settings, "ftl"),
+    ):
+        raise InputError(
+            "lenslets off the tube lens's image plane (plenoptic: 2, or tube2mla other than ftl) "
+            "are not supported"
+        )
+    grid = settings.get("gridtype", "reg").lower()
+    optics = Optics(
+        magnification=number(settings, "m"),
+        numerical_aperture=number(settings, "na"),
+        medium_index=number(settings, "n"),
+        wavelength_nm=1000 * number(settings, "wavelength"),
+        lenslet_pitch_um=number(settings, "lenspitch"),
+        lenslet_focal_length_um=number(settings, "fm"),
+        pixel_size_um=number(settings, "pixelpitch"),
+        z_min_um=0,
+        z_max_um=0,
+        z_step_um=1,
+        sensor_distance_um=_optional(settings, "mla2sensor"),
+        lenslet_shape="round" if settings.get("ulensmask") == "0" else "square",
+        lenslet_grid="square" if grid == "reg" else grid,
+    )
+    if any(key in settings for key in _DEPTH_KEYS):
+        low, high, step = (number(settings, key) for key in _DEPTH_KEYS)
+    else:
+        # oLaF keeps depths in its scripts. Take those over which the views move ±6 lenslets.
+        step = float(f"{0.5 / optics.spread_per_um:.1g}")
+        low, high = -12 * step, 12 * step
+    return replace(optics, z_min_um=low, z_max_um=high, z_step_um=step)
+
+
+def _optional(settings: Mapping[str, Any], key: str) -> float | None:
+    """Both tools write 0, or nothing, for "automatic"."""
+    return (number(settings, key) or None) if settings.get(key) else None

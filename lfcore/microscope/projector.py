@@ -1,0 +1,136 @@
+"""The projection operator A, its adjoint, and its regularised inverse W."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from .kernel import Kernel
+from .spectrum import Spectrum, mirrors
+from .tiling import choose_tiles, matrix_bytes
+
+MEMORY_BYTES = 2**30
+MAX_MEMORY_BYTES = 12 * 2**30
+
+# W reaches a little further than A. With this many more lenslets of overlap, its seams vanish.
+_GUARD = 2
+
+Linear = Callable[[Tensor], Tensor]
+
+
+class Projector:
+    """Projects volumes to frames of `lenslets` (rows, columns).
+
+    Both are held lenslet by lenslet, as cells. A frame is (rows, columns, batch, P), for the P
+    `kept` pixels under each lenslet. A volume is (*period, batch, planes·S²). It is periodic,
+    and wider than the frame by the PSF's radius: that margin holds the specimen outside the
+    frame, which lights the frame's edge. Pixels outside the frame are unmeasured, never dark.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        lenslets: tuple[int, int],
+        *,
+        kept: Tensor | None = None,
+        device: torch.device | str = "cpu",
+        memory_bytes: int = MEMORY_BYTES,
+    ) -> None:
+        self.optics, self.voxels, self.lenslets = kernel.optics, kernel.voxels, lenslets
+        self.device = torch.device(device)
+        self.kept = kernel.lit if kept is None else kept
+        self.period = lenslets[0] + kernel.radius, lenslets[1] + kernel.radius
+        self.cell = len(kernel.quarters), kernel.voxels, kernel.voxels
+        all_voxels = torch.ones(self.cell, dtype=torch.bool)
+        self._voxel_mirrors = mirrors(all_voxels.to(device))
+        self._pixel_mirrors = mirrors(self.kept.to(device))
+
+        counts = int(self.kept.sum()), all_voxels.numel()
+        self.tiles = choose_tiles(self.period, kernel.radius + _GUARD, *counts, memory_bytes)
+        if (size := matrix_bytes(self.tiles, *counts)) > MAX_MEMORY_BYTES:
+            raise InputError(
+                f"the projection operator would take {size / 2**30:.0f} GB, and the limit is "
+                f"{MAX_MEMORY_BYTES // 2**30} GB: use fewer planes or voxels per lenslet, or a "
+                "narrower z range"
+            )
+        self._spectrum = Spectrum(self.tiles, self.device)
+        self._transposes = self._spectrum.matrices(kernel, self.kept)
+
+    def project(self, volume: Tensor) -> Tensor:
+        """A x."""
+        return _apply(self._project, self._backproject, volume)
+
+    def backproject(self, frame: Tensor) -> Tensor:
+        """Aᵀ y."""
+        return _apply(self._backproject, self._project, frame)
+
+    def inverse(self, regularisation: float) -> Linear:
+        """W = Aᵀ(AAᵀ + λI)⁻¹, with λ as a share of the largest eigenvalue of AAᵀ."""
+        largest = torch.linalg.eigvalsh(self._transposes[0].T @ self._transposes[0])[-1]
+        pixels = self._transposes.shape[-1]
+        weights = self._transposes.new_empty(len(self._transposes), pixels, pixels)
+        for part, out in zip(self._transposes.split(32), weights.split(32), strict=True):
+            gram = part.mT @ part
+            gram.diagonal(dim1=1, dim2=2).add_(regularisation * largest)
+            out.copy_(torch.cholesky_inverse(torch.linalg.cholesky(gram)).mT)
+        return lambda frame: _apply(
+            lambda y: self._backproject(y, weights), lambda x: self._project(x, weights), frame
+        )
+
+    def to_zyx(self, volume: Tensor) -> Tensor:
+        """The part of a volume under the frame, as (batch, planes, height, width)."""
+        rows, columns = self.lenslets
+        inside = volume[:rows, :columns].unflatten(-1, self.cell).permute(2, 3, 0, 4, 1, 5)
+        return inside.flatten(4, 5).flatten(2, 3)
+
+    def from_zyx(self, inside: Tensor, margin: Tensor | None = None) -> Tensor:
+        """The inverse of `to_zyx`. Outside the frame, the volume is `margin`, or else empty."""
+        (rows, columns), s = self.lenslets, self.voxels
+        cells = inside.unflatten(3, (columns, s)).unflatten(2, (rows, s)).permute(2, 4, 0, 1, 3, 5)
+        shape = (*self.period, *cells.shape[2:])
+        volume = inside.new_zeros(shape) if margin is None else margin.reshape(shape).clone()
+        volume[:rows, :columns] = cells
+        return volume.flatten(3)
+
+    def to_image(self, frame: Tensor) -> Tensor:
+        """A frame as (batch, rows·N, columns·N), with 0 on the pixels that are not kept."""
+        pixels = frame.new_zeros(*frame.shape[:3], *self.kept.shape)
+        pixels[..., self.kept] = frame
+        return pixels.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
+
+    def from_image(self, image: Tensor) -> Tensor:
+        """The kept pixels of the first lenslets of a (batch, height, width) rectified image."""
+        (rows, columns), n = self.lenslets, len(self.kept)
+        pixels = image[:, : rows * n, : columns * n].unflatten(2, (-1, n)).unflatten(1, (-1, n))
+        return pixels.permute(1, 3, 0, 2, 4)[..., self.kept].contiguous()
+
+    def _project(self, volume: Tensor, weights: Tensor | None = None) -> Tensor:
+        spectra = self._spectrum.analyse(volume, self._voxel_mirrors) @ self._transposes
+        if weights is not None:
+            spectra = spectra @ weights
+        return self._spectrum.synthesise(spectra, self._pixel_mirrors, self.lenslets)
+
+    def _backproject(self, frame: Tensor, weights: Tensor | None = None) -> Tensor:
+        spectra = self._spectrum.analyse(frame, self._pixel_mirrors)
+        if weights is not None:
+            spectra = spectra @ weights
+        spectra = spectra @ self._transposes.mT
+        return self._spectrum.synthesise(spectra, self._voxel_mirrors, self.period)
+
+
+class _WithAdjoint(torch.autograd.Function):
+    """A linear map's gradient is its adjoint, so training need keep none of its intermediates."""
+
+    @staticmethod
+    def forward(ctx: Any, operator: Linear, adjoint: Linear, data: Tensor) -> Tensor:
+        ctx.adjoint = adjoint
+        return operator(data).detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, ctx.adjoint(gradients[0])
+
+
+_apply: Callable[[Linear, Linear, Tensor], Tensor] = _WithAdjoint.apply

@@ -1,0 +1,92 @@
+"""A calibrated microscope, and its file."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..io.arrays import ArrayFormat
+from ..io.atomic import check_output
+from ..io.frames import size_text
+from ..lenslets.grid import LensletGrid
+from ..lenslets.layout import Layout, check_grid
+from .optics import Optics
+from .optics_file import optics_from
+
+_FORMAT = ArrayFormat("scope", 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """All that reconstruction needs to know of a microscope.
+
+    `frame_shape` is None where frames may have any size. `white` has `dark` taken off already.
+    `grid_error_px` is the scatter of the measured lenslet centres, where the grid was fitted.
+    """
+
+    optics: Optics
+    grid: LensletGrid
+    frame_shape: tuple[int, int] | None = None
+    dark: NDArray[np.float32] | None = None
+    white: NDArray[np.float32] | None = None
+    grid_error_px: float | None = None
+
+    def __post_init__(self) -> None:
+        check_grid(self.grid)
+        for name, frame in (("dark", self.dark), ("white", self.white)):
+            if frame is not None and frame.shape != self.frame_shape:
+                raise InputError(f"the {name} frame does not have the scope's frame size")
+            if frame is not None and not np.isfinite(frame).all():
+                raise InputError(f"the {name} frame holds NaN or infinite values")
+
+    @classmethod
+    def rectified(cls, optics: Optics, pixels: int) -> Self:
+        """For frames with exactly this many pixels per lenslet, from pixel (0, 0) on."""
+        centre = (pixels - 1) / 2
+        return cls(optics, LensletGrid.regular((centre, centre), (pixels, 0), (0, pixels)))
+
+    def layout(self, frame_shape: tuple[int, int]) -> Layout:
+        if self.frame_shape not in (None, frame_shape):
+            raise InputError(
+                f"the frame has {size_text(frame_shape)}, but the scope was calibrated for "
+                f"{size_text(self.frame_shape or ())}; calibrate with the same sensor region "
+                "and binning"
+            )
+        return Layout.of(self.grid, frame_shape)
+
+    def summary(self) -> dict[str, list[float]]:
+        """The mean steps (dx, dy) to the next lenslets, and the centre (x, y) of one."""
+        centre, (right, down) = self.grid.coefficients[0, 0], self.grid.steps_px
+        if self.frame_shape:
+            right, down = self.layout(self.frame_shape).steps_px()
+        return {"right_px": right.tolist(), "down_px": down.tolist(), "centre_px": centre.tolist()}
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        check_output(Path(path), (), overwrite=overwrite)
+        arrays = {"grid": self.grid.coefficients, "dark": self.dark, "white": self.white}
+        settings = {
+            "optics": asdict(self.optics),
+            "frame_shape": self.frame_shape,
+            "grid_error_px": self.grid_error_px,
+        }
+        _FORMAT.write(Path(path), {k: v for k, v in arrays.items() if v is not None}, settings)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        with _FORMAT.open(Path(path)) as (arrays, settings):
+            shape = settings["frame_shape"]
+            return cls(
+                optics_from(settings["optics"]),
+                LensletGrid(arrays["grid"]),
+                shape and (int(shape[0]), int(shape[1])),
+                arrays.get("dark"),
+                arrays.get("white"),
+                settings["grid_error_px"],
+            )
+
+
+def as_scope(scope: Scope | str | Path) -> Scope:
+    return scope if isinstance(scope, Scope) else Scope.load(scope)

@@ -1,0 +1,39 @@
+"""How far each pixel of a frame is trusted, and what follows from that."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..microscope.projector import Projector
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """`weight` is 0 on the unmeasured pixels of a frame in cells, and up to 1 on the rest.
+
+    `sensitivity` is the share of each voxel's light that reaches them: Aᵀ·weight.
+    """
+
+    weight: Tensor
+    sensitivity: Tensor
+
+    @classmethod
+    def of(cls, projector: Projector, weight: Tensor) -> Self:
+        return cls(weight, projector.backproject(weight).clamp_(min=0))
+
+    @torch.no_grad()
+    def view_gains(self, weighted_frame: Tensor, prediction: Tensor) -> Tensor:
+        """(batch, P): how much brighter each view is than the model makes it.
+
+        A real pupil is never filled quite as modelled, and the difference repeats under every
+        lenslet, so it would print the lenslet grid on the volume. Where only a few lenslets
+        are lit, the difference may be the specimen's own, and the gains stay near 1.
+        """
+        expected = prediction * self.weight
+        seen, model = weighted_frame.sum((0, 1)).clamp(min=0), expected.sum((0, 1)).clamp(min=0)
+        lit_lenslets = model.square() / expected.square_().sum((0, 1)).clamp(min=1e-20)
+        model = model * seen.sum(1, keepdim=True) / model.sum(1, keepdim=True).clamp(min=1e-20)
+        trust = lit_lenslets / (lit_lenslets + 20)
+        return ((seen + 1e-6) / (model + 1e-6)).clamp(0.2, 5) ** trust

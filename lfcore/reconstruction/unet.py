@@ -1,0 +1,102 @@
+"""The 3D U-Net of one step of the `live` preset."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad, silu
+
+# The deepest level's voxel, in (z, y, x), and the network's lateral reach in whole such voxels.
+_STRIDE = 4, 8, 8
+_REACH = 48
+_MAX_VOXELS_AT_ONCE = 12_000_000
+
+
+class Injector(nn.Module):
+    """Equation 10 of the TCD paper: SiLU(Conv(h) + c)."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv3d(channels, channels, 3, padding=1)
+
+    def forward(self, hidden: Tensor, embedding: Tensor) -> Tensor:
+        return silu(self.conv(hidden) + embedding)
+
+
+class _Level(nn.Module):
+    """Halves the grid, works there and in the levels below, and adds the result to its input."""
+
+    def __init__(self, outer: int, widths: list[int], plane_features: int) -> None:
+        super().__init__()
+        width, *deeper = widths
+        self.down = nn.Conv3d(outer, width, 2, stride=2)
+        self.planes = nn.Linear(plane_features, width)
+        self.inject = Injector(width)
+        self.inner = _Level(width, deeper, plane_features) if deeper else None
+        self.conv = nn.Conv3d(width, width, 3, padding=1)
+        self.up = nn.ConvTranspose3d(width, outer, 2, stride=2)
+
+    def forward(self, outer: Tensor, planes: Tensor) -> Tensor:
+        planes = planes.unflatten(0, (-1, 2)).mean(1)
+        hidden = self.down(outer)
+        hidden = hidden + self.inject(hidden, self.planes(planes).T[:, :, None, None])
+        if self.inner is not None:
+            hidden = self.inner(hidden, planes)
+        return torch.add(outer, self.up(hidden + silu(self.conv(hidden))))
+
+
+class UNet(nn.Module):
+    """Three levels over a 2×2 space-to-depth grid, with the same weights at every depth."""
+
+    def __init__(
+        self, inputs: int, conditions: int, plane_features: int, outputs: int, widths: list[int]
+    ) -> None:
+        super().__init__()
+        width = widths[0]
+        self.stem = nn.Conv3d(4 * inputs, width, 3, padding=1)
+        self.encoder = nn.Conv3d(4 * conditions, width, 1)
+        self.describe = nn.Sequential(nn.Linear(plane_features, 32), nn.SiLU())
+        self.planes = nn.Linear(32, width)
+        self.inject_in = Injector(width)
+        self.inner = _Level(width, widths[1:], 32)
+        self.inject_out = Injector(width)
+        self.head = nn.Conv3d(width, 4 * outputs, 1)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.get_parameter("bias"))
+
+    def forward(self, inputs: list[Tensor], conditions: list[Tensor], planes: Tensor) -> Tensor:
+        """Lists of (batch, z, y, x) volumes and (z, features) to (outputs, batch, z, y, x).
+
+        A large volume goes through in overlapping strips, which gives the same result.
+        """
+        height = inputs[0].shape[2]
+        rows = _MAX_VOXELS_AT_ONCE * height // inputs[0].numel() // _STRIDE[1] * _STRIDE[1]
+        if rows >= height:
+            return self._whole(inputs, conditions, planes)
+        rows = max(rows - 2 * _REACH, _REACH)
+        strips = []
+        for top in range(0, height, rows):
+            above = min(top, _REACH)
+            part = slice(top - above, top + rows + _REACH)
+            strip = self._whole(
+                [v[:, :, part] for v in inputs], [v[:, :, part] for v in conditions], planes
+            )
+            strips.append(strip[:, :, :, above : above + rows])
+        return torch.cat(strips, 3)
+
+    def _whole(self, inputs: list[Tensor], conditions: list[Tensor], planes: Tensor) -> Tensor:
+        _, depth, height, width = inputs[0].shape
+        planes = self.describe(pad(planes, (0, 0, 0, -depth % _STRIDE[0])))
+        embedding = self.encoder(_to_depth(conditions)) + self.planes(planes).T[:, :, None, None]
+        hidden = self.stem(_to_depth(inputs))
+        hidden = self.inner(hidden + self.inject_in(silu(hidden), embedding), planes)
+        result: Tensor = self.head(hidden + self.inject_out(hidden, embedding))
+        result = result.unflatten(1, (-1, 2, 2)).permute(1, 0, 4, 5, 2, 6, 3)
+        return result.flatten(5).flatten(3, 4)[:, :, :depth, :height, :width]
+
+
+def _to_depth(volumes: list[Tensor]) -> Tensor:
+    """Volumes to channels-last (batch, 4·volumes, z, y/2, x/2), padded to the stride."""
+    _, depth, height, width = volumes[0].shape
+    padding = 0, -width % _STRIDE[2], 0, -height % _STRIDE[1], 0, -depth % _STRIDE[0]
+    stack = pad(torch.stack(volumes, 1), padding)
+    blocks = stack.unflatten(4, (-1, 2)).unflatten(3, (-1, 2)).permute(0, 1, 4, 6, 2, 3, 5)
+    return blocks.flatten(1, 3).contiguous(memory_format=torch.channels_last_3d)

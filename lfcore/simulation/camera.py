@@ -1,0 +1,32 @@
+"""The frames that a calibrated microscope would record of a volume."""
+
+import torch
+from torch import Tensor
+
+from ..lenslets.resample import Resampler, to_sensor
+from ..microscope.flat_field import response
+from ..microscope.kernel import Kernel
+from ..microscope.projector import Projector
+from ..microscope.scope import Scope
+
+
+class SimulatedCamera:
+    """Projects ZYX volumes onto the scope's own grid, under its own vignetting and dust."""
+
+    def __init__(
+        self, scope: Scope, frame_shape: tuple[int, int], voxels: int, *, progress: bool = False
+    ) -> None:
+        self.layout = scope.layout(frame_shape)
+        kernel = Kernel.cached(scope.optics, self.layout.pixels, voxels, progress=progress)
+        every_pixel = torch.ones_like(kernel.lit)
+        self._projector = Projector(kernel, self.layout.lenslets, kept=every_pixel)
+        self._response = torch.ones(())
+        if scope.white is not None:
+            white = Resampler.of(self.layout, every_pixel)(torch.tensor(scope.white))
+            model = kernel.white.flatten().clamp(min=0.01 * float(kernel.white.max()))
+            self._response = response(white, model).clamp(min=0)[:, :, None]
+
+    def light(self, volume: Tensor) -> Tensor:
+        """The (height, width) light on the sensor, in the units of the volume."""
+        cells = self._projector.project(self._projector.from_zyx(volume[None])) * self._response
+        return to_sensor(self.layout, self._projector.to_image(cells)[0]).clamp_(min=0)

@@ -1,0 +1,123 @@
+"""Random fluorescent specimens. Their sizes scale with the lenslet, so they suit any optics."""
+
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+
+from ..errors import InputError
+from ..microscope.optics import Optics
+from .canvas import Canvas, Points
+
+
+def _through(canvas: Canvas, count: int, length: float, straight_for: float) -> Points:
+    """Curves whose middles lie in the volume."""
+    starts = canvas.places(count)
+    curves = canvas.curves(starts, length, straight_for)
+    return curves + (starts - curves[:, curves.shape[1] // 2])[:, None]
+
+
+def _branches(canvas: Canvas, parents: Points, each: int, length: float) -> Points:
+    points = parents.reshape(-1, 3)
+    starts = points[canvas.rng.integers(len(points), size=each * len(parents))]
+    return canvas.curves(starts, length, length / 2)
+
+
+def _tubes(canvas: Canvas, curves: Points, radius: float) -> Tensor:
+    """Filled tubes of brightness 1."""
+    density = _peak_one(canvas.dots(curves, 0.7 * radius))
+    return ((density - 0.08) / 0.25).clamp(0, 1)
+
+
+def _peak_one(volume: Tensor) -> Tensor:
+    return volume / volume.max().clamp(min=1e-12)
+
+
+def _mottle(canvas: Canvas, size: float, strength: float) -> Tensor:
+    return (canvas.noise(size) * strength * canvas.rng.random()).exp()
+
+
+def _tubulin(canvas: Canvas) -> Tensor:
+    curves = _through(canvas, canvas.count(3, 40), canvas.between(12, 40), canvas.between(4, 40))
+    return canvas.dots(curves, canvas.between(0.06, 0.35), variation=0.7)
+
+
+def _vessels(canvas: Canvas) -> Tensor:
+    radius = canvas.between(0.3, 1.1)
+    trunks = _through(canvas, canvas.count(1, 7), 35, canvas.between(4, 20))
+    twigs = _tubes(canvas, _branches(canvas, trunks, 3, 9), 0.5 * radius)
+    volume = _tubes(canvas, trunks, radius).maximum(twigs * canvas.rng.uniform(0.4, 1))
+    return volume * _mottle(canvas, 2, 0.3)
+
+
+def _beads(canvas: Canvas) -> Tensor:
+    places = canvas.places(canvas.count(4, 250))
+    return canvas.dots(places, canvas.between(0.07, 0.5), variation=0.8)
+
+
+def _cells(canvas: Canvas) -> Tensor:
+    radius = canvas.between(0.4, 3.5)
+    volume = canvas.bodies(canvas.places(canvas.count(6 / radius, 50 / radius)), radius)
+    return volume * _mottle(canvas, canvas.between(0.2, 1), 0.5)
+
+
+def _mitochondria(canvas: Canvas) -> Tensor:
+    curves = _through(canvas, canvas.count(10, 120), canvas.between(1, 6), canvas.between(1, 5))
+    return canvas.dots(curves, canvas.between(0.12, 0.45), variation=0.7)
+
+
+def _dendrites(canvas: Canvas) -> Tensor:
+    radius = canvas.between(0.1, 0.3)
+    somata = canvas.places(canvas.count(1, 4))
+    trunks = canvas.curves(np.repeat(somata, 4, 0), 16, 10)
+    twigs = _branches(canvas, trunks, 3, 6)
+    spines = _branches(canvas, twigs, 4, 0.5)[:, -1]
+    parts = (
+        (canvas.dots(trunks, 1.5 * radius, variation=0.4), 1),
+        (canvas.dots(twigs, radius, variation=0.5), 0.7),
+        (canvas.dots(spines, radius, variation=0.7), 0.5),
+    )
+    volume = _peak_one(canvas.bodies(somata, 5 * radius))
+    for part, brightness in parts:
+        volume = volume.maximum(_peak_one(part) * brightness)
+    return volume
+
+
+def _membranes(canvas: Canvas) -> Tensor:
+    radius = canvas.between(1, 10)
+    places = canvas.places(canvas.count(6 / radius, 20 / radius))
+    volume = canvas.bodies(places, radius, wall=canvas.between(0.05, 0.3))
+    return volume * _mottle(canvas, 1.5, 0.3)
+
+
+def _tissue(canvas: Canvas) -> Tensor:
+    field = canvas.noise(canvas.between(0.4, 4)) - canvas.rng.uniform(0, 1.8)
+    volume = (field * canvas.between(0.4, 5)).clamp(0, 1)
+    return volume * _mottle(canvas, canvas.between(0.2, 0.8), 0.5)
+
+
+KINDS: dict[str, Callable[[Canvas], Tensor]] = {
+    "tubulin": _tubulin,
+    "vessels": _vessels,
+    "beads": _beads,
+    "cells": _cells,
+    "mitochondria": _mitochondria,
+    "dendrites": _dendrites,
+    "membranes": _membranes,
+    "tissue": _tissue,
+}
+
+
+def canvas_for(
+    optics: Optics, lenslets: tuple[int, int], voxels: int, rng: np.random.Generator
+) -> Canvas:
+    """The grid of a volume that covers these (rows, columns) of lenslets."""
+    shape = optics.planes, lenslets[0] * voxels, lenslets[1] * voxels
+    return Canvas(shape, (optics.z_step_um / optics.sample_pitch_um, 1 / voxels, 1 / voxels), rng)
+
+
+def draw_specimen(kind: str, canvas: Canvas) -> Tensor:
+    """A ZYX volume whose brightest voxel is 1."""
+    if kind not in KINDS:
+        raise InputError(f"no specimen is called {kind!r}; choose from {', '.join(KINDS)}")
+    return _peak_one(KINDS[kind](canvas)).contiguous()

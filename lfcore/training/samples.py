@@ -1,0 +1,118 @@
+"""Frames with known volumes, made on the fly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, grid_sample
+
+from ..filters import blur
+from ..microscope.flat_field import flat_field
+from ..reconstruction.coverage import Coverage
+from ..simulation.canvas import Canvas
+from ..simulation.chance import log_uniform
+from ..simulation.sensor import expose
+from ..simulation.specimens import KINDS, canvas_for, draw_specimen
+from .instruments import Rig
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A corrected frame in cells, and the (1, z, y, x) volume that it shows."""
+
+    frame: Tensor
+    coverage: Coverage
+    truth: Tensor
+
+
+def random_sample(rig: Rig, rng: np.random.Generator) -> Sample:
+    """One or two kinds of specimen, perhaps in a haze, at 20 to 20,000 photons."""
+    while True:
+        canvas = rig_canvas(rig, rng)
+        specimen = draw_specimen(rng.choice(list(KINDS)), canvas)
+        if rng.random() < 0.2:
+            specimen += log_uniform(rng, 0.1, 1) * draw_specimen(rng.choice(list(KINDS)), canvas)
+        if rng.random() < 0.2:
+            specimen *= _blob(canvas)
+        if rng.random() < 0.3:
+            specimen += log_uniform(rng, 0.1, 5) * specimen.mean() * (0.4 * canvas.noise(10)).exp()
+        if rng.random() < 0.3:
+            rows, columns = (count * rig.real.voxels for count in rig.model.lenslets)
+            specimen[:, rows:] = specimen[:, :, columns:] = 0
+        if shows(rig, specimen):
+            photons = 20 * 1000 ** rng.beta(1.8, 1.4)
+            return observe(rig, specimen, photons, rng.uniform(0, 3), rng)
+
+
+def rig_canvas(rig: Rig, rng: np.random.Generator) -> Canvas:
+    """The whole space that the real microscope sees, past the frame's edge and its z range."""
+    return canvas_for(rig.real.optics, rig.real.period, rig.real.voxels, rng)
+
+
+def shows(rig: Rig, specimen: Tensor) -> bool:
+    """Whether enough of the specimen lies in the volume to be worth reconstructing."""
+    inside = _inside(rig, specimen)
+    return bool(inside.max() > 0.1 * specimen.max() and inside.mean() > 0.3 * specimen.mean())
+
+
+def observe(
+    rig: Rig, specimen: Tensor, photons: float, read_noise: float, rng: np.random.Generator
+) -> Sample:
+    """The specimen through the real microscope, with `photons` in the brightest pixel."""
+    real, model = rig.real, rig.model
+    specimen = specimen.to(real.device)
+    cells = specimen.unflatten(2, (-1, real.voxels)).unflatten(1, (-1, real.voxels))
+    image = real.to_image(real.project(cells.permute(1, 3, 0, 2, 4).flatten(2)[:, :, None]))
+    images = torch.stack([image[0], rig.real_white.repeat(real.lenslets)])
+    light, white = model.from_image(_misregister(images, rig.flaws, rng)).split(1, 2)
+    exposure = photons / light.max()
+    frame = expose(light * exposure, rng, read_noise)
+
+    weight = torch.ones_like(frame)
+    if rig.flaws and rng.random() < 0.6:
+        speckle = 1 + rig.flaws * rng.uniform(0, 0.04) * _normal(frame, frame.shape, rng)
+        by_lenslet = 1 + rig.flaws * rng.uniform(0, 0.02) * _normal(frame, frame.shape[:2], rng)
+        measured = white * speckle * by_lenslet[..., None, None]
+        gain, weight = flat_field(measured, rig.model_white[model.kept])
+        frame = frame * gain
+    if rng.random() < 0.15:
+        weight = weight * (_normal(frame, frame.shape, rng) < 2.5) * (light < 0.8 * light.max())
+    frame += rig.flaws * rng.uniform(-0.03, 0.05) * frame.mean()
+
+    # No method can know how much light the flaws lose, so the truth loses as much.
+    caught = white.mean((0, 1)).sum() / rig.model_white[model.kept].sum()
+    return Sample(
+        frame, Coverage.of(model, weight), _inside(rig, specimen)[None] * exposure * caught
+    )
+
+
+def _inside(rig: Rig, specimen: Tensor) -> Tensor:
+    """The light in each voxel of the modelled volume."""
+    rows, columns = (count * rig.real.voxels for count in rig.model.lenslets)
+    planes = slice(rig.extra_planes, rig.extra_planes + rig.model.optics.planes)
+    finer = rig.real.voxels // rig.model.voxels
+    return avg_pool2d(specimen[planes, :rows, :columns], finer, divisor_override=1)
+
+
+def _blob(canvas: Canvas) -> Tensor:
+    """A soft-edged region, so that some specimens leave parts of the volume empty."""
+    return (canvas.noise(canvas.between(4, 12)) * canvas.between(1, 6)).clamp(0, 1)
+
+
+def _misregister(images: Tensor, flaws: float, rng: np.random.Generator) -> Tensor:
+    """(count, height, width) images through a soft relay lens, on a grid that is slightly off."""
+    if not flaws:
+        return images
+    height, width = images.shape[1:]
+    sigma = flaws * rng.uniform(0, 0.9)
+    warp = np.eye(2, 3) + flaws * rng.normal(size=(2, 3)) * (0.2, 0.2, 0.5) / width
+    grid = torch.nn.functional.affine_grid(
+        images.new_tensor(warp)[None], [1, 1, height, width], align_corners=False
+    )
+    images = blur(images, (sigma, sigma))[None]
+    return grid_sample(images, grid, padding_mode="border", align_corners=False)[0]
+
+
+def _normal(like: Tensor, shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+    return like.new_tensor(rng.standard_normal(shape))

@@ -1,0 +1,139 @@
+"""Making a scope from optics and a white frame, an ordinary frame or another tool's file."""
+
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ..errors import InputError, concerning
+from ..io.frames import Frame, check_frame, read_mean_frame, size_text
+from ..io.peers import Lfc, parse_lfdisplay, parse_napari_metadata, read_lfc
+from ..io.settings import read_small
+from ..lenslets.fit import PITCH_TOLERANCE, fit_grid
+from ..lenslets.grid import LensletGrid
+from ..microscope.optics import Optics
+from ..microscope.optics_file import optics_from, read_optics
+from ..microscope.scope import Scope
+
+FrameLike = Frame | str | Path
+
+
+def calibrate(
+    optics: Optics | Mapping[str, Any] | str | Path,
+    *,
+    white: FrameLike | None = None,
+    dark: FrameLike | None = None,
+    sample: FrameLike | None = None,
+    rectified: int | None = None,
+    imported: str | Path | None = None,
+) -> Scope:
+    """Calibrate a microscope from exactly one of:
+
+    - `white`, a frame of an evenly bright field;
+    - `sample`, an ordinary frame;
+    - `rectified`, the exact number of pixels per lenslet of frames that are already rectified;
+    - `imported`, an LFDisplay grid, or napari-LF's .lfc or metadata.txt.
+
+    `dark`, a frame without light, goes with any of them. Frames are files or arrays.
+    """
+    if sum(given is not None for given in (white, sample, rectified, imported)) != 1:
+        raise InputError("give exactly one of white, sample, rectified and imported")
+    if not isinstance(optics, Optics):
+        optics = optics_from(optics) if isinstance(optics, Mapping) else read_optics(optics)
+    if white is not None:
+        return _fit(optics, white, dark, white=True)
+    if sample is not None:
+        return _fit(optics, sample, dark, white=False)
+    if rectified is not None:
+        return _assemble(optics, Scope.rectified(optics, rectified).grid, dark)
+    with concerning(imported):
+        return _import(optics, Path(imported or ""), dark)
+
+
+def _fit(optics: Optics, source: FrameLike, dark: FrameLike | None, *, white: bool) -> Scope:
+    image = _load(source)
+    dark_frame = _load_dark(dark, image.shape)
+    if dark_frame is not None:
+        image = image - dark_frame
+    with concerning(_name(source)):
+        fit = fit_grid(image, optics.pitch_px, white=white)
+    return Scope(optics, fit.grid, image.shape, dark_frame, image if white else None, fit.error_px)
+
+
+def _assemble(optics: Optics, grid: LensletGrid, dark: FrameLike | None) -> Scope:
+    dark_frame = _load_dark(dark, None)
+    return Scope(optics, grid, None if dark_frame is None else dark_frame.shape, dark_frame)
+
+
+def _import(optics: Optics, path: Path, dark: FrameLike | None) -> Scope:
+    if lfc := read_lfc(path):
+        scope = _from_lfc(optics, lfc, dark)
+    elif (steps := parse_lfdisplay(content := read_small(path))) is not None:
+        scope = _assemble(optics, LensletGrid.regular(*steps), dark)
+    elif (napari := parse_napari_metadata(content)) is not None:
+        # It names its frames, which lie beside it, and holds no grid.
+        white, own_dark = (
+            path.parent / PureWindowsPath(str(napari[key])).name if napari.get(key) else None
+            for key in ("radiometry_frame_file", "dark_frame_file")
+        )
+        if white is None:
+            raise InputError("names no radiometry frame to fit the grid to")
+        return _fit(optics, white, own_dark if dark is None else dark, white=True)
+    else:
+        raise InputError(
+            "is not an LFDisplay grid, a napari-LF .lfc or a napari-LF metadata.txt. A pyolaf "
+            "YAML holds no grid: give it as the optics, with its white frame"
+        )
+    if not 1 / PITCH_TOLERANCE < scope.grid.pitch_px / optics.pitch_px < PITCH_TOLERANCE:
+        raise InputError(
+            f"has a pitch of {scope.grid.pitch_px:.1f} px, but the optics imply "
+            f"{optics.pitch_px:.1f} px; check lenslet_pitch_um and pixel_size_um"
+        )
+    return scope
+
+
+def _from_lfc(optics: Optics, lfc: Lfc, dark: FrameLike | None) -> Scope:
+    # napari-LF's terms are 1, x, y, x², xy, y², x³, x²y, xy², y³, and it puts the centres of both
+    # lenslets and pixels at halves.
+    coefficients = np.zeros((4, 4, 2))
+    coefficients[[0, 1, 0, 2, 1, 0, 3, 2, 1, 0], [0, 0, 1, 0, 1, 2, 0, 1, 2, 3]] = lfc.warp.T
+    coefficients[0, 0] -= 0.5
+    half = np.polynomial.Polynomial([0.5, 1])
+    shift = np.array([np.pad((half**n).coef, (0, 3 - n)) for n in range(4)])
+    grid = LensletGrid(np.einsum("ijc,ik,jl->klc", coefficients, shift, shift))
+    scope = _assemble(optics, grid, lfc.dark if dark is None else dark)
+    if lfc.white is None or scope.frame_shape is None:
+        return scope
+    y, x = np.indices(scope.frame_shape, sparse=True)
+    at = (np.moveaxis(grid.to_lenslets(x, y), -1, 0)[::-1] + 0.5) * lfc.pixels - 0.5
+    white = ndimage.map_coordinates(lfc.white, at, order=1)
+    return Scope(optics, grid, scope.frame_shape, scope.dark, white)
+
+
+def _load(source: FrameLike) -> NDArray[np.float32]:
+    if isinstance(source, str | Path):
+        return read_mean_frame(source)
+    return check_frame(np.asarray(source)).astype(np.float32)
+
+
+def _load_dark(
+    source: FrameLike | None, shape: tuple[int, ...] | None
+) -> NDArray[np.float32] | None:
+    if source is None:
+        return None
+    dark = _load(source)
+    with concerning(_name(source)):
+        if shape and dark.shape != shape:
+            raise InputError(
+                f"the dark frame has {size_text(dark.shape)}, and the other {size_text(shape)}"
+            )
+        if not np.isfinite(dark).all():
+            raise InputError("the dark frame holds NaN or infinite values")
+    return dark
+
+
+def _name(source: FrameLike) -> object:
+    return source if isinstance(source, str | Path) else "the given array"

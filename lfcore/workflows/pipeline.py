@@ -1,0 +1,126 @@
+"""The one path from a raw frame to a volume, for the window, the commands and Python."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from .. import choices
+from ..devices import default_device
+from ..errors import InputError, check_range
+from ..io.frames import Frame, check_frame, size_text
+from ..io.volumes import MAX_VOXELS, Floats, VolumeInfo
+from ..microscope.correction import Corrector
+from ..microscope.kernel import Kernel
+from ..microscope.projector import MEMORY_BYTES, Projector
+from ..microscope.scope import Scope
+from ..reconstruction.coverage import Coverage
+from ..reconstruction.models import load_model, shipped_model
+from ..reconstruction.rld import deconvolve
+from ..reconstruction.tcd import Instrument
+
+# A light field holds no finer detail than this, so a finer grid is interpolated.
+_MOST_VOXELS_SOLVED = 6
+
+
+class Reconstructor:
+    """Sets up once for a scope and a frame size, then turns frames into ZYX volumes.
+
+    `iterations` is for `rld`, and `model` for `tcd`. `memory_bytes` bounds the operator's
+    matrices. A voxel's value is its light, in the camera's counts.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        frame_shape: tuple[int, int],
+        *,
+        method: str = "tcd",
+        iterations: int | None = None,
+        voxels_per_lenslet: int = choices.VOXELS_PER_LENSLET,
+        model: str | Path | None = None,
+        device: str | torch.device | None = None,
+        memory_bytes: int = MEMORY_BYTES,
+        progress: bool = False,
+    ) -> None:
+        _check_options(method, iterations, voxels_per_lenslet, model)
+        optics, layout = scope.optics, scope.layout(frame_shape)
+        rows, columns = layout.lenslets
+        self.frame_shape = frame_shape
+        self.volume_shape = optics.planes, rows * voxels_per_lenslet, columns * voxels_per_lenslet
+        if np.prod(self.volume_shape) > MAX_VOXELS:
+            raise InputError(
+                f"a volume of {self.volume_shape} is past the limit of {MAX_VOXELS:,} voxels; "
+                "use fewer planes or voxels per lenslet"
+            )
+        self.device = default_device() if device is None else torch.device(device)
+        provenance: dict[str, Any] = {"plenoscope": version("plenoscope"), "method": method}
+        voxels = min(voxels_per_lenslet, _MOST_VOXELS_SOLVED)
+        self._model = None
+        self._iterations = 1 if method == "refocus" else iterations or choices.RLD_ITERATIONS
+        if method == "tcd":
+            path = Path(model or shipped_model())
+            self._model = load_model(path).to(self.device)
+            voxels = max(voxels, self._model.config.fewest_voxels_per_lenslet)
+            provenance["model"] = path.name
+        elif method == "rld":
+            provenance["iterations"] = self._iterations
+        self.info = VolumeInfo(
+            optics.voxel_size_um(voxels_per_lenslet), optics.z_min_um, provenance
+        )
+
+        kernel = Kernel.cached(optics, layout.pixels, voxels, progress=progress)
+        self.projector = Projector(
+            kernel, layout.lenslets, device=self.device, memory_bytes=memory_bytes
+        )
+        self._correct = Corrector(scope, layout, kernel, self.device)
+        self._coverage = Coverage.of(self.projector, self._correct.weight)
+        if self._model is not None:
+            self._instrument = Instrument(self.projector, self._model.config)
+        self._on_frame = torch.kron(
+            torch.from_numpy(layout.on_frame).float(), torch.ones(voxels, voxels)
+        ).to(self.device)
+
+    @torch.no_grad()
+    def __call__(self, frame: Frame) -> Floats:
+        if check_frame(frame).shape != self.frame_shape:
+            raise InputError(
+                f"the frame has {size_text(frame.shape)}, and the earlier ones "
+                f"{size_text(self.frame_shape)}"
+            )
+        cells, weight = self._correct(frame)
+        if weight is not self._coverage.weight:
+            self._coverage = Coverage.of(self.projector, weight)
+        if self._model is not None:
+            volume = self._model(self._instrument, cells, self._coverage)
+        else:
+            volume = deconvolve(self.projector, cells, self._coverage, self._iterations)
+            volume = self.projector.to_zyx(volume)
+        return _resized(volume * self._on_frame, self.volume_shape[1:])[0].cpu().numpy()
+
+
+def _check_options(method: str, iterations: int | None, voxels: int, model: object) -> None:
+    if method not in choices.METHODS:
+        raise InputError(
+            f"no method is called {method!r}; choose from {', '.join(choices.METHODS)}"
+        )
+    if iterations is not None:
+        if method != "rld":
+            raise InputError(f"iterations are a setting of the method rld, not of {method}")
+        check_range("iterations", iterations, 1, choices.MAX_ITERATIONS)
+    if model is not None and method != "tcd":
+        raise InputError(f"a model is a setting of the method tcd, not of {method}")
+    check_range("voxels per lenslet", voxels, 1, choices.MAX_VOXELS_PER_LENSLET)
+
+
+def _resized(volume: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """(batch, z, y, x) on another lateral grid, with the same light."""
+    if volume.shape[2:] == shape:
+        return volume
+    share = volume.shape[2] / shape[0]
+    resized: Tensor = interpolate(volume, shape, mode="area" if share > 1 else "bicubic")
+    return resized.clamp_(min=0).mul_(share**2)
