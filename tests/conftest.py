@@ -2,6 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from plenoscope import Scope, simulate
+from tests.microscopes import SMALL, SMALL_PIXELS
+
 DATA = Path(__file__).parents[2] / "shared" / "data" / "microscope"
 
 
@@ -18,3 +21,13 @@ def data():
     if not DATA.is_dir():
         pytest.skip("the real frames (../shared/data/microscope) are not beside this checkout")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def scope():
+    return Scope.rectified(SMALL, SMALL_PIXELS)
+
+
+@pytest.fixture(scope="session")
+def beads(scope):
+    return simulate(scope, specimen="beads", lenslets=(18, 20), seed=3)

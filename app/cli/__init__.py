@@ -1,1 +1,50 @@
-"""Commands."""
+"""The `plenoscope` command. A command's module loads the library only when it runs."""
+
+import argparse
+import json
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from lfcore.errors import InputError
+
+from . import calibrate, reconstruct, simulate, train
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        if arguments.command is None:
+            from ..gui.start import open_window
+
+            return open_window()
+        # Like Ctrl-C, a request to end unwinds the stack, which removes an unfinished output.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        summary, facts = arguments.run(arguments)
+    except InputError as error:
+        print(f"plenoscope: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("plenoscope: interrupted", file=sys.stderr)
+        return 130
+    print(json.dumps({"output": str(arguments.output), **facts}) if arguments.json else summary)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="plenoscope", description="Light fields to 3D. With no command, opens the window."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('plenoscope')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for module in (calibrate, reconstruct, simulate, train):
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument(
+            "--overwrite", action="store_true", help="replace the output if it exists"
+        )
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        command.set_defaults(run=module.run)
+    return parser

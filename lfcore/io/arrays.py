@@ -1,4 +1,4 @@
-"""Named arrays and settings in one safetensors file: the form of scopes, models and the cache."""
+"""Named arrays and settings in one safetensors file: the form of scopes and models."""
 
 import json
 import zlib
@@ -25,13 +25,11 @@ class ArrayFormat:
     kind: str
     version: int
 
-    def write(
-        self, path: Path, arrays: Arrays, settings: Mapping[str, Any], *, durable: bool = True
-    ) -> None:
+    def write(self, path: Path, arrays: Arrays, settings: Mapping[str, Any]) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         header = {"kind": self.kind, "version": self.version, "crc32": _checksum(arrays)}
         metadata = {"plenoscope": json.dumps(header | {"settings": settings})}
-        with whole_or_absent(path, durable=durable) as partial:
+        with whole_or_absent(path) as partial:
             partial.write_bytes(safetensors.numpy.save(arrays, metadata))
 
     @contextmanager

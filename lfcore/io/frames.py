@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from ..errors import InputError, concerning
 
@@ -27,18 +27,18 @@ class FrameFile:
         self.path = Path(path)
         self.shape = 0, 0
         self._readers: list[Callable[[], Frame]] = []
-        with reading(self.path), ExitStack() as stack:
-            with self.path.open("rb") as file:
-                is_tiff = file.read(2) in (b"II", b"MM")
-            if is_tiff:
-                tiff = stack.enter_context(tifffile.TiffFile(self.path))
-                for series in tiff.series:
-                    self._add_series(series)
-            else:
-                image = stack.enter_context(Image.open(self.path, formats=("PNG", "BMP")))
-                self._add((image.height, image.width), [partial(_decode, image)])
-            if not self._readers:
-                raise InputError("holds no image")
+        with ExitStack() as stack:
+            with reading(self.path):
+                with self.path.open("rb") as file:
+                    is_tiff = file.read(2) in (b"II", b"MM")
+                if is_tiff:
+                    for series in stack.enter_context(tifffile.TiffFile(self.path)).series:
+                        self._add_series(series)
+                else:
+                    image = stack.enter_context(Image.open(self.path, formats=("PNG", "BMP")))
+                    self._add((image.height, image.width), [partial(_decode, image, self.path)])
+                if not self._readers:
+                    raise InputError("holds no image")
             self._open = stack.pop_all()
 
     def __len__(self) -> int:
@@ -128,7 +128,7 @@ def reading(path: Path) -> Iterator[None]:
                 yield
             except InputError:
                 raise
-            except Image.UnidentifiedImageError as error:
+            except UnidentifiedImageError as error:
                 raise InputError("is not a TIFF, PNG or BMP image") from error
             except Exception as error:
                 if isinstance(error, OSError) and error.strerror:
@@ -159,7 +159,11 @@ def _read_raw(page: tifffile.TiffPage, offset: int) -> Frame:
     return tiff.filehandle.read_array(dtype, page.size, offset).reshape(page.shape)
 
 
-def _decode(image: Image.Image) -> Frame:
+def _decode(image: Image.Image, path: Path) -> Frame:
+    if image.format == "PNG" and image.mode in ("RGB", "RGBA"):
+        import imagecodecs  # Pillow would cut 16-bit colour down to 8 bits.
+
+        return np.asarray(imagecodecs.png_decode(path.read_bytes()))
     return np.asarray(image.convert("RGB") if image.mode == "P" else image)
 
 

@@ -24,7 +24,8 @@ def parse_lfdisplay(content: bytes) -> NDArray[np.float64] | None:
         return np.array(text.strip("()").split(","), dtype=np.float64).reshape(3, 2)
     except ValueError as error:
         raise InputError(
-            "an LFDisplay grid has six numbers: (x-offset,y-offset,right-dx,right-dy,down-dx,down-dy)"
+            "an LFDisplay grid has six numbers: "
+            "(x-offset,y-offset,right-dx,right-dy,down-dx,down-dy)"
         ) from error
 
 

@@ -20,7 +20,7 @@ def check_grid(grid: LensletGrid) -> None:
         raise InputError("the lenslet grid holds NaN or infinite values")
     if not MIN_PIXELS <= round(grid.pitch_px) <= MAX_PIXELS:
         raise InputError(
-            f"lenslets are {grid.pitch_px:.3g} pixels wide, and must be {MIN_PIXELS} to {MAX_PIXELS}"
+            f"lenslets are {grid.pitch_px:.3g} px wide, and must be {MIN_PIXELS} to {MAX_PIXELS}"
         )
     (x, y), down = grid.steps_px
     if x < abs(y) - 0.1 or np.hypot(*(down - (-y, x))) > 0.25 * grid.pitch_px:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from .cells import split_cells
 from .layout import Layout
 
 
@@ -19,9 +20,8 @@ class Resampler:
 
     @classmethod
     def of(cls, layout: Layout, kept: Tensor) -> Self:
-        n, (rows, columns) = layout.pixels, layout.lenslets
-        image = torch.from_numpy(layout.pixel_positions())
-        cells = image.view(rows, n, columns, n, 2).transpose(1, 2).flatten(2, 3)
+        image = torch.from_numpy(layout.pixel_positions()).permute(2, 0, 1)
+        cells = split_cells(image, layout.pixels).flatten(3).mT
         cells = cells.index_select(2, kept.flatten().nonzero()[:, 0]).to(kept.device)
         return cls(_normalised(cells, layout.frame_shape))
 

@@ -10,6 +10,7 @@ from ..lenslets.resample import Resampler
 from .bad_pixels import Mask, hot_in_dark, saturated, spikes
 from .flat_field import flat_field
 from .kernel import Kernel
+from .offset import OffsetMeter
 from .scope import Scope
 
 
@@ -31,13 +32,14 @@ class Corrector:
         if scope.white is not None:
             self._hot |= spikes(scope.white)
         self._usual_weight = self._clear_of(self._hot)
-        self._offset = (
-            _OffsetMeter(layout, kernel, self._usual_weight) if self._dark is None else None
-        )
         self._gain: Tensor | None = None
+        white = None
         if scope.white is not None:
-            white = self._resample(self._tensor(scope.white)) * self._usual_weight
-            self._gain, self._usual_weight = flat_field(white, kernel.white[kernel.lit].to(device))
+            image = self._tensor(scope.white)
+            white = image, self._resample(image) * self._usual_weight
+            model = kernel.white[kernel.lit].to(device)
+            self._gain, self._usual_weight = flat_field(white[1], model)
+        self._offset = OffsetMeter(layout, kernel, self._usual_weight, white)
         self._bad, self.weight = self._hot, self._usual_weight[:, :, None]
 
     def __call__(self, frame: Frame) -> tuple[Tensor, Tensor]:
@@ -56,8 +58,7 @@ class Corrector:
 
         image = self._tensor(counts)
         cells = self._resample(image)
-        if self._offset is not None:
-            cells -= self._offset(image, cells)
+        cells -= self._offset(image, cells, dark_known=self._dark is not None)
         if self._gain is not None:
             cells *= self._gain
         return cells[:, :, None], self.weight
@@ -68,22 +69,3 @@ class Corrector:
     def _clear_of(self, bad: Mask) -> Tensor:
         """1 where resampling draws on good pixels inside the frame only, and 0 elsewhere."""
         return (self._resample(self._tensor(~bad)) > 0.98).float()
-
-
-class _OffsetMeter:
-    """Reads the camera's offset, where no dark frame gives it, from between the lenslets."""
-
-    def __init__(self, layout: Layout, kernel: Kernel, weight: Tensor) -> None:
-        white = kernel.white
-        gaps = white <= white.min() + 0.02 * white.max()
-        self._resample = Resampler.of(layout, gaps.to(weight.device))
-        # The share of a lenslet's light that spills into the gaps.
-        self._spill = min(0.5, float(white[gaps].mean() / white[kernel.lit].mean()))
-        inside = self._resample(weight.new_ones(layout.frame_shape)).amin(-1) > 0.98
-        self._whole = inside & (weight.mean(-1) > 0.9)
-
-    def __call__(self, image: Tensor, cells: Tensor) -> Tensor:
-        gaps, lit = self._resample(image).mean(-1)[self._whole], cells.mean(-1)[self._whole]
-        dimmest = lit.argsort()[: len(lit) // 4 + 1]
-        offset = (gaps[dimmest] - self._spill * lit[dimmest]).mean() / (1 - self._spill)
-        return offset.nan_to_num().clamp(min=0)

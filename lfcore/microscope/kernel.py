@@ -1,6 +1,6 @@
 """The PSF arranged as a convolution kernel over the lenslet grid."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,7 +9,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import InputError
-from ..io.arrays import Arrays
 from ..io.cache import cached
 from .optics import Optics
 from .psf import IDEAL, Aberration, plane_psf, support_radius
@@ -17,8 +16,8 @@ from .psf import IDEAL, Aberration, plane_psf, support_radius
 MAX_RADIUS = 64
 MAX_BYTES = 4 * 2**30
 
-# Raise this with any change to the PSF's values, to leave cached ones behind.
-_PSF_REVISION = 1
+# Raise this with any change to the values of the PSF or the operator, to leave cached ones behind.
+_REVISION = 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Kernel:
     pixels: int
     voxels: int
     quarters: list[Tensor]
+    cache_key: str | None = None
 
     @classmethod
     def compute(
@@ -47,16 +47,21 @@ class Kernel:
 
     @classmethod
     def cached(cls, optics: Optics, pixels: int, voxels: int, *, progress: bool = False) -> Self:
-        """The same as `compute`, kept on disk."""
+        """The same as `compute`, kept on disk, as are the operators made from it."""
         relevant = replace(optics, pixel_size_um=1.0, dark_level=None, saturation_level=None)
 
-        def compute() -> Arrays:
-            kernel = cls.compute(optics, pixels, voxels, progress=progress)
-            return {str(i): plane.contiguous().numpy() for i, plane in enumerate(kernel.quarters)}
-
-        arrays = cached(repr((_PSF_REVISION, relevant, pixels, voxels)), compute)
-        quarters = [torch.from_numpy(arrays[str(i)]) for i in range(optics.planes)]
-        return cls(optics, pixels, voxels, quarters)
+        key = repr(
+            (
+                _REVISION,
+                [float(v) if type(v) is int else v for v in astuple(relevant)],
+                pixels,
+                voxels,
+            )
+        )
+        quarters = cached(
+            key, lambda: cls.compute(optics, pixels, voxels, progress=progress).quarters
+        )
+        return cls(optics, pixels, voxels, quarters, key)
 
     @property
     def radius(self) -> int:

@@ -37,7 +37,8 @@ def optics_from(settings: Mapping[str, Any]) -> Optics:
 
 
 def _from_napari(settings: Mapping[str, Any]) -> Optics:
-    step, centre = number(settings, "um_per_slice"), number(settings, "z_center")
+    # Its z rises towards the objective.
+    step, centre = number(settings, "um_per_slice"), -number(settings, "z_center")
     half = (number(settings, "num_slices") - 1) * step / 2
     return Optics(
         magnification=number(settings, "objective_magnification"),

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..io.cache import cached
+from ..lenslets.cells import join_cells, split_cells
 from .kernel import Kernel
 from .spectrum import Spectrum, mirrors
 from .tiling import choose_tiles, matrix_bytes
@@ -56,7 +58,9 @@ class Projector:
                 "narrower z range"
             )
         self._spectrum = Spectrum(self.tiles, self.device)
-        self._transposes = self._spectrum.matrices(kernel, self.kept)
+        # A GPU computes the matrices faster than it could load them.
+        self._key = kernel.cache_key if self.device.type == "cpu" else None
+        self._transposes = self._stored("A", lambda: self._spectrum.matrices(kernel, self.kept))
 
     def project(self, volume: Tensor) -> Tensor:
         """A x."""
@@ -68,13 +72,7 @@ class Projector:
 
     def inverse(self, regularisation: float) -> Linear:
         """W = Aᵀ(AAᵀ + λI)⁻¹, with λ as a share of the largest eigenvalue of AAᵀ."""
-        largest = torch.linalg.eigvalsh(self._transposes[0].T @ self._transposes[0])[-1]
-        pixels = self._transposes.shape[-1]
-        weights = self._transposes.new_empty(len(self._transposes), pixels, pixels)
-        for part, out in zip(self._transposes.split(32), weights.split(32), strict=True):
-            gram = part.mT @ part
-            gram.diagonal(dim1=1, dim2=2).add_(regularisation * largest)
-            out.copy_(torch.cholesky_inverse(torch.linalg.cholesky(gram)).mT)
+        weights = self._stored(f"W {regularisation}", lambda: self._inverse_grams(regularisation))
         return lambda frame: _apply(
             lambda y: self._backproject(y, weights), lambda x: self._project(x, weights), frame
         )
@@ -82,13 +80,11 @@ class Projector:
     def to_zyx(self, volume: Tensor) -> Tensor:
         """The part of a volume under the frame, as (batch, planes, height, width)."""
         rows, columns = self.lenslets
-        inside = volume[:rows, :columns].unflatten(-1, self.cell).permute(2, 3, 0, 4, 1, 5)
-        return inside.flatten(4, 5).flatten(2, 3)
+        return join_cells(volume[:rows, :columns].view(rows, columns, -1, *self.cell))
 
     def from_zyx(self, inside: Tensor, margin: Tensor | None = None) -> Tensor:
         """The inverse of `to_zyx`. Outside the frame, the volume is `margin`, or else empty."""
-        (rows, columns), s = self.lenslets, self.voxels
-        cells = inside.unflatten(3, (columns, s)).unflatten(2, (rows, s)).permute(2, 4, 0, 1, 3, 5)
+        (rows, columns), cells = self.lenslets, split_cells(inside, self.voxels)
         shape = (*self.period, *cells.shape[2:])
         volume = inside.new_zeros(shape) if margin is None else margin.reshape(shape).clone()
         volume[:rows, :columns] = cells
@@ -98,13 +94,30 @@ class Projector:
         """A frame as (batch, rows·N, columns·N), with 0 on the pixels that are not kept."""
         pixels = frame.new_zeros(*frame.shape[:3], *self.kept.shape)
         pixels[..., self.kept] = frame
-        return pixels.permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
+        return join_cells(pixels)
 
     def from_image(self, image: Tensor) -> Tensor:
         """The kept pixels of the first lenslets of a (batch, height, width) rectified image."""
         (rows, columns), n = self.lenslets, len(self.kept)
-        pixels = image[:, : rows * n, : columns * n].unflatten(2, (-1, n)).unflatten(1, (-1, n))
-        return pixels.permute(1, 3, 0, 2, 4)[..., self.kept].contiguous()
+        return split_cells(image[:, : rows * n, : columns * n], n)[..., self.kept].contiguous()
+
+    def _stored(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        if self._key is None:
+            return compute()
+        sizes = [tiles.size for tiles in self.tiles]
+        return cached(repr((self._key, name, sizes, self.kept.tolist())), lambda: [compute()])[0]
+
+    def _inverse_grams(self, regularisation: float) -> Tensor:
+        largest = torch.linalg.eigvalsh(self._transposes[0].T @ self._transposes[0])[-1]
+        pixels = self._transposes.shape[-1]
+        weights = self._transposes.new_empty(len(self._transposes), pixels, pixels)
+        for part, out in zip(
+            torch.split(self._transposes, 32), torch.split(weights, 32), strict=True
+        ):
+            gram = part.mT @ part
+            gram.diagonal(dim1=1, dim2=2).add_(regularisation * largest)
+            out.copy_(torch.cholesky_inverse(torch.linalg.cholesky(gram)).mT)
+        return weights
 
     def _project(self, volume: Tensor, weights: Tensor | None = None) -> Tensor:
         spectra = self._spectrum.analyse(volume, self._voxel_mirrors) @ self._transposes

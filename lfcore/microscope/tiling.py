@@ -68,5 +68,5 @@ def choose_tiles(
 
 
 def matrix_bytes(tiles: Tiles, pixels: int, voxels: int) -> int:
-    """The memory of the operator's matrices and of one regularised inverse."""
-    return 4 * tiles[0].frequencies * tiles[1].frequencies * pixels * (voxels + pixels)
+    """The memory of the operator's matrices and of TCD's two regularised inverses."""
+    return 4 * tiles[0].frequencies * tiles[1].frequencies * pixels * (voxels + 2 * pixels)

@@ -34,7 +34,9 @@ def read_training(path: Path) -> dict[str, Any]:
 
 def load_model(path: Path) -> Tcd:
     with _FORMAT.open(path) as (arrays, settings):
-        config = {k: tuple(v) if isinstance(v, list) else v for k, v in settings["config"].items()}
+        config: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in settings["config"].items()
+        }
         model = Tcd(TcdConfig(**config))
         model.load_state_dict({name: torch.from_numpy(value) for name, value in arrays.items()})
         if not all(parameter.isfinite().all() for parameter in model.parameters()):

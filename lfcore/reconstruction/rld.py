@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..filters import blur
+from ..lenslets.cells import join_cells, split_cells
 from ..microscope.projector import Projector
 from .coverage import Coverage
 
@@ -67,9 +68,8 @@ class _NativePlaneFilter:
         self._sigmas = {plane: width for plane, width in enumerate(widths) if width > 0.4}
 
     def __call__(self, volume: Tensor) -> Tensor:
-        planes = volume.unflatten(-1, self._cell)
+        planes = torch.unflatten(volume, -1, self._cell)
         for plane, sigma in self._sigmas.items():
-            cells = planes[:, :, :, plane].permute(2, 0, 3, 1, 4)
-            image = cells.flatten(3).flatten(1, 2)
-            cells.copy_(blur(image, (sigma, sigma)).reshape(cells.shape))
+            cells = planes[:, :, :, plane]
+            cells.copy_(split_cells(blur(join_cells(cells), (sigma, sigma)), self._cell[1]))
         return volume

@@ -35,7 +35,7 @@ class _Level(nn.Module):
         self.up = nn.ConvTranspose3d(width, outer, 2, stride=2)
 
     def forward(self, outer: Tensor, planes: Tensor) -> Tensor:
-        planes = planes.unflatten(0, (-1, 2)).mean(1)
+        planes = (planes[::2] + planes[1::2]) / 2
         hidden = self.down(outer)
         hidden = hidden + self.inject(hidden, self.planes(planes).T[:, :, None, None])
         if self.inner is not None:
@@ -89,7 +89,7 @@ class UNet(nn.Module):
         hidden = self.stem(_to_depth(inputs))
         hidden = self.inner(hidden + self.inject_in(silu(hidden), embedding), planes)
         result: Tensor = self.head(hidden + self.inject_out(hidden, embedding))
-        result = result.unflatten(1, (-1, 2, 2)).permute(1, 0, 4, 5, 2, 6, 3)
+        result = torch.unflatten(result, 1, (-1, 2, 2)).permute(1, 0, 4, 5, 2, 6, 3)
         return result.flatten(5).flatten(3, 4)[:, :, :depth, :height, :width]
 
 
@@ -98,5 +98,7 @@ def _to_depth(volumes: list[Tensor]) -> Tensor:
     _, depth, height, width = volumes[0].shape
     padding = 0, -width % _STRIDE[2], 0, -height % _STRIDE[1], 0, -depth % _STRIDE[0]
     stack = pad(torch.stack(volumes, 1), padding)
-    blocks = stack.unflatten(4, (-1, 2)).unflatten(3, (-1, 2)).permute(0, 1, 4, 6, 2, 3, 5)
+    blocks = stack.view(*stack.shape[:3], stack.shape[3] // 2, 2, -1, 2).permute(
+        0, 1, 4, 6, 2, 3, 5
+    )
     return blocks.flatten(1, 3).contiguous(memory_format=torch.channels_last_3d)

@@ -46,7 +46,7 @@ class Canvas:
         turns = torch.from_numpy(self.rng.normal(size=(len(starts), 3, steps)).astype(np.float32))
         turns = blur(turns, [0.3 * straight_for / step]).mT * (step / straight_for) ** 0.5
         headings = self.directions(len(starts), 1) + turns.cumsum(1).numpy()
-        return starts[:, None] + step * _unit(headings * (flatness, 1, 1)).cumsum(1)
+        return np.asarray(starts[:, None] + step * _unit(headings * (flatness, 1, 1)).cumsum(1))
 
     def dots(self, points: Points, radius: float, *, variation: float = 0.0) -> Tensor:
         """Gaussian spots. Each group on the first axis is dimmed by up to `variation`."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
+from ..choices import SPECIMENS
 from ..errors import InputError
 from ..microscope.optics import Optics
 from .canvas import Canvas, Points
@@ -96,16 +97,13 @@ def _tissue(canvas: Canvas) -> Tensor:
     return volume * _mottle(canvas, canvas.between(0.2, 0.8), 0.5)
 
 
-KINDS: dict[str, Callable[[Canvas], Tensor]] = {
-    "tubulin": _tubulin,
-    "vessels": _vessels,
-    "beads": _beads,
-    "cells": _cells,
-    "mitochondria": _mitochondria,
-    "dendrites": _dendrites,
-    "membranes": _membranes,
-    "tissue": _tissue,
-}
+KINDS: dict[str, Callable[[Canvas], Tensor]] = dict(
+    zip(
+        SPECIMENS,
+        (_tubulin, _vessels, _beads, _cells, _mitochondria, _dendrites, _membranes, _tissue),
+        strict=True,
+    )
+)
 
 
 def canvas_for(

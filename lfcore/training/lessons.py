@@ -26,9 +26,10 @@ class Lesson:
     starts: Tensor
 
     def pick(self, index: int) -> tuple[Sample, Tensor]:
+        coverage = self.batch.coverage
         frame, weight, sensitivity, start = (
             cells[:, :, index : index + 1].contiguous()
-            for cells in (self.batch.frame, *vars(self.batch.coverage).values(), self.starts)
+            for cells in (self.batch.frame, coverage.weight, coverage.sensitivity, self.starts)
         )
         return Sample(frame, Coverage(weight, sensitivity), self.batch.truth[index, None]), start
 

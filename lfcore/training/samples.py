@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample
 
 from ..filters import blur
+from ..lenslets.cells import split_cells
 from ..microscope.flat_field import flat_field
 from ..reconstruction.coverage import Coverage
 from ..simulation.canvas import Canvas
@@ -62,10 +63,9 @@ def observe(
     """The specimen through the real microscope, with `photons` in the brightest pixel."""
     real, model = rig.real, rig.model
     specimen = specimen.to(real.device)
-    cells = specimen.unflatten(2, (-1, real.voxels)).unflatten(1, (-1, real.voxels))
-    image = real.to_image(real.project(cells.permute(1, 3, 0, 2, 4).flatten(2)[:, :, None]))
+    image = real.to_image(real.project(split_cells(specimen[None], real.voxels).flatten(3)))
     images = torch.stack([image[0], rig.real_white.repeat(real.lenslets)])
-    light, white = model.from_image(_misregister(images, rig.flaws, rng)).split(1, 2)
+    light, white = model.from_image(_misregister(images, rig.flaws, rng)).chunk(2, 2)
     exposure = photons / light.max()
     frame = expose(light * exposure, rng, read_noise)
 

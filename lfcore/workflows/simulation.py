@@ -131,12 +131,10 @@ def _on_grid(
     shape = tuple(max(1, round(count)) for count in shares * stack.shape)
     _check_size(shape)
     light = stack.sum()
-    # Axes that shrink are averaged, and then axes that grow are interpolated.
-    smaller = [min(pair) for pair in zip(shape, stack.shape, strict=True)]
-    stack = interpolate(
-        interpolate(stack[None, None], smaller, mode="area"), shape, mode="trilinear"
-    )
-    return stack[0, 0] * (light / stack.sum()).nan_to_num(), voxels
+    # Only the last two axes can be resized with antialiasing, so z takes its turn there.
+    stack = interpolate(stack[None], shape[1:], mode="bilinear", antialias=True).transpose(1, 2)
+    stack = interpolate(stack, (shape[0], shape[2]), mode="bilinear", antialias=True)
+    return stack[0].transpose(0, 1) * (light / stack.sum()).nan_to_num(), voxels
 
 
 def _guess_voxels(stack: Tensor, scope: Scope) -> int:

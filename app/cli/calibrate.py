@@ -1,0 +1,45 @@
+"""Fit the lenslet grid, and save a scope."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "optics", type=Path, metavar="OPTICS.yaml", help="also pyolaf's or napari-LF's own file"
+    )
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="SCOPE")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--white", type=Path, metavar="F", help="a frame of an evenly bright field")
+    source.add_argument("--sample", type=Path, metavar="F", help="an ordinary frame")
+    source.add_argument(
+        "--rectified", type=int, metavar="N", help="frames have exactly N×N pixels per lenslet"
+    )
+    source.add_argument(
+        "--import",
+        dest="imported",
+        type=Path,
+        metavar="F",
+        help="an LFDisplay grid, or napari-LF's .lfc or metadata.txt",
+    )
+    parser.add_argument("--dark", type=Path, metavar="F", help="a frame without light")
+
+
+def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    from lfcore.io.atomic import check_output
+    from lfcore.workflows.calibration import calibrate
+
+    names = "optics", "white", "dark", "sample", "rectified", "imported"
+    given = {name: getattr(arguments, name) for name in names}
+    check_output(arguments.output, given.values(), overwrite=arguments.overwrite)
+    scope = calibrate(**given)
+    grid = scope.summary()
+    scope.save(arguments.output, overwrite=True)
+    optics = scope.optics
+    lines = [f"Wrote {arguments.output}"]
+    lines += [f"  {key}: {x:.3f}, {y:.3f}" for key, (x, y) in grid.items()]
+    lines += [
+        f"  {optics.planes} planes from z = {optics.z_min_um:g} to {optics.depths_um[-1]:g} um"
+    ]
+    return "\n".join(lines), {**grid, "error_px": scope.grid_error_px, "planes": optics.planes}

@@ -1,0 +1,46 @@
+"""What an installation needs: its packages, its pinned versions and its system libraries."""
+
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from plenoscope.cli import main
+from plenoscope.gui import libraries
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+def test_every_package_is_listed_for_the_wheel():
+    setuptools = PROJECT["tool"]["setuptools"]
+    found = {
+        ".".join([name, *path.parent.relative_to(ROOT / folder).parts])
+        for name, folder in setuptools["package-dir"].items()
+        for path in (ROOT / folder).rglob("__init__.py")
+    }
+    assert found == set(setuptools["packages"])
+
+
+def test_every_requirement_has_a_tested_version():
+    def names(lines):
+        return {re.match(r"[\w-]*", line)[0].lower().replace("_", "-") for line in lines}
+
+    extras = PROJECT["project"]["optional-dependencies"].values()
+    required = [*PROJECT["project"]["dependencies"], *(line for extra in extras for line in extra)]
+    pinned = (ROOT / "installer" / "constraints.txt").read_text().splitlines()
+    assert names(required) <= names(pinned)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lacks Qt's libraries")
+@pytest.mark.parametrize(
+    ("missing", "words"), [("libxcb-icccm.so.4", "apt install libxcb-icccm4 "), ("", "no display")]
+)
+def test_what_the_window_lacks_is_named(monkeypatch, capsys, missing, words):
+    for variable in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr(libraries, "_loads", lambda library: library != missing)
+    assert main([]) == 2
+    assert words in capsys.readouterr().err

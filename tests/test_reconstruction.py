@@ -1,0 +1,227 @@
+"""What every method promises, through the pipeline that users call."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from lfcore.choices import METHODS
+from lfcore.lenslets.grid import LensletGrid
+from lfcore.reconstruction import unet
+from lfcore.reconstruction.models import load_model, shipped_model
+from lfcore.training.evaluation import psnr, score
+from plenoscope import InputError, Reconstructor, Scope, reconstruct, simulate
+from tests.microscopes import SMALL, SMALL_PIXELS
+
+every_method = pytest.mark.parametrize("method", METHODS)
+sharp_methods = pytest.mark.parametrize("method", ["tcd", "rld"])
+
+
+def distance(a, b):
+    return np.linalg.norm(a - b) / np.linalg.norm(b)
+
+
+def project(scope, volume, **options):
+    return simulate(scope, volume=volume.astype(np.float32), voxels_per_lenslet=4, **options).frame
+
+
+def blob(shape, at):
+    volume = np.zeros(shape)
+    volume[at] = 1000
+    return ndimage.gaussian_filter(volume, (0.3, 1, 1))
+
+
+@every_method
+@pytest.mark.parametrize("at", [(1, 21, 50), (8, 45, 18)])
+def test_a_bead_comes_back_where_it_was(scope, method, at):
+    volume = reconstruct(project(scope, blob((11, 64, 72), at)), scope, method=method).data
+    assert np.abs(np.subtract(np.unravel_index(volume.argmax(), volume.shape), at)).max() <= 1
+
+
+@sharp_methods
+@pytest.mark.parametrize("z_um", [-6, 8])
+def test_a_frame_drawn_by_ray_optics_gives_the_right_depth(scope, method, z_um):
+    # Rays leave a point evenly in all directions, and each lands in one pixel under one lenslet.
+    sines = np.random.default_rng(0).normal(size=(1_000_000, 3))
+    sines /= np.linalg.norm(sines, axis=1, keepdims=True)
+    sines = sines[sines[:, 2] > np.cos(np.arcsin(0.8 / 1.33))]
+    lenslet = np.floor((7.5, 9.5) + z_um * sines[:, :2] / sines[:, 2:] / 2.7)
+    pixel = (lenslet + 0.5) * 9 + 2500 * 1.33 * sines[:, :2] / 40 / 12
+    frame = np.histogram2d(*pixel.T, bins=np.arange(16 * 9 + 1))[0]
+    volume = reconstruct(ndimage.gaussian_filter(frame, 0.6), scope, method=method).data
+    z, y, x = np.unravel_index(volume.argmax(), volume.shape)
+    assert SMALL.depths_um[z] == z_um
+    assert (y, x) == pytest.approx((29.5, 37.5), abs=1)
+
+
+@every_method
+@pytest.mark.parametrize("gain", [2, 0.37, 1e-6, 1e6])
+def test_values_are_proportional_to_light(scope, beads, method, gain):
+    frame = beads.frame.astype(np.float32)
+    first, second = reconstruct(np.stack([frame, gain * frame]), scope, method=method).data
+    assert distance(second / gain, first) < 0.01
+
+
+@sharp_methods
+def test_the_volume_holds_the_specimens_light(scope, method):
+    truth = blob((11, 64, 64), (2, 30, 30)) + blob((11, 64, 64), (7, 24, 40))
+    volume = reconstruct(project(scope, truth), scope, method=method).data
+    assert volume.sum() == pytest.approx(truth.sum(), rel=0.1)
+
+
+@every_method
+@pytest.mark.parametrize("level", [0, 100])
+def test_a_frame_without_light_gives_an_empty_volume(method, level):
+    scope = Scope.rectified(replace(SMALL, dark_level=level), SMALL_PIXELS)
+    assert not reconstruct(np.full((90, 99), level, np.uint16), scope, method=method).data.any()
+
+
+@sharp_methods
+def test_a_uniform_specimen_shows_neither_a_border_nor_the_lenslets(scope, method):
+    frame = project(scope, np.ones((11, 120, 120)))[63:-63, 63:-63]
+    volume = reconstruct(frame, scope, method=method).data
+    flat = volume.sum(0) / volume.sum(0).mean()
+    assert np.abs(flat - 1).max() < 0.15
+    by_position = volume[5].reshape(16, 4, 16, 4).mean((0, 2))
+    assert np.ptp(by_position) < 0.1 * volume.mean()
+
+
+@sharp_methods
+def test_cropping_the_frame_hardly_changes_what_is_left(scope, method):
+    frame = simulate(scope, specimen="tissue", lenslets=(30, 30), seed=1).frame
+    whole = reconstruct(frame, scope, method=method).data[:, 28:-28, 28:-28].sum(0)
+    part = reconstruct(frame[63:-63, 63:-63], scope, method=method).data.sum(0)
+    assert distance(part, whole) < 0.1
+
+
+@every_method
+def test_tiles_leave_no_seams(scope, method):
+    frame = simulate(scope, specimen="tissue", lenslets=(30, 33), seed=2).frame
+    whole, tiled = (
+        Reconstructor(scope, frame.shape, method=method, memory_bytes=m) for m in (2**30, 1)
+    )
+    assert whole.projector.tiles[0].count == 1 < tiled.projector.tiles[0].count
+    expected = whole(frame)
+    assert (
+        np.abs(tiled(frame) - expected).max() < (0.03 if method == "tcd" else 1e-3) * expected.max()
+    )
+
+
+def test_the_network_gives_the_same_in_strips(scope, monkeypatch):
+    frame = simulate(scope, specimen="tubulin", lenslets=(61, 9)).frame
+    whole = reconstruct(frame, scope).data
+    monkeypatch.setattr(unet, "_MAX_VOXELS_AT_ONCE", 60_000)
+    assert np.abs(reconstruct(frame, scope).data - whole).max() < 0.01 * whole.max()
+
+
+def test_momentum_and_the_model_each_add_quality():
+    scores = [
+        s
+        for _, s in score(load_model(shipped_model()), SMALL, each=1, photons=2000, flaws=0, seed=9)
+    ]
+    mean = {name: np.mean([s[name] for s in scores]) for name in scores[0]}
+    assert mean["empty"] + 1 < mean["plain RLD, 8"] < mean["rld, 16"] - 1.5
+    assert mean["tcd"] > max(mean["rld, 16"], mean["rld, 48"]) + 0.5
+
+
+@sharp_methods
+@pytest.mark.parametrize("voxels", [1, 2, 3, 9])
+def test_any_voxel_count_covers_the_frame_with_the_same_light(scope, beads, method, voxels):
+    volume = reconstruct(beads.frame, scope, method=method, voxels_per_lenslet=voxels)
+    assert volume.data.shape == (11, 18 * voxels, 20 * voxels)
+    assert volume.info.voxel_size_um == pytest.approx((2, 2.7 / voxels, 2.7 / voxels))
+    assert volume.data.sum() == pytest.approx(beads.truth.data.sum(), rel=0.2)
+
+
+def test_part_lenslets_at_the_edge_are_left_out(scope, beads):
+    wider = np.pad(beads.frame, ((0, 5), (0, 8)), constant_values=50)
+    expected = reconstruct(beads.frame, scope, method="rld").data
+    assert distance(reconstruct(wider, scope, method="rld").data, expected) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [(np.uint16, 65535), (np.uint16, 4095), (np.float32, np.nan), (np.float32, np.inf)],
+)
+@sharp_methods
+def test_saturated_and_broken_pixels_are_masked(scope, beads, method, dtype, value):
+    frame = beads.frame.astype(dtype)
+    frame[40:42, 48:51] = frame[100, 30:33] = value
+    clean, spoilt = reconstruct(
+        np.stack([beads.frame.astype(dtype), frame]), scope, method=method
+    ).data
+    assert distance(spoilt, clean) < 0.05
+
+
+def test_a_hot_pixel_is_masked_without_a_dark_frame():
+    scope = Scope.rectified(SMALL, 15)
+    clean = simulate(scope, specimen="cells", lenslets=(12, 12)).frame
+    frame = clean.copy()
+    frame[82, 97] = 30_000
+    expected, volume = reconstruct(np.stack([clean, frame]), scope, method="rld").data
+    assert distance(volume, expected) < 0.02
+
+
+def test_a_camera_offset_is_found_without_a_dark_frame(scope, beads):
+    clean, raised = reconstruct(
+        np.stack([beads.frame, beads.frame + 300]), scope, method="rld"
+    ).data
+    assert distance(raised, clean) < 0.01
+
+
+def test_a_dark_level_that_was_taken_off_already_is_not_taken_off_again(scope):
+    frame = simulate(scope, specimen="cells").frame
+    wrong = Scope.rectified(replace(SMALL, dark_level=100), SMALL_PIXELS)
+    expected, volume = (reconstruct(frame, s, method="rld").data for s in (scope, wrong))
+    assert distance(volume, expected) < 0.02
+
+
+@sharp_methods
+def test_a_turned_vignetted_dusty_camera_gives_the_same_volume(method):
+    rng, angle = np.random.default_rng(0), np.radians(10)
+    right = 13.4 * np.array([np.cos(angle), np.sin(angle)])
+    grid, shape = LensletGrid.regular((150.2, 140.7), right, (-right[1], right[0])), (280, 300)
+    ideal = Scope(SMALL, grid, shape)
+    truth = simulate(ideal, specimen="vessels", seed=4).truth
+    uniform = project(ideal, np.ones(truth.data.shape))
+    y, x = np.indices(shape)
+    response = np.exp(-((x - 90) ** 2 + (y - 120) ** 2) / 60_000) * rng.normal(1, 0.03, shape)
+    response[np.hypot(x - 170, y - 150) < 6] = 0.02
+    dark = np.where(rng.random(shape) < 1e-3, 3000, 100).astype(np.float32)
+    light = simulate(ideal, volume=truth).frame
+    frame = light * response + dark + (dark > 100) * rng.normal(0, 1000, shape)
+
+    def quality(scope):
+        inside = np.s_[:, 20:-20, 20:-20]
+        volume = reconstruct(frame, scope, method=method).data[inside]
+        expected = reconstruct(light, ideal, method=method).data[inside]
+        return psnr(torch.tensor(volume * expected.sum() / volume.sum()), torch.tensor(expected))
+
+    corrected = quality(Scope(SMALL, grid, shape, dark, (uniform * response).astype(np.float32)))
+    assert corrected > max(35, quality(ideal) + 6)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@every_method
+def test_cuda_agrees_with_the_cpu(scope, beads, method):
+    cpu, cuda = (
+        reconstruct(beads.frame, scope, method=method, device=d).data for d in ("cpu", "cuda")
+    )
+    assert distance(cuda, cpu) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"method": "magic"}, "no method"),
+        ({"iterations": 4}, "rld"),
+        ({"method": "rld", "iterations": 0}, "iterations is 0"),
+        ({"voxels_per_lenslet": 0}, "voxels per lenslet"),
+        ({"model": "absent"}, "absent: no such model"),
+    ],
+)
+def test_bad_options_are_named(scope, beads, options, cause):
+    with pytest.raises(InputError, match=cause):
+        reconstruct(beads.frame, scope, **options)
