@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from lfcore.microscope.kernel import Kernel
+from lfcore.microscope.native_plane import smooth_native_planes, smoothed_kernel
 from lfcore.microscope.projector import Projector
 from lfcore.microscope.tiling import choose_tiles, matrix_bytes
 from tests.microscopes import SMALL
@@ -84,7 +85,7 @@ def test_the_inverse_solves_the_regularised_normal_equations():
     for _ in range(30):
         power = projector.backproject(projector.project(power / power.norm()))
     y = rand(*projector.project(power).shape)
-    x = projector.inverse(0.01)(y)
+    x = projector.inverses((0.3, 0.01))(y)[:, :, 1:]
     left = projector.backproject(projector.project(x)) + 0.01 * power.norm() * x
     assert (left - projector.backproject(y)).norm() < 1e-3 * left.norm()
 
@@ -94,12 +95,21 @@ def test_gradients_are_those_of_the_linear_map(inverse):
     projector = Projector(kernel(7, 2), (6, 5))
     operator, x = projector.project, rand(*projector.period, 1, 12)
     if inverse:
-        operator, x = projector.inverse(0.01), operator(x)
+        operator, x = projector.inverses((0.1, 0.01)), operator(x)
     step, weights = rand(*x.shape, seed=1), rand(*operator(x).shape, seed=2)
     (operator(x.requires_grad_()) * weights).sum().backward()
     assert float((x.grad * step).sum()) == pytest.approx(
         float((operator(step) * weights).sum()), 1e-4
     )
+
+
+@pytest.mark.parametrize(("pixels", "voxels"), [(7, 3), (8, 4)])
+def test_the_smoothed_kernel_is_the_projection_of_the_smoothed_volume(pixels, voxels):
+    psf = kernel(pixels, voxels)
+    volume = torch.nn.functional.pad(rand(1, 3, 6 * voxels, 6 * voxels) ** 20, [3 * voxels] * 4)
+    plain, folded = (Projector(k, (12, 12), kept=psf.lit) for k in (psf, smoothed_kernel(psf)))
+    expected = plain.project(plain.from_zyx(smooth_native_planes(volume.clone(), OPTICS, voxels)))
+    assert (folded.project(folded.from_zyx(volume)) - expected).norm() < 0.01 * expected.norm()
 
 
 def test_tiles_keep_to_the_memory_budget():

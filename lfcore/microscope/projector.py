@@ -70,9 +70,12 @@ class Projector:
         """Aᵀ y."""
         return _apply(self._backproject, self._project, frame)
 
-    def inverse(self, regularisation: float) -> Linear:
-        """W = Aᵀ(AAᵀ + λI)⁻¹, with λ as a share of the largest eigenvalue of AAᵀ."""
-        weights = self._stored(f"W {regularisation}", lambda: self._inverse_grams(regularisation))
+    def inverses(self, regularisations: tuple[float, ...]) -> Linear:
+        """W = Aᵀ(AAᵀ + λI)⁻¹ for several λ, each a share of the largest eigenvalue of AAᵀ.
+
+        They share one pass over the matrices. Each frame's results lie together in the batch.
+        """
+        weights = self._stored(f"W {regularisations}", lambda: self._inverse_grams(regularisations))
         return lambda frame: _apply(
             lambda y: self._backproject(y, weights), lambda x: self._project(x, weights), frame
         )
@@ -107,28 +110,31 @@ class Projector:
         sizes = [tiles.size for tiles in self.tiles]
         return cached(repr((self._key, name, sizes, self.kept.tolist())), lambda: [compute()])[0]
 
-    def _inverse_grams(self, regularisation: float) -> Tensor:
+    def _inverse_grams(self, regularisations: tuple[float, ...]) -> Tensor:
+        """(frequencies, P, λs·P)."""
         largest = torch.linalg.eigvalsh(self._transposes[0].T @ self._transposes[0])[-1]
-        pixels = self._transposes.shape[-1]
-        weights = self._transposes.new_empty(len(self._transposes), pixels, pixels)
+        frequencies, _, pixels = self._transposes.shape
+        identity = torch.eye(pixels, device=self.device)
+        weights = identity.new_empty(frequencies, pixels, len(regularisations), pixels)
         for part, out in zip(
             torch.split(self._transposes, 32), torch.split(weights, 32), strict=True
         ):
             gram = part.mT @ part
-            gram.diagonal(dim1=1, dim2=2).add_(regularisation * largest)
-            out.copy_(torch.cholesky_inverse(torch.linalg.cholesky(gram)).mT)
-        return weights
+            for i, share in enumerate(regularisations):
+                factor = torch.linalg.cholesky(gram + share * largest * identity)
+                out[:, :, i] = torch.cholesky_inverse(factor).mT
+        return weights.flatten(2)
 
     def _project(self, volume: Tensor, weights: Tensor | None = None) -> Tensor:
         spectra = self._spectrum.analyse(volume, self._voxel_mirrors) @ self._transposes
         if weights is not None:
-            spectra = spectra @ weights
+            spectra = spectra.view(len(spectra), -1, weights.shape[2]) @ weights.mT
         return self._spectrum.synthesise(spectra, self._pixel_mirrors, self.lenslets)
 
     def _backproject(self, frame: Tensor, weights: Tensor | None = None) -> Tensor:
         spectra = self._spectrum.analyse(frame, self._pixel_mirrors)
         if weights is not None:
-            spectra = spectra @ weights
+            spectra = (spectra @ weights).view(len(spectra), -1, weights.shape[1])
         spectra = spectra @ self._transposes.mT
         return self._spectrum.synthesise(spectra, self._voxel_mirrors, self.period)
 

@@ -52,8 +52,11 @@ def plane_psf(
     cycles = optics.cycles_per_lenslet / max(1, abs(z_um) * optics.spread_per_um / 4)
     points = voxels * math.ceil(max(cycles, 3) / voxels)
     images = _point_images(optics, z_um, pixels, points, aberration)
+    centres = torch.arange((voxels + 1) // 2)[:, None] + 0.5
+    positions = (torch.arange(-points, 2 * points) + 0.5) * voxels / points
+    tents = (1 - (positions - centres).abs()).clamp(min=0) * voxels / points
     for axis in (0, 1):
-        images = _gather_points_into_voxels(images, axis, voxels, pixels)
+        images = sum_under(tents, images, axis, pixels)
     return images
 
 
@@ -127,16 +130,15 @@ def _lenslet(optics: Optics, samples: int) -> Tensor:
     return torch.polar(open_area.sqrt(), -math.pi * optics.lens_cycles * radius**2)
 
 
-def _gather_points_into_voxels(images: Tensor, axis: int, voxels: int, pixels: int) -> Tensor:
-    """Sum points, along one axis, under the tents of the first half of a cell's voxels."""
-    points = images.shape[axis]
-    centres = torch.arange((voxels + 1) // 2)[:, None] + 0.5
-    positions = (torch.arange(points) + 0.5) * voxels / points
-    # A tent reaches into the neighbouring cell, whose points give the same images moved along.
+def sum_under(weights: Tensor, images: Tensor, axis: int, pixels: int) -> Tensor:
+    """Weighted sums, along one axis, of the images of the positions in a cell.
+
+    Each row of `weights` spans three cells. A neighbouring cell's images are the same ones,
+    moved along by a lenslet.
+    """
     total = torch.zeros(())
-    for cell in (-1, 0, 1):
-        weights = (1 - (positions + cell * voxels - centres).abs()).clamp(min=0) * voxels / points
-        if weights.any():
-            part = torch.tensordot(weights, images, ([1], [axis])).movedim(0, axis)
-            total = total + part.roll(cell * pixels, axis + 2)
+    for cell, part in zip((-1, 0, 1), weights.chunk(3, 1), strict=True):
+        if part.any():
+            summed = torch.tensordot(part, images, ([1], [axis])).movedim(0, axis)
+            total = total + summed.roll(cell * pixels, axis + 2)
     return total

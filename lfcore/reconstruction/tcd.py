@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad
 
 from ..devices import network_dtype
 from ..errors import check_range
@@ -26,7 +26,7 @@ class TcdConfig:
 
     steps: int = 3
     widths: tuple[int, ...] = (32, 48, 64)
-    start_iterations: int = 16
+    start_iterations: int = 20
     regularisations: tuple[float, ...] = (1e-2, 1e-3)
     fewest_voxels_per_lenslet: int = 2
 
@@ -47,7 +47,7 @@ class Instrument:
 
     def __init__(self, projector: Projector, config: TcdConfig) -> None:
         self.projector = projector
-        self.inverses = [projector.inverse(value) for value in config.regularisations]
+        self.inverses = projector.inverses(config.regularisations)
         optics, voxels = projector.optics, projector.voxels
         parallax = torch.tensor(optics.depths_um) * optics.spread_per_um
         shift = parallax.abs()
@@ -71,8 +71,8 @@ class Instrument:
 def first_estimate(
     projector: Projector, frame: Tensor, coverage: Coverage, config: TcdConfig
 ) -> Tensor:
-    """The condition, in cells. The networks clean up the native plane better than a blur does."""
-    return deconvolve(projector, frame, coverage, config.start_iterations, smooth_native=False)
+    """The condition, in cells: a deconvolution that the networks then sharpen and clean."""
+    return deconvolve(projector, frame, coverage, config.start_iterations, relaxation=1.25)
 
 
 class Tcd(nn.Module):
@@ -121,7 +121,7 @@ class _Step(nn.Module):
     def __init__(self, config: TcdConfig) -> None:
         super().__init__()
         count = len(config.regularisations)
-        self.unet = UNet(2 + count, 3, 9, 2 + count, list(config.widths))
+        self.unet = UNet(2 + count, 3, 9, 3 + count, list(config.widths))
         self.gains = nn.Parameter(torch.tensor([0.5] + [0.0] * (count - 1)))
 
     def forward(
@@ -135,7 +135,7 @@ class _Step(nn.Module):
         projector = instrument.projector
         prediction = projector.project(volume)
         miss = frame / coverage.view_gains(frame, prediction) - prediction * coverage.weight
-        updates = [inverse(miss) for inverse in instrument.inverses]
+        updates = torch.unflatten(instrument.inverses(miss), 2, (-1, len(self.gains))).unbind(3)
 
         current = projector.to_zyx(volume)
         residuals = [projector.to_zyx(update) for update in updates]
@@ -155,9 +155,11 @@ class _Step(nn.Module):
         conditions = [projector.to_zyx(coverage.sensitivity), instrument.cell, misfit]
         conditions = [v.to(dtype).expand_as(current) for v in conditions]
         with torch.autocast(projector.device.type, torch.bfloat16, dtype == torch.bfloat16):
-            offset, growth, *gates = self.unet(inputs, conditions, instrument.planes)
+            offset, growth, smoothing, *gates = self.unet(inputs, conditions, instrument.planes)
 
         clean = current.addcmul(offset, scale).addcmul(growth, current)
+        # Averaging over a lenslet's width takes out whatever repeats with the lenslets.
+        clean = clean.addcmul(smoothing, _lenslet_mean(current, projector.voxels) - current)
         for gain, gate, residual in zip(self.gains, gates, residuals, strict=True):
             clean = clean.addcmul(gain + gate.float(), residual)
         # Outside the frame the volume only has to explain the frame's edge.
@@ -170,6 +172,15 @@ def _local_rms(power: Tensor) -> Tensor:
     In such units, a dim corner of a large frame looks to the network like a bright one.
     """
     return (blur(power, (4, 4)) + 1e-3 * power.mean((2, 3), keepdim=True) + 1e-20).sqrt()
+
+
+def _lenslet_mean(volume: Tensor, voxels: int) -> Tensor:
+    taps = volume.new_ones(voxels | 1)
+    if voxels % 2 == 0:
+        taps[0] = taps[-1] = 0.5
+    planes = volume.shape[1]
+    box = torch.outer(taps, taps).expand(planes, 1, -1, -1) / voxels**2
+    return conv2d(pad(volume, [voxels // 2] * 4, "replicate"), box, groups=planes)
 
 
 def _compressed(volume: Tensor) -> Tensor:

@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..microscope.native_plane import smooth_native_planes, smoothed_kernel
 from ..microscope.optics import Optics
+from ..microscope.projector import Projector
+from ..reconstruction.coverage import Coverage
 from ..reconstruction.rld import deconvolve
 from ..reconstruction.tcd import Instrument, Tcd
 from ..simulation.specimens import KINDS, draw_specimen
@@ -32,27 +35,38 @@ def score(
     rng = np.random.default_rng((_STREAM, seed))
     rig = Rig.build(optics, 4, (20, 20), flaws, rng, next(model.parameters()).device)
     instrument = Instrument(rig.model, model.config)
+    smoothed = Projector(
+        smoothed_kernel(rig.model_kernel), (20, 20), kept=rig.model.kept, device=rig.model.device
+    )
     for kind in KINDS:
         for _ in range(each):
             while not shows(rig, specimen := draw_specimen(kind, rig_canvas(rig, rng))):
                 pass
-            yield kind, _score_methods(model, instrument, observe(rig, specimen, photons, 0, rng))
+            yield (
+                kind,
+                _score_methods(
+                    model, instrument, smoothed, observe(rig, specimen, photons, 0, rng)
+                ),
+            )
 
 
 @torch.no_grad()
-def _score_methods(model: Tcd, instrument: Instrument, sample: Sample) -> dict[str, float]:
+def _score_methods(
+    model: Tcd, instrument: Instrument, smoothed: Projector, sample: Sample
+) -> dict[str, float]:
     projector = instrument.projector
 
-    def rld(iterations: int, *, plain: bool = False) -> Tensor:
-        extras = {"momentum": not plain, "balance_views": not plain, "smooth_native": not plain}
-        cells = deconvolve(projector, sample.frame, sample.coverage, iterations, **extras)
-        return projector.to_zyx(cells)
+    frame, coverage = sample.frame, sample.coverage
+
+    def rld(iterations: int) -> Tensor:
+        cells = deconvolve(smoothed, frame, Coverage.of(smoothed, coverage.weight), iterations)
+        return smooth_native_planes(smoothed.to_zyx(cells), smoothed.optics, smoothed.voxels)
 
     volumes = {
         "empty": torch.zeros_like(sample.truth),
-        "plain RLD, 8": rld(8, plain=True),
+        "plain RLD, 8": projector.to_zyx(deconvolve(projector, frame, coverage, 8, plain=True)),
         "rld, 16": rld(16),
         "rld, 48": rld(48),
-        "tcd": model(instrument, sample.frame, sample.coverage),
+        "tcd": model(instrument, frame, coverage),
     }
     return {name: psnr(volume, sample.truth) for name, volume in volumes.items()}

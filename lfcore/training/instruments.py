@@ -41,7 +41,7 @@ class Rig:
     real: Projector
     real_white: torch.Tensor
     model: Projector
-    model_white: torch.Tensor
+    model_kernel: Kernel
     extra_planes: int
     flaws: float
 
@@ -64,7 +64,7 @@ class Rig:
             optics,
             numerical_aperture=optics.numerical_aperture * (1 - 0.04 * flaws + error(0.06)),
             wavelength_nm=optics.wavelength_nm * (1 + error(0.06)),
-            sensor_distance_um=optics.sensor_gap_um * (1 + error(0.05)),
+            sensor_distance_um=optics.sensor_gap_um * (1 + error(0.12)),
             lenslet_fill_factor=optics.lenslet_fill_factor - abs(error(0.08)),
             z_min_um=optics.z_min_um - extra * optics.z_step_um,
             z_max_um=optics.z_max_um + extra * optics.z_step_um,
@@ -80,7 +80,7 @@ class Rig:
             Projector(real, wider, kept=every_pixel, device=device, memory_bytes=2**32),
             real.white.to(device),
             Projector(model, lenslets, device=device),
-            model.white.to(device),
+            model,
             extra,
             flaws,
         )

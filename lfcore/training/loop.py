@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from ..devices import default_device
 from ..errors import InputError, check_range
+from ..filters import blur
 from ..reconstruction.models import load_model, read_training, save_model
 from ..reconstruction.tcd import Instrument, Tcd, TcdConfig
 from .lessons import Lesson, Lessons
@@ -25,9 +27,9 @@ class Recipe:
     A frame costs as much to make as a step does, so it is used a few times.
     """
 
-    steps: int = 11_000
+    steps: int = 10_000
     seed: int = 0
-    rate: float = 2.5e-3
+    rate: float = 2e-3
     frames_per_lesson: int = 40
     steps_per_lesson: int = 90
     pool: int = 24
@@ -64,11 +66,13 @@ def train(output: Path, recipe: Recipe, config: TcdConfig, *, progress: bool = F
                 instrument, lesson = pool[rng.integers(len(pool))]
                 sample, start = lesson.pick(int(rng.integers(recipe.frames_per_lesson)))
                 volume = model(instrument, sample.frame, sample.coverage, start)
-                # In the logarithm, every frame counts alike, however hard it is.
-                loss = ((volume - sample.truth).square().sum() / sample.truth.square().sum()).log()
-                loss.backward()
+                error = _log_error(volume, sample.truth)
+                # Sums over depth and a lenslet hold the volume to the specimen's light, which
+                # the squared error alone would let shrink wherever a position is uncertain.
+                light = (blur(v.sum(1), (2, 2)) for v in (volume, sample.truth))
+                (error + 0.1 * _log_error(*light)).backward()
                 optimiser.step(done / recipe.steps)
-                losses.append(loss.item())
+                losses.append(error.item())
                 done += 1
             error_db = 10 * float(np.mean(losses)) / math.log(10)
             bar.set_postfix_str(f"error {error_db:.2f} dB", refresh=False)
@@ -77,6 +81,11 @@ def train(output: Path, recipe: Recipe, config: TcdConfig, *, progress: bool = F
             save_model(model, path, {"recipe": asdict(recipe), "done": done})
     checkpoint.unlink(missing_ok=True)
     return error_db
+
+
+def _log_error(volume: Tensor, truth: Tensor) -> Tensor:
+    """In the logarithm every frame counts alike, however hard. The floor is −30 dB."""
+    return ((volume - truth).square().sum() / truth.square().sum() + 1e-3).log()
 
 
 def _start(checkpoint: Path, recipe: Recipe, config: TcdConfig) -> tuple[Tcd, int]:

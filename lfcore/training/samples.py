@@ -36,9 +36,10 @@ def random_sample(rig: Rig, rng: np.random.Generator) -> Sample:
             specimen += log_uniform(rng, 0.1, 1) * draw_specimen(rng.choice(list(KINDS)), canvas)
         if rng.random() < 0.2:
             specimen *= _blob(canvas)
-        if rng.random() < 0.3:
-            specimen += log_uniform(rng, 0.1, 5) * specimen.mean() * (0.4 * canvas.noise(10)).exp()
-        if rng.random() < 0.3:
+        if rng.random() < 0.35:
+            haze = (rng.uniform(0, 0.5) * canvas.noise(canvas.between(8, 40))).exp()
+            specimen += log_uniform(rng, 0.1, 60) * specimen.mean() * haze
+        elif rng.random() < 0.4:
             rows, columns = (count * rig.real.voxels for count in rig.model.lenslets)
             specimen[:, rows:] = specimen[:, :, columns:] = 0
         if shows(rig, specimen):
@@ -69,19 +70,23 @@ def observe(
     exposure = photons / light.max()
     frame = expose(light * exposure, rng, read_noise)
 
-    weight = torch.ones_like(frame)
+    frame += rig.flaws * rng.uniform(-0.05, 0.05) * frame.mean()
+
+    weight, model_white = (
+        torch.ones_like(frame),
+        rig.model_kernel.white[model.kept].to(model.device),
+    )
     if rig.flaws and rng.random() < 0.6:
         speckle = 1 + rig.flaws * rng.uniform(0, 0.04) * _normal(frame, frame.shape, rng)
         by_lenslet = 1 + rig.flaws * rng.uniform(0, 0.02) * _normal(frame, frame.shape[:2], rng)
         measured = white * speckle * by_lenslet[..., None, None]
-        gain, weight = flat_field(measured, rig.model_white[model.kept])
+        gain, weight = flat_field(measured, model_white)
         frame = frame * gain
     if rng.random() < 0.15:
         weight = weight * (_normal(frame, frame.shape, rng) < 2.5) * (light < 0.8 * light.max())
-    frame += rig.flaws * rng.uniform(-0.03, 0.05) * frame.mean()
 
     # No method can know how much light the flaws lose, so the truth loses as much.
-    caught = white.mean((0, 1)).sum() / rig.model_white[model.kept].sum()
+    caught = white.mean((0, 1)).sum() / model_white.sum()
     return Sample(
         frame, Coverage.of(model, weight), _inside(rig, specimen)[None] * exposure * caught
     )

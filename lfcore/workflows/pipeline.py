@@ -16,6 +16,7 @@ from ..io.frames import Frame, check_frame, size_text
 from ..io.volumes import MAX_VOXELS, Floats, VolumeInfo
 from ..microscope.correction import Corrector
 from ..microscope.kernel import Kernel
+from ..microscope.native_plane import smooth_native_planes, smoothed_kernel
 from ..microscope.projector import MEMORY_BYTES, Projector
 from ..microscope.scope import Scope
 from ..reconstruction.coverage import Coverage
@@ -75,7 +76,11 @@ class Reconstructor:
 
         kernel = Kernel.cached(optics, layout.pixels, voxels, progress=progress)
         self.projector = Projector(
-            kernel, layout.lenslets, device=self.device, memory_bytes=memory_bytes
+            kernel if method == "tcd" else smoothed_kernel(kernel),
+            layout.lenslets,
+            kept=kernel.lit,
+            device=self.device,
+            memory_bytes=memory_bytes,
         )
         self._correct = Corrector(scope, layout, kernel, self.device)
         self._coverage = Coverage.of(self.projector, self._correct.weight)
@@ -99,7 +104,8 @@ class Reconstructor:
             volume = self._model(self._instrument, cells, self._coverage)
         else:
             volume = deconvolve(self.projector, cells, self._coverage, self._iterations)
-            volume = self.projector.to_zyx(volume)
+            optics, voxels = self.projector.optics, self.projector.voxels
+            volume = smooth_native_planes(self.projector.to_zyx(volume), optics, voxels)
         return _resized(volume * self._on_frame, self.volume_shape[1:])[0].cpu().numpy()
 
 
