@@ -1,11 +1,7 @@
-from pathlib import Path
-
 import pytest
 
 from plenoscope import Scope, simulate
-from tests.microscopes import SMALL, SMALL_PIXELS
-
-DATA = Path(__file__).parents[2] / "shared" / "data" / "microscope"
+from tests.microscopes import DATA, SMALL, SMALL_PIXELS
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,10 @@
 """Small microscopes and real data sets that several tests share."""
 
+from pathlib import Path
+
 from lfcore.microscope.optics import Optics
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "microscope"
 
 SMALL_KEYS = {
     "magnification": 40,

@@ -48,6 +48,7 @@ def saved(tmp_path):
         CLEAN.replace(": 2500", ": 2.5e3").replace(": 40", ': "40"').replace(": 12", ": 012"),
         CLEAN.replace("-10", "−10").replace("\n", "  # µm\n"),
         CLEAN.replace(": ", ":\t").replace("\n", "\t\n"),
+        CLEAN.replace(" ", "\u00a0"),
         json.dumps(SMALL_KEYS),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 from scipy import ndimage
 
-from plenoscope import calibrate, reconstruct
+from plenoscope import InputError, calibrate, reconstruct
 from tests import microscopes as real
 from tests.rings import measure_ring
 
@@ -56,3 +56,11 @@ def test_the_vesicle_is_a_smooth_ring(data, vesicle_scope, method):
     ours = ndimage.gaussian_filter(volume.data[11:22].max(0), 1)
     shifts = (np.roll(ours, (y, x), (0, 1))[: len(theirs)] for y in (-4, 0, 4) for x in (-4, 0, 4))
     assert max(np.corrcoef(s.ravel(), theirs.ravel())[0, 1] for s in shifts) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("optics", "name"), [(real.VESICLE, real.VESICLE_FRAME), (real.URCHIN, real.URCHIN_FRAME)]
+)
+def test_a_specimen_is_not_taken_for_a_white_frame(data, optics, name):
+    with pytest.raises(InputError, match="give it as the sample"):
+        calibrate(optics, white=data / name)

@@ -27,7 +27,8 @@ def read_small(path: Path) -> bytes:
 def parse_settings(content: bytes) -> dict[str, str]:
     """Keys in lower case, and values as the text that was typed."""
     try:
-        root = yaml.compose(content.replace(b"\t", b" "), yaml.BaseLoader)
+        # YAML forbids the tabs and no-break spaces that pasted text brings.
+        root = yaml.compose(re.sub(b"\t|\xc2\xa0", b" ", content), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"is not valid YAML{line}: {error.problem}") from error

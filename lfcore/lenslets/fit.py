@@ -53,6 +53,8 @@ def fit_grid(image: NDArray[np.float32], pitch_px: float, *, white: bool) -> Gri
     fit, pupils, doubt = _refine(image, rough, white=white)
     _check_lattice(fit.grid.steps_px, pitch_px)
     _check_pupils(fit, pupils, doubt, white=white)
+    if white:
+        _check_even(image, fit.grid.pitch_px)
     return fit
 
 
@@ -137,6 +139,22 @@ def _check_lattice(steps_px: Floats, pitch_px: float) -> None:
             f"The frame shows a grid with a pitch of {found_px:.1f} px, but the optics imply "
             f"{pitch_px:.1f} px. Check the lenslet pitch and the pixel size, "
             "including any binning or relay lens."
+        )
+
+
+def _check_even(image: Image, pitch_px: float) -> None:
+    """Refuse a specimen as a white frame. Dust and vignetting darken, but never draw ridges."""
+    size = round(pitch_px)
+    # Averaging over a pitch, twice, leaves no trace of the lenslets.
+    level = ndimage.uniform_filter(ndimage.uniform_filter(image, size), size)
+    level = level[size:-size:size, size:-size:size]
+    lit = level > 0.25 * level.max()
+    excess = ndimage.white_tophat(level, 3)
+    ridges = excess > max(0.2 * level.max(), 6 * np.median(excess))
+    if ridges.sum() > max(1, 0.02 * lit.sum()):
+        raise InputError(
+            "This is not an evenly bright field, so it cannot serve as a white frame. "
+            "If it shows a specimen, give it as the sample."
         )
 
 

@@ -1,0 +1,1 @@
+"""Speed, memory and quality, measured. Run them with `python installer/launch.py benchmark`."""

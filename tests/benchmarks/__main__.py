@@ -1,0 +1,38 @@
+"""Prints each figure beside its target, and exits 1 if a target is missed."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+from tests.benchmarks import commands, peer, quality
+from tests.microscopes import DATA
+
+PARTS = {"quality": quality.run, "commands": commands.run, "peer": peer.run}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
+parts = parser.parse_args().parts or list(PARTS)
+if unknown := set(parts) - set(PARTS):
+    parser.error(f"no such part: {', '.join(unknown)}")
+print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+missed = False
+for part in parts:
+    if part != "quality" and not DATA.is_dir():
+        print(f"\n{part}: skipped, because the real frames are not in {DATA}")
+        continue
+    print(f"\n{part}")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ["PLENOSCOPE_CACHE"] = str(Path(folder, "cache"))
+        for name, value, target in PARTS[part](Path(folder)):
+            verdict = ""
+            if target:
+                side, bound = target
+                met = value >= bound if side == ">=" else value <= bound
+                missed |= not met
+                verdict = f"target {side} {bound}: {'met' if met else 'MISSED'}"
+            print(f"  {name:<62}{value:10.3f}  {verdict}", flush=True)
+sys.exit(missed)
