@@ -2,9 +2,18 @@
 
 import torch
 
+from .errors import InputError
+
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    try:
+        return default_device() if name is None else torch.empty(0, device=name).device
+    except (AssertionError, RuntimeError) as error:
+        raise InputError(f"the device {name} cannot be used: {error}") from error
 
 
 def network_dtype(device: torch.device) -> torch.dtype:

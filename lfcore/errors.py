@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -15,6 +16,12 @@ def concerning(name: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
+
+
+def check_count(name: str, value: int, low: int, high: int) -> None:
+    if not isinstance(value, Integral):
+        raise InputError(f"{name} is {value!r}, but must be a whole number")
+    check_range(name, value, low, high)
 
 
 def check_range(name: str, value: float, low: float, high: float, hint: str = "") -> None:

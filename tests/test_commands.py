@@ -80,8 +80,8 @@ def test_pages_and_files_make_one_series(run, beads):
         ("calibrate optics.yaml --rectified 9 -o optics.yaml --overwrite", ["also an input"]),
         ("calibrate optics.yaml --rectified 9 -o beads.tif/out", ["cannot be written"]),
         (
-            "reconstruct noise.tif --scope sized.scope -o out.tif",
-            ["noise.tif", "100×100", "180×162"],
+            "reconstruct beads.tif --scope sized.scope -o out.tif",
+            ["beads.tif", "100×100", "180×162"],
         ),
         (
             "reconstruct beads.tif noise.tif --scope small.scope -o out.tif",
@@ -99,13 +99,24 @@ def test_pages_and_files_make_one_series(run, beads):
             ["torn.tif", "cut short"],
         ),
         ("simulate --scope small.scope --volume noise.tif -o out.tif", ["noise.tif", "1 planes"]),
+        (
+            "calibrate optics.yaml --rectified 9 --dark beads.tif -o out",
+            ["beads.tif", "shows light"],
+        ),
+        ("calibrate optics.yaml --import beads.tif -o out", ["beads.tif", "is an image"]),
+        ("calibrate optics.yaml --rectified 9 -o beads.tif --overwrite", ["beads.tif", "no image"]),
+        (f"calibrate optics.yaml --rectified 9 -o {'x' * 300}", ["cannot be written"]),
+        (
+            "simulate --scope small.scope --specimen beads --truth t.tif -o beads.tif/a.tif",
+            ["cannot be written"],
+        ),
         ("train -o out --steps 0", ["steps is 0"]),
     ],
 )
 def test_bad_input_gets_one_message_and_changes_no_file(run, tmp_path, command, words):
     tifffile.imwrite("noise.tif", np.random.default_rng(0).integers(0, 99, (100, 100), np.uint8))
     (tmp_path / "torn.tif").write_bytes((tmp_path / "beads.tif").read_bytes()[:-1000])
-    run("calibrate optics.yaml --rectified 9 --dark beads.tif -o sized.scope")
+    run("calibrate optics.yaml --rectified 9 --dark noise.tif -o sized.scope")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     status, out, err = run(command)
     assert (status, out) == (2, "")

@@ -54,6 +54,31 @@ def test_a_tiff_written_page_by_page(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "a.tif"), SERIES)
 
 
+def test_pages_keep_their_order_whatever_their_compression(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for i, frame in enumerate(SERIES):
+            tiff.write(frame, metadata=None, compression="zlib" if i % 2 else None)
+    np.testing.assert_array_equal(read(tmp_path / "a.tif"), SERIES)
+
+
+def test_each_file_of_a_linked_ome_series_gives_its_own_pages(tmp_path):
+    links = "".join(
+        f'<TiffData FirstT="{2 * i}" IFD="0" PlaneCount="2">'
+        f'<UUID FileName="{i}.ome.tif">urn:uuid:{i}</UUID></TiffData>'
+        for i in range(2)
+    )
+    for i in range(2):
+        xml = (
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{i}"><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" '
+            f'Type="uint16" SizeX="50" SizeY="40" SizeC="1" SizeZ="1" SizeT="4">{links}'
+            "</Pixels></Image></OME>"
+        )
+        frames = SERIES[2 * i : 2 * i + 2]
+        tifffile.imwrite(tmp_path / f"{i}.ome.tif", frames, description=xml, metadata=None)
+    np.testing.assert_array_equal(read(tmp_path / "1.ome.tif"), SERIES[2:4])
+
+
 def test_three_frames_stored_as_colour_planes(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", SERIES[:3], photometric="rgb", planarconfig="separate")
     np.testing.assert_array_equal(read(tmp_path / "a.tif"), SERIES[:3])
@@ -92,6 +117,12 @@ def test_a_file_cut_short_is_never_read_as_a_shorter_series(tmp_path, options, s
         (lambda path: path.touch(), "not a TIFF"),
         (lambda path: path.write_text("It is text"), "not a TIFF"),
         (lambda path: tifffile.imwrite(path, np.dstack(SERIES[:3]), photometric="rgb"), "colour"),
+        (
+            lambda path: tifffile.imwrite(
+                path, SERIES[:2], imagej=True, metadata={"axes": "CYX", "mode": "composite"}
+            ),
+            "channel",
+        ),
         (lambda path: tifffile.imwrite(path, np.stack([SERIES] * 2)), "axes"),
         (lambda path: tifffile.imwrite(path, shape=(10_000, 9_000), dtype="uint8"), "limit"),
     ],

@@ -86,6 +86,8 @@ def test_a_failed_source_is_reported_and_the_next_one_works(session, gate):
 
     session.open(fail)
     assert wait(session, lambda state: state.error).error == "a.tif: is damaged"
+    session.set_method("rld")
+    assert session.state.error == "a.tif: is damaged"
     gate.release()
     session.open(lambda: Counter(1))
     assert wait(session, lambda state: state.volume).error == ""

@@ -95,6 +95,7 @@ def test_files_that_hold_no_optics(saved, content):
 def test_olaf_optics(saved):
     expected = replace(SMALL, lenslet_shape="round", sensor_distance_um=2450)
     assert read_optics(saved(OLAF + "z_min_um: -10\nz_max_um: 10\nz_step_um: 2")) == expected
+    assert read_optics(saved(OLAF + "dark_level: 100")).dark_level == 100
     assert read_optics(saved(OLAF)) == replace(expected, z_min_um=-24, z_max_um=24)
 
 
@@ -102,6 +103,7 @@ def test_olaf_optics(saved):
     ("old", "new", "cause"),
     [
         ("'reg'", "'hex'", "hexagonal"),
+        ("mla2sensor", "mla2sensr", "did you mean mla2sensor"),
         ("plenoptic: 1", "plenoptic: 2", "plenoptic"),
         ("'single'", "multi", "multi-focus"),
     ],

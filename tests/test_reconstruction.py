@@ -12,7 +12,7 @@ from lfcore.lenslets.grid import LensletGrid
 from lfcore.reconstruction import unet
 from lfcore.reconstruction.models import load_model, shipped_model
 from lfcore.training.evaluation import psnr, score
-from plenoscope import InputError, Reconstructor, Scope, reconstruct, simulate
+from plenoscope import InputError, Reconstructor, Scope, calibrate, reconstruct, simulate
 from tests.microscopes import SMALL, SMALL_PIXELS
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -171,6 +171,49 @@ def test_a_camera_offset_is_found_without_a_dark_frame(scope, beads):
     assert distance(raised, clean) < 0.01
 
 
+@pytest.mark.parametrize("value", [0, 65535])
+def test_padding_or_saturation_does_not_change_the_light_elsewhere(scope, value, caplog):
+    noise = np.random.default_rng(0).normal(400, 3, (216, 216))
+    clean = (simulate(scope, specimen="cells", seed=1).frame + noise).astype(np.uint16)
+    frame = clean.copy()
+    frame[:, :31] = value
+    expected, volume = reconstruct([clean, frame], scope, method="rld").data[..., 48:]
+    assert volume.sum() == pytest.approx(expected.sum(), rel=0.02)
+    assert ("14% of frame 1 is saturated" in caplog.text) == (value > 0)
+
+
+def test_overlapping_pupils_are_not_taken_for_an_offset():
+    optics = replace(SMALL, lenslet_focal_length_um=3600)
+    unknown, known = (Scope.rectified(replace(optics, dark_level=d), 9) for d in (None, 0))
+    frame = project(known, np.ones((11, 120, 120)))[63:-63, 63:-63]
+    volume, expected = (reconstruct(frame, s, method="rld").data for s in (unknown, known))
+    assert volume.sum() == pytest.approx(expected.sum(), rel=0.03)
+
+
+@pytest.mark.parametrize("dark_level", [100, None])
+def test_a_white_frames_offset_does_not_count_as_response(scope, dark_level):
+    y, x = np.indices((216, 216))
+    response = np.exp(-((x - 108) ** 2 + (y - 108) ** 2) / 15_000) * (
+        np.hypot(x - 108, y - 108) < 100
+    )
+    uniform = project(scope, np.ones((11, 152, 152)))[63:-63, 63:-63]
+    white = 1000 * uniform / uniform.max() * response + 100
+    frame = simulate(scope, specimen="tissue", seed=1).frame * response + 100
+    with_dark = calibrate(SMALL, white=white, dark=np.full(white.shape, 100))
+    without = calibrate(replace(SMALL, dark_level=dark_level), white=white)
+    volume, expected = (reconstruct(frame, s, method="rld").data for s in (without, with_dark))
+    assert distance(volume, expected) < 0.03
+
+
+@pytest.mark.parametrize(("pixels", "shift"), [(9, 4), (10, 0), (8, 0)])
+def test_a_frame_whose_lenslets_lie_elsewhere_is_refused(scope, pixels, shift):
+    frame = simulate(scope, specimen="tissue", seed=1).frame + 2 * project(
+        scope, np.full((11, 96, 96), 50)
+    )
+    with pytest.raises(InputError, match="not where the scope has them"):
+        reconstruct(frame[shift:, shift:], Scope.rectified(SMALL, pixels), method="refocus")
+
+
 def test_a_dark_level_that_was_taken_off_already_is_not_taken_off_again(scope):
     frame = simulate(scope, specimen="cells").frame
     wrong = Scope.rectified(replace(SMALL, dark_level=100), SMALL_PIXELS)
@@ -218,6 +261,8 @@ def test_cuda_agrees_with_the_cpu(scope, beads, method):
         ({"method": "magic"}, "no method"),
         ({"iterations": 4}, "rld"),
         ({"method": "rld", "iterations": 0}, "iterations is 0"),
+        ({"method": "rld", "iterations": 4.0}, "whole number"),
+        ({"device": "cuda:99"}, "cuda:99"),
         ({"voxels_per_lenslet": 0}, "voxels per lenslet"),
         ({"model": "absent"}, "absent: no such model"),
     ],

@@ -91,6 +91,8 @@ def test_a_bad_file_is_explained_and_the_window_goes_on(qtbot, open_window, tmp_
     window.open_file(tmp_path / "a.scope", tmp_path / "a.scope")
     qtbot.waitUntil(window.message.isVisible, timeout=PATIENCE_MS)
     assert "a.scope: is not a TIFF" in window.message.text()
+    window.open_file(tmp_path / "a.scope", tmp_path / "a.scope")
+    qtbot.waitUntil(window.message.isVisible, timeout=PATIENCE_MS)
     window.specimen.textActivated.emit("beads")
     wait_for_volume(qtbot, window)
     assert not window.message.isVisible()

@@ -1,6 +1,7 @@
 """The `plenoscope` command. A command's module loads the library only when it runs."""
 
 import argparse
+import io
 import json
 import signal
 import sys
@@ -13,6 +14,8 @@ from . import calibrate, reconstruct, simulate, train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file name need not fit the code page.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
     try:
         if arguments.command is None:

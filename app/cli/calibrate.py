@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     source.add_argument("--white", type=Path, metavar="F", help="a frame of an evenly bright field")
     source.add_argument("--sample", type=Path, metavar="F", help="an ordinary frame")
     source.add_argument(
-        "--rectified", type=int, metavar="N", help="frames have exactly N×N pixels per lenslet"
+        "--rectified", type=int, metavar="N", help="frames have exactly NxN pixels per lenslet"
     )
     source.add_argument(
         "--import",

@@ -1,6 +1,7 @@
 """The main window: controls above, the frame and the volume side by side, and a status line."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -20,6 +21,7 @@ from PySide6.QtWidgets import (
 from lfcore.acquisition.sources import Source
 from lfcore.choices import SPECIMENS
 from lfcore.errors import InputError
+from lfcore.io.atomic import check_output
 from lfcore.io.frames import size_text
 from lfcore.workflows.live import LiveSession, LiveState
 
@@ -44,6 +46,7 @@ class Window(QMainWindow):
         self.session = LiveSession()
         self._shown = LiveState()
         self._calibration = ""
+        self._inputs: tuple[Path, ...] = ()
         self._seed = 0
         self._build_panes()
         self._build_controls()
@@ -53,6 +56,7 @@ class Window(QMainWindow):
         self._simulate("dendrites")
 
     def open_file(self, frames: Path, calibration: Path) -> None:
+        self._inputs = frames, calibration
         self.specimen.setCurrentIndex(-1)
         self._open(partial(openers.open_file, frames, calibration))
 
@@ -109,8 +113,9 @@ class Window(QMainWindow):
 
     def _open(self, opener: Callable[[], Source]) -> None:
         self.pause_action.setChecked(False)
-        self._show_error("")
         self.session.open(opener)
+        self._show_error("")
+        self._shown = replace(self._shown, source_error="", reconstruction_error="")
 
     def _ask_to_open(self) -> None:
         kinds = "Frames (*.tif *.tiff *.png *.bmp);;All files (*)"
@@ -136,7 +141,9 @@ class Window(QMainWindow):
         try:
             # The dialog has asked about replacing the name that was typed, and no other.
             typed = Path(name).suffix.lower() in (".tif", ".tiff")
-            volume.save(name if typed else f"{name}.ome.tif", overwrite=typed)
+            path = Path(name if typed else f"{name}.ome.tif")
+            check_output(path, self._inputs, overwrite=typed)
+            volume.save(path, overwrite=True)
             self._show_error(self._shown.error)
         except InputError as error:
             self._show_error(str(error))

@@ -36,9 +36,9 @@ class ArrayFormat:
     def open(self, path: Path) -> Iterator[tuple[Arrays, dict[str, Any]]]:
         """Yield the arrays and settings. If the block cannot use them, the file is damaged."""
         with concerning(path):
-            if not path.is_file():
-                raise InputError(f"no such {self.kind} file")
             try:
+                if not path.is_file():
+                    raise InputError(f"no such {self.kind} file")
                 with safetensors.safe_open(path, "numpy") as file:
                     header = json.loads((file.metadata() or {})["plenoscope"])
                     if header["kind"] != self.kind:

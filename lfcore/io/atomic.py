@@ -17,8 +17,6 @@ def whole_or_absent(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """
     partial = path.parent / f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial"
     try:
-        if path.is_dir():
-            raise InputError(f"{path}: is a folder; give the name of a file to write")
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
         yield partial
@@ -34,11 +32,21 @@ def whole_or_absent(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 def check_output(path: Path, inputs: Iterable[object], *, overwrite: bool) -> None:
-    """Refuse to replace an input ever, and any other file unless asked to."""
-    if not path.is_file():
-        return
-    for given in inputs:
-        if isinstance(given, str | Path) and Path(given).exists() and path.samefile(given):
-            raise InputError(f"{path}: is also an input; give the output another name")
+    """Before any slow work: never replace an input, nor any other file unless asked to."""
+    try:
+        if not path.exists():
+            folder = next(parent for parent in path.absolute().parents if parent.exists())
+            if not folder.is_dir() or not os.access(folder, os.W_OK):
+                raise InputError(f"{path}: cannot be written: {folder} is no writable folder")
+            return
+        if path.is_dir():
+            raise InputError(f"{path}: is a folder; give the name of a file to write")
+        for given in inputs:
+            if isinstance(given, str | Path) and Path(given).exists() and path.samefile(given):
+                raise InputError(f"{path}: is also an input; give the output another name")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from error
     if not overwrite:
-        raise InputError(f"{path}: already exists; choose another name, or pass --overwrite")
+        raise InputError(
+            f"{path}: already exists; choose another name, or pass --overwrite (overwrite=True)"
+        )

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,6 +19,7 @@ from ..errors import InputError, concerning
 Frame = NDArray[Any]
 
 MAX_PIXELS = 80_000_000
+IMAGE_SUFFIXES = ".tif", ".tiff", ".png", ".bmp"
 
 
 class FrameFile:
@@ -32,8 +34,7 @@ class FrameFile:
                 with self.path.open("rb") as file:
                     is_tiff = file.read(2) in (b"II", b"MM")
                 if is_tiff:
-                    for series in stack.enter_context(tifffile.TiffFile(self.path)).series:
-                        self._add_series(series)
+                    self._add_tiff(stack.enter_context(tifffile.TiffFile(self.path)))
                 else:
                     image = stack.enter_context(Image.open(self.path, formats=("PNG", "BMP")))
                     self._add((image.height, image.width), [partial(_decode, image, self.path)])
@@ -67,16 +68,23 @@ class FrameFile:
         self.shape = shape
         self._readers += readers
 
+    def _add_tiff(self, tiff: tifffile.TiffFile) -> None:
+        for series in tiff.series:
+            _check_axes(series, tiff)
+        if any(series.is_multifile or series.kind == "generic" for series in tiff.series):
+            # The file's own pages in their own order, where tifffile would follow links to other
+            # files, or group pages by their compression.
+            for index, page in enumerate(tiff.pages):
+                if not (key := page.keyframe or tiff.pages.first).is_reduced:
+                    shape = key.imagelength, key.imagewidth
+                    self._add(shape, [partial(_read_page, tiff.pages, index)])
+        else:
+            for series in tiff.series:
+                self._add_series(series)
+
     def _add_series(self, series: tifffile.TiffPageSeries) -> None:
         page = series.keyframe
         shape = page.imagelength, page.imagewidth
-        stacked = [
-            a for a, n in zip(series.axes, series.shape, strict=True) if a not in "YXS" and n > 1
-        ]
-        if len(stacked) > 1:
-            raise InputError(
-                f"has the axes {series.axes}; save each channel or position as its own series"
-            )
         pages = series.size // page.size
         if pages > len(series):  # ImageJ describes only the first page of a very large stack.
             start = page.dataoffsets[0]
@@ -143,8 +151,24 @@ def reading(path: Path) -> Iterator[None]:
 _SIGNS_OF_LOSS = "page offset", "first page", "corrupted", "missing", "failed to reshape"
 
 
-def _read_page(series: tifffile.TiffPageSeries, index: int, plane: int | None = None) -> Frame:
-    page = series[index]
+def _check_axes(series: tifffile.TiffPageSeries, tiff: tifffile.TiffFile) -> None:
+    sizes = dict(zip(series.axes, series.shape, strict=True))
+    stacked = [
+        n for axis, n in zip(series.axes, series.shape, strict=True) if axis not in "YXS" and n > 1
+    ]
+    # Some writers call any stack's pages channels. Real channels have colours or names.
+    coloured = (tiff.imagej_metadata or {}).get("mode") in ("composite", "color")
+    named = re.search(r"<Channel [^>]*Name=", tiff.ome_metadata or "")
+    if len(stacked) > 1 or (sizes.get("C", 1) > 1 and (coloured or named)):
+        raise InputError(
+            f"has the axes {series.axes}; save each channel or position as its own series"
+        )
+
+
+def _read_page(
+    pages: tifffile.TiffPageSeries | tifffile.TiffPages, index: int, plane: int | None = None
+) -> Frame:
+    page = pages[index]
     if page is None:
         raise InputError(f"page {index + 1} is missing")
     pixels = page.asarray()

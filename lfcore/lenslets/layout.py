@@ -70,6 +70,11 @@ class Layout:
     def lenslets(self) -> tuple[int, int]:
         return self.on_frame.shape[0], self.on_frame.shape[1]
 
+    @property
+    def pixel_area(self) -> float:
+        """The sensor pixels that one resampled pixel stands for."""
+        return float(np.linalg.det(self.grid.steps_px)) / self.pixels**2
+
     def steps_px(self) -> tuple[Floats, Floats]:
         """The mean (dx, dy) to the next lenslet on the right, and to the next one down."""
         rows, columns = np.indices(self.lenslets)

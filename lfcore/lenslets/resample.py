@@ -22,7 +22,7 @@ class Resampler:
     def of(cls, layout: Layout, kept: Tensor) -> Self:
         image = torch.from_numpy(layout.pixel_positions()).permute(2, 0, 1)
         cells = split_cells(image, layout.pixels).flatten(3).mT
-        cells = cells.index_select(2, kept.flatten().nonzero()[:, 0]).to(kept.device)
+        cells = cells.index_select(2, kept.cpu().flatten().nonzero()[:, 0]).to(kept.device)
         return cls(_normalised(cells, layout.frame_shape))
 
     def __call__(self, frame: Tensor) -> Tensor:
@@ -38,7 +38,8 @@ def to_sensor(layout: Layout, image: Tensor) -> Tensor:
     lenslets = layout.grid.to_lenslets(x, y) - layout.first[::-1]
     pixels = torch.from_numpy((lenslets + 0.5) * layout.pixels - 0.5).float().to(image.device)
     positions = _normalised(pixels, (image.shape[0], image.shape[1]))
-    return grid_sample(image[None, None], positions[None], align_corners=False)[0, 0]
+    frame = grid_sample(image[None, None], positions[None], align_corners=False)[0, 0]
+    return frame / layout.pixel_area
 
 
 def _normalised(xy: Tensor, shape: tuple[int, int]) -> Tensor:

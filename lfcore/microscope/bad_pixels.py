@@ -38,3 +38,17 @@ def spikes(image: NDArray[np.float32]) -> Mask:
     floor = max(0, float(np.median(image[::8, ::8])))
     found[found] = image[found] - floor > 4 * np.abs(around[found] - floor)
     return found
+
+
+def padding(frame: Frame) -> Mask:
+    """The zeros that a rectifier leaves around a frame whose real pixels all carry an offset."""
+    zeros: Mask = frame == 0
+    if zeros.any():
+        values = frame[::3, ::3]
+        values = values[values > 0]
+        lowest = values.min() if values.size else 0
+        # Photon counts start 1, 2, 3. Above an offset, the lowest values lie close together.
+        close = ((values > lowest) & (values < 1.2 * lowest)).any()
+        if not (close and lowest > 1e-3 * values.max()):
+            zeros[:] = False
+    return zeros

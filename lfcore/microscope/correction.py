@@ -7,8 +7,9 @@ from torch import Tensor
 from ..io.frames import Frame
 from ..lenslets.layout import Layout
 from ..lenslets.resample import Resampler
-from .bad_pixels import Mask, hot_in_dark, saturated, spikes
+from .bad_pixels import Mask, hot_in_dark, padding, saturated, spikes
 from .flat_field import flat_field
+from .grid_check import check_lenslets
 from .kernel import Kernel
 from .offset import OffsetMeter
 from .scope import Scope
@@ -18,13 +19,15 @@ class Corrector:
     """Takes off the dark level, resamples to cells, flat-fields, and weighs each pixel."""
 
     def __init__(self, scope: Scope, layout: Layout, kernel: Kernel, device: torch.device) -> None:
-        self._device, optics = device, scope.optics
+        self._layout, self._kernel, self._device, optics = layout, kernel, device, scope.optics
         self._saturation = optics.saturation_level
         self._dark = optics.dark_level if scope.dark is None else scope.dark
         self._resample = Resampler.of(layout, kernel.lit.to(device))
+        self._offset = OffsetMeter(layout, kernel, device)
         # A dark frame shows the hot pixels. Without one they are told from the specimen by
         # their width, which takes a diffraction spot wider than a pixel.
         self._find_spikes = scope.dark is None and layout.pixels >= 1.5 * optics.lens_cycles
+        self._checked = False
 
         self._hot = np.zeros(layout.frame_shape, bool)
         if scope.dark is not None:
@@ -32,36 +35,46 @@ class Corrector:
         if scope.white is not None:
             self._hot |= spikes(scope.white)
         self._usual_weight = self._clear_of(self._hot)
-        self._gain: Tensor | None = None
-        white = None
+        self._gain: Tensor | float = layout.pixel_area
         if scope.white is not None:
-            image = self._tensor(scope.white)
-            white = image, self._resample(image) * self._usual_weight
-            model = kernel.white[kernel.lit].to(device)
-            self._gain, self._usual_weight = flat_field(white[1], model)
-        self._offset = OffsetMeter(layout, kernel, self._usual_weight, white)
+            self._use_white(scope.white)
         self._bad, self.weight = self._hot, self._usual_weight[:, :, None]
+        self.masked_share = 0.0
 
     def __call__(self, frame: Frame) -> tuple[Tensor, Tensor]:
         """The (rows, columns, 1, P) measurement and its weights.
 
         The weights are the same object for as long as the bad pixels stay the same.
         """
-        bad = saturated(frame, self._saturation) | self._hot
+        lost = saturated(frame, self._saturation)
+        self.masked_share = np.count_nonzero(lost) / lost.size
+        bad = lost | padding(frame) | self._hot
         counts = np.subtract(frame, 0 if self._dark is None else self._dark, dtype=np.float32)
-        counts[bad] = 0
         if self._find_spikes:
-            bad |= spikes(counts)
             counts[bad] = 0
+            bad |= spikes(counts)
+        counts[bad] = np.nan
+        if not self._checked:
+            check_lenslets(torch.from_numpy(counts), self._layout, self._kernel)
+            self._checked = True
         if not np.array_equal(bad, self._bad):
             self._bad, self.weight = bad, (self._usual_weight * self._clear_of(bad))[:, :, None]
 
         image = self._tensor(counts)
-        cells = self._resample(image)
-        cells -= self._offset(image, cells, dark_known=self._dark is not None)
-        if self._gain is not None:
-            cells *= self._gain
-        return cells[:, :, None], self.weight
+        cells = self._resample(image.nan_to_num())
+        cells -= self._offset(image, cells, self.weight[:, :, 0], dark_known=self._dark is not None)
+        return cells.mul_(self._gain)[:, :, None], self.weight
+
+    def _use_white(self, white: Frame) -> None:
+        image, weight = self._tensor(np.where(self._hot, np.nan, white)), self._usual_weight
+        cells = self._resample(image.nan_to_num())
+        if self._dark is None:
+            offset = self._offset(image, cells, weight, dark_known=False)
+            image, cells = image - offset, cells - offset
+        model = self._kernel.white[self._kernel.lit].to(self._device)
+        gain, self._usual_weight = flat_field(cells * weight, model)
+        self._gain = self._gain * gain
+        self._offset.learn_spill(image, cells, self._usual_weight)
 
     def _tensor(self, image: Frame) -> Tensor:
         return torch.as_tensor(image, device=self._device).float()

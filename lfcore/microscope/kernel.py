@@ -87,6 +87,16 @@ class Kernel:
         """(N, N) bool: the pixels inside the pupil's image. The rest lie between lenslets."""
         return self.white >= 0.3 * self.white.max()
 
+    @cached_property
+    def gaps(self) -> Tensor:
+        """(N, N) bool: the darkest pixels, usually in the corners between the pupils."""
+        return self.white <= self.white.min() + 0.02 * self.white.max()
+
+    @property
+    def spill(self) -> float:
+        """The light in the gaps over that in the pupil, for a uniform specimen."""
+        return float(self.white[self.gaps].mean() / self.white[self.lit].mean())
+
 
 def _check_size(optics: Optics, pixels: int, voxels: int) -> None:
     radii = [support_radius(optics, z) for z in optics.depths_um]

@@ -11,6 +11,9 @@ from ..io.settings import check_keys, number, parse_settings, read_small
 from .optics import Optics
 
 _DEPTH_KEYS = "z_min_um", "z_max_um", "z_step_um"
+_OWN_OPTIONS = "lenslet_fill_factor", "dark_level", "saturation_level"
+_OLAF_REQUIRED = "m", "na", "n", "fm", "lenspitch", "pixelpitch", "wavelength"
+_OLAF_OPTIONAL = "ftl", "tube2mla", "mla2sensor", "gridtype", "focus", "plenoptic", "ulensmask"
 
 
 def read_optics(path: str | Path) -> Optics:
@@ -21,7 +24,11 @@ def read_optics(path: str | Path) -> Optics:
         if (napari := parse_napari_metadata(content)) is not None:
             return _from_napari(napari)
         settings = parse_settings(content)
-        return _from_olaf(settings) if "lenspitch" in settings else optics_from(settings)
+        return (
+            _from_olaf(settings)
+            if {"lenspitch", "pixelpitch"} & set(settings)
+            else optics_from(settings)
+        )
 
 
 def optics_from(settings: Mapping[str, Any]) -> Optics:
@@ -58,6 +65,8 @@ def _from_napari(settings: Mapping[str, Any]) -> Optics:
 
 
 def _from_olaf(settings: Mapping[str, str]) -> Optics:
+    known = _OLAF_REQUIRED + _OLAF_OPTIONAL + _DEPTH_KEYS + _OWN_OPTIONS
+    check_keys(settings, _OLAF_REQUIRED, known)
     tube_to_lenslets = _optional(settings, "tube2mla")
     if settings.get("focus", "single") != "single":
         raise InputError("multi-focus lenslet arrays are not supported")
@@ -91,7 +100,8 @@ def _from_olaf(settings: Mapping[str, str]) -> Optics:
         # oLaF keeps depths in its scripts. Take those over which the views move ±6 lenslets.
         step = float(f"{0.5 / optics.spread_per_um:.1g}")
         low, high = -12 * step, 12 * step
-    return replace(optics, z_min_um=low, z_max_um=high, z_step_um=step)
+    own: dict[str, Any] = {key: number(settings, key) for key in _OWN_OPTIONS if key in settings}
+    return replace(optics, z_min_um=low, z_max_um=high, z_step_um=step, **own)
 
 
 def _optional(settings: Mapping[str, Any], key: str) -> float | None:

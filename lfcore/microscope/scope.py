@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..io.arrays import ArrayFormat
 from ..io.atomic import check_output
-from ..io.frames import size_text
+from ..io.frames import IMAGE_SUFFIXES, size_text
 from ..lenslets.grid import LensletGrid
 from ..lenslets.layout import Layout, check_grid
 from .optics import Optics
@@ -65,6 +65,8 @@ class Scope:
         return {"right_px": right.tolist(), "down_px": down.tolist(), "centre_px": centre.tolist()}
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        if Path(path).suffix.lower() in IMAGE_SUFFIXES:
+            raise InputError(f"{path}: a scope is no image; give it a name such as my.scope")
         check_output(Path(path), (), overwrite=overwrite)
         arrays = {"grid": self.grid.coefficients, "dark": self.dark, "white": self.white}
         settings = {

@@ -70,7 +70,7 @@ def train(output: Path, recipe: Recipe, config: TcdConfig, *, progress: bool = F
                 # Sums over depth and a lenslet hold the volume to the specimen's light, which
                 # the squared error alone would let shrink wherever a position is uncertain.
                 light = (blur(v.sum(1), (2, 2)) for v in (volume, sample.truth))
-                (error + 0.1 * _log_error(*light)).backward()
+                torch.autograd.backward(error + 0.1 * _log_error(*light))
                 optimiser.step(done / recipe.steps)
                 losses.append(error.item())
                 done += 1

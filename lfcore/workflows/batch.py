@@ -1,5 +1,6 @@
 """Reconstructing frames from files or arrays."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,12 @@ from ..io.volumes import Floats, Volume, check_tiff_name, write_volumes
 from ..microscope.scope import Scope, as_scope
 from .pipeline import Reconstructor
 
-Inputs = Frame | str | Path | Sequence[str | Path]
+Inputs = Frame | str | Path | Sequence[str | Path] | Sequence[Frame]
+
+# The share of saturated pixels beyond which a volume has holes worth telling of.
+_OVEREXPOSED = 0.05
+
+_log = logging.getLogger(__name__)
 
 
 class Options(TypedDict, total=False):
@@ -39,6 +45,7 @@ class Report:
     voxel_size_um: tuple[float, float, float]
     setup_seconds: float
     seconds_per_frame: float
+    overexposed_frames: list[int]
 
 
 def reconstruct(inputs: Inputs, scope: Scope | str | Path, **options: Unpack[Options]) -> Volume:
@@ -70,7 +77,9 @@ def reconstruct_to_file(
     ready, info = time.perf_counter(), job.reconstructor.info
     write_volumes(output, job, job.shape, info)
     seconds = (time.perf_counter() - ready) / job.frames
-    return Report(job.frames, job.shape, info.voxel_size_um, ready - start, seconds)
+    return Report(
+        job.frames, job.shape, info.voxel_size_um, ready - start, seconds, job.overexposed
+    )
 
 
 class _Job:
@@ -78,15 +87,16 @@ class _Job:
 
     def __init__(self, inputs: Inputs, scope: Scope | str | Path, options: Options) -> None:
         scope = as_scope(scope)
+        self.overexposed: list[int] = []
         self._paths, self._progress = _paths(inputs), options.get("progress", False)
         self._array: Sequence[Frame] | Frame = []
-        if isinstance(inputs, np.ndarray):
-            if inputs.ndim not in (2, 3):
-                raise InputError(f"frames must be a YX or TYX array, not of shape {inputs.shape}")
-            self._array = inputs if inputs.ndim == 3 else [inputs]
-            shapes = [(inputs.shape[-2], inputs.shape[-1])]
-        else:
-            shapes = []
+        shapes: list[tuple[int, int]] = []
+        is_series = False
+        if not self._paths:
+            array = _as_array(inputs)
+            is_series = array.ndim == 3
+            self._array = array if is_series else [array]
+            shapes.append((array.shape[-2], array.shape[-1]))
         self.frames = len(self._array)
         for path in self._paths:
             with FrameFile(path) as file, concerning(path):
@@ -102,22 +112,44 @@ class _Job:
         if not self.frames:
             raise InputError("there are no frames to reconstruct")
         self.reconstructor = Reconstructor(scope, shapes[0], **options)
-        is_series = self.frames > 1 or (isinstance(inputs, np.ndarray) and inputs.ndim == 3)
+        is_series |= self.frames > 1
         self.shape = (self.frames,) * is_series + self.reconstructor.volume_shape
 
     def __iter__(self) -> Iterator[Floats]:
         hidden = not self._progress
-        for frame in tqdm(self._frames(), total=self.frames, unit="frame", delay=1, disable=hidden):
-            yield self.reconstructor(frame)
+        frames = tqdm(self._frames(), total=self.frames, unit="frame", delay=1, disable=hidden)
+        for index, (name, frame) in enumerate(frames):
+            with concerning(name):
+                volume = self.reconstructor(frame)
+            if self.reconstructor.masked_share > _OVEREXPOSED:
+                if not self.overexposed:
+                    _log.warning(
+                        "%s: %.0f%% of frame %d is saturated or not a number, and is left out",
+                        *(name, 100 * self.reconstructor.masked_share, index),
+                    )
+                self.overexposed.append(index)
+            yield volume
 
-    def _frames(self) -> Iterator[Frame]:
-        yield from self._array
+    def _frames(self) -> Iterator[tuple[object, Frame]]:
+        yield from (("the given array", frame) for frame in self._array)
         for path in self._paths:
             with FrameFile(path) as file:
-                yield from file
+                yield from ((path, frame) for frame in file)
 
 
 def _paths(inputs: Inputs) -> list[Path]:
-    if isinstance(inputs, np.ndarray):
-        return []
-    return [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
+    given = inputs if isinstance(inputs, list | tuple) else [inputs]
+    paths = [Path(path) for path in given if isinstance(path, str | Path)]
+    if 0 < len(paths) < len(given):
+        raise InputError("give either files or arrays, not both")
+    return paths
+
+
+def _as_array(inputs: Inputs) -> Frame:
+    try:
+        array = np.asarray(inputs)
+    except ValueError as error:
+        raise InputError("frames of one series must have one size") from error
+    if array.ndim not in (2, 3):
+        raise InputError(f"frames must be a YX or TYX array, not of shape {array.shape}")
+    return array

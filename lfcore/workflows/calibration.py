@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ..errors import InputError, concerning
-from ..io.frames import Frame, check_frame, read_mean_frame, size_text
+from ..io.frames import IMAGE_SUFFIXES, Frame, check_frame, read_mean_frame, size_text
 from ..io.peers import Lfc, parse_lfdisplay, parse_napari_metadata, read_lfc
 from ..io.settings import read_small
 from ..lenslets.fit import PITCH_TOLERANCE, fit_grid
@@ -58,6 +58,8 @@ def _fit(optics: Optics, source: FrameLike, dark: FrameLike | None, *, white: bo
     dark_frame = _load_dark(dark, image.shape)
     if dark_frame is not None:
         image = image - dark_frame
+    elif optics.dark_level:
+        image = image - np.float32(optics.dark_level)
     with concerning(_name(source)):
         fit = fit_grid(image, optics.pitch_px, white=white)
     return Scope(optics, fit.grid, image.shape, dark_frame, image if white else None, fit.error_px)
@@ -71,6 +73,8 @@ def _assemble(optics: Optics, grid: LensletGrid, dark: FrameLike | None) -> Scop
 def _import(optics: Optics, path: Path, dark: FrameLike | None) -> Scope:
     if lfc := read_lfc(path):
         scope = _from_lfc(optics, lfc, dark)
+    elif path.suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError("is an image, not a calibration; give it as the white frame or the sample")
     elif (steps := parse_lfdisplay(content := read_small(path))) is not None:
         scope = _assemble(optics, LensletGrid.regular(*steps), dark)
     elif (napari := parse_napari_metadata(content)) is not None:
@@ -132,7 +136,19 @@ def _load_dark(
             )
         if not np.isfinite(dark).all():
             raise InputError("the dark frame holds NaN or infinite values")
+        if _shows_light(dark):
+            raise InputError("shows light, so it is no dark frame; are two files swapped?")
     return dark
+
+
+def _shows_light(dark: NDArray[np.float32]) -> bool:
+    """A camera's own pattern is small beside its offset, or differs from pixel to pixel."""
+    low, middle, high = np.percentile(dark[::3, ::3], (5, 50, 95))
+    if high - low <= max(0.8 * middle, 4):
+        return False
+    # For noise alone, the squared step to a neighbour is twice the variance.
+    steps = (np.square(np.diff(dark, axis=axis)).mean() for axis in (0, 1))
+    return bool(max(steps) < dark.var())
 
 
 def _name(source: FrameLike) -> object:

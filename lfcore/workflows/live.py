@@ -31,7 +31,12 @@ class LiveState:
     seconds: float = 0.0
     volumes: int = 0
     skipped: int = 0
-    error: str = ""
+    source_error: str = ""
+    reconstruction_error: str = ""
+
+    @property
+    def error(self) -> str:
+        return self.source_error or self.reconstruction_error
 
 
 class LiveSession:
@@ -66,9 +71,7 @@ class LiveSession:
     def set_method(self, method: str) -> None:
         with self._changed:
             self._method, self._pending = method, self.state.frame
-            # An error that came before any frame is the source's, and it still holds.
-            error = self.state.error if self.state.frame is None else ""
-            self._restart(replace(self.state, volumes=0, skipped=0, error=error))
+            self._restart(replace(self.state, volumes=0, skipped=0, reconstruction_error=""))
 
     def pause(self, paused: bool) -> None:
         with self._changed:
@@ -101,7 +104,7 @@ class LiveSession:
             except Exception as error:
                 with self._changed:
                     if not self._superseded():
-                        self.state = replace(self.state, error=_describe(error))
+                        self.state = replace(self.state, source_error=_describe(error))
 
     def _superseded(self) -> bool:
         return self._closed or self._opener is not None
@@ -154,7 +157,9 @@ class LiveSession:
                 failed = generation
                 with self._changed:
                     if generation == self._generation:
-                        self.state = replace(self.state, volume=None, error=_describe(error))
+                        self.state = replace(
+                            self.state, volume=None, reconstruction_error=_describe(error)
+                        )
 
 
 def _build(source: Source, method: str) -> "Reconstructor":

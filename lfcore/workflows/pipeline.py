@@ -10,15 +10,15 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from .. import choices
-from ..devices import default_device
-from ..errors import InputError, check_range
+from ..devices import choose_device
+from ..errors import InputError, check_count
 from ..io.frames import Frame, check_frame, size_text
 from ..io.volumes import MAX_VOXELS, Floats, VolumeInfo
 from ..microscope.correction import Corrector
 from ..microscope.kernel import Kernel
 from ..microscope.native_plane import smooth_native_planes, smoothed_kernel
 from ..microscope.projector import MEMORY_BYTES, Projector
-from ..microscope.scope import Scope
+from ..microscope.scope import Scope, as_scope
 from ..reconstruction.coverage import Coverage
 from ..reconstruction.models import load_model, shipped_model
 from ..reconstruction.rld import deconvolve
@@ -37,7 +37,7 @@ class Reconstructor:
 
     def __init__(
         self,
-        scope: Scope,
+        scope: Scope | str | Path,
         frame_shape: tuple[int, int],
         *,
         method: str = "tcd",
@@ -49,6 +49,7 @@ class Reconstructor:
         progress: bool = False,
     ) -> None:
         _check_options(method, iterations, voxels_per_lenslet, model)
+        scope, frame_shape = as_scope(scope), (frame_shape[0], frame_shape[1])
         optics, layout = scope.optics, scope.layout(frame_shape)
         rows, columns = layout.lenslets
         self.frame_shape = frame_shape
@@ -58,7 +59,7 @@ class Reconstructor:
                 f"a volume of {self.volume_shape} is past the limit of {MAX_VOXELS:,} voxels; "
                 "use fewer planes or voxels per lenslet"
             )
-        self.device = default_device() if device is None else torch.device(device)
+        self.device = choose_device(device)
         provenance: dict[str, Any] = {"plenoscope": version("plenoscope"), "method": method}
         voxels = min(voxels_per_lenslet, _MOST_VOXELS_SOLVED)
         self._model = None
@@ -90,6 +91,11 @@ class Reconstructor:
             torch.from_numpy(layout.on_frame).float(), torch.ones(voxels, voxels)
         ).to(self.device)
 
+    @property
+    def masked_share(self) -> float:
+        """The share of the last frame's pixels that were saturated, or not numbers."""
+        return self._correct.masked_share
+
     @torch.no_grad()
     def __call__(self, frame: Frame) -> Floats:
         if check_frame(frame).shape != self.frame_shape:
@@ -117,10 +123,10 @@ def _check_options(method: str, iterations: int | None, voxels: int, model: obje
     if iterations is not None:
         if method != "rld":
             raise InputError(f"iterations are a setting of the method rld, not of {method}")
-        check_range("iterations", iterations, 1, choices.MAX_ITERATIONS)
+        check_count("iterations", iterations, 1, choices.MAX_ITERATIONS)
     if model is not None and method != "tcd":
         raise InputError(f"a model is a setting of the method tcd, not of {method}")
-    check_range("voxels per lenslet", voxels, 1, choices.MAX_VOXELS_PER_LENSLET)
+    check_count("voxels per lenslet", voxels, 1, choices.MAX_VOXELS_PER_LENSLET)
 
 
 def _resized(volume: Tensor, shape: tuple[int, ...]) -> Tensor:
