@@ -1,6 +1,7 @@
 """The real window, judged by the pixels that it draws."""
 
 import os
+import subprocess
 import sys
 
 import numpy as np
@@ -61,6 +62,28 @@ def test_it_starts_on_a_moving_simulation(qtbot, open_window):
     assert (frame > 60).mean() > 0.01 and volume.sum() > 500
     qtbot.waitUntil(lambda: (glowing(window.volume_pane) ^ volume).sum() > 500, timeout=PATIENCE_MS)
     assert (pixels(window.frame_pane) != frame).any()
+
+
+def test_the_command_opens_the_window_before_torch_and_exits_cleanly():
+    script = """
+import sys
+from PySide6.QtCore import QTimer
+from plenoscope.cli import main
+from plenoscope.gui.window import Window
+
+assert "torch" not in sys.modules
+show = Window.show
+def show_briefly(self):
+    show(self)
+    QTimer.singleShot(1500, self.close)
+    print("shown", flush=True)
+Window.show = show_briefly
+sys.exit(main([]))
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120
+    )
+    assert (result.returncode, result.stdout) == (0, "shown\n"), result.stderr
 
 
 def test_open_a_frame_change_the_method_and_save(

@@ -5,9 +5,12 @@ import itertools
 import numpy as np
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 from vispy import scene
+from vispy.color import Colormap
 from vispy.visuals.transforms import STTransform
 
 from lfcore.io.volumes import Volume
+
+_COLOURS = ["#000000", "#400a68", "#942667", "#dd5139", "#fca60a", "#fcffb0"]
 
 
 class VolumePane(QWidget):
@@ -24,7 +27,7 @@ class VolumePane(QWidget):
         self._volume = scene.Volume(
             np.zeros((2, 2, 2), np.float32),
             clim=(0, 1),
-            cmap="inferno",
+            cmap=Colormap(_COLOURS),
             gamma=0.8,
             texture_format="auto",
             parent=self._view.scene,
