@@ -47,7 +47,7 @@ class Window(QMainWindow):
         self._shown = LiveState()
         self._calibration = ""
         self._inputs: tuple[Path, ...] = ()
-        self._seed = 0
+        self._seed = 1
         self._build_panes()
         self._build_controls()
         self._timer = QTimer(self, interval=30)
