@@ -4,9 +4,12 @@ The networks never see raw views. They see volumes that the operator made, so th
 outside the weights and one model serves any microscope.
 """
 
+import copy
 import math
 from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad
@@ -65,6 +68,14 @@ class Instrument:
         wave = (2 * math.pi * (torch.arange(voxels) + 0.5) / voxels).cos()
         cell = (wave[:, None] + wave) * (-shift / 2).exp()[:, None, None]
         self.cell = cell.to(projector.device).repeat(1, 1, *projector.lenslets)
+
+    def jittered(self, rng: np.random.Generator) -> Self:
+        """A copy with its constants a little off, for training. From exact ones, a network learns
+        to recognise each microscope and its flaws, which does harm on a new one."""
+        other = copy.copy(self)
+        spread = 0, 0, 0, 0, 0.3, 0.4, 0.5, 0, 0.7
+        other.planes = self.planes + self.planes.new_tensor(rng.normal(0, spread))
+        return other
 
 
 @torch.no_grad()

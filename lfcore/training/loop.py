@@ -39,14 +39,20 @@ class Recipe:
         check_range("seed", self.seed, 0, 2**63)
 
 
-def train(output: Path, recipe: Recipe, config: TcdConfig, *, progress: bool = False) -> float:
-    """Train a `live` model, and return its last lesson's mean error in dB of the truth's power.
+# A model leans towards the microscopes that it saw last, so it ends on many, at a low rate.
+REFINEMENT = Recipe(3400, seed=1, rate=8e-4, frames_per_lesson=16, steps_per_lesson=36, pool=64)
 
+
+def train(output: Path, recipe: Recipe, start: TcdConfig | Tcd, *, progress: bool = False) -> float:
+    """Train a new `live` model, or a given one further.
+
+    Returns the last lesson's mean error, in dB of the truth's power.
     A checkpoint beside `output` lets the same call go on after a kill.
     """
     device = default_device()
     checkpoint = output.with_name(f"{output.name}.checkpoint")
-    model, done = _start(checkpoint, recipe, config)
+    model, done = _resume(checkpoint, recipe, start)
+    config = model.config
     model.to(device).requires_grad_()
     optimiser = Optimiser(model, recipe.rate)
     indices = range(
@@ -65,7 +71,7 @@ def train(output: Path, recipe: Recipe, config: TcdConfig, *, progress: bool = F
             for _ in range(min(recipe.steps_per_lesson, recipe.steps - done)):
                 instrument, lesson = pool[rng.integers(len(pool))]
                 sample, start = lesson.pick(int(rng.integers(recipe.frames_per_lesson)))
-                volume = model(instrument, sample.frame, sample.coverage, start)
+                volume = model(instrument.jittered(rng), sample.frame, sample.coverage, start)
                 error = _log_error(volume, sample.truth)
                 # Sums over depth and a lenslet hold the volume to the specimen's light, which
                 # the squared error alone would let shrink wherever a position is uncertain.
@@ -88,12 +94,13 @@ def _log_error(volume: Tensor, truth: Tensor) -> Tensor:
     return ((volume - truth).square().sum() / truth.square().sum() + 1e-3).log()
 
 
-def _start(checkpoint: Path, recipe: Recipe, config: TcdConfig) -> tuple[Tcd, int]:
+def _resume(checkpoint: Path, recipe: Recipe, start: TcdConfig | Tcd) -> tuple[Tcd, int]:
+    torch.manual_seed(recipe.seed)
+    first = start if isinstance(start, Tcd) else Tcd(start)
     if not checkpoint.exists():
-        torch.manual_seed(recipe.seed)
-        return Tcd(config), 0
+        return first, 0
     model, training = load_model(checkpoint), read_training(checkpoint)
-    if model.config != config or training.get("recipe") != asdict(recipe):
+    if model.config != first.config or training.get("recipe") != asdict(recipe):
         raise InputError(
             f"{checkpoint}: is of a run with other settings; delete it, or choose another output"
         )
