@@ -38,10 +38,10 @@ def smoothed_kernel(kernel: Kernel) -> Kernel:
     )
 
 
-def smooth_native_planes(volume: Tensor, optics: Optics, voxels: int) -> Tensor:
-    """Apply B to a (..., z, y, x) volume, in place."""
+def smooth_native_planes(volume: Tensor, optics: Optics, voxels: int, width: float = 1) -> Tensor:
+    """Apply B, or a blur of this share of its width, to a (..., z, y, x) volume, in place."""
     for plane, sigma in _widths(optics, voxels).items():
-        volume[..., plane, :, :] = blur(volume[..., plane, :, :], (sigma, sigma))
+        volume[..., plane, :, :] = blur(volume[..., plane, :, :], (width * sigma, width * sigma))
     return volume
 
 

@@ -17,6 +17,7 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad
 from ..devices import network_dtype
 from ..errors import check_range
 from ..filters import blur
+from ..microscope.native_plane import smooth_native_planes
 from ..microscope.projector import Projector
 from .coverage import Coverage
 from .rld import deconvolve
@@ -99,16 +100,27 @@ class Tcd(nn.Module):
         self.sigmas: list[float] = ((1 - alphas) / alphas).sqrt().tolist()
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
-    def forward(
-        self, instrument: Instrument, frame: Tensor, coverage: Coverage, start: Tensor | None = None
-    ) -> Tensor:
-        """A frame in cells to a (batch, z, y, x) volume, in proportion to its light.
-
-        `start` is the frame's `first_estimate`, for a caller that has it already.
-        """
+    @torch.no_grad()
+    def reconstruct(self, instrument: Instrument, frame: Tensor, coverage: Coverage) -> Tensor:
+        """A frame in cells to a (batch, z, y, x) volume, in proportion to its light."""
         projector = instrument.projector
-        if start is None:
-            start = first_estimate(projector, frame, coverage, self.config)
+        start = first_estimate(projector, frame, coverage, self.config)
+        volume: Tensor = self(instrument, frame, coverage, start)
+        # Detail within a lenslet's width, near the native plane, rests on diffraction that only
+        # an exact PSF predicts. So it is smoothed as far as the pupil departs from the model:
+        # by under 3% where the PSF is exact, and by 10% or more on a real microscope.
+        unit = start.mean((0, 1, 3), keepdim=True).clamp(min=1e-30)
+        gains = coverage.view_gains(frame * coverage.weight / unit, projector.project(start / unit))
+        pupil = gains * coverage.weight.mean((0, 1))
+        doubt = ((pupil.std(1) / pupil.mean(1) - 0.03) / 0.1).nan_to_num().clamp(0, 1)
+        smooth = smooth_native_planes(volume.clone(), projector.optics, projector.voxels, 0.75)
+        return volume.lerp_(smooth, doubt.view(-1, 1, 1, 1))
+
+    def forward(
+        self, instrument: Instrument, frame: Tensor, coverage: Coverage, start: Tensor
+    ) -> Tensor:
+        """The sampler alone, from the frame's `first_estimate`."""
+        projector = instrument.projector
         level = (frame.abs() * coverage.weight).mean((0, 1, 3), keepdim=True)
         unit = level.clamp(min=1e-30)
         frame = frame * coverage.weight / unit

@@ -67,6 +67,6 @@ def _score_methods(
         "plain RLD, 8": projector.to_zyx(deconvolve(projector, frame, coverage, 8, plain=True)),
         "rld, 16": rld(16),
         "rld, 48": rld(48),
-        "tcd": model(instrument, frame, coverage),
+        "tcd": model.reconstruct(instrument, frame, coverage),
     }
     return {name: psnr(volume, sample.truth) for name, volume in volumes.items()}

@@ -107,7 +107,7 @@ class Reconstructor:
         if weight is not self._coverage.weight:
             self._coverage = Coverage.of(self.projector, weight)
         if self._model is not None:
-            volume = self._model(self._instrument, cells, self._coverage)
+            volume = self._model.reconstruct(self._instrument, cells, self._coverage)
         else:
             volume = deconvolve(self.projector, cells, self._coverage, self._iterations)
             optics, voxels = self.projector.optics, self.projector.voxels
