@@ -70,8 +70,8 @@ def train(output: Path, recipe: Recipe, start: TcdConfig | Tcd, *, progress: boo
             losses = []
             for _ in range(min(recipe.steps_per_lesson, recipe.steps - done)):
                 instrument, lesson = pool[rng.integers(len(pool))]
-                sample, start = lesson.pick(int(rng.integers(recipe.frames_per_lesson)))
-                volume = model(instrument.jittered(rng), sample.frame, sample.coverage, start)
+                sample, estimate = lesson.pick(int(rng.integers(recipe.frames_per_lesson)))
+                volume = model(instrument.jittered(rng), sample.frame, sample.coverage, estimate)
                 error = _log_error(volume, sample.truth)
                 # Sums over depth and a lenslet hold the volume to the specimen's light, which
                 # the squared error alone would let shrink wherever a position is uncertain.
