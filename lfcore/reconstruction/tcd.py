@@ -19,6 +19,7 @@ from ..errors import check_range
 from ..filters import blur
 from ..microscope.native_plane import smooth_native_planes
 from ..microscope.projector import Projector
+from .anchoring import anchored
 from .coverage import Coverage
 from .rld import deconvolve
 from .unet import UNet
@@ -105,7 +106,8 @@ class Tcd(nn.Module):
         """A frame in cells to a (batch, z, y, x) volume, in proportion to its light."""
         projector = instrument.projector
         start = first_estimate(projector, frame, coverage, self.config)
-        volume: Tensor = self(instrument, frame, coverage, start)
+        volume = self(instrument, frame, coverage, start)
+        volume = anchored(volume, projector.to_zyx(start), projector.voxels)
         # Detail within a lenslet's width, near the native plane, rests on diffraction that only
         # an exact PSF predicts. So it is smoothed as far as the pupil departs from the model:
         # by under 3% where the PSF is exact, and by 10% or more on a real microscope.
