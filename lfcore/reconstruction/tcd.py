@@ -107,7 +107,6 @@ class Tcd(nn.Module):
         projector = instrument.projector
         start = first_estimate(projector, frame, coverage, self.config)
         volume = self(instrument, frame, coverage, start)
-        volume = anchored(volume, projector.to_zyx(start), projector.voxels)
         # Detail within a lenslet's width, near the native plane, rests on diffraction that only
         # an exact PSF predicts. So it is smoothed as far as the pupil departs from the model:
         # by under 3% where the PSF is exact, and by 10% or more on a real microscope.
@@ -116,6 +115,8 @@ class Tcd(nn.Module):
         pupil = gains * coverage.weight.mean((0, 1))
         doubt = ((pupil.std(1) / pupil.mean(1) - 0.03) / 0.1).nan_to_num().clamp(0, 1)
         smooth = smooth_native_planes(volume.clone(), projector.optics, projector.voxels, 0.75)
+        # The deconvolution is a sure anchor only where the PSF is exact.
+        volume = anchored(volume, projector.to_zyx(start), projector.voxels)
         return volume.lerp_(smooth, doubt.view(-1, 1, 1, 1))
 
     def forward(
