@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from lfcore.workflows.batch import reconstruct as reconstruct
     from lfcore.workflows.batch import reconstruct_to_file as reconstruct_to_file
     from lfcore.workflows.calibration import calibrate as calibrate
+    from lfcore.workflows.evaluation import evaluate as evaluate
     from lfcore.workflows.pipeline import Reconstructor as Reconstructor
     from lfcore.workflows.simulation import simulate as simulate
+    from lfcore.workflows.training import train as train
 
 # Names load on first use, so that the window and `--help` do not wait for torch.
 _HOMES = {
@@ -22,9 +24,11 @@ _HOMES = {
     "Scope": "microscope.scope",
     "Volume": "io.volumes",
     "calibrate": "workflows.calibration",
+    "evaluate": "workflows.evaluation",
     "reconstruct": "workflows.batch",
     "reconstruct_to_file": "workflows.batch",
     "simulate": "workflows.simulation",
+    "train": "workflows.training",
 }
 
 

@@ -1,6 +1,8 @@
 """The options that users choose from. They live here so that `--help` need not load torch."""
 
 METHODS = "tcd", "rld", "refocus"
+PRESETS = "live", "paper"
+SAMPLERS = "tcd", "ddpm", "ddim"
 SPECIMENS = (
     "tubulin",
     "vessels",
@@ -10,9 +12,13 @@ SPECIMENS = (
     "dendrites",
     "membranes",
     "tissue",
+    "nuclei",
+    "diffuse",
 )
 
 VOXELS_PER_LENSLET = 4
+# A light field holds no finer detail than this, so a finer grid is interpolated.
+MOST_VOXELS_SOLVED = 6
 MAX_VOXELS_PER_LENSLET = 32
 RLD_ITERATIONS = 16
 MAX_ITERATIONS = 10_000

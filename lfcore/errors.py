@@ -1,6 +1,6 @@
 """The error that users see."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral
 
@@ -16,6 +16,11 @@ def concerning(name: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"no {name} is called {value!r}; choose from {', '.join(choices)}")
 
 
 def check_count(name: str, value: int, low: int, high: int) -> None:

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from lfcore.microscope.optics import Optics
+import numpy as np
+import tifffile
+
+from plenoscope import Optics, calibrate
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "microscope"
 
@@ -21,6 +24,9 @@ SMALL_KEYS = {
 SMALL = Optics(**SMALL_KEYS)
 SMALL_PIXELS = 9
 
+TINY = Optics(40, 0.8, 1.33, 520, 105, 2500, 15, -6, 6, 3)
+TINY_PIXELS = 7
+
 VESICLE = Optics(60, 1.2, 1.35, 593, 100, 2500, 6.5, -16, 16, 1)
 VESICLE_FRAME = "vesicle/Lightfield_GUVExperim1.tif"
 VESICLE_WHITE = "vesicle/Radiometry_GUVExperim1.tif"
@@ -31,6 +37,27 @@ URCHIN_FRAME = "seaurchin/light_field.tif"
 URCHIN_WHITE = "seaurchin/radiometry_frame.tif"
 URCHIN_DARK = "seaurchin/dark_frame.tif"
 
+# Their optics are only partly known.
+WORM = Optics(40, 0.8, 1.33, 520, 150, 3000, 10, -26, 26, 2)
+MITOCHONDRIA = Optics(60, 1.1, 1.4, 520, 100, 2800, 6.67, -5.1, 3.4, 0.34)
+
 
 def as_yaml(keys):
     return "".join(f"{key}: {value}\n" for key, value in keys.items() if value is not None)
+
+
+def real_frame(name):
+    """A real frame with its scope. The large ones are cropped to their specimens."""
+    if name in ("vesicle", "urchin"):
+        optics, *files = {
+            "vesicle": (VESICLE, VESICLE_FRAME, VESICLE_WHITE, VESICLE_DARK),
+            "urchin": (URCHIN, URCHIN_FRAME, URCHIN_WHITE, URCHIN_DARK),
+        }[name]
+        box = np.s_[:, :] if name == "vesicle" else np.s_[700:1400, 700:1400]
+        frame, white, dark = (tifffile.imread(DATA / file)[box] for file in files)
+        return frame, calibrate(optics, white=white, dark=dark)
+    optics, file, box = {
+        "worm": (WORM, "worm_N15.tif", np.s_[450:900, 600:1050]),
+        "mitochondria": (MITOCHONDRIA, "alpha_mito_N15.tif", np.s_[150:600, 150:600]),
+    }[name]
+    return tifffile.imread(DATA / "rectified" / file)[box], calibrate(optics, rectified=15)

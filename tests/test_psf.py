@@ -11,9 +11,14 @@ from lfcore.io import cache
 from lfcore.microscope import kernel as kernel_module
 from lfcore.microscope.kernel import Kernel
 from lfcore.microscope.psf import plane_psf
+from lfcore.microscope.scope import Scope
 from tests.microscopes import SMALL, VESICLE
 
 N = 15
+
+
+def stored_kernel(optics):
+    return Kernel.of(Scope.rectified(optics, 9), 2)
 
 
 def centred_voxel(optics, z_um):
@@ -107,18 +112,18 @@ ONE_PLANE = replace(SMALL, z_min_um=2, z_max_um=2)
 
 
 def test_the_cache_serves_the_same_optics_and_no_others(computed):
-    first = Kernel.cached(ONE_PLANE, 9, 2).quarters[0]
-    assert Kernel.cached(ONE_PLANE, 9, 2).quarters[0].equal(first)
+    first = stored_kernel(ONE_PLANE).quarters[0]
+    assert stored_kernel(ONE_PLANE).quarters[0].equal(first)
     assert len(computed) == 1
-    assert not Kernel.cached(replace(ONE_PLANE, wavelength_nm=600), 9, 2).quarters[0].equal(first)
+    assert not stored_kernel(replace(ONE_PLANE, wavelength_nm=600)).quarters[0].equal(first)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:100], lambda b: b[:-600] + b"1234" + b[-596:]])
 def test_a_damaged_cache_entry_is_rebuilt(computed, tmp_path, damage):
-    first = Kernel.cached(ONE_PLANE, 9, 2).quarters[0]
+    first = stored_kernel(ONE_PLANE).quarters[0]
     (entry,) = tmp_path.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
-    assert Kernel.cached(ONE_PLANE, 9, 2).quarters[0].equal(first)
+    assert stored_kernel(ONE_PLANE).quarters[0].equal(first)
     assert len(computed) == 2
 
 
@@ -126,7 +131,7 @@ def test_the_cache_stays_within_its_limit_and_spares_other_files(computed, tmp_p
     monkeypatch.setattr(cache, "LIMIT_BYTES", 60_000)
     (tmp_path / "notes.txt").write_text("mine")
     for wavelength_nm in range(500, 510):
-        Kernel.cached(replace(ONE_PLANE, wavelength_nm=wavelength_nm), 9, 2)
+        stored_kernel(replace(ONE_PLANE, wavelength_nm=wavelength_nm))
     assert 30_000 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 60_004
     assert (tmp_path / "notes.txt").exists()
 
@@ -134,4 +139,4 @@ def test_the_cache_stays_within_its_limit_and_spares_other_files(computed, tmp_p
 def test_an_unwritable_cache_does_no_harm(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("PLENOSCOPE_CACHE", str(tmp_path / "file" / "cache"))
-    assert Kernel.cached(ONE_PLANE, 9, 2).quarters[0].sum() == pytest.approx(1, abs=0.01)
+    assert stored_kernel(ONE_PLANE).quarters[0].sum() == pytest.approx(1, abs=0.01)

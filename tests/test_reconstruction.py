@@ -9,9 +9,10 @@ from scipy import ndimage
 
 from lfcore.choices import METHODS
 from lfcore.lenslets.grid import LensletGrid
-from lfcore.reconstruction import unet
-from lfcore.reconstruction.models import load_model, shipped_model
-from lfcore.training.evaluation import psnr, score
+from lfcore.reconstruction import unet3d
+from lfcore.reconstruction.coverage import Coverage
+from lfcore.reconstruction.rld import deconvolve
+from lfcore.training.metrics import psnr
 from plenoscope import InputError, Reconstructor, Scope, calibrate, reconstruct, simulate
 from tests.microscopes import SMALL, SMALL_PIXELS
 
@@ -110,20 +111,21 @@ def test_tiles_leave_no_seams(scope, method):
 
 
 def test_the_network_gives_the_same_in_strips(scope, monkeypatch):
-    frame = simulate(scope, specimen="tubulin", lenslets=(61, 9)).frame
+    frame = simulate(scope, specimen="tubulin", lenslets=(81, 9)).frame
     whole = reconstruct(frame, scope).data
-    monkeypatch.setattr(unet, "_MAX_VOXELS_AT_ONCE", 60_000)
+    monkeypatch.setattr(unet3d, "_MAX_VOXELS_AT_ONCE", 60_000)
     assert np.abs(reconstruct(frame, scope).data - whole).max() < 0.01 * whole.max()
 
 
-def test_momentum_and_the_model_each_add_quality():
-    scores = [
-        s
-        for _, s in score(load_model(shipped_model()), SMALL, each=1, photons=2000, flaws=0, seed=9)
-    ]
-    mean = {name: np.mean([s[name] for s in scores]) for name in scores[0]}
-    assert mean["empty"] + 1 < mean["plain RLD, 8"] < mean["rld, 16"] - 1.5
-    assert mean["tcd"] > max(mean["rld, 16"], mean["rld, 48"]) + 0.5
+def test_momentum_adds_quality(scope, beads):
+    projector = Reconstructor(scope, beads.frame.shape, device="cpu").projector
+    frame = projector.from_image(torch.tensor(beads.frame[None].astype(np.float32)))
+    coverage, truth = Coverage.of(projector, torch.ones_like(frame)), torch.tensor(beads.truth.data)
+    plain, faster = (
+        psnr(projector.to_zyx(deconvolve(projector, frame, coverage, 16, plain=plain)), truth)
+        for plain in (True, False)
+    )
+    assert faster > plain + 1.5
 
 
 @sharp_methods

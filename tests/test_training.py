@@ -1,55 +1,268 @@
-"""The training loop, at a size that takes seconds."""
+"""`train`, at a size that takes seconds."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 
-from lfcore.errors import InputError
-from lfcore.reconstruction.models import load_model, read_training
-from lfcore.reconstruction.tcd import Tcd, TcdConfig
-from lfcore.training import loop
-from lfcore.training.evaluation import score
+from lfcore.io.volumes import VolumeInfo
+from lfcore.microscope.kernel import Kernel
+from lfcore.microscope.projector import Projector
+from lfcore.reconstruction.models import load_model, shipped_model
+from lfcore.training import checkpoint, instruments, lessons
 from lfcore.training.instruments import Rig, random_optics
-from tests.microscopes import SMALL
+from lfcore.training.pairs import PairFiles, Pairs
+from lfcore.training.recipe import Recipe
+from lfcore.training.samples import random_photons
+from lfcore.training.stacks import Stacks
+from lfcore.workflows import training
+from plenoscope import InputError, Scope, Volume, evaluate, reconstruct, simulate, train
+from plenoscope.cli import main
+from tests import reference
+from tests.microscopes import TINY, TINY_PIXELS
 
-CONFIG = TcdConfig(widths=(16, 16), start_iterations=3, regularisations=(1e-2,))
-RECIPE = loop.Recipe(steps=80, rate=5e-3, frames_per_lesson=10, steps_per_lesson=40)
+QUICK = {"lenslets": 6, "width": 8, "sampling_steps": 1}
 
 
-def test_training_learns_and_goes_on_after_a_kill(tmp_path, monkeypatch):
-    # One small microscope, made in this process.
-    rig = Rig.build(SMALL, 4, (10, 10), 0.3, np.random.default_rng(0), torch.device("cpu"))
-    monkeypatch.setattr(Rig, "random", lambda *_: rig)
-    monkeypatch.setattr(loop, "default_device", lambda: torch.device("cpu"))
-    monkeypatch.setattr(
-        loop, "DataLoader", lambda data, _, sampler, **__: (data[i] for i in sampler)
-    )
-    output, save = tmp_path / "model.safetensors", loop.save_model
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Scope.rectified(TINY, TINY_PIXELS).save("my.scope")
+    monkeypatch.setattr(training, "_FRAMES_PER_LESSON", {"live": 6, "paper": 16})
 
-    def save_and_die(*arguments):
-        save(*arguments)
+
+@pytest.fixture(scope="module")
+def pair_folder(tmp_path_factory):
+    """Pairs as VCD-Net makes them: each file scaled to its own range, and a voxel to a pixel."""
+    folder, rng = tmp_path_factory.mktemp("pairs"), np.random.default_rng(0)
+    shape = TINY.planes, 10 * TINY_PIXELS, 12 * TINY_PIXELS
+    stacks = np.stack([reference.phantom("filaments", shape, 7, 8, rng) for _ in range(3)])
+    frames = reference.project(TINY, stacks)
+    for name, images in (("LF", frames), ("WF", stacks)):
+        (folder / name).mkdir()
+        (folder / name / "Thumbs.db").write_bytes(b"\0")
+        for number, image in enumerate(images):
+            counts = (image / image.max() * 60_000).astype(np.uint16)
+            tifffile.imwrite(folder / name / f"{number}.tif", counts, photometric="minisblack")
+    return folder
+
+
+def test_a_model_learns_from_scratch_and_its_scores_are_reported(capsys):
+    Path("run.yaml").write_text("scope: my.scope\nwidth: 8\nlenslets: 8\nphotons: 30\n")
+    assert main(["train", "run.yaml", "-o", "m.safetensors", "--steps", "100", "--json"]) == 0
+    printed = capsys.readouterr()
+    report = json.loads(printed.out)
+    (_, before), *_, (last, after) = report["validation_db"]
+    assert last == report["steps"] == report["kept_step"] == 100 and after > before + 0.2
+    assert "validation" in printed.err
+    assert sorted(path.name for path in Path().iterdir()) == [
+        "m.safetensors",
+        "my.scope",
+        "run.yaml",
+    ]
+
+
+@pytest.mark.parametrize("preset", ["live", "paper"])
+def test_a_killed_run_goes_on_to_the_weights_of_an_unbroken_one(monkeypatch, preset):
+    for name in ("_LIVE", "_PAPER"):
+        monkeypatch.setattr(training, name, replace(getattr(training, name), steps_per_lesson=4))
+    settings = {"scope": "my.scope", "preset": preset, "steps": 12, "device": "cpu", **QUICK}
+    whole = train("whole", **settings)
+    save = checkpoint.Checkpoint.save
+
+    def save_and_die(state):
+        save(state)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "save_model", save_and_die)
-        loop.train(output, RECIPE, CONFIG)
-    (checkpoint,) = tmp_path.iterdir()
-    assert checkpoint != output and read_training(checkpoint)["done"] == 40
-    with pytest.raises(InputError, match="other settings"):
-        loop.train(output, loop.Recipe(), CONFIG)
-    loop.train(output, RECIPE, CONFIG)
-    assert list(tmp_path.iterdir()) == [output]
-
-    def quality(model):
-        return np.mean(
-            [s["tcd"] for _, s in score(model, SMALL, each=1, photons=2000, flaws=0, seed=1)]
-        )
-
-    assert quality(load_model(output)) > quality(Tcd(CONFIG)) + 0.2
+        patch.setattr(checkpoint.Checkpoint, "save", save_and_die)
+        train("broken", **settings)
+    assert not Path("broken").exists()
+    with pytest.raises(InputError, match=r"broken.checkpoint: .*other settings \(seed was 0\)"):
+        train("broken", seed=1, **settings)
+    assert train("broken", **settings).validation_db == whole.validation_db
+    assert len({db for _, db in whole.validation_db}) == 4
+    pairs = zip(*(load_model(Path(name)).parameters() for name in ("whole", "broken")), strict=True)
+    assert all(a.equal(b) for a, b in pairs)
 
 
-def test_random_optics_are_valid_and_varied():
+def test_a_time_budget_ends_the_run():
+    report = train("m", scope="my.scope", preset="paper", minutes=0.02, **QUICK)
+    assert report.seconds >= 1.2 and 0 < report.steps < training._PAPER.steps
+
+
+def test_a_scopes_model_starts_from_the_shipped_one_and_never_ends_worse():
+    report = train("m", scope="my.scope", lenslets=6, steps=4, learning_rate=0.01)
+    assert report.kept_step == 0 and report.validation_db[1][1] < report.validation_db[0][1]
+    pairs = zip(
+        *(load_model(path).parameters() for path in (Path("m"), shipped_model())), strict=True
+    )
+    assert all(a.equal(b) for a, b in pairs)
+
+
+def test_a_diverging_run_says_so_and_leaves_nothing(monkeypatch):
+    monkeypatch.setattr(lessons, "_log_error", lambda volume, *_: volume.sum() * torch.nan)
+    with pytest.raises(InputError, match="diverged"):
+        train("m", scope="my.scope", steps=2, **QUICK)
+    assert [path.name for path in Path().iterdir()] == ["my.scope"]
+
+
+def test_without_a_scope_a_model_serves_any(monkeypatch, scope, beads):
+    monkeypatch.setattr(instruments, "random_optics", lambda _: TINY)
+    monkeypatch.setattr(instruments, "training_side", lambda *_: 6)
+    train("m", steps=2, width=4)
+    assert reconstruct(beads.frame, scope, model="m").data.sum() == pytest.approx(
+        beads.truth.data.sum(), rel=0.2
+    )
+
+
+@pytest.mark.parametrize("preset", ["live", "paper"])
+def test_a_model_refuses_another_scope_by_name(preset):
+    train("m", scope="my.scope", preset=preset, steps=1, **QUICK)
+    frame = simulate("my.scope", specimen="beads", lenslets=(7, 9)).frame
+    recalibrated = Scope.rectified(replace(TINY, dark_level=0), TINY_PIXELS)
+    assert reconstruct(frame, recalibrated, model="m").data.shape == (TINY.planes, 28, 36)
+    Scope.rectified(replace(TINY, wavelength_nm=600), TINY_PIXELS).save("red.scope")
+    words = "m: belongs to the scope my.scope, not to red.scope: wavelength_nm is 520.0 there"
+    with pytest.raises(InputError, match=words):
+        reconstruct(frame, "red.scope", model="m")
+    with pytest.raises(InputError, match=words):
+        train("n", scope="red.scope", refine="m")
+    with pytest.raises(InputError, match=r"belongs to the scope my\.scope; give it too"):
+        evaluate("m")
+    assert str(Path.cwd()).encode() not in Path("m").read_bytes()
+
+
+def small_rig():
+    kernel = Kernel.compute(TINY, TINY_PIXELS, 4)
+    return Rig.build(Projector(kernel, (8, 8)), kernel, 0, np.random.default_rng(0))
+
+
+def test_a_stack_keeps_its_size_in_micrometres_and_loses_its_offset():
+    z, y, x = np.ogrid[-6:6:25j, -20:20:101j, -20:20:101j]
+    ball = (z**2 + y**2 + x**2 < 4**2) * np.float32(500) + 100
+    Volume(ball.astype(np.float32), VolumeInfo((0.5, 0.4, 0.4), 0)).save("ball.tif")
+    stacks, rig = Stacks([Path("ball.tif")]), small_rig()
+    pieces = [stacks.piece(Path("ball.tif"), rig, np.random.default_rng(i)) for i in range(20)]
+    sheet = max(pieces, key=torch.sum).amax(0)
+    area = float((sheet > 0.5 * sheet.max()).sum()) * TINY.voxel_size_um(8)[1] ** 2
+    assert area == pytest.approx(np.pi * 4**2, rel=0.15) and sheet.median() == 0
+
+
+@pytest.mark.parametrize("files", [1, 3])
+def test_held_out_pieces_share_nothing_with_the_others(files):
+    # Only what is held out has light in more than one plane.
+    for number in range(files):
+        stack = np.zeros((TINY.planes, 40, 40), np.uint8)
+        stack[2] = 1
+        if number == files - 1:
+            stack[:2, :, 32 * (files == 1) :] = 1
+        tifffile.imwrite(f"{number}.TIF", stack, photometric="minisblack")
+    stacks, rig, rng = Stacks([Path()]), small_rig(), np.random.default_rng(0)
+    for held_out in (False, True):
+        lit = {int(stacks(rig, rng, held_out=held_out).any((1, 2)).sum()) for _ in range(10)}
+        assert lit == {3 if held_out else 1}
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_pairs_are_scaled_to_their_light_and_turned_the_right_way(pair_folder, reverse):
+    shutil.copytree(pair_folder, "pairs")
+    for path in Path("pairs/WF").glob("*.tif") if reverse else ():
+        tifffile.imwrite(path, tifffile.imread(path)[::-1] // 256, photometric="minisblack")
+    scope = Scope.load("my.scope")
+    kernel = Kernel.of(scope, 4)
+    own = Projector(kernel, (10, 10)), kernel
+    pairs = Pairs(PairFiles(Path("pairs"), TINY_PIXELS), scope, own, 4)
+    projector, samples = pairs.draw(np.random.default_rng(0), 4, held_out=False)
+    for sample in samples:
+        again, frame = projector.project(projector.from_zyx(sample.truth)), sample.frame
+        assert (again - frame)[3:-3, 3:-3].norm() < 0.1 * frame[3:-3, 3:-3].norm()
+
+
+@pytest.mark.parametrize("data", ["--pairs", "--stacks"])
+@pytest.mark.parametrize("preset", ["live", "paper"])
+def test_each_preset_gains_from_pairs_and_from_stacks(pair_folder, capsys, preset, data):
+    small = "width: 8\nsampling_steps: 1\nlearning_rate: 3e-3\nsteps: 60"
+    Path("run.yaml").write_text("lenslets: 8\n" + (small if preset == "paper" else "steps: 30"))
+    source = pair_folder / "WF" if data == "--stacks" else pair_folder
+    command = f"train run.yaml --scope my.scope --preset {preset} -o m --json {data}"
+    assert main([*command.split(), str(source)]) == 0
+    scores = json.loads(capsys.readouterr().out)["validation_db"]
+    assert scores[-1][1] > scores[0][1]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda: Path("p/WF/2.tif").unlink(), "3 frames in LF, but 2 in WF"),
+        (lambda: Path("p/WF/0.tif").rename("p/WF/3.tif"), "does not look like"),
+        (lambda: shutil.rmtree("p/LF"), "holds the folders LF and WF"),
+        (lambda: Path("p/WF/1.tif").write_bytes(b"II*\0junk"), "1.tif"),
+        (lambda: tifffile.imwrite("p/LF/1.tif", np.ones((71, 84), "u2")), "must be rectified"),
+        (lambda: tifffile.imwrite("p/WF/1.tif", np.ones((9, 70, 84), "u2")), "has 9 planes"),
+    ],
+)
+def test_bad_pairs_are_named(pair_folder, spoil, cause):
+    shutil.copytree(pair_folder, "p")
+    spoil()
+    with pytest.raises(InputError, match=cause):
+        train("m", scope="my.scope", pairs="p", steps=1)
+
+
+def test_a_recipe_as_notepad_saves_it_is_the_same_as_a_clean_one():
+    Path("sub").mkdir()
+    clean = (
+        "scope: my.scope\npreset: paper\nspecimens: [beads, cells]\nsteps: 2000\n"
+        "learning_rate: 0.001\ninjector: false\n"
+    )
+    typed = (
+        '\ufeffScope: my.scope \r\nPRESET:\t"Paper"\r\nspecimens: Beads, cells\r\nsteps: 2e3\r\n'
+        "# a note\r\nlearning_rate: '1e-3'\r\ninjector: No\r\n"
+    )
+    for name, text in (("clean", clean), ("typed", typed)):
+        Path("sub", name).write_bytes(text.encode())
+    recipe = Recipe.of("sub/typed", {})
+    assert recipe == Recipe.of("sub/clean", {})
+    assert (recipe.scope, recipe.steps, recipe.injector) == (Path("sub/my.scope"), 2000, False)
+    assert Recipe.of("sub/typed", {"steps": 5}).steps == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("minuts: 3", "did you mean minutes"),
+        ("minutes: 1,5", "decimals with a point"),
+        ("steps: 1.5", "whole number"),
+        ("steps: 1\nsteps: 2", "given twice"),
+        ("scope:", "scope has no value"),
+        ("specimens: [beads, worms]", "no specimen is called 'worms'"),
+        ("preset: paper", "needs a scope"),
+        ("stacks: a.tif", "stacks needs a scope"),
+        ("scope: my.scope\nstacks: a.tif", "a.tif: no such file"),
+        ("scope: my.scope\nstacks: a.tif\npairs: b", "either stacks or pairs"),
+        ("scope: my.scope\ninjector: false", "setting of the preset paper"),
+        ("scope: my.scope\npreset: paper\npruned: maybe", "true or false"),
+        ("scope: my.scope\npreset: paper\nsampling_steps: 9", "from 1 to 8"),
+        ("scope: my.scope\npreset: paper\nwidth: 12", "multiple of 8"),
+        ("refine: my.scope", "is a scope file, not a model"),
+    ],
+)
+def test_bad_recipes_are_named(capsys, text, cause):
+    Path("run.yaml").write_text(text)
+    assert main(["train", "run.yaml", "-o", "m"]) == 2
+    assert cause in capsys.readouterr().err and not Path("m").exists()
+
+
+def test_random_instruments_span_the_promised_ranges():
     rng = np.random.default_rng(0)
-    drawn = [random_optics(rng) for _ in range(300)]
+    drawn = [random_optics(rng) for _ in range(2000)]
     assert {optics.numerical_aperture for optics in drawn} >= {0.3, 1.4}
-    assert {round(optics.pitch_px) for optics in drawn} == set(range(7, 20))
+    assert {optics.magnification for optics in drawn} >= {10, 100}
+    assert {round(optics.pitch_px) for optics in drawn} == set(range(7, 28))
+    photons = [random_photons(rng) for _ in range(2000)]
+    assert 20 <= min(photons) < 30 and 18_000 < max(photons) <= 20_000

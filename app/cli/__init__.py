@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 from lfcore.errors import InputError
 
-from . import calibrate, reconstruct, simulate, train
+from . import calibrate, evaluate, reconstruct, simulate, train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("plenoscope: interrupted", file=sys.stderr)
         return 130
-    print(json.dumps({"output": str(arguments.output), **facts}) if arguments.json else summary)
+    output = arguments.output and str(arguments.output)
+    print(json.dumps({"output": output, **facts}) if arguments.json else summary)
     return 0
 
 
@@ -41,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('plenoscope')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for module in (calibrate, reconstruct, simulate, train):
+    for module in (calibrate, reconstruct, simulate, train, evaluate):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

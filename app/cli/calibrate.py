@@ -24,13 +24,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="an LFDisplay grid, or napari-LF's .lfc or metadata.txt",
     )
     parser.add_argument("--dark", type=Path, metavar="F", help="a frame without light")
+    parser.add_argument(
+        "--psf", type=Path, metavar="F.mat", help="a Prevedel or VCD-Net PSF, for the computed one"
+    )
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
     from lfcore.io.atomic import check_output
     from lfcore.workflows.calibration import calibrate
 
-    names = "optics", "white", "dark", "sample", "rectified", "imported"
+    names = "optics", "white", "dark", "sample", "rectified", "imported", "psf"
     given = {name: getattr(arguments, name) for name in names}
     check_output(arguments.output, given.values(), overwrite=arguments.overwrite)
     scope = calibrate(**given)

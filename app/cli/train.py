@@ -1,30 +1,57 @@
-"""Train the `live` TCD model on simulated specimens and microscopes."""
+"""Train a TCD model, for any microscope or for one scope."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from lfcore import choices
+
+_KEYS = "scope", "preset", "specimens", "stacks", "pairs", "refine", "minutes", "steps", "seed"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "recipe",
+        type=Path,
+        nargs="?",
+        metavar="TRAINING.yaml",
+        help="holds these settings and more; an option replaces its value",
+    )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL.safetensors")
-    parser.add_argument("--steps", type=int, metavar="N", help="default: as for the shipped model")
-    parser.add_argument("--seed", type=int)
+    parser.add_argument("--scope", type=Path, help="default: any microscope, as the shipped model")
+    parser.add_argument("--preset", choices=choices.PRESETS, help="default: live")
+    data = parser.add_mutually_exclusive_group()
+    data.add_argument(
+        "--specimens",
+        nargs="+",
+        choices=choices.SPECIMENS,
+        metavar="KIND",
+        help="kinds to simulate: %(choices)s; default: all",
+    )
+    data.add_argument(
+        "--stacks", type=Path, nargs="+", metavar="F", help="3D TIFF stacks, or folders of them"
+    )
+    data.add_argument(
+        "--pairs", type=Path, metavar="DIR", help="holds frames in LF/ and their stacks in WF/"
+    )
     parser.add_argument("--refine", type=Path, metavar="M", help="train this model further")
+    parser.add_argument("--minutes", type=float, metavar="T", help="the time budget")
+    parser.add_argument("--steps", type=int, metavar="N", help="default: the preset's")
+    parser.add_argument("--seed", type=int)
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.io.atomic import check_output
-    from lfcore.reconstruction.models import load_model
-    from lfcore.reconstruction.tcd import TcdConfig
-    from lfcore.training.loop import REFINEMENT, Recipe, train
+    from lfcore.workflows.training import train
 
-    check_output(arguments.output, [arguments.refine], overwrite=arguments.overwrite)
-    given = {
-        key: value for key in ("steps", "seed") if (value := getattr(arguments, key)) is not None
-    }
-    recipe = replace(REFINEMENT if arguments.refine else Recipe(), **given)
-    start = load_model(arguments.refine) if arguments.refine else TcdConfig()
-    error_db = train(arguments.output, recipe, start, progress=True)
-    summary = f"Wrote {arguments.output}: {recipe.steps} steps, error {error_db:.2f} dB"
-    return summary, {"steps": recipe.steps, "error_db": error_db}
+    settings = {key: getattr(arguments, key) for key in _KEYS}
+    report = train(
+        arguments.output, arguments.recipe, overwrite=arguments.overwrite, progress=True, **settings
+    )
+    scores = dict(report.validation_db)
+    summary = f"Wrote {arguments.output} after {report.steps} steps. "
+    if report.kept_step:
+        summary += f"Held-out frames went from {scores[0]:.2f} to {scores[report.kept_step]:.2f} dB"
+    else:
+        summary += f"Held-out frames did not rise from {scores[0]:.2f} dB, so it is as it began"
+    return summary, asdict(report)

@@ -24,8 +24,11 @@ def read_small(path: Path) -> bytes:
     return content
 
 
-def parse_settings(content: bytes) -> dict[str, str]:
-    """Keys in lower case, and values as the text that was typed."""
+def parse_settings(content: bytes, lists: Collection[str] = ()) -> dict[str, str]:
+    """Keys in lower case, and values as the text that was typed.
+
+    The keys in `lists` may have several values, which come on a line each.
+    """
     try:
         # YAML forbids the tabs and no-break spaces that pasted text brings.
         root = yaml.compose(re.sub(b"\t|\xc2\xa0", b" ", content), yaml.BaseLoader)
@@ -39,14 +42,14 @@ def parse_settings(content: bytes) -> dict[str, str]:
     settings: dict[str, str] = {}
     for key, value in root.value:
         line = f"line {key.start_mark.line + 1}"
-        if isinstance(value, yaml.SequenceNode) and len(value.value) == 1:
-            value = value.value[0]
-        if not isinstance(key, yaml.ScalarNode) or not isinstance(value, yaml.ScalarNode):
+        values = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        name = key.value.strip().lower() if isinstance(key, yaml.ScalarNode) else ""
+        several = len(values) != 1 and name not in lists
+        if several or not all(isinstance(node, yaml.ScalarNode) for node in (key, *values)):
             raise InputError(f"{line}: each key takes a single value")
-        name = key.value.strip().lower()
         if name in settings:
             raise InputError(f"{line}: {name} is given twice")
-        settings[name] = value.value.strip()
+        settings[name] = "\n".join(node.value.strip() for node in values)
     return settings
 
 
@@ -58,6 +61,13 @@ def check_keys(given: Collection[str], required: Collection[str], known: Collect
             raise InputError(f"unknown key {key!r}; {hint}")
     if missing := [key for key in required if key not in given]:
         raise InputError(f"missing {', '.join(missing)}")
+
+
+def truth_value(settings: Mapping[str, object], key: str) -> bool:
+    value = yaml.SafeLoader.bool_values.get(str(settings[key]).lower())
+    if value is None:
+        raise InputError(f"{key} is {settings[key]!r}, but must be true or false")
+    return bool(value)
 
 
 def number(settings: Mapping[str, object], key: str) -> float:

@@ -18,6 +18,7 @@ from .frames import reading
 
 Floats = NDArray[np.float32]
 
+TIFF_SUFFIXES = ".tif", ".tiff"
 MAX_VOXELS = 1_000_000_000
 
 _MICROMETRES = {"µm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "nm": 1e-3, "mm": 1e3}
@@ -46,8 +47,13 @@ class Volume:
         write_volumes(Path(path), volumes, self.data.shape, self.info)
 
 
+def check_volume_size(shape: tuple[int, ...], hint: str = "") -> None:
+    if math.prod(shape) > MAX_VOXELS:
+        raise InputError(f"a volume of {shape} is past the limit of {MAX_VOXELS:,} voxels{hint}")
+
+
 def check_tiff_name(path: Path) -> None:
-    if path.suffix.lower() not in (".tif", ".tiff"):
+    if path.suffix.lower() not in TIFF_SUFFIXES:
         raise InputError(f"{path}: the output is a TIFF, so its name must end in .tif or .tiff")
 
 
@@ -88,8 +94,7 @@ def read_volume(path: Path) -> tuple[Floats, tuple[float, float, float] | None]:
     """A ZYX stack, and its (z, y, x) voxel size in µm where OME or ImageJ metadata give it."""
     with reading(path), tifffile.TiffFile(path) as tiff:
         series = tiff.series[0]
-        if series.size > MAX_VOXELS:
-            raise InputError(f"claims {series.size:,} voxels; the limit is {MAX_VOXELS:,}")
+        check_volume_size(series.shape)
         if series.ndim > 3 or series.axes.endswith("S"):
             raise InputError(f"has the axes {series.axes}, but must be one grey ZYX stack")
         data = series.asarray().astype(np.float32, copy=False)

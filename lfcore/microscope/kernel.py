@@ -9,15 +9,15 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import InputError
+from ..filters import overlaps
 from ..io.cache import cached
+from .given_psf import MAX_BYTES, MAX_RADIUS, GivenPsf
 from .optics import Optics
-from .psf import IDEAL, Aberration, plane_psf, support_radius
-
-MAX_RADIUS = 64
-MAX_BYTES = 4 * 2**30
+from .psf import IDEAL, Aberration, mix_quarter, plane_psf, support_radius, tents
+from .scope import Scope
 
 # Raise this with any change to the values of the PSF or the operator, to leave cached ones behind.
-_REVISION = 1
+_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Kernel:
     voxels: int
     quarters: list[Tensor]
     cache_key: str | None = None
+    given: GivenPsf | None = None
 
     @classmethod
     def compute(
@@ -46,22 +47,30 @@ class Kernel:
         return cls(optics, pixels, voxels, quarters)
 
     @classmethod
-    def cached(cls, optics: Optics, pixels: int, voxels: int, *, progress: bool = False) -> Self:
-        """The same as `compute`, kept on disk, as are the operators made from it."""
-        relevant = replace(optics, pixel_size_um=1.0, dark_level=None, saturation_level=None)
+    def from_given(cls, given: GivenPsf, optics: Optics, pixels: int, voxels: int) -> Self:
+        n, quarters = given.pixels, []
+        for plane in given.planes:
+            images = mix_quarter(torch.tensor(plane), tents(n, voxels), n)
+            if n != pixels:
+                rebin = torch.kron(torch.eye(images.shape[-1] // n), overlaps(n, pixels))
+                images = rebin @ images @ rebin.T
+            quarters.append(images)
+        return cls(optics, pixels, voxels, quarters, given=given)
 
-        key = repr(
-            (
-                _REVISION,
-                [float(v) if type(v) is int else v for v in astuple(relevant)],
-                pixels,
-                voxels,
-            )
-        )
-        quarters = cached(
-            key, lambda: cls.compute(optics, pixels, voxels, progress=progress).quarters
-        )
-        return cls(optics, pixels, voxels, quarters, key)
+    @classmethod
+    def of(cls, scope: Scope, voxels: int, *, progress: bool = False) -> Self:
+        """The scope's own. It is kept on disk, as are the operators made from it."""
+        optics, pixels, given = scope.optics, scope.pixels, scope.psf
+        relevant = replace(optics, pixel_size_um=1.0, dark_level=None, saturation_level=None)
+        values = [float(v) if type(v) is int else v for v in astuple(relevant)]
+        key = repr((_REVISION, values, pixels, voxels, given and given.checksum))
+
+        def compute() -> list[Tensor]:
+            if given is None:
+                return cls.compute(optics, pixels, voxels, progress=progress).quarters
+            return cls.from_given(given, optics, pixels, voxels).quarters
+
+        return cls(optics, pixels, voxels, cached(key, compute), key, given)
 
     @property
     def radius(self) -> int:

@@ -10,12 +10,11 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ..filters import blur
 from .kernel import Kernel
 from .optics import Optics
-from .psf import sum_under
+from .psf import mix_quarter
 
 
 def smoothed_kernel(kernel: Kernel) -> Kernel:
@@ -27,12 +26,8 @@ def smoothed_kernel(kernel: Kernel) -> Kernel:
         offsets = torch.arange(-2 * s, 2 * s + 1)
         gaussian = (-0.5 * (offsets / sigma).square().clamp(max=25)).exp() * (offsets.abs() <= s)
         table = gaussian / gaussian.sum()
-        images = pad(quarters[plane], (n, n, n, n))
-        for axis in (0, 1):
-            mirrored = images.narrow(axis, 0, s // 2).flip(axis, axis + 2)
-            weights = table[2 * s + torch.arange(-s, 2 * s) - torch.arange((s + 1) // 2)[:, None]]
-            images = sum_under(weights, torch.cat([images, mirrored], axis), axis, n)
-        quarters[plane] = images.contiguous()
+        weights = table[2 * s + torch.arange(-s, 2 * s) - torch.arange((s + 1) // 2)[:, None]]
+        quarters[plane] = mix_quarter(quarters[plane], weights, n)
     return replace(
         kernel, quarters=quarters, cache_key=kernel.cache_key and f"B {kernel.cache_key}"
     )

@@ -1,6 +1,7 @@
 """The projection operator A, its adjoint, and its regularised inverse W."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -60,7 +61,12 @@ class Projector:
         self._spectrum = Spectrum(self.tiles, self.device)
         # A GPU computes the matrices faster than it could load them.
         self._key = kernel.cache_key if self.device.type == "cpu" else None
-        self._transposes = self._stored("A", lambda: self._spectrum.matrices(kernel, self.kept))
+        self._matrices = self._stored("A", lambda: self._spectrum.matrices(kernel, self.kept))
+        self._weights: dict[tuple[float, ...], Tensor] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return matrix_bytes(self.tiles, *self._matrices.shape[1:])
 
     def project(self, volume: Tensor) -> Tensor:
         """A x."""
@@ -75,7 +81,10 @@ class Projector:
 
         They share one pass over the matrices. Each frame's results lie together in the batch.
         """
-        weights = self._stored(f"W {regularisations}", lambda: self._inverse_grams(regularisations))
+        if regularisations not in self._weights:
+            compute = partial(self._inverse_grams, regularisations)
+            self._weights[regularisations] = self._stored(f"W {regularisations}", compute)
+        weights = self._weights[regularisations]
         return lambda frame: _apply(
             lambda y: self._backproject(y, weights), lambda x: self._project(x, weights), frame
         )
@@ -104,6 +113,14 @@ class Projector:
         (rows, columns), n = self.lenslets, len(self.kept)
         return split_cells(image[:, : rows * n, : columns * n], n)[..., self.kept].contiguous()
 
+    def mirror_frame(self, frame: Tensor, axis: int) -> Tensor:
+        """A frame in cells, mirrored in y (axis 0) or in x (axis 1)."""
+        return frame.flip(axis)[..., self._pixel_mirrors[axis]]
+
+    def mirror_volume(self, volume: Tensor, axis: int) -> Tensor:
+        """The volume in cells that the mirrored frame shows."""
+        return volume.flip(axis).roll(self.lenslets[axis], axis)[..., self._voxel_mirrors[axis]]
+
     def _stored(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         if self._key is None:
             return compute()
@@ -112,21 +129,21 @@ class Projector:
 
     def _inverse_grams(self, regularisations: tuple[float, ...]) -> Tensor:
         """(frequencies, P, λs·P)."""
-        largest = torch.linalg.eigvalsh(self._transposes[0].T @ self._transposes[0])[-1]
-        frequencies, _, pixels = self._transposes.shape
+        largest = torch.linalg.eigvalsh(self._matrices[0] @ self._matrices[0].T)[-1]
+        frequencies, pixels, _ = self._matrices.shape
         identity = torch.eye(pixels, device=self.device)
         weights = identity.new_empty(frequencies, pixels, len(regularisations), pixels)
         for part, out in zip(
-            torch.split(self._transposes, 32), torch.split(weights, 32), strict=True
+            torch.split(self._matrices, 32), torch.split(weights, 32), strict=True
         ):
-            gram = part.mT @ part
+            gram = part @ part.mT
             for i, share in enumerate(regularisations):
                 factor = torch.linalg.cholesky(gram + share * largest * identity)
                 out[:, :, i] = torch.cholesky_inverse(factor).mT
         return weights.flatten(2)
 
     def _project(self, volume: Tensor, weights: Tensor | None = None) -> Tensor:
-        spectra = self._spectrum.analyse(volume, self._voxel_mirrors) @ self._transposes
+        spectra = self._spectrum.analyse(volume, self._voxel_mirrors) @ self._matrices.mT
         if weights is not None:
             spectra = spectra.view(len(spectra), -1, weights.shape[2]) @ weights.mT
         return self._spectrum.synthesise(spectra, self._pixel_mirrors, self.lenslets)
@@ -135,7 +152,7 @@ class Projector:
         spectra = self._spectrum.analyse(frame, self._pixel_mirrors)
         if weights is not None:
             spectra = (spectra @ weights).view(len(spectra), -1, weights.shape[1])
-        spectra = spectra @ self._transposes.mT
+        spectra = spectra @ self._matrices
         return self._spectrum.synthesise(spectra, self._voxel_mirrors, self.period)
 
 

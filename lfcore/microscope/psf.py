@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from .optics import Optics
 
@@ -52,12 +52,27 @@ def plane_psf(
     cycles = optics.cycles_per_lenslet / max(1, abs(z_um) * optics.spread_per_um / 4)
     points = voxels * math.ceil(max(cycles, 3) / voxels)
     images = _point_images(optics, z_um, pixels, points, aberration)
+    for axis in (0, 1):
+        images = _sum_under(tents(points, voxels), images, axis, pixels)
+    return images
+
+
+def tents(points: int, voxels: int) -> Tensor:
+    """(⌈S/2⌉, 3·points): the weight of evenly spread points in each voxel of half a cell."""
     centres = torch.arange((voxels + 1) // 2)[:, None] + 0.5
     positions = (torch.arange(-points, 2 * points) + 0.5) * voxels / points
-    tents = (1 - (positions - centres).abs()).clamp(min=0) * voxels / points
+    weights = (max(1, voxels / points) - (positions - centres).abs()).clamp(min=0)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def mix_quarter(quarter: Tensor, weights: Tensor, pixels: int) -> Tensor:
+    """New images for a quarter of a cell, as weighted sums of the present ones and their mirror
+    images. Each row of `weights` spans three cells, so the support grows by a lenslet."""
+    images, mirrored = pad(quarter, [pixels] * 4), weights.shape[1] // 3 // 2
     for axis in (0, 1):
-        images = sum_under(tents, images, axis, pixels)
-    return images
+        whole = torch.cat([images, images.narrow(axis, 0, mirrored).flip(axis, axis + 2)], axis)
+        images = _sum_under(weights, whole, axis, pixels)
+    return images.contiguous()
 
 
 def _point_images(
@@ -130,7 +145,7 @@ def _lenslet(optics: Optics, samples: int) -> Tensor:
     return torch.polar(open_area.sqrt(), -math.pi * optics.lens_cycles * radius**2)
 
 
-def sum_under(weights: Tensor, images: Tensor, axis: int, pixels: int) -> Tensor:
+def _sum_under(weights: Tensor, images: Tensor, axis: int, pixels: int) -> Tensor:
     """Weighted sums, along one axis, of the images of the positions in a cell.
 
     Each row of `weights` spans three cells. A neighbouring cell's images are the same ones,

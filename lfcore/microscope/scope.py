@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from ..io.atomic import check_output
 from ..io.frames import IMAGE_SUFFIXES, size_text
 from ..lenslets.grid import LensletGrid
 from ..lenslets.layout import Layout, check_grid
+from .given_psf import GivenPsf
 from .optics import Optics
 from .optics_file import optics_from
 
@@ -25,6 +26,7 @@ class Scope:
 
     `frame_shape` is None where frames may have any size. `white` has `dark` taken off already.
     `grid_error_px` is the scatter of the measured lenslet centres, where the grid was fitted.
+    A `psf` takes the place of the computed one. `name` is for messages, and is not saved.
     """
 
     optics: Optics
@@ -33,6 +35,8 @@ class Scope:
     dark: NDArray[np.float32] | None = None
     white: NDArray[np.float32] | None = None
     grid_error_px: float | None = None
+    psf: GivenPsf | None = None
+    name: str = "the given scope"
 
     def __post_init__(self) -> None:
         check_grid(self.grid)
@@ -41,6 +45,13 @@ class Scope:
                 raise InputError(f"the {name} frame does not have the scope's frame size")
             if frame is not None and not np.isfinite(frame).all():
                 raise InputError(f"the {name} frame holds NaN or infinite values")
+        if self.psf is not None and len(self.psf.planes) != self.optics.planes:
+            raise InputError("the PSF does not have the planes that the optics give")
+
+    @property
+    def pixels(self) -> int:
+        """Across a lenslet, once a frame is resampled."""
+        return round(self.grid.pitch_px)
 
     @classmethod
     def rectified(cls, optics: Optics, pixels: int) -> Self:
@@ -69,24 +80,31 @@ class Scope:
             raise InputError(f"{path}: a scope is no image; give it a name such as my.scope")
         check_output(Path(path), (), overwrite=overwrite)
         arrays = {"grid": self.grid.coefficients, "dark": self.dark, "white": self.white}
-        settings = {
+        settings: dict[str, Any] = {
             "optics": asdict(self.optics),
             "frame_shape": self.frame_shape,
             "grid_error_px": self.grid_error_px,
         }
+        if self.psf is not None:
+            arrays |= {f"psf {i}": plane for i, plane in enumerate(self.psf.planes)}
+            settings["psf_pixels"] = self.psf.pixels
         _FORMAT.write(Path(path), {k: v for k, v in arrays.items() if v is not None}, settings)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         with _FORMAT.open(Path(path)) as (arrays, settings):
-            shape = settings["frame_shape"]
+            shape, optics, psf = settings["frame_shape"], optics_from(settings["optics"]), None
+            if pixels := settings.get("psf_pixels"):
+                psf = GivenPsf(int(pixels), [arrays[f"psf {i}"] for i in range(optics.planes)])
             return cls(
-                optics_from(settings["optics"]),
+                optics,
                 LensletGrid(arrays["grid"]),
                 shape and (int(shape[0]), int(shape[1])),
                 arrays.get("dark"),
                 arrays.get("white"),
                 settings["grid_error_px"],
+                psf,
+                Path(path).name,
             )
 
 

@@ -8,11 +8,19 @@ from typing import Any
 
 import torch
 
-from ..errors import InputError
+from ..errors import InputError, concerning
 from ..io.arrays import ArrayFormat
-from .tcd import Tcd, TcdConfig
+from ..microscope.owner import Owner
+from ..microscope.scope import Scope
+from .live import LiveConfig, LiveTcd
+from .paper import PaperConfig, PaperTcd
+from .tcd import Tcd
 
 _FORMAT = ArrayFormat("model", 1)
+_PRESETS: dict[str, tuple[Any, Any]] = {
+    LiveTcd.preset: (LiveTcd, LiveConfig),
+    PaperTcd.preset: (PaperTcd, PaperConfig),
+}
 
 
 def shipped_model() -> Path:
@@ -21,24 +29,33 @@ def shipped_model() -> Path:
 
 def save_model(model: Tcd, path: Path, training: Mapping[str, Any]) -> None:
     arrays = {name: value.half().cpu().numpy() for name, value in model.state_dict().items()}
-    _FORMAT.write(
-        path, arrays, {"preset": "live", "config": asdict(model.config), "training": training}
-    )
+    settings = {
+        "preset": model.preset,
+        "config": asdict(model.config),
+        "owner": model.owner and asdict(model.owner),
+        "training": training,
+    }
+    _FORMAT.write(path, arrays, settings)
 
 
-def read_training(path: Path) -> dict[str, Any]:
-    """How the model was trained."""
-    with _FORMAT.open(path) as (_, settings):
-        return dict(settings["training"])
-
-
-def load_model(path: Path) -> Tcd:
+def load_model(path: Path, scope: Scope | None = None) -> Tcd:
+    """The model in a file. With a `scope`, a model that belongs to another is refused."""
     with _FORMAT.open(path) as (arrays, settings):
-        config: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in settings["config"].items()
+        preset, config = _PRESETS[settings["preset"]]
+        # Without memory of its own, a model that is far larger than its file costs nothing.
+        with torch.device("meta"):
+            model: Tcd = preset(config(**settings["config"]))
+        weights = {
+            name: torch.empty_like(like, device="cpu").copy_(torch.from_numpy(arrays[name]))
+            for name, like in model.state_dict().items()
+            if arrays[name].shape == like.shape
         }
-        model = Tcd(TcdConfig(**config))
-        model.load_state_dict({name: torch.from_numpy(value) for name, value in arrays.items()})
-        if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        model.load_state_dict(weights, assign=True)
+        if not all(weight.isfinite().all() for weight in weights.values()):
             raise InputError("holds weights that are not numbers")
+        if owner := settings["owner"]:
+            model.owner = Owner(str(owner["name"]), dict(owner["traits"]))
+    if model.owner and scope:
+        with concerning(path):
+            model.owner.check(scope)
     return model.requires_grad_(False)

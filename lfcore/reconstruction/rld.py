@@ -1,53 +1,93 @@
 """Richardson-Lucy deconvolution, and refocusing, which is its first iteration."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from ..microscope.projector import Projector
 from .coverage import Coverage
+from .diffusion import diffuse
 
 # Voxels that send the sensor less than this share of their light change slowly, not wildly.
 _DAMPING = 0.01
 
 
-def deconvolve(
-    projector: Projector,
-    frame: Tensor,
-    coverage: Coverage,
-    iterations: int,
-    *,
-    plain: bool = False,
-    relaxation: float = 1.0,
-) -> Tensor:
+class Deconvolution:
     """x ← x · Aᵀ(y / Ax) / Aᵀ1 over the measured pixels, from a uniform volume, in cells.
 
     Unless it is `plain`, it fits a gain to each view, and extrapolates each iterate
     multiplicatively (Nesterov's momentum). `relaxation` is a power on each correction; with
-    momentum it must stay below 4/3.
+    momentum it must stay below 4/3. Iterating over it yields the volume after each step.
     """
-    frame = frame.clamp(min=0) * coverage.weight
-    # In units of the mean pixel, the floors below do not depend on the camera's gain.
-    level = frame.sum((0, 1, 3), keepdim=True) / coverage.weight[:, :, 0].sum().clamp(min=1)
-    frame = frame / level.clamp(min=1e-30)
-    floor = 1e-6 * frame.amax((0, 1, 3), keepdim=True) + 1e-6
-    normaliser = (coverage.sensitivity + _DAMPING).reciprocal_()
 
-    start = coverage.weight.sum() / coverage.sensitivity.sum().clamp(min=1e-6)
-    volume = guess = start.expand(*projector.period, frame.shape[2], normaliser.shape[-1])
-    for i in range(iterations):
-        prediction = projector.project(guess).clamp_(min=0)
-        if not plain:
-            prediction *= coverage.view_gains(frame, prediction)
-        ratio = torch.div(frame, prediction.add_(floor), out=prediction)
-        correction = projector.backproject(ratio).clamp_(min=0).add_(_DAMPING).mul_(normaliser)
-        if relaxation != 1 and i > 0:
-            _raise(correction, relaxation)
-        previous, volume = volume, correction.mul_(guess).clamp_(min=1e-12)
-        guess = volume
-        if not plain and 0 < i < iterations - 1:
-            growth = torch.div(volume, previous, out=previous).clamp_(0.5, 2)
-            guess = _raise(growth, i / (i + 2)).mul_(volume)
-    return volume * level
+    def __init__(
+        self,
+        projector: Projector,
+        frame: Tensor,
+        coverage: Coverage,
+        *,
+        plain: bool = False,
+        relaxation: float = 1.0,
+    ) -> None:
+        self._projector, self._coverage = projector, coverage
+        self._plain, self._relaxation = plain, relaxation
+        frame = frame.clamp(min=0) * coverage.weight
+        # In units of the mean pixel, the floors below do not depend on the camera's gain.
+        measured = coverage.weight[:, :, 0].sum().clamp(min=1)
+        self._level = frame.sum((0, 1, 3), keepdim=True) / measured
+        self._frame = self._prediction = frame / self._level.clamp(min=1e-30)
+        self._floor = 1e-6 * self._frame.amax((0, 1, 3), keepdim=True) + 1e-6
+        self._normaliser = (coverage.sensitivity + _DAMPING).reciprocal_()
+        start = coverage.weight.sum() / coverage.sensitivity.sum().clamp(min=1e-6)
+        shape = *projector.period, frame.shape[2], self._normaliser.shape[-1]
+        self._volume = self._previous = start.expand(shape)
+        self.gains = torch.ones_like(frame[0, 0])
+        self.iterations = 0
+
+    def __iter__(self) -> Iterator[Tensor]:
+        while True:
+            self.step()
+            yield self.volume
+
+    @property
+    def volume(self) -> Tensor:
+        return self._volume * self._level
+
+    @property
+    def misfit(self) -> float:
+        """The share of the frame's power that the last step found unexplained."""
+        miss = self._frame - self._prediction * self._coverage.weight
+        return float((miss.square_().sum() / self._frame.square().sum()).nan_to_num(1, 1))
+
+    def step(self, smoothing: float = 0.0) -> None:
+        """With `smoothing`, each voxel also moves by about this share towards its neighbours."""
+        projector, guess, done = self._projector, self._volume, self.iterations
+        if not self._plain and done > 1:
+            growth = torch.div(guess, self._previous, out=self._previous).clamp_(0.5, 2)
+            guess = _raise(growth, (done - 1) / (done + 1)).mul_(guess)
+        self._prediction = prediction = projector.project(guess).clamp_(min=0)
+        if not self._plain:
+            self.gains = self._coverage.view_gains(self._frame, prediction)
+            prediction *= self.gains
+        correction = projector.backproject(self._frame / prediction.add_(self._floor))
+        correction.clamp_(min=0).add_(_DAMPING).mul_(self._normaliser)
+        if self._relaxation != 1 and done:
+            _raise(correction, self._relaxation)
+        volume = correction.mul_(guess)
+        if smoothing and done:
+            diffuse(projector, guess, smoothing, onto=volume)
+        self._previous, self._volume = self._volume, volume.clamp_(min=1e-12)
+        self.iterations += 1
+
+
+def deconvolve(
+    projector: Projector, frame: Tensor, coverage: Coverage, iterations: int, *, plain: bool = False
+) -> Tensor:
+    deconvolution = Deconvolution(projector, frame, coverage, plain=plain)
+    for _ in range(iterations):
+        deconvolution.step()
+    return deconvolution.volume
 
 
 def _raise(values: Tensor, power: float) -> Tensor:

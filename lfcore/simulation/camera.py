@@ -17,7 +17,7 @@ class SimulatedCamera:
         self, scope: Scope, frame_shape: tuple[int, int], voxels: int, *, progress: bool = False
     ) -> None:
         self.layout = scope.layout(frame_shape)
-        kernel = Kernel.cached(scope.optics, self.layout.pixels, voxels, progress=progress)
+        kernel = Kernel.of(scope, voxels, progress=progress)
         every_pixel = torch.ones_like(kernel.lit)
         self._projector = Projector(kernel, self.layout.lenslets, kept=every_pixel)
         self._response = torch.ones(())

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ..choices import SPECIMENS
-from ..errors import InputError
+from ..errors import check_choice
 from ..microscope.optics import Optics
 from .canvas import Canvas, Points
 
@@ -97,13 +97,26 @@ def _tissue(canvas: Canvas) -> Tensor:
     return volume * _mottle(canvas, canvas.between(0.2, 0.8), 0.5)
 
 
-KINDS: dict[str, Callable[[Canvas], Tensor]] = dict(
-    zip(
-        SPECIMENS,
-        (_tubulin, _vessels, _beads, _cells, _mitochondria, _dendrites, _membranes, _tissue),
-        strict=True,
-    )
+def _nuclei(canvas: Canvas) -> Tensor:
+    """Crowded, textured bodies with dark or bright inclusions, in a faint glow."""
+    radius = canvas.between(1, 5)
+    count = canvas.count(12 / radius, 70 / radius)
+    volume = canvas.bodies(canvas.places(count), radius)
+    inclusions = (canvas.noise(0.4 * radius) - 1).clamp(0, 1) * canvas.rng.uniform(-0.9, 1.5)
+    volume *= (1 + inclusions) * _mottle(canvas, canvas.between(0.15, 0.8), 0.6)
+    return volume + canvas.between(0.01, 0.4) * canvas.blur(volume, radius)
+
+
+def _diffuse(canvas: Canvas) -> Tensor:
+    """Clouds of dye, from patchy to nearly even."""
+    return _mottle(canvas, canvas.between(4, 30), 1.2) * _mottle(canvas, canvas.between(1, 4), 0.4)
+
+
+_DRAWERS = (
+    *(_tubulin, _vessels, _beads, _cells, _mitochondria),
+    *(_dendrites, _membranes, _tissue, _nuclei, _diffuse),
 )
+KINDS: dict[str, Callable[[Canvas], Tensor]] = dict(zip(SPECIMENS, _DRAWERS, strict=True))
 
 
 def canvas_for(
@@ -116,6 +129,5 @@ def canvas_for(
 
 def draw_specimen(kind: str, canvas: Canvas) -> Tensor:
     """A ZYX volume whose brightest voxel is 1."""
-    if kind not in KINDS:
-        raise InputError(f"no specimen is called {kind!r}; choose from {', '.join(KINDS)}")
+    check_choice("specimen", kind, KINDS)
     return _peak_one(KINDS[kind](canvas)).contiguous()

@@ -1,72 +1,56 @@
-"""Scoring reconstructions against simulated truth."""
+"""A model's volumes beside those of its baselines."""
 
-from collections.abc import Iterator
-
-import numpy as np
 import torch
 from torch import Tensor
 
+from ..filters import resized
+from ..microscope.kernel import Kernel
 from ..microscope.native_plane import smooth_native_planes, smoothed_kernel
-from ..microscope.optics import Optics
 from ..microscope.projector import Projector
 from ..reconstruction.coverage import Coverage
-from ..reconstruction.rld import deconvolve
-from ..reconstruction.tcd import Instrument, Tcd
-from ..simulation.specimens import KINDS, draw_specimen
-from .instruments import Rig
-from .samples import Sample, observe, rig_canvas, shows
+from ..reconstruction.rld import Deconvolution, deconvolve
+from .metrics import psnr
+from .samples import Sample
 
-# Keeps these random numbers apart from the training's.
-_STREAM = 2
+_MOST_ITERATIONS = 300
 
 
-def psnr(volume: Tensor, truth: Tensor) -> float:
-    """In dB of the truth's brightest voxel. The volume is not rescaled to fit."""
-    return float(10 * torch.log10(truth.max() ** 2 / (volume - truth).square().mean()))
+class Baselines:
+    """What a model has to beat on one microscope."""
 
+    def __init__(self, projector: Projector, kernel: Kernel) -> None:
+        self._projector = projector
+        self._smoothed = Projector(
+            smoothed_kernel(kernel),
+            projector.lenslets,
+            kept=projector.kept,
+            device=projector.device,
+        )
 
-def score(
-    model: Tcd, optics: Optics, *, each: int, photons: float, flaws: float, seed: int
-) -> Iterator[tuple[str, dict[str, float]]]:
-    """The PSNR of each method on `each` new specimens of every kind, over 20×20 lenslets.
+    @torch.no_grad()
+    def __call__(self, sample: Sample) -> dict[str, Tensor]:
+        """Volumes on the truth's grid.
 
-    The specimens cross the frame's edge, and are projected on a finer grid than is solved for.
-    """
-    rng = np.random.default_rng((_STREAM, seed))
-    rig = Rig.build(optics, 4, (20, 20), flaws, rng, next(model.parameters()).device)
-    instrument = Instrument(rig.model, model.config)
-    smoothed = Projector(
-        smoothed_kernel(rig.model_kernel), (20, 20), kept=rig.model.kept, device=rig.model.device
-    )
-    for kind in KINDS:
-        for _ in range(each):
-            while not shows(rig, specimen := draw_specimen(kind, rig_canvas(rig, rng))):
-                pass
-            yield (
-                kind,
-                _score_methods(
-                    model, instrument, smoothed, observe(rig, specimen, photons, 0, rng)
-                ),
-            )
+        `rld_8` is the paper's baseline, 8 plain iterations. `best_rld` is told the truth: it is
+        the iterate closest to it, with momentum, with or without the native planes' smoothing.
+        """
+        projector, truth = self._projector, sample.truth
+        plain = deconvolve(projector, sample.frame, sample.coverage, 8, plain=True)
+        eight = resized(projector.to_zyx(plain), truth.shape[2:])
+        bests = [eight, self._best(projector, sample), self._best(self._smoothed, sample)]
+        best = max(bests, key=lambda volume: psnr(volume, truth))
+        return {"empty": torch.zeros_like(truth), "rld_8": eight, "best_rld": best}
 
-
-@torch.no_grad()
-def _score_methods(
-    model: Tcd, instrument: Instrument, smoothed: Projector, sample: Sample
-) -> dict[str, float]:
-    projector = instrument.projector
-
-    frame, coverage = sample.frame, sample.coverage
-
-    def rld(iterations: int) -> Tensor:
-        cells = deconvolve(smoothed, frame, Coverage.of(smoothed, coverage.weight), iterations)
-        return smooth_native_planes(smoothed.to_zyx(cells), smoothed.optics, smoothed.voxels)
-
-    volumes = {
-        "empty": torch.zeros_like(sample.truth),
-        "plain RLD, 8": projector.to_zyx(deconvolve(projector, frame, coverage, 8, plain=True)),
-        "rld, 16": rld(16),
-        "rld, 48": rld(48),
-        "tcd": model.reconstruct(instrument, frame, coverage),
-    }
-    return {name: psnr(volume, sample.truth) for name, volume in volumes.items()}
+    def _best(self, projector: Projector, sample: Sample) -> Tensor:
+        coverage = Coverage.of(projector, sample.coverage.weight)
+        best, best_db, best_at = sample.truth * 0, -torch.inf, 0
+        for iteration, cells in enumerate(Deconvolution(projector, sample.frame, coverage)):
+            volume = projector.to_zyx(cells)
+            if projector is self._smoothed:
+                smooth_native_planes(volume, projector.optics, projector.voxels)
+            volume = resized(volume, sample.truth.shape[2:])
+            if (db := psnr(volume, sample.truth)) > best_db:
+                best, best_db, best_at = volume, db, iteration
+            if iteration > min(best_at + 8, _MOST_ITERATIONS):
+                break
+        return best

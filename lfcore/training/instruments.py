@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..microscope.kernel import Kernel
-from ..microscope.optics import Optics
+from ..microscope.optics import MAX_PLANES, Optics
 from ..microscope.projector import Projector
 from ..microscope.psf import Aberration
 from ..simulation.chance import log_uniform
@@ -27,7 +27,8 @@ _OBJECTIVES = (
     (63, 1.3, 1.47),
     (100, 1.4, 1.515),
 )
-_VOXELS_PER_SAMPLE = 120_000
+_VOXELS_PER_SAMPLE = 110_000
+_MOST_COUPLINGS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -35,64 +36,83 @@ class Rig:
     """A microscope as it is, which makes the frames, and as modelled, which reconstructs them.
 
     The real one is wider than the frame, may go `extra_planes` deeper at each end, and may
-    sample the specimen more finely. `flaws` runs from 0, for none, to 1.
+    sample the specimen more finely. The truth has `voxels` to a lenslet. `flaws` runs from 0, for
+    none, to 1.
     """
 
     real: Projector
     real_white: torch.Tensor
     model: Projector
     model_kernel: Kernel
+    voxels: int
     extra_planes: int
     flaws: float
 
     @classmethod
     def build(
         cls,
-        optics: Optics,
-        voxels: int,
-        lenslets: tuple[int, int],
+        model: Projector,
+        kernel: Kernel,
         flaws: float,
         rng: np.random.Generator,
-        device: torch.device,
+        *,
+        voxels: int | None = None,
+        sheets: int = 1,
     ) -> Self:
+        """A real microscope for this model of one. Its specimens have `sheets` to each plane."""
+
         def error(spread: float) -> float:
             return flaws * spread * rng.uniform(-1, 1)
 
-        pixels = round(optics.pitch_px)
-        extra = round(flaws * rng.uniform(0, 0.25) * optics.planes)
-        true_optics = replace(
-            optics,
-            numerical_aperture=optics.numerical_aperture * (1 - 0.04 * flaws + error(0.06)),
-            wavelength_nm=optics.wavelength_nm * (1 + error(0.06)),
-            sensor_distance_um=optics.sensor_gap_um * (1 + error(0.12)),
-            lenslet_fill_factor=optics.lenslet_fill_factor - abs(error(0.08)),
-            z_min_um=optics.z_min_um - extra * optics.z_step_um,
-            z_max_um=optics.z_max_um + extra * optics.z_step_um,
-        )
-        aberration = Aberration(error(1.0), 1 - abs(error(0.7)))
-        real = Kernel.compute(
-            true_optics, pixels, 2 * voxels if voxels <= 4 else voxels, aberration
-        )
-        model = Kernel.compute(optics, pixels, voxels)
-        wider = lenslets[0] + 3, lenslets[1] + 3
+        optics, voxels = kernel.optics, voxels or kernel.voxels
+        affordable = (2 * voxels * kernel.pixels) ** 2 * optics.planes * sheets < _MOST_COUPLINGS
+        finer = 2 * voxels if voxels <= 4 or (voxels <= 6 and affordable) else voxels
+        if kernel.given is not None:
+            extra, real = 0, Kernel.from_given(kernel.given, optics, kernel.pixels, finer)
+        else:
+            extra = round(flaws * rng.uniform(0, 0.25) * optics.planes)
+            extra = min(extra, (MAX_PLANES // sheets - optics.planes) // 2)
+            beyond = (extra + 0.5 - 0.5 / sheets) * optics.z_step_um
+            true_optics = replace(
+                optics,
+                numerical_aperture=min(
+                    optics.numerical_aperture * (1 - 0.04 * flaws + error(0.06)),
+                    (optics.numerical_aperture + optics.medium_index) / 2,
+                ),
+                wavelength_nm=optics.wavelength_nm * (1 + error(0.06)),
+                sensor_distance_um=optics.sensor_gap_um * (1 + error(0.12)),
+                lenslet_fill_factor=max(0.2, optics.lenslet_fill_factor - abs(error(0.08))),
+                z_min_um=optics.z_min_um - beyond,
+                z_max_um=optics.depths_um[-1] + beyond,
+                z_step_um=optics.z_step_um / sheets,
+            )
+            aberration = Aberration(error(1.0), 1 - abs(error(0.7)))
+            real = Kernel.compute(true_optics, kernel.pixels, finer, aberration)
+        wider = model.lenslets[0] + 3, model.lenslets[1] + 3
         every_pixel = torch.ones_like(real.lit)
-        return cls(
-            Projector(real, wider, kept=every_pixel, device=device, memory_bytes=2**32),
-            real.white.to(device),
-            Projector(model, lenslets, device=device),
-            model,
-            extra,
-            flaws,
+        projector = Projector(
+            real, wider, kept=every_pixel, device=model.device, memory_bytes=2**32
         )
+        return cls(projector, real.white.to(model.device), model, kernel, voxels, extra, flaws)
 
     @classmethod
-    def random(cls, rng: np.random.Generator, device: torch.device) -> Self:
-        voxels = int(rng.choice([2, 3, 4, 5, 6], p=[0.08, 0.14, 0.58, 0.12, 0.08]))
+    def random(cls, flaws: float, rng: np.random.Generator, device: torch.device) -> Self:
+        voxels = int(rng.choice([2, 3, 4, 5, 6], p=[0.05, 0.1, 0.62, 0.09, 0.14]))
         optics = random_optics(rng)
-        side = min(26, max(10, math.sqrt(_VOXELS_PER_SAMPLE / optics.planes) / voxels))
-        lenslets = round(side + rng.uniform(-1, 1)), round(side + rng.uniform(-1, 1))
-        flaws = 0.0 if rng.random() < 0.4 else rng.uniform(0.2, 1)
-        return cls.build(optics, voxels, lenslets, flaws, rng, device)
+        kernel = Kernel.compute(optics, round(optics.pitch_px), voxels)
+        side = training_side(optics, voxels)
+        model = Projector(kernel, (side, side + int(rng.integers(-1, 2))), device=device)
+        sheets = 2 if optics.planes <= 32 and rng.random() < 0.3 else 1
+        return cls.build(model, kernel, flaws, rng, sheets=sheets)
+
+
+def training_side(optics: Optics, voxels: int) -> int:
+    """The lenslets across a frame whose volume the `live` networks learn from in one step."""
+    return round(min(26, max(10, math.sqrt(_VOXELS_PER_SAMPLE / optics.planes) / voxels)))
+
+
+def random_flaws(rng: np.random.Generator) -> float:
+    return 0.0 if rng.random() < 0.4 else rng.random()
 
 
 def random_optics(rng: np.random.Generator) -> Optics:
@@ -101,6 +121,7 @@ def random_optics(rng: np.random.Generator) -> Optics:
     # Beyond about 11 cycles to a lenslet, more only makes the PSF slower to compute.
     pitch = min(pitch, 11 * 0.55 * magnification / (2 * aperture))
     focal_length = rng.uniform(0.7, 1.12) * pitch * magnification / (2 * aperture)
+    pixels = round(7 * (27.4 / 7) ** rng.beta(1.3, 2.0))
     flat = Optics(
         magnification,
         aperture,
@@ -108,13 +129,13 @@ def random_optics(rng: np.random.Generator) -> Optics:
         rng.uniform(480, 680),
         pitch,
         focal_length,
-        pitch / round(log_uniform(rng, 7, 19)),
+        pitch / pixels,
         0,
         0,
         1,
         lenslet_shape="round" if rng.random() < 0.15 else "square",
     )
-    planes = round(log_uniform(rng, 11, 64))
+    planes = round(log_uniform(rng, 11, min(64, 12_000 / pixels**2)))
     parallax = min(log_uniform(rng, 4, 28), 1.4 * planes)
     step = parallax / planes / flat.spread_per_um
     below = (

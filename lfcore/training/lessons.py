@@ -1,56 +1,121 @@
-"""Training data in lessons: one random microscope and some frames from it."""
+"""Samples as each preset of TCD learns from them, with its loss."""
 
-from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
+from ..filters import blur
 from ..microscope.projector import Projector
 from ..reconstruction.coverage import Coverage
-from ..reconstruction.tcd import TcdConfig, first_estimate
-from .instruments import Rig
-from .samples import Sample, random_sample
+from ..reconstruction.first_estimate import first_estimate
+from ..reconstruction.live import Instrument, LiveTcd
+from ..reconstruction.paper import PaperTcd, views_of
+from ..reconstruction.tcd import Tcd
+from .loop import Course
+from .metrics import psnr
+from .samples import Sample
+from .sources import Source
 
-# Keeps the training's random numbers apart from those of any evaluation.
-_STREAM = 1
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """A batch of samples, with the estimates that TCD starts from."""
-
-    projector: Projector
-    batch: Sample
-    starts: Tensor
-
-    def pick(self, index: int) -> tuple[Sample, Tensor]:
-        coverage = self.batch.coverage
-        frame, weight, sensitivity, start = (
-            cells[:, :, index : index + 1].contiguous()
-            for cells in (self.batch.frame, coverage.weight, coverage.sensitivity, self.starts)
-        )
-        return Sample(frame, Coverage(weight, sensitivity), self.batch.truth[index, None]), start
+# These keep the random numbers of training and validation apart, and from any evaluation's.
+_TRAINING, _VALIDATION = 1, 3
 
 
-@dataclass(frozen=True)
-class Lessons(Dataset[Lesson]):
-    """Lesson `i` depends on `seed` and `i` alone."""
+class LiveLesson:
+    """Samples of one microscope, with the estimates that the networks start from."""
 
-    config: TcdConfig
-    frames: int
-    seed: int
-    device: torch.device
+    def __init__(self, instrument: Instrument, samples: list[Sample], *, shared: bool) -> None:
+        self._instrument, self._samples = instrument, samples
+        self._starts = [first_estimate(instrument.projector, s.frame, s.coverage) for s in samples]
+        self.nbytes = 4 * sum(start.nbytes for start, _ in self._starts)
+        self.nbytes += 0 if shared else instrument.projector.nbytes
 
-    def __getitem__(self, index: int) -> Lesson:
-        rng = np.random.default_rng((_STREAM, self.seed, index))
-        rig = Rig.random(rng, self.device)
-        samples = [random_sample(rig, rng) for _ in range(self.frames)]
-        frame = torch.cat([sample.frame for sample in samples], 2)
-        coverage = Coverage(
-            torch.cat([sample.coverage.weight for sample in samples], 2),
-            torch.cat([sample.coverage.sensitivity for sample in samples], 2),
-        )
-        batch = Sample(frame, coverage, torch.cat([sample.truth for sample in samples]))
-        return Lesson(rig.model, batch, first_estimate(rig.model, frame, coverage, self.config))
+    def loss(self, model: LiveTcd, rng: np.random.Generator, batch: int) -> Tensor:
+        return torch.stack([self._loss(model, rng) for _ in range(batch)]).mean()
+
+    def scores(self, model: LiveTcd) -> list[float]:
+        return [
+            psnr(model(self._instrument, sample.frame, sample.coverage, *start), sample.truth)
+            for sample, start in zip(self._samples, self._starts, strict=True)
+            if sample.truth.any()
+        ]
+
+    def _loss(self, model: LiveTcd, rng: np.random.Generator) -> Tensor:
+        projector, index = self._instrument.projector, rng.integers(len(self._samples))
+        sample, (start, regularisation) = self._samples[index], self._starts[index]
+        for axis in np.flatnonzero(rng.random(2) < 0.5).tolist():
+            start = projector.mirror_volume(start, axis)
+            sample = _mirrored(projector, sample, axis)
+        instrument = self._instrument.jittered(rng)
+        volume = model(instrument, sample.frame, sample.coverage, start, regularisation)
+        volumes = volume, sample.truth, projector.to_zyx(start)
+        # Sums over depth and a lenslet hold the volume to the specimen's light, which the squared
+        # error alone would let shrink wherever a position is uncertain.
+        light = (blur(v.sum(1), (2, 2)) for v in volumes)
+        return _log_error(*volumes) + 0.1 * _log_error(*light)
+
+
+class PaperLesson:
+    def __init__(self, projector: Projector, samples: list[Sample]) -> None:
+        self._views = torch.cat([views_of(projector, s.frame, s.coverage) for s in samples])
+        self._truths = torch.cat([sample.truth for sample in samples])
+        self._pixels = len(projector.kept)
+        self.nbytes = self._views.nbytes + self._truths.nbytes
+
+    def loss(self, model: PaperTcd, rng: np.random.Generator, batch: int) -> Tensor:
+        picked = rng.integers(len(self._views), size=batch).tolist()
+        views, truth = self._views[picked], self._truths[picked]
+        for axis in np.flatnonzero(rng.random(2) < 0.5).tolist():
+            views = torch.unflatten(views, 1, (self._pixels, -1)).flip(1 + axis, 3 + axis)
+            views = views.flatten(1, 2)
+            truth = truth.flip(2 + axis)
+        if model.config.sampler != "tcd":
+            chance = torch.Generator().manual_seed(int(rng.integers(2**62)))
+            return model.noise_error(views, truth, chance)
+        # Equation 9.
+        error: Tensor = (model(views) - truth) / model.unit(views)
+        return error.square().mean()
+
+    def scores(self, model: PaperTcd) -> list[float]:
+        volumes = torch.cat([model(views).relu() for views in torch.split(self._views, 4)])
+        return [
+            psnr(v, truth) for v, truth in zip(volumes, self._truths, strict=True) if truth.any()
+        ]
+
+
+def course_for(model: Tcd, source: Source, frames: int, seed: int) -> Course:
+    """Lessons of this many `frames` from the source, and a validation on its held-out part."""
+
+    def lesson(stream: int, index: int, count: int) -> LiveLesson | PaperLesson:
+        rng = np.random.default_rng((stream, seed, index))
+        projector, samples = source.draw(rng, count, held_out=stream == _VALIDATION)
+        if isinstance(model, PaperTcd):
+            return PaperLesson(projector, samples)
+        return LiveLesson(Instrument(projector), samples, shared=model.owner is not None)
+
+    @cache
+    def held_out() -> list[LiveLesson | PaperLesson]:
+        microscopes = 1 if model.owner else 4
+        return [lesson(_VALIDATION, i, 12 // microscopes) for i in range(microscopes)]
+
+    return Course(
+        lambda index: lesson(_TRAINING, index, frames),
+        lambda model: float(np.mean([s for part in held_out() for s in part.scores(model)])),
+    )
+
+
+def _mirrored(projector: Projector, sample: Sample, axis: int) -> Sample:
+    """The PSF is mirror-symmetric, so a mirrored frame shows the mirrored volume."""
+    coverage = Coverage(
+        projector.mirror_frame(sample.coverage.weight, axis),
+        projector.mirror_volume(sample.coverage.sensitivity, axis),
+    )
+    return Sample(projector.mirror_frame(sample.frame, axis), coverage, sample.truth.flip(2 + axis))
+
+
+def _log_error(volume: Tensor, truth: Tensor, start: Tensor) -> Tensor:
+    """In the logarithm every frame counts alike, however hard. The floor is −30 dB of the truth,
+    or for an empty one, a little below that of the start."""
+    power = truth.square().sum().maximum(0.1 * start.square().sum()).clamp(min=1e-30)
+    return ((volume - truth).square().sum() / power + 1e-3).log()

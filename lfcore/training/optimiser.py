@@ -10,26 +10,45 @@ class Optimiser:
     def __init__(self, model: nn.Module, rate: float) -> None:
         self._rate, self._model = rate, model
         self._kernels = [
-            p for name, p in model.named_parameters() if p.ndim == 5 and "head" not in name
+            p for name, p in model.named_parameters() if p.ndim > 3 and "head" not in name
         ]
         others = [p for p in model.parameters() if all(p is not k for k in self._kernels)]
         # Muon takes matrices only, so it gets views of the kernels' own memory.
-        self._matrices = [_matrix(kernel.detach()) for kernel in self._kernels]
+        self._matrices = [k.detach().movedim(1, -1).view(len(k), -1) for k in self._kernels]
         self._parts = [
-            torch.optim.Muon(self._matrices, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.Muon(self._matrices, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
             torch.optim.Adam(others, betas=(0.9, 0.99), fused=True),
         ]
 
-    def step(self, progress: float) -> None:
-        """Apply and clear the gradients, at this share of the way through training."""
-        nn.utils.clip_grad_norm_(self._model.parameters(), 1.0, error_if_nonfinite=True)
-        for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
-            matrix.grad = None if kernel.grad is None else _matrix(kernel.grad)
-        for part in self._parts:
-            part.param_groups[0]["lr"] = self._rate * min(0.05 + progress / 0.02, 1.01 - progress)
-            part.step()
+    def step(self, progress: float) -> bool:
+        """Apply and clear the gradients, at this share of the way through training.
+
+        Gradients that are not numbers are dropped, and the result is False.
+        """
+        sound = bool(nn.utils.clip_grad_norm_(self._model.parameters(), 1.0).isfinite())
+        if sound:
+            for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
+                matrix.grad = None if kernel.grad is None else kernel.grad.movedim(1, -1).flatten(1)
+            share = min(0.05 + progress / 0.02, 1.01 - progress)
+            for part in self._parts:
+                part.param_groups[0]["lr"] = self._rate * share
+                part.step()
         self._model.zero_grad()
+        return sound
 
+    def moments(self) -> dict[str, Tensor]:
+        return {
+            f"{p}.{index}.{name}": value
+            for p, part in enumerate(self._parts)
+            for index, state in part.state_dict()["state"].items()
+            for name, value in state.items()
+        }
 
-def _matrix(kernel: Tensor) -> Tensor:
-    return kernel.movedim(1, -1).view(len(kernel), -1)
+    def restore(self, moments: dict[str, Tensor]) -> None:
+        for key, value in moments.items():
+            p, index, name = key.split(".")
+            part = self._parts[int(p)]
+            parameter = part.param_groups[0]["params"][int(index)]
+            # The fused step takes a moment's memory to be laid out as its parameter's is.
+            like = parameter.new_empty(()) if name == "step" else torch.empty_like(parameter)
+            part.state[parameter][name] = like.copy_(value.view(like.shape))

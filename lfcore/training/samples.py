@@ -1,12 +1,14 @@
 """Frames with known volumes, made on the fly."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample
+from torch.nn.functional import avg_pool3d, grid_sample
 
+from ..errors import InputError
 from ..filters import blur
 from ..lenslets.cells import split_cells
 from ..microscope.flat_field import flat_field
@@ -14,8 +16,10 @@ from ..reconstruction.coverage import Coverage
 from ..simulation.canvas import Canvas
 from ..simulation.chance import log_uniform
 from ..simulation.sensor import expose
-from ..simulation.specimens import KINDS, canvas_for, draw_specimen
+from ..simulation.specimens import canvas_for, draw_specimen
 from .instruments import Rig
+
+_ATTEMPTS = 200
 
 
 @dataclass(frozen=True)
@@ -27,35 +31,46 @@ class Sample:
     truth: Tensor
 
 
-def random_sample(rig: Rig, rng: np.random.Generator) -> Sample:
-    """One or two kinds of specimen, perhaps in a haze, at 20 to 20,000 photons."""
-    while True:
-        canvas = rig_canvas(rig, rng)
-        specimen = draw_specimen(rng.choice(list(KINDS)), canvas)
-        if rng.random() < 0.2:
-            specimen += log_uniform(rng, 0.1, 1) * draw_specimen(rng.choice(list(KINDS)), canvas)
-        if rng.random() < 0.2:
-            specimen *= _blob(canvas)
-        if rng.random() < 0.35:
-            haze = (rng.uniform(0, 0.5) * canvas.noise(canvas.between(8, 40))).exp()
-            specimen += log_uniform(rng, 0.1, 60) * specimen.mean() * haze
-        elif rng.random() < 0.4:
-            rows, columns = (count * rig.real.voxels for count in rig.model.lenslets)
-            specimen[:, rows:] = specimen[:, :, columns:] = 0
-        if shows(rig, specimen):
-            photons = 20 * 1000 ** rng.beta(1.8, 1.4)
-            return observe(rig, specimen, photons, rng.uniform(0, 3), rng)
+def random_specimen(rig: Rig, rng: np.random.Generator, kinds: Sequence[str]) -> Tensor:
+    """One or two kinds of specimen, perhaps in a haze, and perhaps stretched in depth."""
+    canvas = rig_canvas(rig, rng)
+    if rng.random() < 0.5:
+        deep, *across = canvas.spacing
+        canvas = replace(canvas, spacing=(deep * log_uniform(rng, 0.3, 2), across[0], across[1]))
+    specimen = draw_specimen(rng.choice(kinds), canvas)
+    if rng.random() < 0.15:
+        specimen += log_uniform(rng, 0.1, 1) * draw_specimen(rng.choice(kinds), canvas)
+    if rng.random() < 0.15:
+        specimen *= _blob(canvas)
+    if rng.random() < 0.2:
+        specimen *= _slab(canvas)
+    if rng.random() < 0.25:
+        haze = (rng.uniform(0, 0.5) * canvas.noise(canvas.between(8, 40))).exp()
+        specimen += log_uniform(rng, 0.1, 30) * specimen.mean() * haze
+    elif rng.random() < 0.3:
+        rows, columns = (count * rig.real.voxels for count in rig.model.lenslets)
+        specimen[:, rows:] = specimen[:, :, columns:] = 0
+    return specimen
+
+
+def random_photons(rng: np.random.Generator) -> float:
+    """From 20 to 20,000, in the brightest pixel."""
+    return float(20 * 1000 ** rng.beta(2.0, 1.5))
+
+
+def in_view(rig: Rig, draw: Callable[[], Tensor]) -> Tensor:
+    """The first specimen of which enough lies in the volume to be worth reconstructing."""
+    for _ in range(_ATTEMPTS):
+        specimen = draw()
+        inside = _inside(rig, specimen)
+        if inside.max() > 0.1 * specimen.max() and inside.mean() > 0.3 * specimen.mean():
+            return specimen
+    raise InputError(f"{_ATTEMPTS} specimens in a row left the field of view nearly empty")
 
 
 def rig_canvas(rig: Rig, rng: np.random.Generator) -> Canvas:
     """The whole space that the real microscope sees, past the frame's edge and its z range."""
     return canvas_for(rig.real.optics, rig.real.period, rig.real.voxels, rng)
-
-
-def shows(rig: Rig, specimen: Tensor) -> bool:
-    """Whether enough of the specimen lies in the volume to be worth reconstructing."""
-    inside = _inside(rig, specimen)
-    return bool(inside.max() > 0.1 * specimen.max() and inside.mean() > 0.3 * specimen.mean())
 
 
 def observe(
@@ -70,7 +85,7 @@ def observe(
     exposure = photons / light.max()
     frame = expose(light * exposure, rng, read_noise)
 
-    frame += rig.flaws * rng.uniform(-0.05, 0.05) * frame.mean()
+    frame += rig.flaws * rng.uniform(-0.05, 0.05) * light.mean() * exposure
 
     weight, model_white = (
         torch.ones_like(frame),
@@ -95,9 +110,22 @@ def observe(
 def _inside(rig: Rig, specimen: Tensor) -> Tensor:
     """The light in each voxel of the modelled volume."""
     rows, columns = (count * rig.real.voxels for count in rig.model.lenslets)
-    planes = slice(rig.extra_planes, rig.extra_planes + rig.model.optics.planes)
-    finer = rig.real.voxels // rig.model.voxels
-    return avg_pool2d(specimen[planes, :rows, :columns], finer, divisor_override=1)
+    sheets, finer = _sheets(rig), rig.real.voxels // rig.voxels
+    inside = specimen[sheets * rig.extra_planes :][: sheets * rig.model.optics.planes]
+    return avg_pool3d(inside[None, :, :rows, :columns], (sheets, finer, finer), divisor_override=1)[
+        0
+    ]
+
+
+def _sheets(rig: Rig) -> int:
+    return round(rig.model.optics.z_step_um / rig.real.optics.z_step_um)
+
+
+def _slab(canvas: Canvas) -> Tensor:
+    """Some of the depths, with soft faces."""
+    depth = torch.linspace(0, 1, canvas.shape[0])[:, None, None]
+    outside = (depth - canvas.rng.uniform(0.3, 0.7)).abs() - canvas.rng.uniform(0.1, 0.45)
+    return (0.5 - outside * canvas.between(6, 60)).clamp(0, 1)
 
 
 def _blob(canvas: Canvas) -> Tensor:

@@ -1,6 +1,7 @@
 """Making a scope from optics and a white frame, an ordinary frame or another tool's file."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -29,6 +30,7 @@ def calibrate(
     sample: FrameLike | None = None,
     rectified: int | None = None,
     imported: str | Path | None = None,
+    psf: str | Path | None = None,
 ) -> Scope:
     """Calibrate a microscope from exactly one of:
 
@@ -37,20 +39,28 @@ def calibrate(
     - `rectified`, the exact number of pixels per lenslet of frames that are already rectified;
     - `imported`, an LFDisplay grid, or napari-LF's .lfc or metadata.txt.
 
-    `dark`, a frame without light, goes with any of them. Frames are files or arrays.
+    `dark`, a frame without light, goes with any of them. Frames are files or arrays. So does
+    `psf`, a Prevedel or VCD-Net .mat file, whose depths replace those of the optics.
     """
     if sum(given is not None for given in (white, sample, rectified, imported)) != 1:
         raise InputError("give exactly one of white, sample, rectified and imported")
     if not isinstance(optics, Optics):
         optics = optics_from(optics) if isinstance(optics, Mapping) else read_optics(optics)
     if white is not None:
-        return _fit(optics, white, dark, white=True)
-    if sample is not None:
-        return _fit(optics, sample, dark, white=False)
-    if rectified is not None:
-        return _assemble(optics, Scope.rectified(optics, rectified).grid, dark)
-    with concerning(imported):
-        return _import(optics, Path(imported or ""), dark)
+        scope = _fit(optics, white, dark, white=True)
+    elif sample is not None:
+        scope = _fit(optics, sample, dark, white=False)
+    elif rectified is not None:
+        scope = _assemble(optics, Scope.rectified(optics, rectified).grid, dark)
+    else:
+        with concerning(imported):
+            scope = _import(optics, Path(imported or ""), dark)
+    if psf is None:
+        return scope
+    from ..microscope.psf_file import read_psf  # Its readers take a quarter of a second to load.
+
+    given, optics = read_psf(Path(psf), optics)
+    return replace(scope, optics=optics, psf=given)
 
 
 def _fit(optics: Optics, source: FrameLike, dark: FrameLike | None, *, white: bool) -> Scope:

@@ -4,16 +4,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from .. import choices
 from ..devices import choose_device
-from ..errors import InputError, check_count
+from ..errors import InputError, check_choice, check_count
+from ..filters import resized
 from ..io.frames import Frame, check_frame, size_text
-from ..io.volumes import MAX_VOXELS, Floats, VolumeInfo
+from ..io.volumes import Floats, VolumeInfo, check_volume_size
 from ..microscope.correction import Corrector
 from ..microscope.kernel import Kernel
 from ..microscope.native_plane import smooth_native_planes, smoothed_kernel
@@ -22,10 +21,7 @@ from ..microscope.scope import Scope, as_scope
 from ..reconstruction.coverage import Coverage
 from ..reconstruction.models import load_model, shipped_model
 from ..reconstruction.rld import deconvolve
-from ..reconstruction.tcd import Instrument
-
-# A light field holds no finer detail than this, so a finer grid is interpolated.
-_MOST_VOXELS_SOLVED = 6
+from ..reconstruction.tcd import Series
 
 
 class Reconstructor:
@@ -54,20 +50,16 @@ class Reconstructor:
         rows, columns = layout.lenslets
         self.frame_shape = frame_shape
         self.volume_shape = optics.planes, rows * voxels_per_lenslet, columns * voxels_per_lenslet
-        if np.prod(self.volume_shape) > MAX_VOXELS:
-            raise InputError(
-                f"a volume of {self.volume_shape} is past the limit of {MAX_VOXELS:,} voxels; "
-                "use fewer planes or voxels per lenslet"
-            )
+        check_volume_size(self.volume_shape, "; use fewer planes or voxels per lenslet")
         self.device = choose_device(device)
         provenance: dict[str, Any] = {"plenoscope": version("plenoscope"), "method": method}
-        voxels = min(voxels_per_lenslet, _MOST_VOXELS_SOLVED)
-        self._model = None
+        voxels = min(voxels_per_lenslet, choices.MOST_VOXELS_SOLVED)
+        tcd = None
         self._iterations = 1 if method == "refocus" else iterations or choices.RLD_ITERATIONS
         if method == "tcd":
             path = Path(model or shipped_model())
-            self._model = load_model(path).to(self.device)
-            voxels = max(voxels, self._model.config.fewest_voxels_per_lenslet)
+            tcd = load_model(path, scope).to(self.device)
+            voxels = tcd.operator_voxels(voxels_per_lenslet)
             provenance["model"] = path.name
         elif method == "rld":
             provenance["iterations"] = self._iterations
@@ -75,7 +67,7 @@ class Reconstructor:
             optics.voxel_size_um(voxels_per_lenslet), optics.z_min_um, provenance
         )
 
-        kernel = Kernel.cached(optics, layout.pixels, voxels, progress=progress)
+        kernel = Kernel.of(scope, voxels, progress=progress)
         self.projector = Projector(
             kernel if method == "tcd" else smoothed_kernel(kernel),
             layout.lenslets,
@@ -85,11 +77,8 @@ class Reconstructor:
         )
         self._correct = Corrector(scope, layout, kernel, self.device)
         self._coverage = Coverage.of(self.projector, self._correct.weight)
-        if self._model is not None:
-            self._instrument = Instrument(self.projector, self._model.config)
-        self._on_frame = torch.kron(
-            torch.from_numpy(layout.on_frame).float(), torch.ones(voxels, voxels)
-        ).to(self.device)
+        self._solve: Series = self._deconvolve if tcd is None else tcd.series(self.projector)
+        self._on_frame = torch.from_numpy(layout.on_frame).to(self.device)[:, None, :, None]
 
     @property
     def masked_share(self) -> float:
@@ -106,20 +95,20 @@ class Reconstructor:
         cells, weight = self._correct(frame)
         if weight is not self._coverage.weight:
             self._coverage = Coverage.of(self.projector, weight)
-        if self._model is not None:
-            volume = self._model.reconstruct(self._instrument, cells, self._coverage)
-        else:
-            volume = deconvolve(self.projector, cells, self._coverage, self._iterations)
-            optics, voxels = self.projector.optics, self.projector.voxels
-            volume = smooth_native_planes(self.projector.to_zyx(volume), optics, voxels)
-        return _resized(volume * self._on_frame, self.volume_shape[1:])[0].cpu().numpy()
+        volume = self._solve(cells, self._coverage)
+        rows, columns = self.projector.lenslets
+        voxels = volume.shape[2] // rows
+        inside = volume.reshape(-1, rows, voxels, columns, voxels) * self._on_frame
+        return resized(inside.view(volume.shape), self.volume_shape[1:])[0].cpu().numpy()
+
+    def _deconvolve(self, frame: Tensor, coverage: Coverage) -> Tensor:
+        projector = self.projector
+        volume = projector.to_zyx(deconvolve(projector, frame, coverage, self._iterations))
+        return smooth_native_planes(volume, projector.optics, projector.voxels)
 
 
 def _check_options(method: str, iterations: int | None, voxels: int, model: object) -> None:
-    if method not in choices.METHODS:
-        raise InputError(
-            f"no method is called {method!r}; choose from {', '.join(choices.METHODS)}"
-        )
+    check_choice("method", method, choices.METHODS)
     if iterations is not None:
         if method != "rld":
             raise InputError(f"iterations are a setting of the method rld, not of {method}")
@@ -127,12 +116,3 @@ def _check_options(method: str, iterations: int | None, voxels: int, model: obje
     if model is not None and method != "tcd":
         raise InputError(f"a model is a setting of the method tcd, not of {method}")
     check_count("voxels per lenslet", voxels, 1, choices.MAX_VOXELS_PER_LENSLET)
-
-
-def _resized(volume: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """(batch, z, y, x) on another lateral grid, with the same light."""
-    if volume.shape[2:] == shape:
-        return volume
-    share = volume.shape[2] / shape[0]
-    resized: Tensor = interpolate(volume, shape, mode="area" if share > 1 else "bicubic")
-    return resized.clamp_(min=0).mul_(share**2)

@@ -6,16 +6,17 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import pad
 
 from .. import choices
-from ..errors import InputError, check_range, concerning
+from ..errors import InputError, check_count, check_range, concerning
 from ..io.frames import MAX_PIXELS, Frame
-from ..io.volumes import MAX_VOXELS, Floats, Volume, VolumeInfo, read_volume
+from ..io.volumes import Floats, Volume, VolumeInfo, check_volume_size, read_volume
 from ..microscope.scope import Scope, as_scope
 from ..simulation.camera import SimulatedCamera
 from ..simulation.sensor import expose
 from ..simulation.specimens import canvas_for, draw_specimen
+from ..simulation.stacks import check_stack, regridded
 
 _PHOTONS = 2000
 _LENSLETS = 24, 24
@@ -51,12 +52,12 @@ def simulate(
     if (specimen is None) == (volume is None):
         raise InputError("give exactly one of specimen and volume")
     scope = as_scope(scope)
-    check_range("seed", seed, 0, 2**63)
+    check_count("seed", seed, 0, 2**63)
     rng = np.random.default_rng(seed)
     if photons is not None:
         check_range("photons", photons, 0.1, 60_000)
     if voxels_per_lenslet is not None:
-        check_range("voxels per lenslet", voxels_per_lenslet, 1, choices.MAX_VOXELS_PER_LENSLET)
+        check_count("voxels per lenslet", voxels_per_lenslet, 1, choices.MAX_VOXELS_PER_LENSLET)
     if lenslets and scope.frame_shape:
         raise InputError("this scope fixes the frame's size, so the lenslets cannot be chosen")
 
@@ -64,7 +65,7 @@ def simulate(
         voxels, photons = voxels_per_lenslet or choices.VOXELS_PER_LENSLET, photons or _PHOTONS
         shape = _frame_shape(scope, lenslets or _LENSLETS)
         canvas = canvas_for(scope.optics, scope.layout(shape).lenslets, voxels, rng)
-        _check_size(canvas.shape)
+        check_volume_size(canvas.shape)
         stack = draw_specimen(specimen or "", canvas)
     else:
         stack, size_um = _load(volume)
@@ -96,11 +97,6 @@ def _frame_shape(scope: Scope, lenslets: tuple[int, int]) -> tuple[int, int]:
     return height, width
 
 
-def _check_size(shape: tuple[int, ...]) -> None:
-    if np.prod(shape, dtype=float) > MAX_VOXELS:
-        raise InputError(f"a volume of {shape} is past the limit of {MAX_VOXELS:,} voxels")
-
-
 def _load(volume: Volume | Floats | str | Path) -> tuple[Tensor, tuple[float, ...] | None]:
     if isinstance(volume, str | Path):
         data, size_um = read_volume(Path(volume))
@@ -116,10 +112,7 @@ def _on_grid(
 ) -> tuple[Tensor, int]:
     """The stack at the scope's z step and at a whole number of voxels per lenslet."""
     optics = scope.optics
-    if stack.ndim != 3 or not stack.numel():
-        raise InputError(f"must be one ZYX stack, not of shape {tuple(stack.shape)}")
-    if not stack.isfinite().all():
-        raise InputError("holds NaN or infinite values")
+    check_stack(stack)
     if size_um is None:
         if len(stack) != optics.planes:
             raise InputError(
@@ -127,14 +120,7 @@ def _on_grid(
             )
         return stack, voxels or _guess_voxels(stack, scope)
     voxels = voxels or min(max(round(optics.sample_pitch_um / size_um[2]), 1), _MOST_VOXELS)
-    shares = np.divide(size_um, optics.voxel_size_um(voxels))
-    shape = tuple(max(1, round(count)) for count in shares * stack.shape)
-    _check_size(shape)
-    light = stack.sum()
-    # Only the last two axes can be resized with antialiasing, so z takes its turn there.
-    stack = interpolate(stack[None], shape[1:], mode="bilinear", antialias=True).transpose(1, 2)
-    stack = interpolate(stack, (shape[0], shape[2]), mode="bilinear", antialias=True)
-    return stack[0].transpose(0, 1) * (light / stack.sum()).nan_to_num(), voxels
+    return regridded(stack, size_um, optics.voxel_size_um(voxels)), voxels
 
 
 def _guess_voxels(stack: Tensor, scope: Scope) -> int:
@@ -155,6 +141,6 @@ def _guess_voxels(stack: Tensor, scope: Scope) -> int:
 
 def _centred(stack: Tensor, shape: tuple[int, int, int]) -> Tensor:
     """The middle of the stack, cropped or padded to this shape."""
-    _check_size(shape)
+    check_volume_size(shape)
     spare = [want - have for want, have in zip(shape, stack.shape, strict=True)]
     return pad(stack, [side for extra in spare[::-1] for side in (extra // 2, extra - extra // 2)])

@@ -8,20 +8,29 @@ from pathlib import Path
 
 import torch
 
-from tests.benchmarks import commands, peer, quality
+from tests.benchmarks import ablations, commands, honesty, peer, quality
 from tests.microscopes import DATA
 
-PARTS = {"quality": quality.run, "commands": commands.run, "peer": peer.run}
+PARTS = {
+    "quality": quality.run,
+    "independent": quality.run_independent,
+    "honesty": honesty.run,
+    "commands": commands.run,
+    "peer": peer.run,
+    "ablations": ablations.run,
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
-parts = parser.parse_args().parts or list(PARTS)
+parser.add_argument(
+    "parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all but the last"
+)
+parts = parser.parse_args().parts or [part for part in PARTS if part != "ablations"]
 if unknown := set(parts) - set(PARTS):
     parser.error(f"no such part: {', '.join(unknown)}")
 print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
 missed = False
 for part in parts:
-    if part != "quality" and not DATA.is_dir():
+    if part in ("commands", "peer") and not DATA.is_dir():
         print(f"\n{part}: skipped, because the real frames are not in {DATA}")
         continue
     print(f"\n{part}")

@@ -1,37 +1,76 @@
 """PSNR on specimens and objectives that the shipped model never trained on."""
 
 import numpy as np
+import torch
 
-from lfcore.devices import default_device
-from lfcore.microscope.optics import Optics
-from lfcore.reconstruction.models import load_model, shipped_model
-from lfcore.training.evaluation import score
+from lfcore.filters import resized
+from lfcore.microscope.kernel import Kernel
+from lfcore.microscope.projector import Projector
+from lfcore.reconstruction.coverage import Coverage
+from lfcore.training.evaluation import Baselines
+from lfcore.training.metrics import psnr
+from lfcore.training.samples import Sample
+from lfcore.workflows.evaluation import UNSEEN_OPTICS
+from plenoscope import Scope, evaluate, reconstruct
+from tests import reference
+from tests.microscopes import DATA
 
-MICROSCOPES = [
-    Optics(32, 0.7, 1.33, 520, 125, 2800, 125 / 11, -30, 30, 1.5),
-    Optics(50, 1.15, 1.35, 590, 110, 2400, 110 / 15, -9, 9, 0.6),
-    Optics(14, 0.42, 1.33, 510, 130, 2000, 10, -120, 120, 8),
-]
 CONDITIONS = {
-    "2,000 photons": {"photons": 2000, "flaws": 0, "each": 3},
-    "50 photons": {"photons": 50, "flaws": 0, "each": 1},
-    "2,000 photons, flawed optics": {"photons": 2000, "flaws": 1, "each": 1},
+    "2,000 photons": {"each": 2},
+    "50 photons": {"photons": 50},
+    "flawed optics": {"flaws": 1},
+    "real stacks": {"stacks": DATA / "volumes"},
 }
+FIELD, MARGIN = 18, 4
+
+
+def lines(name, scores, *, by_kind, gain_db=None):
+    """`scores` maps each kind to the PSNR of every method."""
+    mean = {m: np.mean([s[m] for s in scores.values()]) for m in next(iter(scores.values()))}
+    for method, value in mean.items():
+        yield f"{name}: {method}, dB", value, None
+    yield f"{name}: model over rld_8", mean["model"] - mean["rld_8"], gain_db and (">=", gain_db)
+    yield f"{name}: model over best_rld", mean["model"] - mean["best_rld"], (">=", 0)
+    for kind, s in scores.items() if by_kind else ():
+        yield f"    {kind}: over rld_8", s["model"] - s["rld_8"], None
+        yield f"    {kind}: over best_rld", s["model"] - s["best_rld"], (">=", 0)
 
 
 def run(folder):
-    model = load_model(shipped_model()).to(default_device())
-    for index, (condition, settings) in enumerate(CONDITIONS.items()):
-        scores = [
-            result
-            for seed, optics in enumerate(MICROSCOPES, 100)
-            for result in score(model, optics, seed=seed, **settings)
-        ]
-        for method in scores[0][1]:
-            yield f"{condition}: {method}, dB", np.mean([s[method] for _, s in scores]), None
-        gains = [(kind, s["tcd"] - s["plain RLD, 8"]) for kind, s in scores]
-        target = (">=", 6) if index == 0 else None
-        yield f"{condition}: tcd over plain RLD, dB", np.mean([g for _, g in gains]), target
-        if index == 0:
-            for kind in dict(gains):
-                yield f"    on {kind}", np.mean([g for k, g in gains if k == kind]), None
+    for index, (name, settings) in enumerate(CONDITIONS.items()):
+        if "stacks" in settings and not DATA.is_dir():
+            continue
+        scores = {
+            kind: {method: metrics["psnr"] for method, metrics in methods.items()}
+            for kind, methods in evaluate(**settings).scores.items()
+        }
+        yield from lines(name, scores, by_kind=index in (0, 3), gain_db=None if index else 9)
+
+
+def run_independent(folder):
+    """The second simulator's specimens and frames, through `reconstruct`."""
+    results, rng = {kind: [] for kind in reference.PHANTOMS}, np.random.default_rng(0)
+    for optics in UNSEEN_OPTICS:
+        n, kinds = round(optics.pitch_px), reference.PHANTOMS * 2
+        shape = optics.planes, *[(FIELD + 2 * MARGIN) * n] * 2
+        depth_px = n * optics.z_step_um / optics.sample_pitch_um
+        volumes = np.stack([reference.phantom(kind, shape, n, depth_px, rng) for kind in kinds])
+        inside = ..., *[slice(MARGIN * n, -MARGIN * n)] * 2
+        images = reference.project(optics, volumes)[inside]
+        scope = Scope.rectified(optics, n)
+        kernel = Kernel.of(scope, 4)
+        projector = Projector(kernel, (FIELD, FIELD))
+        baselines = Baselines(projector, kernel)
+        for kind, image, volume in zip(kinds, images, volumes[inside], strict=True):
+            exposure = 2000 / image.max()
+            frame = rng.poisson(image * exposure).astype(np.float32)
+            truth = resized(torch.tensor(volume * exposure)[None], (4 * FIELD, 4 * FIELD))
+            cells = projector.from_image(torch.tensor(frame)[None])
+            found = baselines(Sample(cells, Coverage.of(projector, torch.ones_like(cells)), truth))
+            found["model"] = torch.tensor(reconstruct(frame, scope).data)
+            results[kind].append({method: psnr(v, truth) for method, v in found.items()})
+    scores = {
+        kind: {method: np.mean([trial[method] for trial in trials]) for method in trials[0]}
+        for kind, trials in results.items()
+    }
+    yield from lines("second simulator", scores, by_kind=True, gain_db=9)

@@ -4,21 +4,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
+from .tcd import Injector
+
 # The deepest level's voxel, in (z, y, x), and the network's lateral reach in whole such voxels.
 _STRIDE = 4, 8, 8
-_REACH = 48
+_REACH = 72
 _MAX_VOXELS_AT_ONCE = 12_000_000
+# With fewer, a level would be two planes deep, where oneDNN's bfloat16 gradients are garbage.
+_FEWEST_PLANES = 12
 
 
-class Injector(nn.Module):
-    """Equation 10 of the TCD paper: SiLU(Conv(h) + c)."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv3d(channels, channels, 3, padding=1)
-
-    def forward(self, hidden: Tensor, embedding: Tensor) -> Tensor:
-        return silu(self.conv(hidden) + embedding)
+def _conv(channels: int) -> nn.Conv3d:
+    return nn.Conv3d(channels, channels, 3, padding=1)
 
 
 class _Level(nn.Module):
@@ -29,10 +26,12 @@ class _Level(nn.Module):
         width, *deeper = widths
         self.down = nn.Conv3d(outer, width, 2, stride=2)
         self.planes = nn.Linear(plane_features, width)
-        self.inject = Injector(width)
+        self.inject = Injector(_conv(width))
         self.inner = _Level(width, deeper, plane_features) if deeper else None
-        self.conv = nn.Conv3d(width, width, 3, padding=1)
-        self.up = nn.ConvTranspose3d(width, outer, 2, stride=2)
+        self.block = nn.Sequential(_conv(width), nn.SiLU(), last := _conv(width))
+        nn.init.zeros_(last.weight)
+        self.conv = _conv(width)
+        self.up = nn.ConvTranspose3d(width, outer, 2, stride=2, bias=False)
 
     def forward(self, outer: Tensor, planes: Tensor) -> Tensor:
         planes = (planes[::2] + planes[1::2]) / 2
@@ -40,6 +39,7 @@ class _Level(nn.Module):
         hidden = hidden + self.inject(hidden, self.planes(planes).T[:, :, None, None])
         if self.inner is not None:
             hidden = self.inner(hidden, planes)
+        hidden = hidden + self.block(hidden)
         return torch.add(outer, self.up(hidden + silu(self.conv(hidden))))
 
 
@@ -55,9 +55,9 @@ class UNet(nn.Module):
         self.encoder = nn.Conv3d(4 * conditions, width, 1)
         self.describe = nn.Sequential(nn.Linear(plane_features, 32), nn.SiLU())
         self.planes = nn.Linear(32, width)
-        self.inject_in = Injector(width)
+        self.inject_in = Injector(_conv(width))
         self.inner = _Level(width, widths[1:], 32)
-        self.inject_out = Injector(width)
+        self.inject_out = Injector(_conv(width))
         self.head = nn.Conv3d(width, 4 * outputs, 1)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.get_parameter("bias"))
@@ -84,7 +84,7 @@ class UNet(nn.Module):
 
     def _whole(self, inputs: list[Tensor], conditions: list[Tensor], planes: Tensor) -> Tensor:
         _, depth, height, width = inputs[0].shape
-        planes = self.describe(pad(planes, (0, 0, 0, -depth % _STRIDE[0])))
+        planes = self.describe(pad(planes, (0, 0, 0, _extra_planes(depth))))
         embedding = self.encoder(_to_depth(conditions)) + self.planes(planes).T[:, :, None, None]
         hidden = self.stem(_to_depth(inputs))
         hidden = self.inner(hidden + self.inject_in(silu(hidden), embedding), planes)
@@ -93,10 +93,14 @@ class UNet(nn.Module):
         return result.flatten(5).flatten(3, 4)[:, :, :depth, :height, :width]
 
 
+def _extra_planes(depth: int) -> int:
+    return max(_FEWEST_PLANES - depth, -depth % _STRIDE[0])
+
+
 def _to_depth(volumes: list[Tensor]) -> Tensor:
     """Volumes to channels-last (batch, 4·volumes, z, y/2, x/2), padded to the stride."""
     _, depth, height, width = volumes[0].shape
-    padding = 0, -width % _STRIDE[2], 0, -height % _STRIDE[1], 0, -depth % _STRIDE[0]
+    padding = 0, -width % _STRIDE[2], 0, -height % _STRIDE[1], 0, _extra_planes(depth)
     stack = pad(torch.stack(volumes, 1), padding)
     blocks = stack.view(*stack.shape[:3], stack.shape[3] // 2, 2, -1, 2).permute(
         0, 1, 4, 6, 2, 3, 5

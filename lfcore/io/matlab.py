@@ -1,0 +1,43 @@
+"""Arrays in MATLAB files."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import h5py
+import scipy.io
+
+from ..errors import InputError
+
+# Before version 7.3 a variable cannot be read in parts, and MATLAB keeps it under 2 GB.
+_MOST_VALUES_AT_ONCE = 2**29
+
+
+@contextmanager
+def matlab_arrays(path: Path, names: Collection[str]) -> Iterator[dict[str, Any]]:
+    """Those of the named arrays that the file has, with MATLAB's axes reversed.
+
+    In version 7.3, which is HDF5, they are read as they are indexed.
+    """
+    try:
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                yield {name: file[name] for name in names if name in file}
+            return
+        with path.open("rb") as stream:
+            for name, shape, _ in scipy.io.whosmat(stream):
+                if name in names and prod(shape) > _MOST_VALUES_AT_ONCE:
+                    raise InputError(f"claims {prod(shape):,} values in {name}; save it with -v7.3")
+            stream.seek(0)
+            stored = scipy.io.loadmat(stream, variable_names=list(names))
+        yield {name: stored[name].T for name in names if name in stored}
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError("no such file") from error
+    except Exception as error:  # The two readers have a dozen ways of meeting a damaged file.
+        raise InputError(
+            f"is not a MATLAB file of plain arrays, or is damaged ({error})"
+        ) from error

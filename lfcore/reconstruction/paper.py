@@ -1,0 +1,164 @@
+"""The `paper` preset of TCD, and the baselines and ablations of its table 4."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from .. import choices
+from ..devices import reduced_precision
+from ..errors import InputError, check_choice, check_count
+from ..microscope.optics import MAX_PLANES
+from ..microscope.projector import Projector
+from .coverage import Coverage
+from .sampler import SIGMAS, TIMES, reverse_diffusion
+from .tcd import Series, Tcd
+from .unet2d import ConditionEncoder, UNet
+
+_TILES_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class PaperConfig:
+    """The networks see `lenslets` × `lenslets` at a time, of `pixels` and `voxels` each across.
+
+    The `sampler` "tcd" has a network for each of its `steps`, and trains end to end. "ddpm" and
+    "ddim" have one network for all, which is trained to find the noise.
+    """
+
+    planes: int = 61
+    pixels: int = 11
+    voxels: int = 11
+    lenslets: int = 16
+    width: int = 64
+    steps: int = 3
+    injector: bool = True
+    pruned: bool = True
+    sampler: str = "tcd"
+
+    def __post_init__(self) -> None:
+        check_choice("sampler", self.sampler, choices.SAMPLERS)
+        check_count("sampling_steps", self.steps, 1, 8 if self.sampler == "tcd" else TIMES)
+        check_count("planes", self.planes, 1, MAX_PLANES)
+        check_count("pixels per lenslet", self.pixels, 1, 64)
+        check_count("voxels_per_lenslet", self.voxels, 1, choices.MAX_VOXELS_PER_LENSLET)
+        check_count("lenslets", self.lenslets, 4, 64)
+        check_count("width", self.width, 8, 128)
+        if self.width % 8:
+            raise InputError(f"width is {self.width}, but must be a multiple of 8")
+
+
+class PaperTcd(Tcd):
+    """Takes the raw views, so its weights hold the optics of one microscope."""
+
+    preset = "paper"
+    config: PaperConfig
+
+    def __init__(self, config: PaperConfig) -> None:
+        super().__init__()
+        self.config, views = config, config.pixels**2
+        self.encoder = ConditionEncoder(views, config.width) if config.injector else None
+        self.unets = nn.ModuleList(
+            UNet(config.planes, views, config.width, 3 if config.pruned else 4, config.injector)
+            for _ in range(config.steps if config.sampler == "tcd" else 1)
+        )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def operator_voxels(self, wanted: int) -> int:
+        return 1
+
+    def series(self, projector: Projector) -> Series:
+        return lambda frame, coverage: self._tiled(views_of(projector, frame, coverage))
+
+    def forward(self, views: Tensor) -> Tensor:
+        """(batch, N², rows, columns) views to (batch, z, y, x) volumes.
+
+        The noise is the same every time, so that a still specimen does not flicker.
+        """
+        config, unit = self.config, self.unit(views)
+        size = views.shape[2] * config.voxels, views.shape[3] * config.voxels
+        denoise, chance = self._denoiser(views), torch.Generator().manual_seed(0)
+
+        def noise() -> Tensor:
+            drawn = torch.randn(1, config.planes, *size, generator=chance).to(views.device)
+            return drawn.expand(len(views), -1, -1, -1)
+
+        def predict(step: int, time: int, state: Tensor) -> Tensor:
+            return denoise(step, torch.full([len(views)], time), state)
+
+        renewed = noise if config.sampler == "ddpm" else None
+        return reverse_diffusion(predict, SIGMAS[-1] * noise(), config.steps, renewed) * unit
+
+    def noise_error(self, views: Tensor, truth: Tensor, chance: torch.Generator) -> Tensor:
+        """Equation 3, which trains the baselines."""
+        times = torch.randint(1, TIMES + 1, [len(views)], generator=chance)
+        sigma = SIGMAS[times].view(-1, 1, 1, 1).to(views.device)
+        noise = torch.randn(truth.shape, generator=chance).to(views.device)
+        state = truth / self.unit(views) + sigma * noise
+        found = (state - self._denoiser(views)(0, times, state)) / sigma
+        return (found - noise).square().mean()
+
+    def unit(self, views: Tensor) -> Tensor:
+        """(batch, 1, 1, 1): the light of a voxel that the networks see as 1."""
+        config = self.config
+        spread = 2 * config.pixels**2 / (config.voxels**2 * config.planes**0.5)
+        return _rms(views).mul(spread)
+
+    def _denoiser(self, views: Tensor) -> Callable[[int, Tensor, Tensor], Tensor]:
+        """From a step, its (batch,) times and a state to the clean volume of equation 6."""
+        config, views = self.config, views / _rms(views)
+        views = views.contiguous(memory_format=torch.channels_last)
+        size = views.shape[2] * config.voxels, views.shape[3] * config.voxels
+        with reduced_precision(views.device):
+            embedding = None if self.encoder is None else self.encoder(views, size)
+
+        def denoise(step: int, times: Tensor, state: Tensor) -> Tensor:
+            sigma = SIGMAS[times].view(-1, 1, 1, 1).to(state.device)
+            signal = (1 + sigma**2).rsqrt()
+            unet = self.unets[step if config.sampler == "tcd" else 0]
+            with reduced_precision(state.device):
+                output: Tensor = unet(state * signal, times.to(state), views, embedding).float()
+            if config.sampler == "tcd":
+                return output
+            # ε = √(1−ᾱ)·y − √ᾱ·output, so that the network need not carry the noise through.
+            return state * signal**2 + sigma * signal * output
+
+        return denoise
+
+    @torch.no_grad()
+    def _tiled(self, views: Tensor) -> Tensor:
+        """Attention and normalisation span a whole frame, so the networks get the size that they
+        were trained on. Overlapping tiles are blended."""
+        side, voxels = self.config.lenslets, self.config.voxels
+        rows, columns = views.shape[2:]
+        views = pad(views, (0, max(0, side - columns), 0, max(0, side - rows)), "replicate")
+        starts = [[*range(0, n - side, side // 2), n - side] for n in views.shape[2:]]
+        corners = list(itertools.product(*starts))
+        ramp = torch.hann_window(side * voxels + 2, False, device=views.device)[1:-1]
+        window = torch.outer(ramp, ramp)
+        weight = views.new_zeros(views.shape[2] * voxels, views.shape[3] * voxels)
+        volume = views.new_zeros(1, self.config.planes, *weight.shape)
+        for first in range(0, len(corners), _TILES_AT_ONCE):
+            some = corners[first : first + _TILES_AT_ONCE]
+            tiles = self(torch.cat([views[:, :, y : y + side, x : x + side] for y, x in some]))
+            for (y, x), tile in zip(some, tiles, strict=True):
+                box = [slice(at * voxels, (at + side) * voxels) for at in (y, x)]
+                volume[0, :, *box] += tile * window
+                weight[*box] += window
+        volume = (volume / weight)[:, :, : rows * voxels, : columns * voxels].relu_()
+        return volume * views.any()
+
+
+def views_of(projector: Projector, frame: Tensor, coverage: Coverage) -> Tensor:
+    """A frame in cells as (batch, N², rows, columns), with 0 on the unmeasured pixels."""
+    views = frame.new_zeros(*frame.shape[:3], projector.kept.numel())
+    views[..., projector.kept.flatten()] = frame * (coverage.weight > 0)
+    return views.permute(2, 3, 0, 1)
+
+
+def _rms(views: Tensor) -> Tensor:
+    peak = views.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-30)
+    return ((views / peak).square().mean((1, 2, 3), keepdim=True).sqrt() * peak).clamp(min=1e-30)

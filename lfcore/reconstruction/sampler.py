@@ -1,0 +1,42 @@
+"""The reverse diffusion that every preset of TCD runs.
+
+The state is y_t/√ᾱ_t, which is the clean volume plus noise of deviation σ_t = √(1−ᾱ_t)/√ᾱ_t.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+TIMES = 1000
+
+# σ at each time from 0 to T, under DDPM's linear schedule.
+_ALPHAS = torch.cat([torch.ones(1), (1 - torch.linspace(1e-4, 0.02, TIMES)).cumprod(0)])
+SIGMAS = ((1 - _ALPHAS) / _ALPHAS).sqrt()
+
+
+def reverse_diffusion(
+    predict: Callable[[int, int, Tensor], Tensor],
+    state: Tensor,
+    steps: int,
+    noise: Callable[[], Tensor] | None = None,
+) -> Tensor:
+    """Equations 6 to 8, at evenly spaced times from T down to 0.
+
+    `predict` takes the step's number, its time and the state, and gives the clean volume. With a
+    source of `noise`, the steps are DDPM's (equation 5).
+    """
+    times = torch.linspace(TIMES, 0, steps + 1).round().long().tolist()
+    for step, (time, after) in enumerate(pairwise(times)):
+        clean = predict(step, time, state)
+        # The noise that `clean` implies is (state − clean)/σ_t.
+        kept = float(SIGMAS[after] / SIGMAS[time])
+        if not after:
+            state = clean
+        elif noise is None:
+            state = clean.lerp(state, kept)
+        else:
+            spread = float(SIGMAS[after]) * (1 - kept**2) ** 0.5
+            state = clean.lerp(state, kept**2) + spread * noise()
+    return state

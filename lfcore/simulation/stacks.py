@@ -1,0 +1,26 @@
+"""Users' 3D stacks, brought onto the grid of a microscope's volume."""
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ..errors import InputError
+from ..io.volumes import check_volume_size
+
+
+def check_stack(stack: Tensor) -> None:
+    if stack.ndim != 3 or not stack.numel():
+        raise InputError(f"must be one ZYX stack, not of shape {tuple(stack.shape)}")
+    if not stack.isfinite().all():
+        raise InputError("holds NaN or infinite values")
+
+
+def regridded(stack: Tensor, size_um: tuple[float, ...], wanted_um: tuple[float, ...]) -> Tensor:
+    """A ZYX stack with voxels of another size, and the same light."""
+    shape = tuple(max(1, round(count)) for count in np.divide(size_um, wanted_um) * stack.shape)
+    check_volume_size(shape)
+    light = stack.sum()
+    # Only the last two axes can be resized with antialiasing, so z takes its turn there.
+    stack = interpolate(stack[None], shape[1:], mode="bilinear", antialias=True).transpose(1, 2)
+    stack = interpolate(stack, (shape[0], shape[2]), mode="bilinear", antialias=True)
+    return stack[0].transpose(0, 1) * (light / stack.sum()).nan_to_num()

@@ -1,0 +1,154 @@
+"""VCD-Net's training pairs: rectified frames in LF/, and their stacks in WF/, in sorted order."""
+
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ..errors import InputError, concerning
+from ..filters import blur, resized
+from ..io.folders import files_in
+from ..io.frames import IMAGE_SUFFIXES, FrameFile, size_text
+from ..io.volumes import TIFF_SUFFIXES, read_volume
+from ..microscope.correction import Corrector
+from ..microscope.kernel import Kernel
+from ..microscope.projector import Projector
+from ..microscope.scope import Scope
+from ..reconstruction.coverage import Coverage
+from ..simulation.stacks import check_stack
+from .samples import Sample
+from .stacks import split
+
+# A stack whose projection is less like its frame than this shows something else.
+_LEAST_CORRELATION = 0.4
+
+
+class PairFiles:
+    """`side` is the fewest lenslets across any of the frames."""
+
+    def __init__(self, folder: Path, pixels: int) -> None:
+        inside = {path.name.upper(): path for path in folder.glob("*") if path.is_dir()}
+        if not {"LF", "WF"} <= set(inside):
+            raise InputError(f"{folder}: must be a folder that holds the folders LF and WF")
+        frames = files_in([inside["LF"]], IMAGE_SUFFIXES)
+        stacks = files_in([inside["WF"]], TIFF_SUFFIXES)
+        if len(frames) != len(stacks):
+            raise InputError(f"{folder}: has {len(frames)} frames in LF, but {len(stacks)} in WF")
+        self.folder, self.paths = folder, list(zip(frames, stacks, strict=True))
+        sides = []
+        for path in frames:
+            with FrameFile(path) as file, concerning(path):
+                if len(file) != 1:
+                    raise InputError(f"holds {len(file)} frames, and must hold one")
+                if any(size % pixels or size < 4 * pixels for size in file.shape):
+                    raise InputError(
+                        f"has {size_text(file.shape)}, which are not 4 or more whole lenslets of "
+                        f"the scope's {pixels} pixels; the frames of pairs must be rectified"
+                    )
+                sides.append(min(file.shape) // pixels)
+        self.side = min(sides)
+
+
+class Pairs:
+    """Random pieces of the pairs, of the projector's size, with `voxels` to a lenslet.
+
+    Each stack is projected once beforehand. That shows whether it belongs to its frame, which way
+    the stacks run in z, and how to scale it to its frame's light, whatever its own units.
+    """
+
+    def __init__(
+        self,
+        files: PairFiles,
+        scope: Scope,
+        own: tuple[Projector, Kernel],
+        voxels: int,
+        *,
+        progress: bool = False,
+    ) -> None:
+        (self._projector, self._kernel), self._voxels = own, voxels
+        self._scope = replace(Scope.rectified(scope.optics, scope.pixels), psf=scope.psf)
+        self._instruments = lru_cache(4)(self._instruments_for)
+        if files.side < max(self._projector.lenslets):
+            raise InputError(
+                f"{files.folder}: has frames of only {files.side} lenslets across, and the model "
+                f"trains on {max(self._projector.lenslets)}"
+            )
+        paths = tqdm(files.paths, "Pairs", unit="pair", delay=2, disable=not progress)
+        fits = {pair: fit for pair in paths if (fit := self._fit(*pair)) is not None}
+        if len(fits) < 2:
+            raise InputError(
+                f"{files.folder}: needs 2 or more pairs with light, as one is held out"
+            )
+        self._reversed = int(np.sum([fit[0] for fit in fits.values()], 0).argmax())
+        for (frame, stack), (correlations, _) in fits.items():
+            if correlations[self._reversed] < _LEAST_CORRELATION:
+                raise InputError(
+                    f"{stack}: through this scope it does not look like {frame}; files are paired "
+                    "in sorted order"
+                )
+        self._pairs = [(*pair, fit[1][self._reversed]) for pair, fit in fits.items()]
+
+    def draw(
+        self, rng: np.random.Generator, count: int, *, held_out: bool
+    ) -> tuple[Projector, list[Sample]]:
+        numbers = rng.choice(split(len(self._pairs), held_out=held_out), count)
+        return self._projector, [self._piece(*self._pairs[number], rng) for number in numbers]
+
+    def _piece(self, frame: Path, stack: Path, scale: float, rng: np.random.Generator) -> Sample:
+        cells, weight, volume = self._read(frame, stack, self._voxels)
+        volume = scale * (volume.flip(1) if self._reversed else volume)
+        # The piece holds a lenslet that is picked by the light in it, so it is never empty.
+        light = resized(volume.sum(1, keepdim=True), cells.shape[:2]).flatten().double().cpu()
+        lit = divmod(int(rng.choice(len(light), p=(light / light.sum()).numpy())), cells.shape[1])
+        box = []
+        for at, side, size in zip(lit, self._projector.lenslets, cells.shape, strict=False):
+            first = int(np.clip(at - rng.integers(side), 0, size - side))
+            box.append(slice(first, first + side))
+        inside = [slice(s.start * self._voxels, s.stop * self._voxels) for s in box]
+        coverage = Coverage.of(self._projector, weight[*box].contiguous())
+        return Sample(cells[*box].contiguous(), coverage, volume[:, :, *inside].contiguous())
+
+    def _fit(self, frame: Path, stack: Path) -> tuple[list[float], list[float]] | None:
+        """The correlation and the scale, with the stack as it is and reversed in z."""
+        cells, weight, volume = self._read(frame, stack, self._kernel.voxels)
+        if not volume.any() or not cells.any():
+            return None
+        projector = self._instruments(cells.shape[0], cells.shape[1])[1]
+        both = projector.project(projector.from_zyx(torch.cat([volume, volume.flip(1)])))
+        views = blur((torch.cat([cells, both], 2) * weight).permute(2, 3, 0, 1), (0.7, 0.7))
+        # The pupil's shape is common to all frames, so it is left out.
+        patterns = (views - views.mean((2, 3), keepdim=True)).flatten(1)
+        correlations = patterns.corrcoef()[0, 1:].nan_to_num()
+        # In the middle, least light comes from outside the stack.
+        window = torch.outer(*(torch.hann_window(n + 2, False)[1:-1] for n in cells.shape[:2]))
+        light = (views.sum(1) * window.to(views)).sum((1, 2))
+        return correlations.tolist(), (light[0] / light[1:]).tolist()
+
+    def _read(self, frame: Path, stack: Path, voxels: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The corrected frame in cells, its weights, and the (1, z, y, x) stack."""
+        with FrameFile(frame) as file:
+            (image,) = file
+        rows, columns = (size // self._scope.pixels for size in image.shape)
+        with concerning(frame):
+            cells, weight = self._instruments(rows, columns)[0](image)
+        volume, planes = torch.from_numpy(read_volume(stack)[0]), self._scope.optics.planes
+        with concerning(stack):
+            check_stack(volume)
+            if len(volume) != planes:
+                raise InputError(f"has {len(volume)} planes, but the scope has {planes}")
+            if volume.shape[1] * columns != volume.shape[2] * rows:
+                raise InputError(
+                    f"has {size_text(volume.shape[1:])}, which is not the shape of {frame}"
+                )
+        volume = resized(volume.clamp(min=0)[None].to(cells), (rows * voxels, columns * voxels))
+        return cells, weight, volume
+
+    def _instruments_for(self, rows: int, columns: int) -> tuple[Corrector, Projector]:
+        scope, kernel, device = self._scope, self._kernel, self._projector.device
+        layout = scope.layout((rows * scope.pixels, columns * scope.pixels))
+        projector = Projector(kernel, (rows, columns), device=device)
+        return Corrector(scope, layout, kernel, device), projector

@@ -1,0 +1,139 @@
+"""The settings of a training, as users give them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from .. import choices
+from ..errors import InputError, check_choice, check_count, check_range, concerning
+from ..io.settings import check_keys, number, parse_settings, read_small, truth_value
+
+_LISTS = "specimens", "stacks"
+_FILES = "scope", "stacks", "pairs", "refine"
+_PAPER_ONLY = "sampler", "injector", "pruned"
+_SHAPE = "width", "sampling_steps", *_PAPER_ONLY
+_COUNTS = {
+    "steps": (1, 10**8),
+    "seed": (0, 2**53),
+    "batch": (1, 256),
+    "voxels_per_lenslet": (1, choices.MAX_VOXELS_PER_LENSLET),
+    "lenslets": (4, 64),
+}
+_RANGES = {
+    "minutes": (0.01, 100_000),
+    "learning_rate": (1e-6, 0.1),
+    "photons": (1, 1e7),
+    "flaws": (0, 1),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The field names are the keys of a training file; docs/training.md has their meanings.
+
+    None leaves a choice to the preset.
+    """
+
+    scope: Path | None = None
+    preset: str | None = None
+    specimens: tuple[str, ...] = ()
+    stacks: tuple[Path, ...] = ()
+    pairs: Path | None = None
+    refine: Path | None = None
+    from_scratch: bool = False
+    steps: int | None = None
+    minutes: float | None = None
+    seed: int = 0
+    learning_rate: float | None = None
+    batch: int | None = None
+    voxels_per_lenslet: int | None = None
+    lenslets: int | None = None
+    photons: float | None = None
+    flaws: float | None = None
+    width: int | None = None
+    sampling_steps: int | None = None
+    sampler: str | None = None
+    injector: bool | None = None
+    pruned: bool | None = None
+
+    def __post_init__(self) -> None:
+        for key in self.given(*_COUNTS):
+            check_count(key, getattr(self, key), *_COUNTS[key])
+        for key in self.given(*_RANGES):
+            check_range(key, getattr(self, key), *_RANGES[key])
+        if self.preset is not None:
+            check_choice("preset", self.preset, choices.PRESETS)
+        for kind in self.specimens:
+            check_choice("specimen", kind, choices.SPECIMENS)
+
+        self._one_of("specimens", "stacks", "pairs")
+        self._one_of("refine", "from_scratch")
+        for key in _SHAPE:
+            self._one_of("refine", key)
+        for key in ("photons", "flaws"):
+            self._one_of("pairs", key)
+        if self.scope is None:
+            for key in self.given("stacks", "pairs", "voxels_per_lenslet", "lenslets"):
+                raise InputError(f"{key} needs a scope")
+            if self.preset == "paper":
+                raise InputError("the preset paper needs a scope")
+        if self.preset != "paper":
+            for key in self.given(*_PAPER_ONLY):
+                raise InputError(f"{key} is a setting of the preset paper")
+
+    @classmethod
+    def of(cls, file: str | Path | None, overrides: Mapping[str, Any]) -> Self:
+        """From a YAML file, whose paths start at its own folder, and settings that replace its."""
+        values = {}
+        if file is not None:
+            with concerning(file):
+                typed = parse_settings(read_small(Path(file)), lists=_LISTS)
+                values = _converted(typed, Path(file).parent)
+        values |= _converted({k: v for k, v in overrides.items() if v is not None}, Path())
+        if file is None:
+            return cls(**values)
+        with concerning(file):
+            return cls(**values)
+
+    @property
+    def shapes_a_model(self) -> bool:
+        return bool(self.given(*_SHAPE))
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.scope, self.pairs, self.refine, *self.stacks) if path]
+
+    def given(self, *keys: str) -> list[str]:
+        return [key for key in keys if getattr(self, key) != getattr(Recipe, key)]
+
+    def _one_of(self, *keys: str) -> None:
+        if len(given := self.given(*keys)) > 1:
+            raise InputError(f"give either {given[0]} or {given[1]}, not both")
+
+
+def _converted(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Values of the fields' own types, from text or from Python."""
+    types = {field.name: get_args(field.type) or (field.type,) for field in fields(Recipe)}
+    check_keys(settings, (), types)
+    values: dict[str, Any] = {}
+    for key, value in settings.items():
+        if key in _LISTS:
+            parts = value if isinstance(value, list | tuple) else str(value).split("\n")
+        else:
+            parts = [value]
+        if not all(str(part) for part in parts):
+            raise InputError(f"{key} has no value")
+        if key in _FILES:
+            paths = tuple(folder / Path(part).expanduser() for part in parts)
+            values[key] = paths if key in _LISTS else paths[0]
+        elif key == "specimens":
+            values[key] = tuple(" ".join(parts).lower().replace(",", " ").split())
+        elif bool in types[key]:
+            values[key] = truth_value(settings, key)
+        elif str in types[key]:
+            values[key] = str(value).lower()
+        else:
+            figure = number(settings, key)
+            values[key] = int(figure) if int in types[key] and figure.is_integer() else figure
+    return values

@@ -1,0 +1,72 @@
+"""Where training samples come from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..microscope.kernel import Kernel
+from ..microscope.projector import Projector
+from .instruments import Rig, random_flaws
+from .samples import Sample, in_view, observe, random_photons, random_specimen
+
+# The share of frames that hold noise alone, from which a model learns to invent nothing.
+_EMPTY = 0.015
+
+
+class Source(Protocol):
+    def draw(
+        self, rng: np.random.Generator, count: int, *, held_out: bool
+    ) -> tuple[Projector, list[Sample]]:
+        """Samples of one microscope. `held_out` ones share no specimen with the others."""
+
+
+class Specimens(Protocol):
+    def __call__(self, rig: Rig, rng: np.random.Generator, *, held_out: bool) -> Tensor:
+        """A ZYX volume on the grid of the rig's real microscope."""
+
+
+@dataclass(frozen=True)
+class MadeUp:
+    """Random specimens of these kinds."""
+
+    kinds: Sequence[str]
+
+    def __call__(self, rig: Rig, rng: np.random.Generator, *, held_out: bool) -> Tensor:
+        return random_specimen(rig, rng, self.kinds)
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """Specimens through a microscope with random flaws, at a random number of photons.
+
+    The microscope is a new one each time, unless `own` gives a scope's projector and kernel.
+    `flaws` and `photons` fix what is otherwise drawn. The truth has `voxels` to a lenslet.
+    """
+
+    specimens: Specimens
+    device: torch.device
+    own: tuple[Projector, Kernel] | None = None
+    voxels: int | None = None
+    flaws: float | None = None
+    photons: float | None = None
+
+    def draw(
+        self, rng: np.random.Generator, count: int, *, held_out: bool
+    ) -> tuple[Projector, list[Sample]]:
+        flaws = random_flaws(rng) if self.flaws is None else self.flaws
+        if self.own is None:
+            rig = Rig.random(flaws, rng, self.device)
+        else:
+            rig = Rig.build(*self.own, flaws, rng, voxels=self.voxels)
+        samples = []
+        for _ in range(count):
+            specimen = in_view(rig, lambda: self.specimens(rig, rng, held_out=held_out))
+            photons = self.photons or random_photons(rng)
+            if rng.random() < _EMPTY and not held_out:
+                photons = 0
+            samples.append(observe(rig, specimen, photons, rng.uniform(0.1, 3), rng))
+        return rig.model, samples

@@ -1,0 +1,206 @@
+"""Scoring a model beside its baselines, on specimens whose volumes are known."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from .. import choices
+from ..devices import choose_device
+from ..errors import InputError, check_choice, check_count, check_range
+from ..filters import blur, resized
+from ..io.atomic import check_output
+from ..io.figures import Panel, check_figure_name, write_figure
+from ..microscope.kernel import Kernel
+from ..microscope.optics import Optics
+from ..microscope.projector import Projector
+from ..microscope.scope import Scope, as_scope
+from ..reconstruction.models import load_model, shipped_model
+from ..reconstruction.tcd import Tcd
+from ..simulation.specimens import draw_specimen
+from ..training.evaluation import Baselines
+from ..training.instruments import Rig
+from ..training.metrics import edge_preservation, psnr, ssim
+from ..training.perceptual import lpips_metric
+from ..training.samples import in_view, observe, rig_canvas
+from ..training.stacks import Stacks
+
+# Training never draws these objectives.
+UNSEEN_OPTICS = (
+    Optics(32, 0.7, 1.33, 520, 125, 2800, 125 / 11, -30, 30, 1.5),
+    Optics(50, 1.15, 1.35, 590, 110, 2400, 110 / 15, -9, 9, 0.6),
+    Optics(14, 0.42, 1.33, 510, 130, 2000, 10, -120, 120, 8),
+)
+_LENSLETS = 20, 20
+# Keeps these random numbers apart from the training's.
+_STREAM = 2
+_LABELS = {"empty": "Empty", "rld_8": "RLD, 8 iterations", "best_rld": "Best RLD", "model": "Model"}
+_METRICS = {"psnr": ("PSNR", 2), "ssim": ("SSIM", 3), "epi": ("EPI", 3), "lpips": ("LPIPS", 3)}
+
+Scores = dict[str, dict[str, float]]
+Draw = Callable[[Rig, np.random.Generator], Tensor]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`scores[kind][method][metric]` is a mean over specimens, and `mean` one over the kinds."""
+
+    model: str
+    specimens_per_kind: int
+    scores: dict[str, Scores]
+    mean: Scores
+
+    def table(self) -> str:
+        metrics = [_METRICS[name] for name in self.mean["model"]]
+        first = max(len(kind) for kind in (*self.scores, "mean"))
+        lines = [
+            " " * first + "".join(f"  {label:>{7 * len(metrics)}}" for label in _LABELS.values()),
+            " " * first + ("  " + "".join(f"{name:>7}" for name, _ in metrics)) * len(_LABELS),
+        ]
+        for kind, methods in (*self.scores.items(), ("mean", self.mean)):
+            cells = (
+                "".join(f"{value:7.{_METRICS[name][1]}f}" for name, value in scores.items())
+                for scores in methods.values()
+            )
+            lines.append("  ".join([kind.ljust(first), *cells]))
+        return "\n".join(lines)
+
+
+def evaluate(
+    model: str | Path | None = None,
+    scope: Scope | str | Path | None = None,
+    *,
+    specimens: Sequence[str] = (),
+    stacks: Sequence[str | Path] = (),
+    photons: float = 2000,
+    flaws: float = 0,
+    each: int = 1,
+    voxels_per_lenslet: int = choices.VOXELS_PER_LENSLET,
+    seed: int = 0,
+    lpips: bool = False,
+    figure: str | Path | None = None,
+    overwrite: bool = False,
+    device: str | torch.device | None = None,
+    progress: bool = False,
+) -> Evaluation:
+    """Score `each` specimens of every kind, and pieces of every stack, through the scope or else
+    through each of three microscopes that no shipped model has seen."""
+    check_range("photons", photons, 1, 1e7)
+    check_range("flaws", flaws, 0, 1)
+    check_count("each", each, 1, 1000)
+    check_count("seed", seed, 0, 2**53)
+    check_count("voxels per lenslet", voxels_per_lenslet, 1, 16)
+    if figure is not None:
+        check_figure_name(Path(figure))
+        check_output(Path(figure), [model, scope], overwrite=overwrite)
+    path, own = Path(model or shipped_model()), None if scope is None else as_scope(scope)
+    tcd = load_model(path, own).to(choose_device(device))
+    if tcd.owner and own is None:
+        raise InputError(f"{path}: belongs to the scope {tcd.owner.name}; give it too")
+    scopes = [own] if own else [Scope.rectified(o, round(o.pitch_px)) for o in UNSEEN_OPTICS]
+    draws = _draws(specimens, stacks)
+    metrics: dict[str, Callable[[Tensor, Tensor], float]]
+    metrics = {"psnr": psnr, "ssim": ssim, "epi": edge_preservation}
+    if lpips:
+        metrics["lpips"] = lpips_metric()
+
+    results: dict[str, list[Scores]] = {kind: [] for kind in draws}
+    pictures: dict[str, list[Panel]] = {}
+    trials = (
+        trial
+        for number, microscope in enumerate(scopes)
+        for trial in _trials(
+            tcd, microscope, draws, each, photons, flaws, voxels_per_lenslet, (seed, number)
+        )
+    )
+    total = len(scopes) * len(draws) * each
+    for kind, truth, volumes in tqdm(trials, total=total, unit="specimen", disable=not progress):
+        scores = {
+            method: {name: metric(volume, truth) for name, metric in metrics.items()}
+            for method, volume in volumes.items()
+        }
+        results[kind].append(scores)
+        if kind not in pictures:
+            pictures[kind] = _panels(truth, volumes, scores)
+    if figure is not None:
+        title = (
+            f"{path.name} at {photons:g} photons: the XY and XZ planes through the brightest spot"
+        )
+        write_figure(Path(figure), title, list(pictures.items()))
+    means = {kind: _mean(scores) for kind, scores in results.items()}
+    return Evaluation(path.name, len(scopes) * each, means, _mean(list(means.values())))
+
+
+def _draws(specimens: Sequence[str], paths: Sequence[str | Path]) -> dict[str, Draw]:
+    def made_up(kind: str, rig: Rig, rng: np.random.Generator) -> Tensor:
+        return draw_specimen(kind, rig_canvas(rig, rng))
+
+    draws: dict[str, Draw] = {}
+    for kind in _listed(specimens) or (() if paths else choices.SPECIMENS):
+        check_choice("specimen", kind, choices.SPECIMENS)
+        draws[kind] = partial(made_up, kind)
+    stacks = Stacks(map(Path, _listed(paths)))
+    for file in stacks.files:
+        draws[str(file) if file.name in draws else file.name] = partial(stacks.piece, file)
+    return draws
+
+
+def _listed(given: Sequence[str | Path] | Path) -> list[str]:
+    return [str(given)] if isinstance(given, str | Path) else [str(part) for part in given]
+
+
+def _trials(
+    model: Tcd,
+    scope: Scope,
+    draws: dict[str, Draw],
+    each: int,
+    photons: float,
+    flaws: float,
+    voxels: int,
+    seed: tuple[int, int],
+) -> Iterator[tuple[str, Tensor, dict[str, Tensor]]]:
+    """Each specimen's kind, its true volume, and every method's."""
+    kernel = Kernel.of(scope, min(max(voxels, 2), choices.MOST_VOXELS_SOLVED))
+    projector = Projector(kernel, _LENSLETS, device=next(model.parameters()).device)
+    rng = np.random.default_rng((_STREAM, *seed))
+    rig, baselines = (
+        Rig.build(projector, kernel, flaws, rng, voxels=voxels),
+        Baselines(projector, kernel),
+    )
+    for kind, draw in draws.items():
+        # A kind's specimens do not depend on which other kinds are asked for.
+        rng = np.random.default_rng((_STREAM, *seed, zlib.crc32(kind.encode(errors="replace"))))
+        for _ in range(each):
+            sample = observe(rig, in_view(rig, partial(draw, rig, rng)), photons, 0, rng)
+            volume = model.series(projector)(sample.frame, sample.coverage)
+            volumes = baselines(sample) | {"model": resized(volume, sample.truth.shape[2:])}
+            yield kind, sample.truth, volumes
+
+
+def _panels(truth: Tensor, volumes: dict[str, Tensor], scores: Scores) -> list[Panel]:
+    captions = {name: f"{_LABELS[name]}: {scores[name]['psnr']:.1f} dB" for name in volumes}
+    shown = {f"Truth (empty: {scores['empty']['psnr']:.1f} dB)": truth}
+    shown |= {captions[name]: volume for name, volume in volumes.items() if name != "empty"}
+    # Weighting the middle keeps the planes off the volume's faces.
+    z, y, x = (torch.hann_window(n + 2, False)[1:-1].to(truth) for n in truth.shape[1:])
+    interest = blur(truth[0], (1, 2, 2)) * (z[:, None, None] * y[:, None] * x) ** 0.5
+    plane, row, _ = np.unravel_index(int(interest.argmax()), interest.shape)
+    white = max(truth[0, plane].max(), truth[0, :, row].max())
+    pictures = {caption: (volume[0] / white).cpu().numpy() for caption, volume in shown.items()}
+    return [
+        Panel(caption, data[plane].copy(), data[:, row].copy())
+        for caption, data in pictures.items()
+    ]
+
+
+def _mean(results: list[Scores]) -> Scores:
+    return {
+        method: {name: float(np.mean([r[method][name] for r in results])) for name in metrics}
+        for method, metrics in results[0].items()
+    }

@@ -1,0 +1,162 @@
+"""Training a model, for any microscope or for one scope."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import choices
+from ..devices import choose_device
+from ..errors import InputError
+from ..io.atomic import check_output
+from ..io.frames import IMAGE_SUFFIXES
+from ..microscope.kernel import Kernel
+from ..microscope.owner import Owner
+from ..microscope.projector import Projector
+from ..microscope.scope import Scope
+from ..reconstruction.live import LiveConfig, LiveTcd
+from ..reconstruction.models import load_model, save_model, shipped_model
+from ..reconstruction.paper import PaperConfig, PaperTcd
+from ..reconstruction.tcd import Tcd
+from ..training.instruments import training_side
+from ..training.lessons import course_for
+from ..training.loop import Schedule, fit
+from ..training.pairs import PairFiles, Pairs
+from ..training.recipe import Recipe
+from ..training.sources import MadeUp, Simulated, Source
+from ..training.stacks import Stacks
+
+_LIVE = Schedule(23_000, None, 0, rate=1e-3, batch=1, steps_per_lesson=80, pool=48)
+_REFINEMENT = replace(_LIVE, steps=2000, rate=3e-4, steps_per_lesson=40)
+_PAPER = Schedule(50_000, None, 0, rate=2e-3, batch=4, steps_per_lesson=100, pool=16)
+_FRAMES_PER_LESSON = {"live": 12, "paper": 64}
+_BASELINE_STEPS = {"ddpm": 500, "ddim": 50}
+
+
+@dataclass(frozen=True)
+class TrainingReport:
+    """`validation_db` holds (step, PSNR on held-out frames). The weights are of `kept_step`."""
+
+    preset: str
+    parameters: int
+    steps: int
+    seconds: float
+    validation_db: list[tuple[int, float]]
+    kept_step: int
+
+
+def train(
+    output: str | Path,
+    recipe: str | Path | None = None,
+    *,
+    overwrite: bool = False,
+    device: str | torch.device | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> TrainingReport:
+    """Train a model as a YAML `recipe` says. `settings` have its keys, and replace its values.
+
+    A checkpoint beside `output` lets the same call go on after a kill.
+    """
+    output, plan, device = Path(output), Recipe.of(recipe, settings), choose_device(device)
+    if output.suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError(f"{output}: a model is no image; give it a name such as my.safetensors")
+    check_output(output, [recipe, *plan.files], overwrite=overwrite)
+    scope = Scope.load(plan.scope) if plan.scope else None
+    pairs = PairFiles(plan.pairs, scope.pixels) if plan.pairs and scope else None
+    model, schedule = _start(plan, scope, pairs)
+    model.owner = Owner.of(scope) if scope else None
+    source = _source(plan, model, scope, pairs, device, progress)
+
+    given = {"seed": plan.seed, "rate": plan.learning_rate, "batch": plan.batch}
+    schedule = replace(schedule, **_chosen(given))
+    if plan.steps or plan.minutes:
+        schedule = replace(schedule, steps=plan.steps, minutes=plan.minutes)
+    course = course_for(model, source, _FRAMES_PER_LESSON[model.preset], plan.seed)
+    # The file keeps names, and no folders: they would tell of the user to whoever gets the model.
+    told = {key: _plain(getattr(plan, key), os.path.basename) for key in plan.given(*asdict(plan))}
+    identity = {key: _plain(value, os.path.abspath) for key, value in asdict(plan).items()}
+    identity["owner"] = model.owner and model.owner.traits
+    checkpoint = output.with_name(f"{output.name}.checkpoint")
+    record = fit(model.to(device), course, schedule, checkpoint, identity, progress=progress)
+    save_model(model, output, {"recipe": told, **asdict(record)})
+    checkpoint.unlink(missing_ok=True)
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return TrainingReport(
+        model.preset,
+        parameters,
+        record.steps,
+        record.seconds,
+        record.validation_db,
+        record.kept_step,
+    )
+
+
+def _start(plan: Recipe, scope: Scope | None, pairs: PairFiles | None) -> tuple[Tcd, Schedule]:
+    """The model as training finds it, and the schedule that suits it."""
+    if plan.refine:
+        model = load_model(plan.refine, scope)
+        if model.owner and not scope:
+            raise InputError(f"{plan.refine}: belongs to the scope {model.owner.name}; give it too")
+        if plan.preset not in (None, model.preset):
+            raise InputError(f"{plan.refine}: is of the preset {model.preset}, not {plan.preset}")
+        if isinstance(model, PaperTcd):
+            return model, replace(_PAPER, steps=_REFINEMENT.steps, rate=_REFINEMENT.rate)
+        return model, _REFINEMENT
+    if scope and plan.preset != "paper" and not plan.from_scratch and not plan.shapes_a_model:
+        return load_model(shipped_model()), _REFINEMENT
+    shape = {"width": plan.width, "steps": plan.sampling_steps}
+    with torch.random.fork_rng([]):
+        torch.manual_seed(plan.seed)
+        if scope is None or plan.preset != "paper":
+            return LiveTcd(LiveConfig(**_chosen(shape))), _LIVE
+        # As in the paper, a baseline has neither the Injector nor the pruning.
+        baseline = _BASELINE_STEPS.get(plan.sampler or "")
+        settings: dict[str, Any] = {
+            "steps": baseline,
+            "injector": not baseline,
+            "pruned": not baseline,
+        }
+        settings["lenslets"] = pairs and min(pairs.side, PaperConfig.lenslets)
+        settings |= {"planes": scope.optics.planes, "pixels": scope.pixels}
+        settings["voxels"] = plan.voxels_per_lenslet or min(scope.pixels, 16)
+        shape |= {key: getattr(plan, key) for key in ("lenslets", "sampler", "injector", "pruned")}
+        return PaperTcd(PaperConfig(**_chosen(settings) | _chosen(shape))), _PAPER
+
+
+def _source(
+    plan: Recipe,
+    model: Tcd,
+    scope: Scope | None,
+    pairs: PairFiles | None,
+    device: torch.device,
+    progress: bool,
+) -> Source:
+    made_up = MadeUp(plan.specimens or choices.SPECIMENS)
+    if scope is None:
+        return Simulated(made_up, device, flaws=plan.flaws, photons=plan.photons)
+    solved = model.operator_voxels(plan.voxels_per_lenslet or choices.VOXELS_PER_LENSLET)
+    if isinstance(model, PaperTcd):
+        voxels, side = model.config.voxels, model.config.lenslets
+    else:
+        side = training_side(scope.optics, solved)
+        voxels, side = solved, plan.lenslets or min(side, pairs.side if pairs else side)
+    stacks = Stacks(plan.stacks) if plan.stacks else None
+    kernel = Kernel.of(scope, solved, progress=progress)
+    own = Projector(kernel, (side, side), device=device), kernel
+    if pairs:
+        return Pairs(pairs, scope, own, voxels, progress=progress)
+    return Simulated(stacks or made_up, device, own, voxels, plan.flaws, plan.photons)
+
+
+def _chosen(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _plain(value: Any, name: Any) -> Any:
+    """A setting as JSON holds it, with each path as `name` gives it."""
+    if isinstance(value, tuple):
+        return [_plain(part, name) for part in value]
+    return name(value) if isinstance(value, Path) else value
