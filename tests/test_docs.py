@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 import tifffile
 
+from lfcore import choices
 from lfcore.microscope.optics_file import read_optics
+from lfcore.training.recipe import Recipe
+from lfcore.workflows import training
 from plenoscope.cli import main
 from tests.microscopes import SMALL_KEYS, VESICLE, as_yaml
 from tests.test_commands import white_frame
@@ -38,6 +41,23 @@ def test_commands(folder, pages):
     for command in re.findall(r"(?:plenoscope|launch\.py) (\w+ .* -o .*)", shown):
         assert main(command.split()) == 0
     assert tifffile.imread("volume.ome.tif").shape == (11, 72, 80)
+
+
+def test_training(folder, monkeypatch, scope, beads):
+    """Every run is cut to one step, and the specimen kinds to two."""
+    start = Recipe.of
+    short = {"steps": 1, "lenslets": 5, "batch": 1}
+    monkeypatch.setattr(Recipe, "of", lambda file, settings: start(file, settings | short))
+    monkeypatch.setattr(training, "_FRAMES_PER_LESSON", {"live": 1, "paper": 1})
+    monkeypatch.setattr(choices, "SPECIMENS", choices.SPECIMENS[:2])
+    scope.save("my.scope")
+    beads.truth.save("stacks/beads.tif")
+    Path("training.yaml").write_text(examples("docs/training.md", "yaml"))
+    shown = examples("docs/training.md", "sh") + examples("docs/paper.md", "sh")
+    for command in shown.splitlines():
+        assert main(command.split()[1:]) == 0
+    assert tifffile.imread("mine.ome.tif").shape == (11, 72, 80)
+    assert Path("paper.safetensors").stat().st_size > 60e6
 
 
 def test_python(folder):

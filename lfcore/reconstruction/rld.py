@@ -14,7 +14,7 @@ _DAMPING = 0.01
 
 
 class Deconvolution:
-    """x ← x · Aᵀ(y / Ax) / Aᵀ1 over the measured pixels, from a uniform volume, in cells.
+    """x ← x · Aᵀ(y / Ax) / Aᵀ1 over the measured pixels, from `start` or a uniform volume, in cells.
 
     Unless it is `plain`, it fits a gain to each view, and extrapolates each iterate
     multiplicatively (Nesterov's momentum). `relaxation` is a power on each correction; with
@@ -29,6 +29,7 @@ class Deconvolution:
         *,
         plain: bool = False,
         relaxation: float = 1.0,
+        start: Tensor | None = None,
     ) -> None:
         self._projector, self._coverage = projector, coverage
         self._plain, self._relaxation = plain, relaxation
@@ -39,9 +40,12 @@ class Deconvolution:
         self._frame = self._prediction = frame / self._level.clamp(min=1e-30)
         self._floor = 1e-6 * self._frame.amax((0, 1, 3), keepdim=True) + 1e-6
         self._normaliser = (coverage.sensitivity + _DAMPING).reciprocal_()
-        start = coverage.weight.sum() / coverage.sensitivity.sum().clamp(min=1e-6)
-        shape = *projector.period, frame.shape[2], self._normaliser.shape[-1]
-        self._volume = self._previous = start.expand(shape)
+        if start is None:
+            even = coverage.weight.sum() / coverage.sensitivity.sum().clamp(min=1e-6)
+            start = even.expand(*projector.period, frame.shape[2], self._normaliser.shape[-1])
+        else:
+            start = (start / self._level.clamp(min=1e-30)).clamp_(min=1e-12)
+        self._volume = self._previous = start
         self.gains = torch.ones_like(frame[0, 0])
         self.iterations = 0
 
