@@ -1,4 +1,4 @@
-"""How a method answers known changes: a cell that brightens, noise, and pixels that it never saw."""
+"""How a method answers a cell that brightens, noise, and pixels that it never saw."""
 
 from dataclasses import replace
 
@@ -68,7 +68,7 @@ class Cells:
 
 
 def backgrounds(optics, method):
-    """The volumes of a dark frame with 3 counts of read noise, and of an even glow at 200 photons."""
+    """The volumes of a dark frame, and of an even glow at 200 photons. Read noise is 3 counts."""
     rng, n, margin = np.random.default_rng(0), round(optics.pitch_px), 8
     even = np.ones((1, optics.planes, (2 * margin + 1) * n, (2 * margin + 1) * n), np.float32)
     pupil = reference.project(optics, even)[0, margin * n : -margin * n, margin * n : -margin * n]

@@ -46,7 +46,7 @@ def test_commands(folder, pages):
 def test_training(folder, monkeypatch, scope, beads):
     """Every run is cut to one step, and the specimen kinds to two."""
     start = Recipe.of
-    short = {"steps": 1, "lenslets": 5, "batch": 1}
+    short = {"steps": 1, "lenslets": 5, "batch": 1, "voxels_per_lenslet": 2}
     monkeypatch.setattr(Recipe, "of", lambda file, settings: start(file, settings | short))
     monkeypatch.setattr(training, "_FRAMES_PER_LESSON", {"live": 1, "paper": 1})
     monkeypatch.setattr(choices, "SPECIMENS", choices.SPECIMENS[:2])

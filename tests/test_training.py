@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ import tifffile
 import torch
 
 from lfcore.io.volumes import VolumeInfo
+from lfcore.microscope import kernel as kernel_module
 from lfcore.microscope.kernel import Kernel
 from lfcore.microscope.projector import Projector
 from lfcore.reconstruction.models import load_model, shipped_model
-from lfcore.training import checkpoint, instruments, lessons
+from lfcore.training import checkpoint, instruments, lessons, loop
 from lfcore.training.instruments import Rig, random_optics
 from lfcore.training.pairs import PairFiles, Pairs
 from lfcore.training.recipe import Recipe
@@ -53,7 +55,7 @@ def pair_folder(tmp_path_factory):
 
 
 def test_a_model_learns_from_scratch_and_its_scores_are_reported(capsys):
-    Path("run.yaml").write_text("scope: my.scope\nwidth: 8\nlenslets: 8\nphotons: 30\n")
+    Path("run.yaml").write_text("scope: my.scope\nwidth: 8\nlenslets: 8\nphotons: 30\nflaws: 0\n")
     assert main(["train", "run.yaml", "-o", "m.safetensors", "--steps", "100", "--json"]) == 0
     printed = capsys.readouterr()
     report = json.loads(printed.out)
@@ -67,26 +69,45 @@ def test_a_model_learns_from_scratch_and_its_scores_are_reported(capsys):
     ]
 
 
+def killed_at(step, monkeypatch, output, **settings):
+    save = checkpoint.Checkpoint.save
+
+    def save_and_die(state):
+        if state.record.steps == step:
+            save(state)
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+        patch.setattr(checkpoint.Checkpoint, "save", save_and_die)
+        train(output, **settings)
+
+
+def test_a_killed_run_can_be_ended_early_but_not_on_other_files(monkeypatch, pair_folder):
+    shutil.copytree(pair_folder / "WF", "stacks")
+    settings = {"scope": Scope.load("my.scope"), "stacks": "stacks", "preset": "paper", **QUICK}
+    killed_at(10, monkeypatch, "m", steps=100, **settings)
+    shutil.copy("stacks/0.tif", "stacks/9.tif")
+    with pytest.raises(InputError, match="files' names and sizes"):
+        train("m", steps=100, **settings)
+    Path("stacks/9.tif").unlink()
+    report = train("m", steps=1, **settings)
+    assert report.steps == report.kept_step == 10
+
+
 @pytest.mark.parametrize("preset", ["live", "paper"])
 def test_a_killed_run_goes_on_to_the_weights_of_an_unbroken_one(monkeypatch, preset):
     for name in ("_LIVE", "_PAPER"):
         monkeypatch.setattr(training, name, replace(getattr(training, name), steps_per_lesson=4))
     settings = {"scope": "my.scope", "preset": preset, "steps": 12, "device": "cpu", **QUICK}
+    settings["photons"] = 30
     whole = train("whole", **settings)
-    save = checkpoint.Checkpoint.save
-
-    def save_and_die(state):
-        save(state)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoint.Checkpoint, "save", save_and_die)
-        train("broken", **settings)
+    killed_at(6, monkeypatch, "broken", **settings)
     assert not Path("broken").exists()
     with pytest.raises(InputError, match=r"broken.checkpoint: .*other settings \(seed was 0\)"):
         train("broken", seed=1, **settings)
     assert train("broken", **settings).validation_db == whole.validation_db
-    assert len({db for _, db in whole.validation_db}) == 4
+    assert whole.kept_step == 12
     pairs = zip(*(load_model(Path(name)).parameters() for name in ("whole", "broken")), strict=True)
     assert all(a.equal(b) for a, b in pairs)
 
@@ -108,7 +129,7 @@ def test_a_scopes_model_starts_from_the_shipped_one_and_never_ends_worse():
 def test_a_diverging_run_says_so_and_leaves_nothing(monkeypatch):
     monkeypatch.setattr(lessons, "_log_error", lambda volume, *_: volume.sum() * torch.nan)
     with pytest.raises(InputError, match="diverged"):
-        train("m", scope="my.scope", steps=2, **QUICK)
+        train("m", scope="my.scope", steps=30, **QUICK)
     assert [path.name for path in Path().iterdir()] == ["my.scope"]
 
 
@@ -148,8 +169,8 @@ def test_a_stack_keeps_its_size_in_micrometres_and_loses_its_offset():
     ball = (z**2 + y**2 + x**2 < 4**2) * np.float32(500) + 100
     Volume(ball.astype(np.float32), VolumeInfo((0.5, 0.4, 0.4), 0)).save("ball.tif")
     stacks, rig = Stacks([Path("ball.tif")]), small_rig()
-    pieces = [stacks.piece(Path("ball.tif"), rig, np.random.default_rng(i)) for i in range(20)]
-    sheet = max(pieces, key=torch.sum).amax(0)
+    pieces = islice(stacks.pieces(Path("ball.tif"), rig, np.random.default_rng(0)), 21)
+    sheet = sorted(pieces, key=torch.sum)[10].amax(0)
     area = float((sheet > 0.5 * sheet.max()).sum()) * TINY.voxel_size_um(8)[1] ** 2
     assert area == pytest.approx(np.pi * 4**2, rel=0.15) and sheet.median() == 0
 
@@ -159,41 +180,65 @@ def test_held_out_pieces_share_nothing_with_the_others(files):
     # Only what is held out has light in more than one plane.
     for number in range(files):
         stack = np.zeros((TINY.planes, 40, 40), np.uint8)
-        stack[2] = 1
+        stack[2] = 3
         if number == files - 1:
-            stack[:2, :, 32 * (files == 1) :] = 1
+            stack[:3, :, 32 * (files == 1) :] = 1
         tifffile.imwrite(f"{number}.TIF", stack, photometric="minisblack")
     stacks, rig, rng = Stacks([Path()]), small_rig(), np.random.default_rng(0)
     for held_out in (False, True):
-        lit = {int(stacks(rig, rng, held_out=held_out).any((1, 2)).sum()) for _ in range(10)}
-        assert lit == {3 if held_out else 1}
+        pieces = islice(stacks(rig, rng, held_out=held_out), 10)
+        assert {int(piece.any((1, 2)).sum()) for piece in pieces} == {3 if held_out else 1}
 
 
-@pytest.mark.parametrize("reverse", [False, True])
-def test_pairs_are_scaled_to_their_light_and_turned_the_right_way(pair_folder, reverse):
+@pytest.mark.parametrize("held_out", [False, True])
+def test_pieces_of_a_wide_noisy_stack_show_its_one_cell(held_out):
+    z, y, x = np.ogrid[-15:15, -200:200, -200:200]
+    stack = np.random.default_rng(0).poisson(100 + 400 * ((4 * z) ** 2 + y**2 + x**2 < 14**2))
+    tifffile.imwrite("cell.tif", stack.astype(np.uint16))
+    pieces = Stacks([Path("cell.tif")])(small_rig(), np.random.default_rng(0), held_out=held_out)
+    for piece in islice(pieces, 20):
+        assert piece[:, :64, :64].max() > 8 * piece.median()
+
+
+def test_the_real_microscope_stays_within_the_limits_that_its_model_meets(monkeypatch):
+    rig = small_rig()
+    monkeypatch.setattr(kernel_module, "MAX_RADIUS", rig.model_kernel.radius)
+    for seed in range(8):
+        flawed = rig.with_flaws(1, np.random.default_rng(seed))
+        assert flawed.real.optics.planes == TINY.planes + 2 * flawed.extra_planes
+
+
+@pytest.mark.parametrize("measured", [False, True])
+def test_pairs_are_scaled_to_their_light_and_turned_the_right_way(pair_folder, measured):
     shutil.copytree(pair_folder, "pairs")
-    for path in Path("pairs/WF").glob("*.tif") if reverse else ():
-        tifffile.imwrite(path, tifffile.imread(path)[::-1] // 256, photometric="minisblack")
-    scope = Scope.load("my.scope")
+    for path in Path("pairs/WF").glob("*.tif") if measured else ():
+        # Upside down, in other units, and with an offset.
+        tifffile.imwrite(path, tifffile.imread(path)[::-1] // 60 + 100, photometric="minisblack")
+    for folder, shape in (("LF", (70, 84)), ("WF", (5, 70, 84))) if measured else ():
+        noise = np.random.default_rng(0).poisson(100, shape).astype(np.uint16)
+        tifffile.imwrite(f"pairs/{folder}/0-blank.tif", noise, photometric="minisblack")
+    scope = Scope.rectified(replace(TINY, saturation_level=4095), TINY_PIXELS)
     kernel = Kernel.of(scope, 4)
     own = Projector(kernel, (10, 10)), kernel
     pairs = Pairs(PairFiles(Path("pairs"), TINY_PIXELS), scope, own, 4)
     projector, samples = pairs.draw(np.random.default_rng(0), 4, held_out=False)
     for sample in samples:
+        assert sample.coverage.weight.mean() > 0.99
         again, frame = projector.project(projector.from_zyx(sample.truth)), sample.frame
         assert (again - frame)[3:-3, 3:-3].norm() < 0.1 * frame[3:-3, 3:-3].norm()
 
 
 @pytest.mark.parametrize("data", ["--pairs", "--stacks"])
-@pytest.mark.parametrize("preset", ["live", "paper"])
-def test_each_preset_gains_from_pairs_and_from_stacks(pair_folder, capsys, preset, data):
-    small = "width: 8\nsampling_steps: 1\nlearning_rate: 3e-3\nsteps: 60"
-    Path("run.yaml").write_text("lenslets: 8\n" + (small if preset == "paper" else "steps: 30"))
-    source = pair_folder / "WF" if data == "--stacks" else pair_folder
-    command = f"train run.yaml --scope my.scope --preset {preset} -o m --json {data}"
-    assert main([*command.split(), str(source)]) == 0
-    scores = json.loads(capsys.readouterr().out)["validation_db"]
-    assert scores[-1][1] > scores[0][1]
+def test_both_presets_train_on_pairs_and_on_stacks(pair_folder, capsys, data):
+    def scores(text):
+        Path("run.yaml").write_text(f"scope: my.scope\nlenslets: 8\nvoxels_per_lenslet: 4\n{text}")
+        source = pair_folder / "WF" if data == "--stacks" else pair_folder
+        assert main([*f"train run.yaml -o m --overwrite --json {data}".split(), str(source)]) == 0
+        return [db for _, db in json.loads(capsys.readouterr().out)["validation_db"]]
+
+    empty, *_, paper = scores("preset: paper\nwidth: 8\nsampling_steps: 1\nsteps: 60")
+    shipped, refined = scores("steps: 5")
+    assert empty + 0.5 < paper < min(shipped, refined) and shipped != refined
 
 
 @pytest.mark.parametrize(
@@ -229,7 +274,14 @@ def test_a_recipe_as_notepad_saves_it_is_the_same_as_a_clean_one():
     recipe = Recipe.of("sub/typed", {})
     assert recipe == Recipe.of("sub/clean", {})
     assert (recipe.scope, recipe.steps, recipe.injector) == (Path("sub/my.scope"), 2000, False)
-    assert Recipe.of("sub/typed", {"steps": 5}).steps == 5
+    changed = Recipe.of("sub/typed", {"steps": 5, "pairs": "p"})
+    assert (changed.steps, changed.pairs, changed.specimens) == (5, Path("p"), ())
+
+
+@pytest.mark.parametrize("typed", [r'"D:\new\Users"', r'"D:\\new\\Users"', r"D:\new\Users"])
+def test_a_windows_path_may_be_quoted(typed):
+    Path("run.yaml").write_text(f"scope: s\nstacks: {typed}")
+    assert Recipe.of("run.yaml", {}).stacks == (Path(r"D:\new\Users"),)
 
 
 @pytest.mark.parametrize(
@@ -249,6 +301,7 @@ def test_a_recipe_as_notepad_saves_it_is_the_same_as_a_clean_one():
         ("scope: my.scope\npreset: paper\npruned: maybe", "true or false"),
         ("scope: my.scope\npreset: paper\nsampling_steps: 9", "from 1 to 8"),
         ("scope: my.scope\npreset: paper\nwidth: 12", "multiple of 8"),
+        ("scope: my.scope\nvoxels_per_lenslet: 9", "this model takes 6"),
         ("refine: my.scope", "is a scope file, not a model"),
     ],
 )

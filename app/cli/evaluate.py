@@ -7,6 +7,8 @@ from typing import Any
 
 from lfcore import choices
 
+from .options import add_specimens
+
 _KEYS = "specimens", "stacks", "photons", "flaws", "each", "voxels_per_lenslet", "seed", "lpips"
 
 
@@ -14,16 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--model", type=Path, metavar="M", help="default: the shipped one")
     parser.add_argument("--scope", type=Path, help="default: three that no shipped model has seen")
     parser.add_argument("-o", "--output", type=Path, metavar="FIGURE.png", help="draw a figure too")
-    parser.add_argument(
-        "--specimens",
-        nargs="+",
-        choices=choices.SPECIMENS,
-        metavar="KIND",
-        help="kinds to simulate: %(choices)s; default: all, unless there are stacks",
-    )
-    parser.add_argument(
-        "--stacks", type=Path, nargs="+", metavar="F", help="3D TIFF stacks, or folders of them"
-    )
+    add_specimens(parser)
     parser.add_argument(
         "--photons", type=float, metavar="P", help="in the brightest pixel; default: 2000"
     )

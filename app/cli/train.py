@@ -7,6 +7,8 @@ from typing import Any
 
 from lfcore import choices
 
+from .options import add_specimens
+
 _KEYS = "scope", "preset", "specimens", "stacks", "pairs", "refine", "minutes", "steps", "seed"
 
 
@@ -22,16 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--scope", type=Path, help="default: any microscope, as the shipped model")
     parser.add_argument("--preset", choices=choices.PRESETS, help="default: live")
     data = parser.add_mutually_exclusive_group()
-    data.add_argument(
-        "--specimens",
-        nargs="+",
-        choices=choices.SPECIMENS,
-        metavar="KIND",
-        help="kinds to simulate: %(choices)s; default: all",
-    )
-    data.add_argument(
-        "--stacks", type=Path, nargs="+", metavar="F", help="3D TIFF stacks, or folders of them"
-    )
+    add_specimens(data)
     data.add_argument(
         "--pairs", type=Path, metavar="DIR", help="holds frames in LF/ and their stacks in WF/"
     )

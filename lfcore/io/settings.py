@@ -31,7 +31,10 @@ def parse_settings(content: bytes, lists: Collection[str] = ()) -> dict[str, str
     """
     try:
         # YAML forbids the tabs and no-break spaces that pasted text brings.
-        root = yaml.compose(re.sub(b"\t|\xc2\xa0", b" ", content), yaml.BaseLoader)
+        content = re.sub(b"\t|\xc2\xa0", b" ", content)
+        # In a quoted Windows path, a backslash is no escape.
+        content = re.sub(rb'"[^"\n]*"', lambda quoted: _literal(quoted[0]), content)
+        root = yaml.compose(content, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"is not valid YAML{line}: {error.problem}") from error
@@ -51,6 +54,11 @@ def parse_settings(content: bytes, lists: Collection[str] = ()) -> dict[str, str
             raise InputError(f"{line}: {name} is given twice")
         settings[name] = "\n".join(node.value.strip() for node in values)
     return settings
+
+
+def _literal(quoted: bytes) -> bytes:
+    escaped = b"\\" not in quoted.replace(b"\\\\", b"")
+    return quoted if escaped else quoted.replace(b"\\", b"\\\\")
 
 
 def check_keys(given: Collection[str], required: Collection[str], known: Collection[str]) -> None:

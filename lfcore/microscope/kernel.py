@@ -41,7 +41,7 @@ class Kernel:
         *,
         progress: bool = False,
     ) -> Self:
-        _check_size(optics, pixels, voxels)
+        checked_radius(optics, pixels, voxels)
         depths = tqdm(optics.depths_um, "PSF", unit="plane", delay=2, disable=not progress)
         quarters = [plane_psf(optics, z, pixels, voxels, aberration) for z in depths]
         return cls(optics, pixels, voxels, quarters)
@@ -107,7 +107,8 @@ class Kernel:
         return float(self.white[self.gaps].mean() / self.white[self.lit].mean())
 
 
-def _check_size(optics: Optics, pixels: int, voxels: int) -> None:
+def checked_radius(optics: Optics, pixels: int, voxels: int) -> int:
+    """The radius that the computed PSF would have. One past the limits is refused."""
     radii = [support_radius(optics, z) for z in optics.depths_um]
     size = sum(4 * ((2 * r + 1) * pixels * ((voxels + 1) // 2)) ** 2 for r in radii)
     if max(radii) > MAX_RADIUS or size > MAX_BYTES:
@@ -117,3 +118,4 @@ def _check_size(optics: Optics, pixels: int, voxels: int) -> None:
             f"lenslets and {MAX_BYTES / 2**30:g} GB. Narrow z_min_um and z_max_um, or use fewer "
             "planes or voxels per lenslet"
         )
+    return max(radii)

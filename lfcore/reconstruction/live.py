@@ -90,7 +90,8 @@ class LiveTcd(Tcd):
         self.steps = nn.ModuleList(_Step(config.width) for _ in range(config.steps))
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
-    def operator_voxels(self, wanted: int) -> int:
+    @staticmethod
+    def operator_voxels(wanted: int) -> int:
         return min(max(wanted, 2), choices.MOST_VOXELS_SOLVED)
 
     def series(self, projector: Projector) -> Series:

@@ -67,7 +67,8 @@ class PaperTcd(Tcd):
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def operator_voxels(self, wanted: int) -> int:
+    @staticmethod
+    def operator_voxels(wanted: int) -> int:
         return 1
 
     def series(self, projector: Projector) -> Series:
@@ -145,9 +146,9 @@ class PaperTcd(Tcd):
             some = corners[first : first + _TILES_AT_ONCE]
             tiles = self(torch.cat([views[:, :, y : y + side, x : x + side] for y, x in some]))
             for (y, x), tile in zip(some, tiles, strict=True):
-                box = [slice(at * voxels, (at + side) * voxels) for at in (y, x)]
-                volume[0, :, *box] += tile * window
-                weight[*box] += window
+                down, across = (slice(at * voxels, (at + side) * voxels) for at in (y, x))
+                volume[0, :, down, across] += tile * window
+                weight[down, across] += window
         volume = (volume / weight)[:, :, : rows * voxels, : columns * voxels].relu_()
         return volume * views.any()
 

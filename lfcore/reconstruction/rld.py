@@ -14,7 +14,7 @@ _DAMPING = 0.01
 
 
 class Deconvolution:
-    """x ← x · Aᵀ(y / Ax) / Aᵀ1 over the measured pixels, from `start` or a uniform volume, in cells.
+    """x ← x · Aᵀ(y / Ax) / Aᵀ1 over the measured pixels, in cells, from `start` or an even volume.
 
     Unless it is `plain`, it fits a gain to each view, and extrapolates each iterate
     multiplicatively (Nesterov's momentum). `relaxation` is a power on each correction; with

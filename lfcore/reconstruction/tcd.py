@@ -22,8 +22,9 @@ class Tcd(nn.Module, ABC):
     config: Any
     owner: Owner | None = None
 
+    @staticmethod
     @abstractmethod
-    def operator_voxels(self, wanted: int) -> int:
+    def operator_voxels(wanted: int) -> int:
         """The voxels per lenslet of the projector that `series` takes."""
 
     @abstractmethod

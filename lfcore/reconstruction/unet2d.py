@@ -20,7 +20,7 @@ def _norm(channels: int) -> nn.GroupNorm:
 
 
 class ConditionEncoder(nn.Module):
-    """Features of the views at three scales, each upsampled to the volume's grid and normalised,
+    """Features of the views at four scales, each upsampled to the volume's grid and normalised,
     and then averaged."""
 
     def __init__(self, views: int, width: int) -> None:

@@ -1,5 +1,7 @@
 """Users' 3D stacks, brought onto the grid of a microscope's volume."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from torch import Tensor
 from torch.nn.functional import interpolate
@@ -15,9 +17,15 @@ def check_stack(stack: Tensor) -> None:
         raise InputError("holds NaN or infinite values")
 
 
-def regridded(stack: Tensor, size_um: tuple[float, ...], wanted_um: tuple[float, ...]) -> Tensor:
-    """A ZYX stack with voxels of another size, and the same light."""
-    shape = tuple(max(1, round(count)) for count in np.divide(size_um, wanted_um) * stack.shape)
+def shape_at(
+    shape: Sequence[int], size_um: Sequence[float], wanted_um: Sequence[float]
+) -> tuple[int, ...]:
+    """The shape of the same space, in voxels of another size."""
+    return tuple(max(1, round(count)) for count in np.divide(size_um, wanted_um) * shape)
+
+
+def regridded(stack: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """A ZYX stack on another grid, with the same light."""
     check_volume_size(shape)
     light = stack.sum()
     # Only the last two axes can be resized with antialiasing, so z takes its turn there.

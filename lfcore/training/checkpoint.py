@@ -20,7 +20,6 @@ class Record:
     """How far a training has come. `validation_db` holds (step, PSNR) from the first step on."""
 
     steps: int = 0
-    lessons: int = 0
     seconds: float = 0.0
     validation_db: list[tuple[int, float]] = field(default_factory=list)
     kept_step: int = 0

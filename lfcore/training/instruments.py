@@ -1,16 +1,19 @@
 """Random microscopes, each with the flaws that its calibration does not know of."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
 
-from ..microscope.kernel import Kernel
-from ..microscope.optics import MAX_PLANES, Optics
+from ..errors import InputError
+from ..microscope.kernel import Kernel, checked_radius
+from ..microscope.optics import Optics
 from ..microscope.projector import Projector
 from ..microscope.psf import Aberration
+from ..microscope.tiling import AxisTiles, matrix_bytes
 from ..simulation.chance import log_uniform
 
 # Magnification, numerical aperture and index of common objectives.
@@ -29,6 +32,7 @@ _OBJECTIVES = (
 )
 _VOXELS_PER_SAMPLE = 110_000
 _MOST_COUPLINGS = 1_000_000
+_MOST_BYTES = 3 * 2**30
 
 
 @dataclass(frozen=True)
@@ -61,39 +65,37 @@ class Rig:
     ) -> Self:
         """A real microscope for this model of one. Its specimens have `sheets` to each plane."""
 
-        def error(spread: float) -> float:
-            return flaws * spread * rng.uniform(-1, 1)
-
-        optics, voxels = kernel.optics, voxels or kernel.voxels
+        optics, voxels, given = kernel.optics, voxels or kernel.voxels, kernel.given
         affordable = (2 * voxels * kernel.pixels) ** 2 * optics.planes * sheets < _MOST_COUPLINGS
         finer = 2 * voxels if voxels <= 4 or (voxels <= 6 and affordable) else voxels
-        if kernel.given is not None:
-            extra, real = 0, Kernel.from_given(kernel.given, optics, kernel.pixels, finer)
-        else:
-            extra = round(flaws * rng.uniform(0, 0.25) * optics.planes)
-            extra = min(extra, (MAX_PLANES // sheets - optics.planes) // 2)
-            beyond = (extra + 0.5 - 0.5 / sheets) * optics.z_step_um
-            true_optics = replace(
-                optics,
-                numerical_aperture=min(
-                    optics.numerical_aperture * (1 - 0.04 * flaws + error(0.06)),
-                    (optics.numerical_aperture + optics.medium_index) / 2,
-                ),
-                wavelength_nm=optics.wavelength_nm * (1 + error(0.06)),
-                sensor_distance_um=optics.sensor_gap_um * (1 + error(0.12)),
-                lenslet_fill_factor=max(0.2, optics.lenslet_fill_factor - abs(error(0.08))),
-                z_min_um=optics.z_min_um - beyond,
-                z_max_um=optics.depths_um[-1] + beyond,
-                z_step_um=optics.z_step_um / sheets,
-            )
-            aberration = Aberration(error(1.0), 1 - abs(error(0.7)))
-            real = Kernel.compute(true_optics, kernel.pixels, finer, aberration)
         wider = model.lenslets[0] + 3, model.lenslets[1] + 3
+        extra = round(flaws * rng.uniform(0, 0.25) * optics.planes)
+        errors = (flaws * rng.uniform(-1, 1, 6)).tolist()
+
+        # Where the modelled microscope is near the limits, the real one gives up what it must.
+        true, beyond, fine = optics, 0, voxels
+        for option in ((extra, finer), (0, finer), (0, voxels)):
+            with suppress(InputError):
+                flawed = optics if given else _flawed(optics, flaws, errors, option[0], sheets)
+                if _fits(flawed, kernel.pixels, option[1], wider):
+                    true, beyond, fine = flawed, 0 if given else option[0], option[1]
+                    break
+        if given is None:
+            aberration = Aberration(errors[4], 1 - 0.7 * abs(errors[5]))
+            real = Kernel.compute(true, kernel.pixels, fine, aberration)
+        else:
+            real = Kernel.from_given(given, optics, kernel.pixels, fine)
         every_pixel = torch.ones_like(real.lit)
         projector = Projector(
-            real, wider, kept=every_pixel, device=model.device, memory_bytes=2**32
+            real, wider, kept=every_pixel, device=model.device, memory_bytes=_MOST_BYTES
         )
-        return cls(projector, real.white.to(model.device), model, kernel, voxels, extra, flaws)
+        return cls(projector, real.white.to(model.device), model, kernel, voxels, beyond, flaws)
+
+    def with_flaws(self, flaws: float, rng: np.random.Generator) -> Self:
+        """Another real microscope for the same model, from this one that has no flaws."""
+        if not flaws or self.model_kernel.given is not None:
+            return replace(self, flaws=flaws)
+        return self.build(self.model, self.model_kernel, flaws, rng, voxels=self.voxels)
 
     @classmethod
     def random(cls, flaws: float, rng: np.random.Generator, device: torch.device) -> Self:
@@ -104,6 +106,31 @@ class Rig:
         model = Projector(kernel, (side, side + int(rng.integers(-1, 2))), device=device)
         sheets = 2 if optics.planes <= 32 and rng.random() < 0.3 else 1
         return cls.build(model, kernel, flaws, rng, sheets=sheets)
+
+
+def _flawed(optics: Optics, flaws: float, errors: list[float], extra: int, sheets: int) -> Optics:
+    """`errors` are random, and within ±`flaws`."""
+    beyond = (extra + 0.5 - 0.5 / sheets) * optics.z_step_um
+    return replace(
+        optics,
+        numerical_aperture=min(
+            optics.numerical_aperture * (1 - 0.04 * flaws + 0.06 * errors[0]),
+            (optics.numerical_aperture + optics.medium_index) / 2,
+        ),
+        wavelength_nm=optics.wavelength_nm * (1 + 0.06 * errors[1]),
+        sensor_distance_um=optics.sensor_gap_um * (1 + 0.12 * errors[2]),
+        lenslet_fill_factor=optics.lenslet_fill_factor - 0.08 * abs(errors[3]),
+        z_min_um=optics.z_min_um - beyond,
+        z_max_um=optics.depths_um[-1] + beyond,
+        z_step_um=optics.z_step_um / sheets,
+    )
+
+
+def _fits(optics: Optics, pixels: int, voxels: int, lenslets: tuple[int, int]) -> bool:
+    """Whether the operator is of a size to build again and again. A PSF past its limits raises."""
+    radius = checked_radius(optics, pixels, voxels)
+    rows, columns = (AxisTiles(count + radius, 1, 0) for count in lenslets)
+    return matrix_bytes((rows, columns), pixels**2, optics.planes * voxels**2) <= _MOST_BYTES
 
 
 def training_side(optics: Optics, voxels: int) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -20,12 +21,13 @@ from ..errors import InputError
 from .checkpoint import Checkpoint, Record
 from .optimiser import Optimiser
 
-_POOL_BYTES = 7 * 2**30
 # The pool that a resumed run makes again before its first step.
 _LESSONS_REMADE = 8
 _LESSONS_AHEAD = 3
 _VALIDATIONS = 10
-_CHECKPOINT_SECONDS = 30
+_FEWEST_STEPS_BETWEEN_VALIDATIONS = 40
+_CHECKPOINT_SECONDS = 60
+_MOST_BAD_STEPS = 20
 # A validation set is small, so later weights are preferred unless they score this much lower.
 _TOLERANCE_DB = 0.3
 
@@ -54,7 +56,8 @@ class Schedule:
     """Training ends after `steps` or `minutes`, whichever comes first.
 
     A frame costs more to make than a step does, so it is used several times: each step learns
-    from one of the last `pool` lessons, and a new one comes every `steps_per_lesson`.
+    from one of the last `pool` lessons, or as many as `pool_bytes` hold, and a new one comes every
+    `steps_per_lesson`.
     """
 
     steps: int | None
@@ -64,6 +67,7 @@ class Schedule:
     batch: int
     steps_per_lesson: int
     pool: int
+    pool_bytes: int = 2**31
 
     @property
     def lessons(self) -> int:
@@ -91,56 +95,70 @@ def fit(
     optimiser = Optimiser(model.requires_grad_(), schedule.rate)
     state = Checkpoint(checkpoint_path, identity, model, optimiser)
     state.resume()
-    record, saved = state.record, -math.inf
-    began = time.monotonic() - record.seconds
-    pool: deque[Lesson] = deque(maxlen=schedule.pool)
+    record, bad_steps, loss_now = state.record, 0, math.nan
+    if record.steps and progress:
+        tqdm.write(f"Going on from step {record.steps}, in {checkpoint_path}", sys.stderr)
+    began, saved = time.monotonic() - record.seconds, -math.inf
     layout = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+    done = schedule.progress(record)
     with (
         _helper(next(model.parameters()).device) as helper,
-        tqdm(
-            total=1, initial=schedule.progress(record), bar_format=layout, disable=not progress
-        ) as bar,
+        tqdm(total=1, initial=done, bar_format=layout, smoothing=0, disable=not progress) as bar,
     ):
-        asked = max(0, record.lessons - min(schedule.pool - 1, _LESSONS_REMADE))
-        coming: deque[Future[Lesson]] = deque()
+        pool = _Pool(course, schedule, helper, record.steps)
         if not record.validation_db:
             _validate(state, course)
-        while schedule.progress(record) < 1 or not record.steps:
-            for index in range(asked, min(record.lessons + 1 + _LESSONS_AHEAD, schedule.lessons)):
-                coming.append(helper.submit(course.lesson, index))
-                asked = index + 1
-            while asked - len(coming) <= record.lessons:
-                pool.append(coming.popleft().result())
-            while len(pool) > 1 and sum(lesson.nbytes for lesson in pool) > _POOL_BYTES:
-                pool.popleft()
+        while done < 1 and bad_steps < _MOST_BAD_STEPS:
+            rng = np.random.default_rng((schedule.seed, record.steps))
+            loss = pool.pick(record.steps, rng).loss(model, rng, schedule.batch)
+            torch.autograd.backward(loss)
+            bad_steps = 0 if optimiser.step(done) else bad_steps + 1
+            record.steps, record.seconds = record.steps + 1, time.monotonic() - began
+            done = schedule.progress(record)
 
-            rng, losses = np.random.default_rng((schedule.seed, record.lessons)), []
-            for _ in range(schedule.steps_per_lesson):
-                loss = pool[rng.integers(len(pool))].loss(model, rng, schedule.batch)
-                torch.autograd.backward(loss)
-                if optimiser.step(schedule.progress(record)):
-                    losses.append(loss.item())
-                record.steps, record.seconds = record.steps + 1, time.monotonic() - began
-                bar.update(schedule.progress(record) - bar.n)
-                if schedule.progress(record) == 1:
-                    break
-            if not losses:
-                _give_up(state)
-                break
-            record.lessons += 1
-
-            if schedule.progress(record) >= min(1, len(record.validation_db) / _VALIDATIONS):
+            since = record.steps - record.validation_db[-1][0]
+            due = done >= len(record.validation_db) / _VALIDATIONS
+            if due and since >= _FEWEST_STEPS_BETWEEN_VALIDATIONS:
                 _validate(state, course)
-            bar.set_postfix_str(
-                f"step {record.steps}, loss {np.mean(losses):.3g}, "
-                f"validation {record.validation_db[-1][1]:.2f} dB",
-                refresh=False,
-            )
             if time.monotonic() - saved > _CHECKPOINT_SECONDS:
                 state.save()
                 saved = time.monotonic()
+            loss_now += 0.02 * (loss.item() - loss_now)
+            loss_now = loss_now if math.isfinite(loss_now) else loss.item()
+            score = record.validation_db[-1][1]
+            status = f"step {record.steps}, loss {loss_now:.3g}, validation {score:.2f} dB"
+            bar.set_postfix_str(status, refresh=False)
+            bar.update(done - bar.n)
+        if bad_steps == _MOST_BAD_STEPS:
+            _give_up(state)
+        elif record.validation_db[-1][0] < record.steps:
+            _validate(state, course)
     model.requires_grad_(False).load_state_dict(state.kept)
     return record
+
+
+class _Pool:
+    """The lessons in use. The `helper` makes the next few meanwhile."""
+
+    def __init__(
+        self, course: Course, schedule: Schedule, helper: ThreadPoolExecutor, step: int
+    ) -> None:
+        self._course, self._schedule, self._helper = course, schedule, helper
+        self._lessons: deque[Lesson] = deque(maxlen=schedule.pool)
+        self._coming: deque[Future[Lesson]] = deque()
+        self._asked = max(0, step // schedule.steps_per_lesson - _LESSONS_REMADE)
+
+    def pick(self, step: int, rng: np.random.Generator) -> Lesson:
+        schedule, lessons = self._schedule, self._lessons
+        newest = step // schedule.steps_per_lesson
+        while self._asked < min(newest + 1 + _LESSONS_AHEAD, schedule.lessons):
+            self._coming.append(self._helper.submit(self._course.lesson, self._asked))
+            self._asked += 1
+        while self._asked - len(self._coming) <= newest:
+            lessons.append(self._coming.popleft().result())
+            while len(lessons) > 1 and sum(one.nbytes for one in lessons) > schedule.pool_bytes:
+                lessons.popleft()
+        return lessons[rng.integers(len(lessons))]
 
 
 def _give_up(state: Checkpoint) -> None:

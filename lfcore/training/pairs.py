@@ -1,6 +1,8 @@
 """VCD-Net's training pairs: rectified frames in LF/, and their stacks in WF/, in sorted order."""
 
-from dataclasses import replace
+import logging
+import threading
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -26,6 +28,17 @@ from .stacks import split
 # A stack whose projection is less like its frame than this shows something else.
 _LEAST_CORRELATION = 0.4
 
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """The frame shows `scale` × (stack − `offset`), to this `correlation`."""
+
+    correlation: float
+    offset: float
+    scale: float
+
 
 class PairFiles:
     """`side` is the fewest lenslets across any of the frames."""
@@ -39,7 +52,7 @@ class PairFiles:
         if len(frames) != len(stacks):
             raise InputError(f"{folder}: has {len(frames)} frames in LF, but {len(stacks)} in WF")
         self.folder, self.paths = folder, list(zip(frames, stacks, strict=True))
-        sides = []
+        self.files, sides = frames + stacks, []
         for path in frames:
             with FrameFile(path) as file, concerning(path):
                 if len(file) != 1:
@@ -57,7 +70,7 @@ class Pairs:
     """Random pieces of the pairs, of the projector's size, with `voxels` to a lenslet.
 
     Each stack is projected once beforehand. That shows whether it belongs to its frame, which way
-    the stacks run in z, and how to scale it to its frame's light, whatever its own units.
+    the stacks run in z, and how to turn it into its frame's light, whatever its offset and units.
     """
 
     def __init__(
@@ -70,7 +83,10 @@ class Pairs:
         progress: bool = False,
     ) -> None:
         (self._projector, self._kernel), self._voxels = own, voxels
-        self._scope = replace(Scope.rectified(scope.optics, scope.pixels), psf=scope.psf)
+        # Rectified frames have been rescaled, so the camera's levels no longer hold.
+        optics = replace(scope.optics, dark_level=None, saturation_level=None)
+        self._scope = replace(Scope.rectified(optics, scope.pixels), psf=scope.psf)
+        self._correcting = threading.Lock()
         self._instruments = lru_cache(4)(self._instruments_for)
         if files.side < max(self._projector.lenslets):
             raise InputError(
@@ -78,19 +94,23 @@ class Pairs:
                 f"trains on {max(self._projector.lenslets)}"
             )
         paths = tqdm(files.paths, "Pairs", unit="pair", delay=2, disable=not progress)
-        fits = {pair: fit for pair in paths if (fit := self._fit(*pair)) is not None}
-        if len(fits) < 2:
+        fits = {pair: both for pair in paths if (both := self._fit(*pair))}
+        votes = [sum(both[way].correlation for both in fits.values()) for way in (0, 1)]
+        self._reversed = int(np.argmax(votes))
+        self._pairs, poor = [], []
+        for (frame, stack), both in fits.items():
+            if both[self._reversed].correlation >= _LEAST_CORRELATION:
+                self._pairs.append((frame, stack, both[self._reversed]))
+            else:
+                poor.append(f"{stack}: through this scope it does not look like {frame}")
+        if 2 * len(poor) > len(self._pairs):
+            raise InputError(f"{poor[0]}; files are paired in sorted order")
+        if poor:
+            _log.warning("%s. %d such pairs are left out", poor[0], len(poor))
+        if len(self._pairs) < 2:
             raise InputError(
                 f"{files.folder}: needs 2 or more pairs with light, as one is held out"
             )
-        self._reversed = int(np.sum([fit[0] for fit in fits.values()], 0).argmax())
-        for (frame, stack), (correlations, _) in fits.items():
-            if correlations[self._reversed] < _LEAST_CORRELATION:
-                raise InputError(
-                    f"{stack}: through this scope it does not look like {frame}; files are paired "
-                    "in sorted order"
-                )
-        self._pairs = [(*pair, fit[1][self._reversed]) for pair, fit in fits.items()]
 
     def draw(
         self, rng: np.random.Generator, count: int, *, held_out: bool
@@ -98,9 +118,11 @@ class Pairs:
         numbers = rng.choice(split(len(self._pairs), held_out=held_out), count)
         return self._projector, [self._piece(*self._pairs[number], rng) for number in numbers]
 
-    def _piece(self, frame: Path, stack: Path, scale: float, rng: np.random.Generator) -> Sample:
-        cells, weight, volume = self._read(frame, stack, self._voxels)
-        volume = scale * (volume.flip(1) if self._reversed else volume)
+    def _piece(self, frame: Path, stack: Path, fit: _Fit, rng: np.random.Generator) -> Sample:
+        cells, weight, volume = self._read(frame, stack)
+        volume = (volume.flip(1) if self._reversed else volume) - fit.offset
+        grid = [count * self._voxels for count in cells.shape[:2]]
+        volume = fit.scale * resized(volume.relu_(), grid)
         # The piece holds a lenslet that is picked by the light in it, so it is never empty.
         light = resized(volume.sum(1, keepdim=True), cells.shape[:2]).flatten().double().cpu()
         lit = divmod(int(rng.choice(len(light), p=(light / light.sum()).numpy())), cells.shape[1])
@@ -112,28 +134,38 @@ class Pairs:
         coverage = Coverage.of(self._projector, weight[*box].contiguous())
         return Sample(cells[*box].contiguous(), coverage, volume[:, :, *inside].contiguous())
 
-    def _fit(self, frame: Path, stack: Path) -> tuple[list[float], list[float]] | None:
-        """The correlation and the scale, with the stack as it is and reversed in z."""
-        cells, weight, volume = self._read(frame, stack, self._kernel.voxels)
-        if not volume.any() or not cells.any():
-            return None
+    def _fit(self, frame: Path, stack: Path) -> list[_Fit]:
+        """With the stack as it is, and reversed in z. A pair without light has no fits."""
+        cells, weight, volume = self._read(frame, stack)
+        if volume.max() == volume.min() or not cells.any():
+            return []
         projector = self._instruments(cells.shape[0], cells.shape[1])[1]
-        both = projector.project(projector.from_zyx(torch.cat([volume, volume.flip(1)])))
-        views = blur((torch.cat([cells, both], 2) * weight).permute(2, 3, 0, 1), (0.7, 0.7))
-        # The pupil's shape is common to all frames, so it is left out.
-        patterns = (views - views.mean((2, 3), keepdim=True)).flatten(1)
-        correlations = patterns.corrcoef()[0, 1:].nan_to_num()
+        grid = [count * projector.voxels for count in cells.shape[:2]]
+        volumes = resized(torch.cat([volume, volume.flip(1), torch.ones_like(volume)]), grid)
+        images = torch.cat([cells, projector.project(projector.from_zyx(volumes))], 2) * weight
         # In the middle, least light comes from outside the stack.
         window = torch.outer(*(torch.hann_window(n + 2, False)[1:-1] for n in cells.shape[:2]))
-        light = (views.sum(1) * window.to(views)).sum((1, 2))
-        return correlations.tolist(), (light[0] / light[1:]).tolist()
+        views = blur(images.permute(2, 3, 0, 1), (0.7, 0.7)).cpu().double()
+        seen, *ways, even = views * window.sqrt()
+        fits = []
+        for way in ways:
+            design = torch.stack([way, -even], -1).view(-1, 2)
+            gain, level = np.linalg.lstsq(design.numpy(), seen.flatten().numpy())[0]
+            offset = float(np.clip(level / max(gain, 1e-30), 0, float(volume.median())))
+            both = torch.stack([seen, way - offset * even])
+            scale = both[0].sum() / both[1].sum()
+            # The pupil's shape is common to all frames, so it is left out.
+            means = both.sum((2, 3), keepdim=True) / window.sqrt().sum()
+            correlation = (both - means * window.sqrt()).flatten(1).corrcoef()[0, 1].nan_to_num()
+            fits.append(_Fit(float(correlation * (scale > 0)), offset, float(scale)))
+        return fits
 
-    def _read(self, frame: Path, stack: Path, voxels: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _read(self, frame: Path, stack: Path) -> tuple[Tensor, Tensor, Tensor]:
         """The corrected frame in cells, its weights, and the (1, z, y, x) stack."""
         with FrameFile(frame) as file:
             (image,) = file
         rows, columns = (size // self._scope.pixels for size in image.shape)
-        with concerning(frame):
+        with concerning(frame), self._correcting:
             cells, weight = self._instruments(rows, columns)[0](image)
         volume, planes = torch.from_numpy(read_volume(stack)[0]), self._scope.optics.planes
         with concerning(stack):
@@ -144,8 +176,7 @@ class Pairs:
                 raise InputError(
                     f"has {size_text(volume.shape[1:])}, which is not the shape of {frame}"
                 )
-        volume = resized(volume.clamp(min=0)[None].to(cells), (rows * voxels, columns * voxels))
-        return cells, weight, volume
+        return cells, weight, volume.clamp(min=0)[None].to(cells)
 
     def _instruments_for(self, rows: int, columns: int) -> tuple[Corrector, Projector]:
         scope, kernel, device = self._scope, self._kernel, self._projector.device

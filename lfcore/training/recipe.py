@@ -1,5 +1,6 @@
 """The settings of a training, as users give them."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Any, Self, get_args
 from .. import choices
 from ..errors import InputError, check_choice, check_count, check_range, concerning
 from ..io.settings import check_keys, number, parse_settings, read_small, truth_value
+from ..microscope.scope import Scope
 
 _LISTS = "specimens", "stacks"
 _FILES = "scope", "stacks", "pairs", "refine"
+_DATA = "specimens", "stacks", "pairs"
 _PAPER_ONLY = "sampler", "injector", "pruned"
 _SHAPE = "width", "sampling_steps", *_PAPER_ONLY
 _COUNTS = {
@@ -24,7 +27,7 @@ _RANGES = {
     "minutes": (0.01, 100_000),
     "learning_rate": (1e-6, 0.1),
     "photons": (1, 1e7),
-    "flaws": (0, 1),
+    "flaws": (0.0, 1.0),
 }
 
 
@@ -35,7 +38,7 @@ class Recipe:
     None leaves a choice to the preset.
     """
 
-    scope: Path | None = None
+    scope: Path | Scope | None = None
     preset: str | None = None
     specimens: tuple[str, ...] = ()
     stacks: tuple[Path, ...] = ()
@@ -58,16 +61,7 @@ class Recipe:
     pruned: bool | None = None
 
     def __post_init__(self) -> None:
-        for key in self.given(*_COUNTS):
-            check_count(key, getattr(self, key), *_COUNTS[key])
-        for key in self.given(*_RANGES):
-            check_range(key, getattr(self, key), *_RANGES[key])
-        if self.preset is not None:
-            check_choice("preset", self.preset, choices.PRESETS)
-        for kind in self.specimens:
-            check_choice("specimen", kind, choices.SPECIMENS)
-
-        self._one_of("specimens", "stacks", "pairs")
+        self._one_of(*_DATA)
         self._one_of("refine", "from_scratch")
         for key in _SHAPE:
             self._one_of("refine", key)
@@ -90,7 +84,10 @@ class Recipe:
             with concerning(file):
                 typed = parse_settings(read_small(Path(file)), lists=_LISTS)
                 values = _converted(typed, Path(file).parent)
-        values |= _converted({k: v for k, v in overrides.items() if v is not None}, Path())
+        given = _converted({k: v for k, v in overrides.items() if v is not None}, Path())
+        if any(key in given for key in _DATA):
+            values = {key: value for key, value in values.items() if key not in _DATA}
+        values |= given
         if file is None:
             return cls(**values)
         with concerning(file):
@@ -102,7 +99,8 @@ class Recipe:
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in (self.scope, self.pairs, self.refine, *self.stacks) if path]
+        given = self.scope, self.pairs, self.refine, *self.stacks
+        return [path for path in given if isinstance(path, Path)]
 
     def given(self, *keys: str) -> list[str]:
         return [key for key in keys if getattr(self, key) != getattr(Recipe, key)]
@@ -118,6 +116,9 @@ def _converted(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     check_keys(settings, (), types)
     values: dict[str, Any] = {}
     for key, value in settings.items():
+        if isinstance(value, Scope):
+            values[key] = value
+            continue
         if key in _LISTS:
             parts = value if isinstance(value, list | tuple) else str(value).split("\n")
         else:
@@ -125,7 +126,7 @@ def _converted(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         if not all(str(part) for part in parts):
             raise InputError(f"{key} has no value")
         if key in _FILES:
-            paths = tuple(folder / Path(part).expanduser() for part in parts)
+            paths = tuple(folder / os.path.expanduser(part) for part in parts)  # noqa: PTH111
             values[key] = paths if key in _LISTS else paths[0]
         elif key == "specimens":
             values[key] = tuple(" ".join(parts).lower().replace(",", " ").split())
@@ -136,4 +137,16 @@ def _converted(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         else:
             figure = number(settings, key)
             values[key] = int(figure) if int in types[key] and figure.is_integer() else figure
+    _check(values)
     return values
+
+
+def _check(values: Mapping[str, Any]) -> None:
+    for key, value in values.items():
+        if key in _COUNTS:
+            check_count(key, value, *_COUNTS[key])
+        elif key in _RANGES:
+            check_range(key, value, *_RANGES[key])
+    check_choice("preset", values.get("preset", "live"), choices.PRESETS)
+    for kind in values.get("specimens", ()):
+        check_choice("specimen", kind, choices.SPECIMENS)

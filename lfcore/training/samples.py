@@ -1,7 +1,8 @@
 """Frames with known volumes, made on the fly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -58,10 +59,9 @@ def random_photons(rng: np.random.Generator) -> float:
     return float(20 * 1000 ** rng.beta(2.0, 1.5))
 
 
-def in_view(rig: Rig, draw: Callable[[], Tensor]) -> Tensor:
+def in_view(rig: Rig, specimens: Iterator[Tensor]) -> Tensor:
     """The first specimen of which enough lies in the volume to be worth reconstructing."""
-    for _ in range(_ATTEMPTS):
-        specimen = draw()
+    for specimen in islice(specimens, _ATTEMPTS):
         inside = _inside(rig, specimen)
         if inside.max() > 0.1 * specimen.max() and inside.mean() > 0.3 * specimen.mean():
             return specimen

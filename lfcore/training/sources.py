@@ -1,7 +1,8 @@
 """Where training samples come from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -25,8 +26,8 @@ class Source(Protocol):
 
 
 class Specimens(Protocol):
-    def __call__(self, rig: Rig, rng: np.random.Generator, *, held_out: bool) -> Tensor:
-        """A ZYX volume on the grid of the rig's real microscope."""
+    def __call__(self, rig: Rig, rng: np.random.Generator, *, held_out: bool) -> Iterator[Tensor]:
+        """Endless ZYX volumes on the grid of the rig's real microscope."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,9 @@ class MadeUp:
 
     kinds: Sequence[str]
 
-    def __call__(self, rig: Rig, rng: np.random.Generator, *, held_out: bool) -> Tensor:
-        return random_specimen(rig, rng, self.kinds)
+    def __call__(self, rig: Rig, rng: np.random.Generator, *, held_out: bool) -> Iterator[Tensor]:
+        while True:
+            yield random_specimen(rig, rng, self.kinds)
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,21 @@ class Simulated:
     flaws: float | None = None
     photons: float | None = None
 
+    @cached_property
+    def _exact(self) -> Rig | None:
+        return self.own and Rig.build(*self.own, 0, np.random.default_rng(0), voxels=self.voxels)
+
     def draw(
         self, rng: np.random.Generator, count: int, *, held_out: bool
     ) -> tuple[Projector, list[Sample]]:
         flaws = random_flaws(rng) if self.flaws is None else self.flaws
-        if self.own is None:
+        if self.own is None or self._exact is None:
             rig = Rig.random(flaws, rng, self.device)
         else:
-            rig = Rig.build(*self.own, flaws, rng, voxels=self.voxels)
-        samples = []
+            rig = self._exact.with_flaws(flaws, rng)
+        samples, specimens = [], self.specimens(rig, rng, held_out=held_out)
         for _ in range(count):
-            specimen = in_view(rig, lambda: self.specimens(rig, rng, held_out=held_out))
+            specimen = in_view(rig, specimens)
             photons = self.photons or random_photons(rng)
             if rng.random() < _EMPTY and not held_out:
                 photons = 0

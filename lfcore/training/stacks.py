@@ -1,21 +1,28 @@
 """Specimens cut from the user's own 3D stacks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool3d, pad
 
 from ..errors import InputError, concerning
 from ..io.folders import files_in
 from ..io.volumes import TIFF_SUFFIXES, read_volume
-from ..simulation.stacks import check_stack, regridded
+from ..simulation.stacks import check_stack, regridded, shape_at
 from .instruments import Rig
 from .samples import rig_canvas
 
-_KEPT_IN_MEMORY = 8
+# A file takes longer to read than a piece does to cut.
+_PIECES_IN_A_ROW = 4
+_BLOCKS = 16, 64, 64
+
+Size = tuple[float, float, float]
 
 
 class Stacks:
@@ -25,35 +32,51 @@ class Stacks:
         self.files = files_in(paths, TIFF_SUFFIXES)
         for path in self.files:
             _read(path)
-        self._on_grid = lru_cache(_KEPT_IN_MEMORY)(_on_grid)
+        self._prepared = lru_cache(3)(_prepared)
 
-    def __call__(self, rig: Rig, rng: np.random.Generator, *, held_out: bool) -> Tensor:
-        """Held out are the last tenth of the files, or the last quarter in x of a single one."""
-        if len(self.files) > 1:
-            numbers = split(len(self.files), held_out=held_out)
-            return self.piece(self.files[rng.choice(numbers)], rig, rng)
-        return self.piece(self.files[0], rig, rng, (0.75, 1) if held_out else (0, 0.75))
+    def __call__(self, rig: Rig, rng: np.random.Generator, *, held_out: bool) -> Iterator[Tensor]:
+        """Held out are the last tenth of the files, or of a single one the side in x that has a
+        quarter of its light."""
+        if len(self.files) == 1:
+            yield from self.pieces(self.files[0], rig, rng, (0.75, 1) if held_out else (0, 0.75))
+        while True:
+            path = self.files[rng.choice(split(len(self.files), held_out=held_out))]
+            yield from islice(self.pieces(path, rig, rng), _PIECES_IN_A_ROW)
 
-    def piece(
+    def pieces(
         self, path: Path, rig: Rig, rng: np.random.Generator, part: tuple[float, float] = (0, 1)
-    ) -> Tensor:
-        """A stack that is too narrow goes on as its mirror image, and one too thin, as nothing."""
-        optics = rig.model.optics
+    ) -> Iterator[Tensor]:
+        """Each has some of the specimen in view, and not its background alone.
+
+        A stack that is too narrow goes on as its mirror image, and one too thin, as nothing.
+        """
+        optics, shape = rig.model.optics, rig_canvas(rig, rng).shape
+        wanted_um = optics.voxel_size_um(rig.real.voxels)
         native_um = optics.voxel_size_um(rig.model_kernel.pixels)
-        stack = self._on_grid(path, native_um, optics.voxel_size_um(rig.real.voxels))
-        first, last = (share * stack.shape[2] for share in part)
-        stack = stack[:, :, int(first) : max(int(last), int(first) + 1)]
-        if rng.random() < 0.5:
-            stack = stack.mT
-        planes, *across = rig_canvas(rig, rng).shape
-        for axis, wanted in enumerate(across, 1):
-            size = stack.shape[axis]
-            at = (torch.arange(wanted) + int(rng.integers(2 * size))) % (2 * size)
-            stack = stack.index_select(axis, torch.minimum(at, 2 * size - 1 - at))
-        spare = planes - len(stack)
-        below = int(rng.integers(min(spare, 0), max(spare, 0) + 1))
-        stack = torch.nn.functional.pad(stack, (0, 0, 0, 0, below, spare - below))
-        return stack.flip(0) if rng.random() < 0.5 else stack
+        stack, size_um, signal = self._prepared(path, native_um, wanted_um)
+        planes, *across = shape_at(shape, wanted_um, size_um)
+        block = np.divide(stack.shape, signal.shape)
+        light = np.append(0, signal.sum((0, 1)).cumsum() / signal.sum())
+        first, last = np.interp(part, light + 1e-9 * np.arange(len(light)), np.arange(len(light)))
+        left = int(first * block[2]) if part[0] else 0
+        right = max(int(last * block[2]), left + 1) if part[1] < 1 else stack.shape[2]
+        in_view = rig.model.lenslets[0] / rig.real.period[0]
+        while True:
+            index = rng.choice(signal.size, p=signal.ravel() / signal.sum())
+            z, y, x = (np.unravel_index(index, signal.shape) + rng.random(3)) * block
+            spare = planes - len(stack)
+            below = int(np.clip(planes * rng.uniform(0.2, 0.8) - z, min(spare, 0), max(spare, 0)))
+            piece = stack[max(-below, 0) :, :, left:right][:planes]
+            spots = y, np.clip(x, left, right) - left
+            for axis, spot, size in zip((1, 2), spots, across, strict=True):
+                length = piece.shape[axis]
+                at = torch.arange(size) - int(size * in_view * rng.uniform(0.1, 0.9))
+                at = (int(spot) + at * int(rng.choice([-1, 1]))) % (2 * length)
+                piece = piece.index_select(axis, torch.minimum(at, 2 * length - 1 - at))
+            below = max(below, 0)
+            piece = regridded(pad(piece, (0, 0, 0, 0, below, planes - len(piece) - below)), shape)
+            piece = piece.mT if rng.random() < 0.5 else piece
+            yield piece.flip(0) if rng.random() < 0.5 else piece
 
 
 def split(count: int, *, held_out: bool) -> range:
@@ -62,20 +85,27 @@ def split(count: int, *, held_out: bool) -> range:
     return range(first, count) if held_out else range(first)
 
 
-def _read(path: Path) -> tuple[Tensor, tuple[float, float, float] | None]:
+def _read(path: Path) -> tuple[Tensor, Size | None]:
     data, size_um = read_volume(path)
     with concerning(path):
         check_stack(torch.from_numpy(data))
         if len(data) == 1:
             raise InputError("is a single image, but must be a ZYX stack")
         # A detector's offset is not light.
-        data = (data - np.quantile(data[:, ::3, ::3], 0.01)).clip(0).astype(np.float32)
-        if not data.any():
+        stack = torch.from_numpy(data).sub_(float(np.quantile(data[:, ::3, ::3], 0.01))).relu_()
+        if not stack.any():
             raise InputError("holds no light")
-    return torch.from_numpy(data / data.max()), size_um
+    return stack.div_(stack.max()), size_um
 
 
-def _on_grid(path: Path, native_um: tuple[float, ...], wanted_um: tuple[float, ...]) -> Tensor:
+def _prepared(
+    path: Path, native_um: Size, wanted_um: Size
+) -> tuple[Tensor, list[float], NDArray[np.float64]]:
+    """The stack, no finer than is wanted; its voxel size; and how much specimen each of its coarse
+    blocks holds."""
     stack, size_um = _read(path)
-    with concerning(path):
-        return regridded(stack, size_um or native_um, wanted_um)
+    coarser = np.maximum(size_um or native_um, wanted_um).tolist()
+    stack = regridded(stack, shape_at(stack.shape, size_um or native_um, coarser))
+    blocks = adaptive_avg_pool3d(stack[None], np.minimum(stack.shape, _BLOCKS).tolist())[0]
+    excess = (blocks - blocks.median()).double().numpy()
+    return stack, coarser, (excess + 1e-30) * (excess >= 0.25 * excess.max())

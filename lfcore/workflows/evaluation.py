@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from .. import choices
 from ..devices import choose_device
-from ..errors import InputError, check_choice, check_count, check_range
+from ..errors import InputError, check_choice, check_count, check_range, concerning
 from ..filters import blur, resized
 from ..io.atomic import check_output
 from ..io.figures import Panel, check_figure_name, write_figure
@@ -21,6 +21,7 @@ from ..microscope.kernel import Kernel
 from ..microscope.optics import Optics
 from ..microscope.projector import Projector
 from ..microscope.scope import Scope, as_scope
+from ..reconstruction.live import LiveTcd
 from ..reconstruction.models import load_model, shipped_model
 from ..reconstruction.tcd import Tcd
 from ..simulation.specimens import draw_specimen
@@ -44,7 +45,7 @@ _LABELS = {"empty": "Empty", "rld_8": "RLD, 8 iterations", "best_rld": "Best RLD
 _METRICS = {"psnr": ("PSNR", 2), "ssim": ("SSIM", 3), "epi": ("EPI", 3), "lpips": ("LPIPS", 3)}
 
 Scores = dict[str, dict[str, float]]
-Draw = Callable[[Rig, np.random.Generator], Tensor]
+Draw = Callable[[Rig, np.random.Generator], Iterator[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -138,8 +139,9 @@ def evaluate(
 
 
 def _draws(specimens: Sequence[str], paths: Sequence[str | Path]) -> dict[str, Draw]:
-    def made_up(kind: str, rig: Rig, rng: np.random.Generator) -> Tensor:
-        return draw_specimen(kind, rig_canvas(rig, rng))
+    def made_up(kind: str, rig: Rig, rng: np.random.Generator) -> Iterator[Tensor]:
+        while True:
+            yield draw_specimen(kind, rig_canvas(rig, rng))
 
     draws: dict[str, Draw] = {}
     for kind in _listed(specimens) or (() if paths else choices.SPECIMENS):
@@ -147,7 +149,7 @@ def _draws(specimens: Sequence[str], paths: Sequence[str | Path]) -> dict[str, D
         draws[kind] = partial(made_up, kind)
     stacks = Stacks(map(Path, _listed(paths)))
     for file in stacks.files:
-        draws[str(file) if file.name in draws else file.name] = partial(stacks.piece, file)
+        draws[str(file) if file.name in draws else file.name] = partial(stacks.pieces, file)
     return draws
 
 
@@ -166,7 +168,7 @@ def _trials(
     seed: tuple[int, int],
 ) -> Iterator[tuple[str, Tensor, dict[str, Tensor]]]:
     """Each specimen's kind, its true volume, and every method's."""
-    kernel = Kernel.of(scope, min(max(voxels, 2), choices.MOST_VOXELS_SOLVED))
+    kernel = Kernel.of(scope, LiveTcd.operator_voxels(voxels))
     projector = Projector(kernel, _LENSLETS, device=next(model.parameters()).device)
     rng = np.random.default_rng((_STREAM, *seed))
     rig, baselines = (
@@ -177,7 +179,8 @@ def _trials(
         # A kind's specimens do not depend on which other kinds are asked for.
         rng = np.random.default_rng((_STREAM, *seed, zlib.crc32(kind.encode(errors="replace"))))
         for _ in range(each):
-            sample = observe(rig, in_view(rig, partial(draw, rig, rng)), photons, 0, rng)
+            with concerning(kind):
+                sample = observe(rig, in_view(rig, draw(rig, rng)), photons, 0, rng)
             volume = model.series(projector)(sample.frame, sample.coverage)
             volumes = baselines(sample) | {"model": resized(volume, sample.truth.shape[2:])}
             yield kind, sample.truth, volumes

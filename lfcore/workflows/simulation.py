@@ -16,7 +16,7 @@ from ..microscope.scope import Scope, as_scope
 from ..simulation.camera import SimulatedCamera
 from ..simulation.sensor import expose
 from ..simulation.specimens import canvas_for, draw_specimen
-from ..simulation.stacks import check_stack, regridded
+from ..simulation.stacks import check_stack, regridded, shape_at
 
 _PHOTONS = 2000
 _LENSLETS = 24, 24
@@ -120,7 +120,7 @@ def _on_grid(
             )
         return stack, voxels or _guess_voxels(stack, scope)
     voxels = voxels or min(max(round(optics.sample_pitch_um / size_um[2]), 1), _MOST_VOXELS)
-    return regridded(stack, size_um, optics.voxel_size_um(voxels)), voxels
+    return regridded(stack, shape_at(stack.shape, size_um, optics.voxel_size_um(voxels))), voxels
 
 
 def _guess_voxels(stack: Tensor, scope: Scope) -> int:

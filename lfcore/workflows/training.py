@@ -1,6 +1,7 @@
 """Training a model, for any microscope or for one scope."""
 
 import os
+import zlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ..io.frames import IMAGE_SUFFIXES
 from ..microscope.kernel import Kernel
 from ..microscope.owner import Owner
 from ..microscope.projector import Projector
-from ..microscope.scope import Scope
+from ..microscope.scope import Scope, as_scope
 from ..reconstruction.live import LiveConfig, LiveTcd
 from ..reconstruction.models import load_model, save_model, shipped_model
 from ..reconstruction.paper import PaperConfig, PaperTcd
@@ -64,21 +65,28 @@ def train(
     if output.suffix.lower() in IMAGE_SUFFIXES:
         raise InputError(f"{output}: a model is no image; give it a name such as my.safetensors")
     check_output(output, [recipe, *plan.files], overwrite=overwrite)
-    scope = Scope.load(plan.scope) if plan.scope else None
+    scope = as_scope(plan.scope) if plan.scope else None
+    stacks = Stacks(plan.stacks) if plan.stacks else None
     pairs = PairFiles(plan.pairs, scope.pixels) if plan.pairs and scope else None
     model, schedule = _start(plan, scope, pairs)
     model.owner = Owner.of(scope) if scope else None
-    source = _source(plan, model, scope, pairs, device, progress)
+    source = _source(plan, model, scope, pairs or stacks, device, progress)
 
     given = {"seed": plan.seed, "rate": plan.learning_rate, "batch": plan.batch}
     schedule = replace(schedule, **_chosen(given))
+    if scope is None:  # Every lesson brings its own operator.
+        schedule = replace(schedule, pool_bytes=7 * 2**30)
     if plan.steps or plan.minutes:
         schedule = replace(schedule, steps=plan.steps, minutes=plan.minutes)
     course = course_for(model, source, _FRAMES_PER_LESSON[model.preset], plan.seed)
     # The file keeps names, and no folders: they would tell of the user to whoever gets the model.
-    told = {key: _plain(getattr(plan, key), os.path.basename) for key in plan.given(*asdict(plan))}
-    identity = {key: _plain(value, os.path.abspath) for key, value in asdict(plan).items()}
-    identity["owner"] = model.owner and model.owner.traits
+    told = {key: _plain(getattr(plan, key)) for key in plan.given(*vars(plan))}
+    # The length may change, so that a run can be ended early or drawn out.
+    identity = {k: _plain(v) for k, v in vars(plan).items() if k not in ("steps", "minutes")}
+    files = [*(pairs.files if pairs else ()), *(stacks.files if stacks else ()), plan.refine]
+    listing = repr([(path.name, path.stat().st_size) for path in files if path])
+    identity["the checksum of the files' names and sizes"] = zlib.crc32(os.fsencode(listing))
+    identity["the optics"] = model.owner and model.owner.traits
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     record = fit(model.to(device), course, schedule, checkpoint, identity, progress=progress)
     save_model(model, output, {"recipe": told, **asdict(record)})
@@ -130,7 +138,7 @@ def _source(
     plan: Recipe,
     model: Tcd,
     scope: Scope | None,
-    pairs: PairFiles | None,
+    data: PairFiles | Stacks | None,
     device: torch.device,
     progress: bool,
 ) -> Source:
@@ -138,12 +146,15 @@ def _source(
     if scope is None:
         return Simulated(made_up, device, flaws=plan.flaws, photons=plan.photons)
     solved = model.operator_voxels(plan.voxels_per_lenslet or choices.VOXELS_PER_LENSLET)
+    pairs, stacks = (None, data) if isinstance(data, Stacks) else (data, None)
     if isinstance(model, PaperTcd):
         voxels, side = model.config.voxels, model.config.lenslets
     else:
         side = training_side(scope.optics, solved)
         voxels, side = solved, plan.lenslets or min(side, pairs.side if pairs else side)
-    stacks = Stacks(plan.stacks) if plan.stacks else None
+    for key, fixed in (("voxels_per_lenslet", voxels), ("lenslets", side)):
+        if getattr(plan, key) not in (None, fixed):
+            raise InputError(f"{key} is {getattr(plan, key)}, but this model takes {fixed}")
     kernel = Kernel.of(scope, solved, progress=progress)
     own = Projector(kernel, (side, side), device=device), kernel
     if pairs:
@@ -155,8 +166,8 @@ def _chosen(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _plain(value: Any, name: Any) -> Any:
-    """A setting as JSON holds it, with each path as `name` gives it."""
+def _plain(value: Any) -> Any:
+    """A setting as JSON holds it, with names for its files."""
     if isinstance(value, tuple):
-        return [_plain(part, name) for part in value]
-    return name(value) if isinstance(value, Path) else value
+        return [_plain(part) for part in value]
+    return value.name if isinstance(value, Path | Scope) else value

@@ -1,0 +1,19 @@
+"""Options that several commands share."""
+
+from argparse import _ActionsContainer
+from pathlib import Path
+
+from lfcore import choices
+
+
+def add_specimens(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--specimens",
+        nargs="+",
+        choices=choices.SPECIMENS,
+        metavar="KIND",
+        help="kinds to simulate: %(choices)s; default: all, unless there are files",
+    )
+    parser.add_argument(
+        "--stacks", type=Path, nargs="+", metavar="F", help="3D TIFF stacks, or folders of them"
+    )
