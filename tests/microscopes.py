@@ -57,7 +57,7 @@ def real_frame(name):
         frame, white, dark = (tifffile.imread(DATA / file)[box] for file in files)
         return frame, calibrate(optics, white=white, dark=dark)
     optics, file, box = {
-        "worm": (WORM, "worm_N15.tif", np.s_[450:900, 600:1050]),
+        "worm": (WORM, "worm_N15.tif", np.s_[750:1200, 345:795]),
         "mitochondria": (MITOCHONDRIA, "alpha_mito_N15.tif", np.s_[150:600, 150:600]),
     }[name]
     return tifffile.imread(DATA / "rectified" / file)[box], calibrate(optics, rectified=15)

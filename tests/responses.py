@@ -48,21 +48,23 @@ class Cells:
         coarse = resized(torch.from_numpy(cells), (4 * SIDE, 4 * SIDE)).numpy()
         self.regions = coarse > 0.3 * coarse.max((1, 2, 3), keepdims=True)
 
-    def read(self, brightness, method):
+    def read(self, brightness, **options):
         """For (frames, cells) brightnesses, the light in each cell's region, and the volumes."""
         frames = self.rng.poisson(np.tensordot(brightness, self.images, 1)).astype(np.uint16)
-        volumes = reconstruct(frames, self.scope, method=method).data
+        volumes = reconstruct(frames, self.scope, **options).data
         return np.tensordot(volumes, self.regions, [(1, 2, 3)] * 2), volumes
 
     def brightening(self, method):
         """Each cell in turn brightens by 20%: what it reads, and what all the others do, in %."""
-        light, _ = self.read(np.vstack([np.ones((2, CELLS)), 1 + 0.2 * np.eye(CELLS)]), method)
+        light, _ = self.read(
+            np.vstack([np.ones((2, CELLS)), 1 + 0.2 * np.eye(CELLS)]), method=method
+        )
         change = 100 * (light[2:] / light[:2].mean(0) - 1)
         return change.diagonal(), change[~np.eye(CELLS, dtype=bool)]
 
-    def flicker(self, method):
+    def flicker(self, **options):
         """Nothing moves: how far the voxels vary, and the cells' light, in % of their means."""
-        light, volumes = self.read(np.ones((6, CELLS)), method)
+        light, volumes = self.read(np.ones((6, CELLS)), **options)
         voxels = np.linalg.norm(volumes.std(0, ddof=1)) / np.linalg.norm(volumes.mean(0))
         return 100 * voxels, 100 * np.mean(light.std(0, ddof=1) / light.mean(0))
 

@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from plenoscope import InputError, calibrate, reconstruct
 from tests import microscopes as real
+from tests.responses import held_out_errors
 from tests.rings import measure_ring
 
 
@@ -56,6 +57,12 @@ def test_the_vesicle_is_a_smooth_ring(data, vesicle_scope, method):
     ours = ndimage.gaussian_filter(volume.data[11:22].max(0), 1)
     shifts = (np.roll(ours, (y, x), (0, 1))[: len(theirs)] for y in (-4, 0, 4) for x in (-4, 0, 4))
     assert max(np.corrcoef(s.ravel(), theirs.ravel())[0, 1] for s in shifts) > 0.85
+
+
+@pytest.mark.parametrize("name", ["vesicle", "mitochondria"])
+def test_the_model_predicts_held_out_pixels_at_least_as_well_as_deconvolution(data, name):
+    tcd, rld = held_out_errors(*real.real_frame(name))
+    assert tcd <= rld
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,8 @@ from .. import choices
 from ..devices import network_dtype, reduced_precision
 from ..errors import check_count
 from ..filters import blur
-from ..microscope.native_plane import smooth_native_planes
 from ..microscope.projector import Projector
-from .anchoring import anchored
+from .consistency import consistent
 from .coverage import Coverage
 from .first_estimate import Regularisation, first_estimate
 from .sampler import reverse_diffusion
@@ -141,9 +140,9 @@ class LiveSeries:
         if used.informed:
             self.regularisation = used
         volume = self._model(self._instrument, frame, coverage, start, used)
-        smooth = smooth_native_planes(volume.clone(), projector.optics, projector.voxels, 0.75)
-        volume = anchored(volume, projector.to_zyx(start), projector.voxels)
-        return volume.lerp_(smooth, used.doubt)
+        if used.doubt:
+            volume.lerp_(consistent(projector, frame, coverage, volume, start), used.doubt)
+        return volume
 
 
 class _Step(nn.Module):
