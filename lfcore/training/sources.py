@@ -64,7 +64,7 @@ class Simulated:
         self, rng: np.random.Generator, count: int, *, held_out: bool
     ) -> tuple[Projector, list[Sample]]:
         flaws = random_flaws(rng) if self.flaws is None else self.flaws
-        if self.own is None or self._exact is None:
+        if self._exact is None:
             rig = Rig.random(flaws, rng, self.device)
         else:
             rig = self._exact.with_flaws(flaws, rng)

@@ -131,7 +131,7 @@ def evaluate(
             pictures[kind] = _panels(truth, volumes, scores)
     if figure is not None:
         title = (
-            f"{path.name} at {photons:g} photons: the XY and XZ planes through the brightest spot"
+            f"{path.name} at {photons:g} photons: the XY and XZ planes through a bright spot"
         )
         write_figure(Path(figure), title, list(pictures.items()))
     means = {kind: _mean(scores) for kind, scores in results.items()}
