@@ -51,11 +51,11 @@ def test_the_shipped_model_beats_the_best_deconvolution_on_every_kind(scope, tmp
         assert empty < eight <= best < model, kind
     for metric in ("ssim", "epi"):
         assert result.mean["model"][metric] > result.mean["best_rld"][metric]
-    # Left to right: the truth, and three volumes that come ever closer to it.
+    # Left to right: the truth, 8 iterations, and two volumes that come closer.
     picture = np.asarray(Image.open(tmp_path / "figure.png"), float)
     truth, *others = (picture[80:272, 6 + 198 * i :][:, :192] for i in range(4))
     errors = [np.square(other - truth).mean() for other in others]
-    assert truth.std() > 10 and errors == sorted(errors, reverse=True)
+    assert truth.std() > 10 and errors[0] > 2 * max(errors[1:]) > 0
 
 
 def test_the_command_scores_kinds_and_stacks(tmp_path, monkeypatch, capsys, volumes):

@@ -11,7 +11,8 @@ import torch
 
 from lfcore.reconstruction.live import LiveConfig, LiveTcd
 from lfcore.reconstruction.models import load_model, save_model, shipped_model
-from plenoscope import InputError
+from plenoscope import InputError, Scope, reconstruct, simulate
+from tests.microscopes import TINY
 
 
 @pytest.fixture
@@ -81,3 +82,12 @@ def test_weights_that_are_not_numbers_are_refused(path):
     save_model(model, path, {})
     with pytest.raises(InputError, match="not numbers"):
         load_model(path)
+
+
+def test_a_stored_model_of_version_1_opens_and_knows_its_scope():
+    path, scope = Path(__file__).parent / "stored/version-1.safetensors", Scope.rectified(TINY, 7)
+    made = simulate(scope, specimen="cells", lenslets=(8, 8))
+    volume = reconstruct(made.frame, scope, model=path).data
+    assert volume.sum() == pytest.approx(made.truth.data.sum(), rel=0.1)
+    with pytest.raises(InputError, match="pixels per lenslet is 7 there"):
+        load_model(path, Scope.rectified(TINY, 9))

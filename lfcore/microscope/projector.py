@@ -61,12 +61,13 @@ class Projector:
         self._spectrum = Spectrum(self.tiles, self.device)
         # A GPU computes the matrices faster than it could load them.
         self._key = kernel.cache_key if self.device.type == "cpu" else None
-        self._matrices = self._stored("A", lambda: self._spectrum.matrices(kernel, self.kept))
+        self._transposes = self._stored("A", lambda: self._spectrum.matrices(kernel, self.kept))
         self._weights: dict[tuple[float, ...], Tensor] = {}
 
     @property
     def nbytes(self) -> int:
-        return matrix_bytes(self.tiles, *self._matrices.shape[1:])
+        _, voxels, pixels = self._transposes.shape
+        return matrix_bytes(self.tiles, pixels, voxels)
 
     def project(self, volume: Tensor) -> Tensor:
         """A x."""
@@ -129,21 +130,21 @@ class Projector:
 
     def _inverse_grams(self, regularisations: tuple[float, ...]) -> Tensor:
         """(frequencies, P, λs·P)."""
-        largest = torch.linalg.eigvalsh(self._matrices[0] @ self._matrices[0].T)[-1]
-        frequencies, pixels, _ = self._matrices.shape
+        largest = torch.linalg.eigvalsh(self._transposes[0].T @ self._transposes[0])[-1]
+        frequencies, _, pixels = self._transposes.shape
         identity = torch.eye(pixels, device=self.device)
         weights = identity.new_empty(frequencies, pixels, len(regularisations), pixels)
         for part, out in zip(
-            torch.split(self._matrices, 32), torch.split(weights, 32), strict=True
+            torch.split(self._transposes, 32), torch.split(weights, 32), strict=True
         ):
-            gram = part @ part.mT
+            gram = part.mT @ part
             for i, share in enumerate(regularisations):
                 factor = torch.linalg.cholesky(gram + share * largest * identity)
                 out[:, :, i] = torch.cholesky_inverse(factor).mT
         return weights.flatten(2)
 
     def _project(self, volume: Tensor, weights: Tensor | None = None) -> Tensor:
-        spectra = self._spectrum.analyse(volume, self._voxel_mirrors) @ self._matrices.mT
+        spectra = self._spectrum.analyse(volume, self._voxel_mirrors) @ self._transposes
         if weights is not None:
             spectra = spectra.view(len(spectra), -1, weights.shape[2]) @ weights.mT
         return self._spectrum.synthesise(spectra, self._pixel_mirrors, self.lenslets)
@@ -152,7 +153,7 @@ class Projector:
         spectra = self._spectrum.analyse(frame, self._pixel_mirrors)
         if weights is not None:
             spectra = (spectra @ weights).view(len(spectra), -1, weights.shape[1])
-        spectra = spectra @ self._matrices
+        spectra = spectra @ self._transposes.mT
         return self._spectrum.synthesise(spectra, self._voxel_mirrors, self.period)
 
 

@@ -71,14 +71,14 @@ class Spectrum:
         return data.view(*shape, -1, channels)
 
     def matrices(self, kernel: Kernel, kept: Tensor) -> Tensor:
-        """(frequencies, kept pixels, planes·S²): the matrices M."""
+        """(frequencies, planes·S², kept pixels): the transposes of the matrices M."""
         y, x = self.tiles
         device = self._sources.device
         n, s = kernel.pixels, kernel.voxels
         half = (s + 1) // 2
         pixels = kept.flatten().nonzero()[:, 0].to(device)
         mirror = [m.to(device) for m in mirrors(kept)]
-        shape = y.frequencies, x.frequencies, len(pixels), len(kernel.quarters), s, s
+        shape = y.frequencies, x.frequencies, len(kernel.quarters), s, s, len(pixels)
         result = torch.empty(shape, device=device)
         for depth, quarter in enumerate(kernel.quarters):
             side = quarter.shape[-1] // n
@@ -97,8 +97,8 @@ class Spectrum:
                 second = _permute(cosine, mirror[axis]).sub_(sine)
                 second = second.narrow(axis + 2, 0, s // 2).flip(axis + 2)
                 h = torch.cat([first, second], axis + 2)
-            result[:, :, :, depth] = h.movedim(-1, 2)
-        return result.flatten(3).flatten(0, 1)
+            result[:, :, depth] = h
+        return result.flatten(2, 4).flatten(0, 1)
 
 
 def _phases(tiles: AxisTiles, positions: Tensor) -> Tensor:

@@ -1,39 +1,59 @@
-"""The last word on a `live` volume where the PSF is in doubt, as it is on any real microscope."""
+"""Making the networks' volume explain its frame."""
 
+import torch
 from torch import Tensor
 
+from ..filters import blur
 from ..microscope.native_plane import smooth_native_planes
 from ..microscope.projector import Projector
 from .coverage import Coverage
 from .rld import Deconvolution
 
-_ITERATIONS = 2
-_NATIVE_WIDTH = 0.5
-_MOST_GAIN = 10
+_FURTHER_ITERATIONS = 3
+_NATIVE_WIDTH = 0.7
+# With no bound, light from beyond the z range would pile up in the outermost planes.
+_MOST_GAIN = 1.3
 
 
 def consistent(
-    projector: Projector, frame: Tensor, coverage: Coverage, volume: Tensor, outside: Tensor
+    projector: Projector,
+    frame: Tensor,
+    coverage: Coverage,
+    volume: Tensor,
+    start: Tensor,
+    doubt: float,
 ) -> Tensor:
-    """A (1, z, y, x) volume near this one that explains the frame. `outside` gives its margin.
+    """A (1, z, y, x) volume near this one that explains the frame. `start` is its first estimate.
 
-    The networks leave out light that they cannot place. It is put back as an even haze, which
-    Richardson-Lucy then moves to where the frame has it. Detail within a lenslet's width, near the
-    native plane, rests on diffraction that only an exact PSF predicts, so it is smoothed.
+    The networks leave out light that they cannot place, the more so the more the PSF is in `doubt`.
+    It is put back as an even haze, which Richardson-Lucy then moves to where the frame has it.
+    Detail within a lenslet's width, near the native plane, rests on diffraction that only an exact
+    PSF predicts, so it is smoothed in step with the doubt.
     """
 
     def smoothed(inside: Tensor) -> Tensor:
-        return smooth_native_planes(inside, projector.optics, projector.voxels, _NATIVE_WIDTH)
+        width = _NATIVE_WIDTH * doubt
+        return smooth_native_planes(inside, projector.optics, projector.voxels, width)
 
-    volume = smoothed(volume.clone())
-    cells = projector.from_zyx(volume, outside)
+    volume = smoothed(volume * _edge_gain(volume, projector.to_zyx(start)) ** (1 - doubt))
+    cells = projector.from_zyx(volume, start)
     light = (frame.clamp(min=0) * coverage.weight).sum()
-    missing = (light - (cells * coverage.sensitivity).sum()).maximum(0.01 * light)
+    missing = (light - (cells * coverage.sensitivity).sum()).maximum(0.01 * doubt * light)
     haze = missing / coverage.sensitivity.sum().clamp(min=1e-6)
     deconvolution = Deconvolution(projector, frame, coverage, start=cells + haze)
-    for _ in range(_ITERATIONS):
+    for _ in range(1 + round(_FURTHER_ITERATIONS * doubt)):
         deconvolution.step()
     volume += haze
     # The correction has the lenslet grid in it, so it is smoothed once more than the volume.
     gain = projector.to_zyx(deconvolution.volume) / volume.clamp(min=1e-30)
     return volume.mul_(smoothed(smoothed(gain.clamp_(max=_MOST_GAIN))))
+
+
+def _edge_gain(volume: Tensor, start: Tensor) -> Tensor:
+    """In the outermost voxels the networks see their own padding. There, this scales the light,
+    summed over depth, to that of the deconvolution."""
+    wanted, found = (blur(v.sum(1, keepdim=True), (0.7, 0.7)) for v in (start, volume))
+    floor = 0.05 * wanted.mean() + 1e-30
+    rows, columns = (torch.arange(n, device=volume.device) for n in volume.shape[2:])
+    to_edge = torch.minimum(rows.minimum(rows.flip(0))[:, None], columns.minimum(columns.flip(0)))
+    return ((wanted + floor) / (found + floor)).clamp(0.5, 2).pow((-to_edge / 3).exp())

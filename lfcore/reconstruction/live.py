@@ -140,9 +140,7 @@ class LiveSeries:
         if used.informed:
             self.regularisation = used
         volume = self._model(self._instrument, frame, coverage, start, used)
-        if used.doubt:
-            volume.lerp_(consistent(projector, frame, coverage, volume, start), used.doubt)
-        return volume
+        return consistent(projector, frame, coverage, volume, start, used.doubt)
 
 
 class _Step(nn.Module):

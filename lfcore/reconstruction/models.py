@@ -46,7 +46,9 @@ def load_model(path: Path, scope: Scope | None = None) -> Tcd:
         with torch.device("meta"):
             model: Tcd = preset(config(**settings["config"]))
         weights = {
-            name: torch.empty_like(like, device="cpu").copy_(torch.from_numpy(arrays[name]))
+            name: torch.empty_strided(like.shape, like.stride()).copy_(
+                torch.from_numpy(arrays[name])
+            )
             for name, like in model.state_dict().items()
             if arrays[name].shape == like.shape
         }

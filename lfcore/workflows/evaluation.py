@@ -130,9 +130,7 @@ def evaluate(
         if kind not in pictures:
             pictures[kind] = _panels(truth, volumes, scores)
     if figure is not None:
-        title = (
-            f"{path.name} at {photons:g} photons: the XY and XZ planes through a bright spot"
-        )
+        title = f"{path.name} at {photons:g} photons: the XY and XZ planes through a bright spot"
         write_figure(Path(figure), title, list(pictures.items()))
     means = {kind: _mean(scores) for kind, scores in results.items()}
     return Evaluation(path.name, len(scopes) * each, means, _mean(list(means.values())))

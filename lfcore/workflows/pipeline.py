@@ -78,7 +78,7 @@ class Reconstructor:
         self._correct = Corrector(scope, layout, kernel, self.device)
         self._coverage = Coverage.of(self.projector, self._correct.weight)
         self._solve: Series = self._deconvolve if tcd is None else tcd.series(self.projector)
-        self._on_frame = torch.from_numpy(layout.on_frame).to(self.device)[:, None, :, None]
+        self._on_frame = torch.from_numpy(layout.on_frame).float().to(self.device)
 
     @property
     def masked_share(self) -> float:
@@ -96,10 +96,9 @@ class Reconstructor:
         if weight is not self._coverage.weight:
             self._coverage = Coverage.of(self.projector, weight)
         volume = self._solve(cells, self._coverage)
-        rows, columns = self.projector.lenslets
-        voxels = volume.shape[2] // rows
-        inside = volume.reshape(-1, rows, voxels, columns, voxels) * self._on_frame
-        return resized(inside.view(volume.shape), self.volume_shape[1:])[0].cpu().numpy()
+        voxels = volume.shape[2] // len(self._on_frame)
+        inside = torch.kron(self._on_frame, self._on_frame.new_ones(voxels, voxels))
+        return resized(volume * inside, self.volume_shape[1:])[0].cpu().numpy()
 
     def _deconvolve(self, frame: Tensor, coverage: Coverage) -> Tensor:
         projector = self.projector

@@ -29,7 +29,7 @@ from ..training.recipe import Recipe
 from ..training.sources import MadeUp, Simulated, Source
 from ..training.stacks import Stacks
 
-_LIVE = Schedule(23_000, None, 0, rate=1e-3, batch=1, steps_per_lesson=80, pool=48)
+_LIVE = Schedule(20_000, None, 0, rate=1e-3, batch=1, steps_per_lesson=80, pool=48)
 _REFINEMENT = replace(_LIVE, steps=2000, rate=3e-4, steps_per_lesson=40)
 _PAPER = Schedule(50_000, None, 0, rate=2e-3, batch=4, steps_per_lesson=100, pool=16)
 _FRAMES_PER_LESSON = {"live": 12, "paper": 64}
