@@ -62,6 +62,15 @@ class Cells:
         change = 100 * (light[2:] / light[:2].mean(0) - 1)
         return change.diagonal(), change[~np.eye(CELLS, dtype=bool)]
 
+    def added_light(self, method):
+        """The same, but the frames share their photons, less those that the cell adds."""
+        steady = self.rng.poisson(self.images.sum(0))
+        frames = [steady, *(steady + self.rng.poisson(0.2 * image) for image in self.images)]
+        volumes = reconstruct(np.uint16(frames), self.scope, method=method).data
+        light = np.tensordot(volumes, self.regions, [(1, 2, 3)] * 2)
+        change = 100 * (light[1:] / light[0] - 1)
+        return change.diagonal(), change[~np.eye(CELLS, dtype=bool)]
+
     def flicker(self, **options):
         """Nothing moves: how far the voxels vary, and the cells' light, in % of their means."""
         light, volumes = self.read(np.ones((6, CELLS)), **options)

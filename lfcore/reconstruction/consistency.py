@@ -9,7 +9,7 @@ from ..microscope.projector import Projector
 from .coverage import Coverage
 from .rld import Deconvolution
 
-_FURTHER_ITERATIONS = 3
+_FURTHER_ITERATIONS = 4
 _NATIVE_WIDTH = 0.7
 # With no bound, light from beyond the z range would pile up in the outermost planes.
 _MOST_GAIN = 1.3

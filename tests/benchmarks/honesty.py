@@ -7,15 +7,18 @@ from tests import responses
 from tests.microscopes import DATA, real_frame
 
 
+def changes(method, noise, own, others):
+    label, judged = f"{method}, {noise}", method == "tcd"
+    yield f"{label}: a cell 20% brighter reads from, %", own.min(), judged and (">=", 17)
+    yield f"{label}: to, %", own.max(), judged and ("<=", 23)
+    yield f"{label}: its neighbours, at most, %", np.abs(others).max(), judged and ("<=", 3)
+
+
 def run(folder):
     optics = UNSEEN_OPTICS[2]
     cells = responses.Cells(optics, 1)
     for method in ("tcd", "rld"):
-        judged = method == "tcd"
-        own, others = cells.brightening(method)
-        yield f"{method}: a cell 20% brighter reads at least, %", own.min(), judged and (">=", 17)
-        yield f"{method}: and at most, %", own.max(), judged and ("<=", 23)
-        yield f"{method}: its neighbours, at most, %", np.abs(others).max(), judged and ("<=", 3)
+        yield from changes(method, "new noise", *cells.brightening(method))
         dark, glow = responses.backgrounds(optics, method)
         yield f"{method}: brightest voxel of a dark frame, counts", dark.max(), None
         spread = 100 * np.mean(glow.std((1, 2)) / glow.mean())
@@ -25,6 +28,8 @@ def run(folder):
         label = " ".join(map(str, options.values())) or "tcd"
         yield f"{label}: a still specimen's voxels vary by, %", voxels, None
         yield f"{label}: and its cells' light, %", light, None
+    for method in ("tcd", "rld"):
+        yield from changes(method, "shared noise", *cells.added_light(method))
     for name in ("vesicle", "urchin", "worm", "mitochondria") if DATA.is_dir() else ():
         tcd, rld = responses.held_out_errors(*real_frame(name))
         yield f"{name}: rld misses held-out pixels by, %", rld, None
