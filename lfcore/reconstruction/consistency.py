@@ -10,7 +10,7 @@ from .coverage import Coverage
 from .rld import Deconvolution
 
 _FURTHER_ITERATIONS = 4
-_NATIVE_WIDTH = 0.7
+_NATIVE_WIDTH = 0.75
 # With no bound, light from beyond the z range would pile up in the outermost planes.
 _MOST_GAIN = 1.3
 

@@ -1,6 +1,5 @@
 """Richardson-Lucy deconvolution, and refocusing, which is its first iteration."""
 
-import math
 from collections.abc import Iterator
 
 import torch
@@ -97,4 +96,4 @@ def deconvolve(
 
 def _raise(values: Tensor, power: float) -> Tensor:
     """In place, and faster than `pow_`."""
-    return values.log_().mul_(power / math.log(2)).exp2_()
+    return values.log_().mul_(power).exp_()
