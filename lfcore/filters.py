@@ -35,6 +35,11 @@ def overlaps(old: int, new: int) -> Tensor:
     return (edges[1:].minimum(cuts[1:]) - edges[:-1].maximum(cuts[:-1])).clamp(min=0)
 
 
+def taper(size: int) -> Tensor:
+    """A Hann window that is small at its ends, and nowhere 0."""
+    return torch.hann_window(size + 2, periodic=False)[1:-1]
+
+
 @lru_cache(maxsize=64)
 def _gaussian(size: int, sigma: float, device: torch.device) -> Tensor:
     x = torch.arange(size, device=device)

@@ -10,7 +10,7 @@ import safetensors.numpy
 import torch
 
 from lfcore.reconstruction.live import LiveConfig, LiveTcd
-from lfcore.reconstruction.models import load_model, save_model, shipped_model
+from lfcore.reconstruction.models import load_model, load_model_for, save_model, shipped_model
 from plenoscope import InputError, Scope, reconstruct, simulate
 from tests.microscopes import TINY
 
@@ -90,4 +90,4 @@ def test_a_stored_model_of_version_1_opens_and_knows_its_scope():
     volume = reconstruct(made.frame, scope, model=path).data
     assert volume.sum() == pytest.approx(made.truth.data.sum(), rel=0.1)
     with pytest.raises(InputError, match="pixels per lenslet is 7 there"):
-        load_model(path, Scope.rectified(TINY, 9))
+        load_model_for(path, Scope.rectified(TINY, 9))

@@ -1,6 +1,6 @@
 """The PSF arranged as a convolution kernel over the lenslet grid."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -61,9 +61,7 @@ class Kernel:
     def of(cls, scope: Scope, voxels: int, *, progress: bool = False) -> Self:
         """The scope's own. It is kept on disk, as are the operators made from it."""
         optics, pixels, given = scope.optics, scope.pixels, scope.psf
-        relevant = replace(optics, pixel_size_um=1.0, dark_level=None, saturation_level=None)
-        values = [float(v) if type(v) is int else v for v in astuple(relevant)]
-        key = repr((_REVISION, values, pixels, voxels, given and given.checksum))
+        key = repr((_REVISION, scope.psf_traits, voxels))
 
         def compute() -> list[Tensor]:
             if given is None:

@@ -18,6 +18,8 @@ from .optics import Optics
 from .optics_file import optics_from
 
 _FORMAT = ArrayFormat("scope", 1)
+# These describe the camera, and leave the PSF as it is.
+_NOT_OPTICAL = "pixel_size_um", "dark_level", "saturation_level"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,17 @@ class Scope:
     def pixels(self) -> int:
         """Across a lenslet, once a frame is resampled."""
         return round(self.grid.pitch_px)
+
+    @property
+    def psf_traits(self) -> dict[str, Any]:
+        """All that shapes the PSF."""
+        traits = {
+            key: float(value) if type(value) is int else value
+            for key, value in asdict(self.optics).items()
+            if key not in _NOT_OPTICAL
+        }
+        source = "computed" if self.psf is None else f"file {self.psf.checksum}"
+        return traits | {"pixels per lenslet": self.pixels, "the PSF": source}
 
     @classmethod
     def rectified(cls, optics: Optics, pixels: int) -> Self:

@@ -38,8 +38,7 @@ def save_model(model: Tcd, path: Path, training: Mapping[str, Any]) -> None:
     _FORMAT.write(path, arrays, settings)
 
 
-def load_model(path: Path, scope: Scope | None = None) -> Tcd:
-    """The model in a file. With a `scope`, a model that belongs to another is refused."""
+def load_model(path: Path) -> Tcd:
     with _FORMAT.open(path) as (arrays, settings):
         preset, config = _PRESETS[settings["preset"]]
         # Without memory of its own, a model that is far larger than its file costs nothing.
@@ -57,7 +56,13 @@ def load_model(path: Path, scope: Scope | None = None) -> Tcd:
             raise InputError("holds weights that are not numbers")
         if owner := settings["owner"]:
             model.owner = Owner(str(owner["name"]), dict(owner["traits"]))
-    if model.owner and scope:
+    return model.requires_grad_(False)
+
+
+def load_model_for(path: Path, scope: Scope | None) -> Tcd:
+    """A model that serves this scope, or without one, any microscope."""
+    model = load_model(path)
+    if model.owner:
         with concerning(path):
             model.owner.check(scope)
-    return model.requires_grad_(False)
+    return model

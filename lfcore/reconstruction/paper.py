@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from .. import choices
 from ..devices import reduced_precision
 from ..errors import InputError, check_choice, check_count
+from ..filters import taper
 from ..microscope.optics import MAX_PLANES
 from ..microscope.projector import Projector
 from .coverage import Coverage
@@ -138,7 +139,7 @@ class PaperTcd(Tcd):
         views = pad(views, (0, max(0, side - columns), 0, max(0, side - rows)), "replicate")
         starts = [[*range(0, n - side, side // 2), n - side] for n in views.shape[2:]]
         corners = list(itertools.product(*starts))
-        ramp = torch.hann_window(side * voxels + 2, False, device=views.device)[1:-1]
+        ramp = taper(side * voxels).to(views.device)
         window = torch.outer(ramp, ramp)
         weight = views.new_zeros(views.shape[2] * voxels, views.shape[3] * voxels)
         volume = views.new_zeros(1, self.config.planes, *weight.shape)

@@ -38,7 +38,6 @@ class LiveLesson:
         return [
             psnr(model(self._instrument, sample.frame, sample.coverage, *start), sample.truth)
             for sample, start in zip(self._samples, self._starts, strict=True)
-            if sample.truth.any()
         ]
 
     def _loss(self, model: LiveTcd, rng: np.random.Generator) -> Tensor:
@@ -79,9 +78,7 @@ class PaperLesson:
 
     def scores(self, model: PaperTcd) -> list[float]:
         volumes = torch.cat([model(views).relu() for views in torch.split(self._views, 4)])
-        return [
-            psnr(v, truth) for v, truth in zip(volumes, self._truths, strict=True) if truth.any()
-        ]
+        return [psnr(v, truth) for v, truth in zip(volumes, self._truths, strict=True)]
 
 
 def course_for(model: Tcd, source: Source, frames: int, seed: int) -> Course:

@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import InputError, concerning
-from ..filters import blur, resized
+from ..filters import blur, resized, taper
 from ..io.folders import files_in
 from ..io.frames import IMAGE_SUFFIXES, FrameFile, size_text
 from ..io.volumes import TIFF_SUFFIXES, read_volume
@@ -144,7 +144,7 @@ class Pairs:
         volumes = resized(torch.cat([volume, volume.flip(1), torch.ones_like(volume)]), grid)
         images = torch.cat([cells, projector.project(projector.from_zyx(volumes))], 2) * weight
         # In the middle, least light comes from outside the stack.
-        window = torch.outer(*(torch.hann_window(n + 2, False)[1:-1] for n in cells.shape[:2]))
+        window = torch.outer(*(taper(n) for n in cells.shape[:2]))
         views = blur(images.permute(2, 3, 0, 1), (0.7, 0.7)).cpu().double()
         seen, *ways, even = views * window.sqrt()
         fits = []

@@ -112,9 +112,8 @@ def _inside(rig: Rig, specimen: Tensor) -> Tensor:
     rows, columns = (count * rig.real.voxels for count in rig.model.lenslets)
     sheets, finer = _sheets(rig), rig.real.voxels // rig.voxels
     inside = specimen[sheets * rig.extra_planes :][: sheets * rig.model.optics.planes]
-    return avg_pool3d(inside[None, :, :rows, :columns], (sheets, finer, finer), divisor_override=1)[
-        0
-    ]
+    inside = inside[None, :, :rows, :columns]
+    return avg_pool3d(inside, (sheets, finer, finer), divisor_override=1)[0]
 
 
 def _sheets(rig: Rig) -> int:

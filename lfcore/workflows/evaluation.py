@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from .. import choices
 from ..devices import choose_device
-from ..errors import InputError, check_choice, check_count, check_range, concerning
-from ..filters import blur, resized
+from ..errors import check_choice, check_count, check_range, concerning
+from ..filters import blur, resized, taper
 from ..io.atomic import check_output
 from ..io.figures import Panel, check_figure_name, write_figure
 from ..microscope.kernel import Kernel
@@ -22,7 +22,7 @@ from ..microscope.optics import Optics
 from ..microscope.projector import Projector
 from ..microscope.scope import Scope, as_scope
 from ..reconstruction.live import LiveTcd
-from ..reconstruction.models import load_model, shipped_model
+from ..reconstruction.models import load_model_for, shipped_model
 from ..reconstruction.tcd import Tcd
 from ..simulation.specimens import draw_specimen
 from ..training.evaluation import Baselines
@@ -101,9 +101,7 @@ def evaluate(
         check_figure_name(Path(figure))
         check_output(Path(figure), [model, scope], overwrite=overwrite)
     path, own = Path(model or shipped_model()), None if scope is None else as_scope(scope)
-    tcd = load_model(path, own).to(choose_device(device))
-    if tcd.owner and own is None:
-        raise InputError(f"{path}: belongs to the scope {tcd.owner.name}; give it too")
+    tcd = load_model_for(path, own).to(choose_device(device))
     scopes = [own] if own else [Scope.rectified(o, round(o.pitch_px)) for o in UNSEEN_OPTICS]
     draws = _draws(specimens, stacks)
     metrics: dict[str, Callable[[Tensor, Tensor], float]]
@@ -169,10 +167,8 @@ def _trials(
     kernel = Kernel.of(scope, LiveTcd.operator_voxels(voxels))
     projector = Projector(kernel, _LENSLETS, device=next(model.parameters()).device)
     rng = np.random.default_rng((_STREAM, *seed))
-    rig, baselines = (
-        Rig.build(projector, kernel, flaws, rng, voxels=voxels),
-        Baselines(projector, kernel),
-    )
+    rig = Rig.build(projector, kernel, flaws, rng, voxels=voxels)
+    baselines = Baselines(projector, kernel)
     for kind, draw in draws.items():
         # A kind's specimens do not depend on which other kinds are asked for.
         rng = np.random.default_rng((_STREAM, *seed, zlib.crc32(kind.encode(errors="replace"))))
@@ -189,7 +185,7 @@ def _panels(truth: Tensor, volumes: dict[str, Tensor], scores: Scores) -> list[P
     shown = {f"Truth (empty: {scores['empty']['psnr']:.1f} dB)": truth}
     shown |= {captions[name]: volume for name, volume in volumes.items() if name != "empty"}
     # Weighting the middle keeps the planes off the volume's faces.
-    z, y, x = (torch.hann_window(n + 2, False)[1:-1].to(truth) for n in truth.shape[1:])
+    z, y, x = (taper(n).to(truth) for n in truth.shape[1:])
     interest = blur(truth[0], (1, 2, 2)) * (z[:, None, None] * y[:, None] * x) ** 0.5
     plane, row, _ = np.unravel_index(int(interest.argmax()), interest.shape)
     white = max(truth[0, plane].max(), truth[0, :, row].max())

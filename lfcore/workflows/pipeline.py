@@ -19,7 +19,7 @@ from ..microscope.native_plane import smooth_native_planes, smoothed_kernel
 from ..microscope.projector import MEMORY_BYTES, Projector
 from ..microscope.scope import Scope, as_scope
 from ..reconstruction.coverage import Coverage
-from ..reconstruction.models import load_model, shipped_model
+from ..reconstruction.models import load_model_for, shipped_model
 from ..reconstruction.rld import deconvolve
 from ..reconstruction.tcd import Series
 
@@ -58,7 +58,7 @@ class Reconstructor:
         self._iterations = 1 if method == "refocus" else iterations or choices.RLD_ITERATIONS
         if method == "tcd":
             path = Path(model or shipped_model())
-            tcd = load_model(path, scope).to(self.device)
+            tcd = load_model_for(path, scope).to(self.device)
             voxels = tcd.operator_voxels(voxels_per_lenslet)
             provenance["model"] = path.name
         elif method == "rld":

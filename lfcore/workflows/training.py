@@ -18,7 +18,7 @@ from ..microscope.owner import Owner
 from ..microscope.projector import Projector
 from ..microscope.scope import Scope, as_scope
 from ..reconstruction.live import LiveConfig, LiveTcd
-from ..reconstruction.models import load_model, save_model, shipped_model
+from ..reconstruction.models import load_model, load_model_for, save_model, shipped_model
 from ..reconstruction.paper import PaperConfig, PaperTcd
 from ..reconstruction.tcd import Tcd
 from ..training.instruments import training_side
@@ -105,9 +105,7 @@ def train(
 def _start(plan: Recipe, scope: Scope | None, pairs: PairFiles | None) -> tuple[Tcd, Schedule]:
     """The model as training finds it, and the schedule that suits it."""
     if plan.refine:
-        model = load_model(plan.refine, scope)
-        if model.owner and not scope:
-            raise InputError(f"{plan.refine}: belongs to the scope {model.owner.name}; give it too")
+        model = load_model_for(plan.refine, scope)
         if plan.preset not in (None, model.preset):
             raise InputError(f"{plan.refine}: is of the preset {model.preset}, not {plan.preset}")
         if isinstance(model, PaperTcd):
