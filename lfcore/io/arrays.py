@@ -25,12 +25,15 @@ class ArrayFormat:
     kind: str
     version: int
 
-    def write(self, path: Path, arrays: Arrays, settings: Mapping[str, Any]) -> None:
+    def encode(self, arrays: Arrays, settings: Mapping[str, Any]) -> bytes:
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         header = {"kind": self.kind, "version": self.version, "crc32": _checksum(arrays)}
         metadata = {"plenoscope": json.dumps(header | {"settings": settings})}
+        return safetensors.numpy.save(arrays, metadata)
+
+    def write(self, path: Path, arrays: Arrays, settings: Mapping[str, Any]) -> None:
         with whole_or_absent(path) as partial:
-            partial.write_bytes(safetensors.numpy.save(arrays, metadata))
+            partial.write_bytes(self.encode(arrays, settings))
 
     @contextmanager
     def open(self, path: Path) -> Iterator[tuple[Arrays, dict[str, Any]]]:

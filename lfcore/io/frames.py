@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from ..errors import InputError, concerning
+from .recordings import is_recording, page_facts
 
 Frame = NDArray[Any]
 
@@ -29,11 +30,10 @@ class FrameFile:
         self.path = Path(path)
         self.shape = 0, 0
         self._readers: list[Callable[[], Frame]] = []
+        self._stamped: tifffile.TiffPages | None = None
         with ExitStack() as stack:
             with reading(self.path):
-                with self.path.open("rb") as file:
-                    is_tiff = file.read(2) in (b"II", b"MM")
-                if is_tiff:
+                if is_tiff(self.path):
                     self._add_tiff(stack.enter_context(tifffile.TiffFile(self.path)))
                 else:
                     image = stack.enter_context(Image.open(self.path, formats=("PNG", "BMP")))
@@ -45,17 +45,25 @@ class FrameFile:
     def __len__(self) -> int:
         return len(self._readers)
 
+    def __getitem__(self, index: int) -> Frame:
+        with reading(self.path):
+            return check_frame(_grey(self._readers[index]()))
+
     def __iter__(self) -> Iterator[Frame]:
-        for read in self._readers:
-            with reading(self.path):
-                frame = check_frame(_grey(read()))
-            yield frame
+        return (self[index] for index in range(len(self)))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def time_s(self, index: int) -> float | None:
+        """When the frame was taken, where the file says so."""
+        if self._stamped is None:
+            return None
+        with reading(self.path):
+            return float(page_facts(self._stamped[index].aspage())["time_s"])
 
     def close(self) -> None:
         self._open.close()
@@ -69,6 +77,11 @@ class FrameFile:
         self._readers += readers
 
     def _add_tiff(self, tiff: tifffile.TiffFile) -> None:
+        if is_recording(tiff):  # Its pages are all alike, so only the first need be parsed.
+            self._stamped, first = tiff.pages, tiff.pages.first
+            readers = [partial(_read_page, tiff.pages, i) for i in range(len(tiff.pages))]
+            self._add((first.imagelength, first.imagewidth), list(readers))
+            return
         for series in tiff.series:
             _check_axes(series, tiff)
         if any(series.is_multifile or series.kind == "generic" for series in tiff.series):
@@ -97,6 +110,11 @@ class FrameFile:
             self._add(shape, [partial(_read_page, series, 0, i) for i in range(page.shape[0])])
         else:
             self._add(shape, [partial(_read_page, series, i) for i in range(pages)])
+
+
+def is_tiff(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) in (b"II", b"MM")
 
 
 def read_mean_frame(path: str | Path) -> NDArray[np.float32]:

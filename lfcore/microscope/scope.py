@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..io.arrays import ArrayFormat
-from ..io.atomic import check_output
+from ..io.atomic import check_output, whole_or_absent
 from ..io.frames import IMAGE_SUFFIXES, size_text
 from ..lenslets.grid import LensletGrid
 from ..lenslets.layout import Layout, check_grid
 from .given_psf import GivenPsf
 from .optics import Optics
 from .optics_file import optics_from
+from .sensor_region import SensorRegion
 
 _FORMAT = ArrayFormat("scope", 1)
 # These describe the camera, and leave the PSF as it is.
@@ -29,6 +30,7 @@ class Scope:
     `frame_shape` is None where frames may have any size. `white` has `dark` taken off already.
     `grid_error_px` is the scatter of the measured lenslet centres, where the grid was fitted.
     A `psf` takes the place of the computed one. `name` is for messages, and is not saved.
+    `region` is the part of the sensor that the frames show, where a camera told it.
     """
 
     optics: Optics
@@ -39,6 +41,7 @@ class Scope:
     grid_error_px: float | None = None
     psf: GivenPsf | None = None
     name: str = "the given scope"
+    region: SensorRegion | None = None
 
     def __post_init__(self) -> None:
         check_grid(self.grid)
@@ -92,16 +95,22 @@ class Scope:
         if Path(path).suffix.lower() in IMAGE_SUFFIXES:
             raise InputError(f"{path}: a scope is no image; give it a name such as my.scope")
         check_output(Path(path), (), overwrite=overwrite)
+        with whole_or_absent(Path(path)) as partial:
+            partial.write_bytes(self.encode())
+
+    def encode(self) -> bytes:
+        """The content of its file."""
         arrays = {"grid": self.grid.coefficients, "dark": self.dark, "white": self.white}
         settings: dict[str, Any] = {
             "optics": asdict(self.optics),
             "frame_shape": self.frame_shape,
             "grid_error_px": self.grid_error_px,
+            "region": self.region and asdict(self.region),
         }
         if self.psf is not None:
             arrays |= {f"psf {i}": plane for i, plane in enumerate(self.psf.planes)}
             settings["psf_pixels"] = self.psf.pixels
-        _FORMAT.write(Path(path), {k: v for k, v in arrays.items() if v is not None}, settings)
+        return _FORMAT.encode({k: v for k, v in arrays.items() if v is not None}, settings)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -118,6 +127,7 @@ class Scope:
                 settings["grid_error_px"],
                 psf,
                 Path(path).name,
+                SensorRegion(**region) if (region := settings.get("region")) else None,
             )
 
 

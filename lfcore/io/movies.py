@@ -1,0 +1,31 @@
+"""Movies for talks and for a quick look: H.264 in MP4."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from .atomic import whole_or_absent
+
+
+def check_movie_name(path: Path) -> None:
+    if path.suffix.lower() != ".mp4":
+        raise InputError(f"{path}: the movie is an MP4, so its name must end in .mp4")
+
+
+def write_movie(path: Path, pictures: Iterable[NDArray[np.uint8]], per_second: float) -> None:
+    """Encode (height, width, 3) RGB pictures as they come, at the size of the first."""
+    import av  # It loads FFmpeg's libraries.
+
+    check_movie_name(path)
+    with whole_or_absent(path) as partial, av.open(partial, "w", format="mp4") as movie:
+        rate = Fraction(per_second).limit_denominator(1000)
+        stream = movie.add_stream("h264", rate, options={"crf": "16", "preset": "veryfast"})
+        for index, picture in enumerate(pictures):
+            if not index:  # Players need even sides.
+                stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
+            movie.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        movie.mux(stream.encode())

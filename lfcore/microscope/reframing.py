@@ -1,0 +1,75 @@
+"""Carrying a calibration over to another region or binning of the same sensor."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..io.frames import size_text
+from ..lenslets.grid import LensletGrid
+from .scope import Scope
+from .sensor_region import SensorRegion
+
+
+def placed(scope: Scope, current: SensorRegion, sensor_shape: tuple[int, int]) -> Scope:
+    """The scope with its `region` known. One that was made from files does not tell it: it is the
+    whole sensor if its frames have that size, and else the camera's `current` region."""
+    if scope.region is not None:
+        return scope
+    whole = SensorRegion(0, 0, sensor_shape[1], sensor_shape[0])
+    if scope.frame_shape == whole.frame_shape:
+        return replace(scope, region=whole)
+    if scope.frame_shape in (None, current.frame_shape):
+        return replace(scope, region=current)
+    raise InputError(
+        f"{scope.name} was calibrated for {size_text(scope.frame_shape or ())}, and does not say "
+        "where those lie on the sensor. Set the region and binning that it was made with, or "
+        "calibrate with the camera"
+    )
+
+
+def reframed(scope: Scope, old: SensorRegion, new: SensorRegion) -> Scope:
+    """A scope for frames of `new`, from one for frames of `old`.
+
+    The dark frame is left behind at another binning, because cameras differ in whether they add,
+    average or keep their offset when they bin. So is a white frame that cannot be binned to fit.
+    """
+    if new == old:
+        return scope
+    if not old.holds(new):
+        raise InputError(
+            f"{scope.name} covers {old}, and the region of {new} reaches beyond that; choose a "
+            "region inside it, or calibrate on the whole sensor"
+        )
+    scale = old.binning / new.binning
+    coefficients = scope.grid.coefficients * scale
+    coefficients[0, 0] += np.subtract((old.x, old.y), (new.x, new.y)) / new.binning
+    coefficients[0, 0] += (scale - 1) / 2
+    same = old.binning == new.binning
+    optics = replace(
+        scope.optics,
+        pixel_size_um=scope.optics.pixel_size_um / scale,
+        dark_level=scope.optics.dark_level if same else None,
+    )
+    return replace(
+        scope,
+        optics=optics,
+        grid=LensletGrid(coefficients),
+        frame_shape=new.frame_shape,
+        dark=_cut(scope.dark, old, new) if same else None,
+        white=_cut(scope.white, old, new),
+        grid_error_px=scope.grid_error_px and scope.grid_error_px * scale,
+        region=new,
+    )
+
+
+def _cut(
+    frame: NDArray[np.float32] | None, old: SensorRegion, new: SensorRegion
+) -> NDArray[np.float32] | None:
+    steps, rests = np.divmod((new.y - old.y, new.x - old.x, new.binning), old.binning)
+    if frame is None or rests.any():
+        return None
+    (top, left, bins), (height, width) = steps, new.frame_shape
+    part = frame[top : top + height * bins, left : left + width * bins]
+    return np.asarray(part.reshape(height, bins, width, bins).sum((1, 3)))
