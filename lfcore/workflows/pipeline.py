@@ -1,8 +1,9 @@
 """The one path from a raw frame to a volume, for the window, the commands and Python."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,6 +23,9 @@ from ..reconstruction.coverage import Coverage
 from ..reconstruction.models import load_model_for, shipped_model
 from ..reconstruction.rld import deconvolve
 from ..reconstruction.tcd import Series
+
+_LEAST_MEMORY_BYTES = 2**22
+_T = TypeVar("_T")
 
 
 class Reconstructor:
@@ -68,17 +72,13 @@ class Reconstructor:
         )
 
         kernel = Kernel.of(scope, voxels, progress=progress)
-        self.projector = Projector(
-            kernel if method == "tcd" else smoothed_kernel(kernel),
-            layout.lenslets,
-            kept=kernel.lit,
-            device=self.device,
-            memory_bytes=memory_bytes,
-        )
+        self._kernel = kernel if method == "tcd" else smoothed_kernel(kernel)
+        self._tcd, self._kept, self._lenslets = tcd, kernel.lit, layout.lenslets
+        self._memory_bytes = memory_bytes
         self._correct = Corrector(scope, layout, kernel, self.device)
-        self._coverage = Coverage.of(self.projector, self._correct.weight)
-        self._solve: Series = self._deconvolve if tcd is None else tcd.series(self.projector)
         self._on_frame = torch.from_numpy(layout.on_frame).float().to(self.device)
+        self._solve: Series | None = None
+        self._within_memory(lambda _: None)
 
     @property
     def masked_share(self) -> float:
@@ -92,10 +92,43 @@ class Reconstructor:
                 f"the frame has {size_text(frame.shape)}, and the earlier ones "
                 f"{size_text(self.frame_shape)}"
             )
+        return self._within_memory(lambda solve: self._volume(solve, frame))
+
+    def _within_memory(self, work: Callable[[Series], _T]) -> _T:
+        """Do the work. While the device runs out of memory, do it again with smaller tiles."""
+        while True:
+            try:
+                return work(self._solve or self._set_up())
+            except torch.OutOfMemoryError as error:
+                self._memory_bytes //= 2
+                if self._memory_bytes < _LEAST_MEMORY_BYTES:
+                    raise InputError(
+                        "the GPU has too little free memory, even for the smallest tiles; close "
+                        "other programs that use it, or use fewer planes or a smaller region"
+                    ) from error
+            # Only out here has the error let go of the tensors that were in use.
+            self._solve = None
+            for name in ("projector", "_coverage"):
+                vars(self).pop(name, None)
+            torch.cuda.empty_cache()
+
+    def _set_up(self) -> Series:
+        self.projector = projector = Projector(
+            self._kernel,
+            self._lenslets,
+            kept=self._kept,
+            device=self.device,
+            memory_bytes=self._memory_bytes,
+        )
+        self._coverage = Coverage.of(projector, self._correct.weight)
+        self._solve = self._deconvolve if self._tcd is None else self._tcd.series(projector)
+        return self._solve
+
+    def _volume(self, solve: Series, frame: Frame) -> Floats:
         cells, weight = self._correct(frame)
         if weight is not self._coverage.weight:
             self._coverage = Coverage.of(self.projector, weight)
-        volume = self._solve(cells, self._coverage)
+        volume = solve(cells, self._coverage)
         voxels = volume.shape[2] // len(self._on_frame)
         inside = torch.kron(self._on_frame, self._on_frame.new_ones(voxels, voxels))
         return resized(volume * inside, self.volume_shape[1:])[0].cpu().numpy()
