@@ -1,5 +1,6 @@
 """The error that users see."""
 
+import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -7,6 +8,14 @@ from numbers import Integral
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names it and says why."""
+
+
+def describe(error: BaseException) -> str:
+    """A message for the window. An error that is not the user's goes to the log in full."""
+    if isinstance(error, InputError):
+        return str(error)
+    logging.getLogger(__name__).error("Unexpected error", exc_info=error)
+    return f"{type(error).__name__}: {error}"
 
 
 @contextmanager

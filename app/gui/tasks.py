@@ -1,0 +1,103 @@
+"""Slow work off the window's thread, with its progress and a way to cancel it."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QWidget
+
+from lfcore.errors import describe
+from lfcore.progress import Progress
+
+from .widgets import plain_label
+
+
+class TaskBar(QWidget):
+    """Runs one task at a time, and is hidden while there is none. A new task cancels the old.
+
+    `failed` carries a message for the user. `ended` comes after every task, however it ends.
+    """
+
+    failed = Signal(str)
+    ended = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._task: _Task | None = None
+        self._text, self._bar = plain_label(wrap=False), QProgressBar(textVisible=False)
+        self.cancel_button = QPushButton("Cancel")
+        self.cancel_button.clicked.connect(self.cancel)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self._text, self._bar, self.cancel_button):
+            layout.addWidget(widget)
+        self._timer = QTimer(self, interval=30)
+        self._timer.timeout.connect(self._poll)
+        self.hide()
+
+    @property
+    def busy(self) -> bool:
+        return self._task is not None
+
+    def run(
+        self,
+        text: str,
+        work: Callable[[Progress], Any],
+        done: Callable[[Any], object] | None = None,
+    ) -> None:
+        """Call `work` on a thread, and then `done` with its result on the window's thread."""
+        self.cancel()
+        self._task = _Task(work, done)
+        self._task.progress.text = text
+        self._task.start()
+        self._timer.start()
+        self._show_progress(self._task.progress)
+        self.show()
+
+    def cancel(self) -> None:
+        """The work stops when it next reports progress. Its result is dropped in any case."""
+        if self._task is not None:
+            self._task.progress.cancel()
+            self._end()
+            self.ended.emit()
+
+    def _end(self) -> None:
+        self._task = None
+        self._timer.stop()
+        self.hide()
+
+    def _show_progress(self, progress: Progress) -> None:
+        self._text.setText(progress.text)
+        self._bar.setMaximum(0 if progress.share is None else 1000)
+        self._bar.setValue(round(1000 * (progress.share or 0)))
+
+    def _poll(self) -> None:
+        if (task := self._task) is None:
+            return
+        if task.is_alive():
+            self._show_progress(task.progress)
+            return
+        self._end()
+        if task.error:
+            self.failed.emit(task.error)
+        elif task.done is not None:
+            task.done(task.result)
+        self.ended.emit()
+
+
+class _Task(threading.Thread):
+    def __init__(
+        self, work: Callable[[Progress], Any], done: Callable[[Any], object] | None
+    ) -> None:
+        super().__init__(name="task", daemon=True)
+        self.work, self.done, self.progress = work, done, Progress()
+        self.result: Any = None
+        self.error = ""
+
+    def run(self) -> None:
+        try:
+            self.result = self.work(self.progress)
+        except Exception as error:
+            if not self.progress.cancelled:
+                self.error = describe(error)

@@ -1,0 +1,138 @@
+"""Small parts that the panes share."""
+
+import html
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QWheelEvent
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QComboBox,
+    QDoubleSpinBox,
+    QFormLayout,
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QSizePolicy,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+_W = TypeVar("_W", bound=QWidget)
+
+
+def plain_label(text: str = "", *, wrap: bool = True) -> QLabel:
+    """File names and messages stay text, whatever markup they hold."""
+    label = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
+    if wrap:  # A long name must not widen the window.
+        label.setMinimumWidth(40)
+    return label
+
+
+def with_tip(widget: _W, tip: str) -> _W:
+    """The tooltip shows the text as it is, wrapped."""
+    widget.setToolTip(f"<qt>{html.escape(tip)}</qt>")
+    return widget
+
+
+def button(text: str, tip: str, clicked: Callable[[], object]) -> QPushButton:
+    made = with_tip(QPushButton(text, autoDefault=False), tip)
+    made.clicked.connect(lambda: clicked())
+    return made
+
+
+class _WheelNeedsFocus(QWidget):
+    """Scrolling a pane must not change the settings that pass under the pointer."""
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        if self.hasFocus():
+            super().wheelEvent(event)
+        else:
+            event.ignore()
+
+
+class Choice(_WheelNeedsFocus, QComboBox):
+    """Shows the keys, and gives the chosen one's value as `currentData()`."""
+
+    def __init__(self, options: Mapping[str, Any], tip: str) -> None:
+        QComboBox.__init__(self)
+        with_tip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(8)
+        for text, value in options.items():
+            self.addItem(text, value)
+
+
+class Number(_WheelNeedsFocus, QDoubleSpinBox):
+    """A number that changes when typing ends, and not with every key."""
+
+    def __init__(self, low: float, high: float, tip: str, unit: str = "", decimals: int = 0):
+        QDoubleSpinBox.__init__(self)
+        self.setKeyboardTracking(False)
+        with_tip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setDecimals(decimals)
+        self.setRange(low, high)
+        self.setSuffix(unit and f" {unit}")
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.setMinimumWidth(64)
+
+
+def row(*widgets: QWidget, stretch: int | None = None) -> QWidget:
+    """Side by side. The one at the index `stretch` takes the spare room."""
+    return _box(QHBoxLayout(), widgets, stretch)
+
+
+def column(*widgets: QWidget, stretch: int | None = None) -> QWidget:
+    """One above the other. The one at the index `stretch` takes the spare room."""
+    return _box(QVBoxLayout(), widgets, stretch)
+
+
+def form(*rows: tuple[str, QWidget] | QWidget) -> QWidget:
+    """Rows with a title, and widgets that span the width."""
+    made = QWidget()
+    layout = QFormLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+    for entry in rows:
+        layout.addRow(*entry) if isinstance(entry, tuple) else layout.addRow(entry)
+    return made
+
+
+def fill(parent: QWidget, body: QWidget, margin: int = 0) -> None:
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    layout.addWidget(body)
+
+
+class Banner(QFrame):
+    """A message that stays until the user closes it or `show_text` replaces it."""
+
+    def __init__(self, colour: str = "#8c1d18") -> None:
+        super().__init__()
+        self.setStyleSheet(f"background: {colour}; color: white")
+        self._label = plain_label()
+        self._label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        close = with_tip(QToolButton(autoRaise=True), "Dismiss")
+        close.setText("×")
+        close.clicked.connect(self.hide)
+        fill(self, row(self._label, close, stretch=0), 6)
+        self.hide()
+
+    def text(self) -> str:
+        return self._label.text()
+
+    def show_text(self, text: str) -> None:
+        self._label.setText(text)
+        self.setVisible(bool(text))
+
+
+def _box(layout: QBoxLayout, widgets: tuple[QWidget, ...], stretch: int | None) -> QWidget:
+    made = QWidget()
+    made.setLayout(layout)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for index, widget in enumerate(widgets):
+        layout.addWidget(widget, int(index == stretch))
+    return made
