@@ -3,6 +3,9 @@
 METHODS = "tcd", "rld", "refocus"
 PRESETS = "live", "paper"
 SAMPLERS = "tcd", "ddpm", "ddim"
+# What can become of a flagged frame's volume, and the percentiles that a threshold can be set to.
+FLAGGED = "keep", "rld", "reject"
+PERCENTILES = 50, 100
 SPECIMENS = (
     "tubulin",
     "vessels",

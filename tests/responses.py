@@ -107,7 +107,8 @@ def held_out_errors(frame, scope):
     rld = error(projector, coverage, deconvolve(projector, cells, coverage, RLD_ITERATIONS))
     projector = Projector(kernel, layout.lenslets)
     coverage = Coverage.of(projector, shown)
-    volume = load_model(shipped_model()).series(projector)(cells * ~hidden, coverage)
+    solve = load_model(shipped_model()).method(projector)
+    volume = solve(cells * ~hidden, coverage, None)[0].volume
     # What lies outside the frame is not returned, so it is taken from the deconvolution.
     outside, _ = first_estimate(projector, cells, coverage)
     return error(projector, coverage, projector.from_zyx(volume, outside)), rld

@@ -38,13 +38,13 @@ def test_the_first_frame_with_a_specimen_picks_the_regularisation_for_the_series
     def chosen(*frames):
         reconstructor = Reconstructor(scope, beads.frame.shape)
         volumes = [reconstructor(frame) for frame in frames]
-        return reconstructor._solve.regularisation, volumes
+        return reconstructor.series_state["regularisation"], volumes
 
     dim = simulate(scope, volume=beads.truth, photons=30).frame
     noise = np.random.default_rng(0).normal(100, 3, dim.shape).astype(np.float32)
     bright, (first, _, again) = chosen(beads.frame, dim, beads.frame)
     cautious, _ = chosen(dim)
-    assert cautious.smoothing[-1] > 2 * bright.smoothing[-1]
-    assert len(cautious.smoothing) < len(bright.smoothing)
+    assert cautious["smoothing"][-1] > 2 * bright["smoothing"][-1]
+    assert len(cautious["smoothing"]) < len(bright["smoothing"])
     assert chosen(noise, 0 * noise, beads.frame)[0] == bright
     assert np.array_equal(first, again)

@@ -1,5 +1,6 @@
 """Named arrays and settings in one safetensors file: the form of scopes and models."""
 
+import hashlib
 import json
 import zlib
 from collections.abc import Iterator, Mapping
@@ -61,6 +62,12 @@ class ArrayFormat:
 
 
 _MISUSE = AttributeError, LookupError, RuntimeError, TypeError, ValueError
+
+
+def file_checksum(path: Path) -> str:
+    """The SHA-256 that identifies a file, whatever its name."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _checksum(arrays: Arrays) -> int:

@@ -27,7 +27,6 @@ class Corrector:
         # A dark frame shows the hot pixels. Without one they are told from the specimen by
         # their width, which takes a diffraction spot wider than a pixel.
         self._find_spikes = scope.dark is None and layout.pixels >= 1.5 * optics.lens_cycles
-        self._checked = False
 
         self._hot = np.zeros(layout.frame_shape, bool)
         if scope.dark is not None:
@@ -41,7 +40,7 @@ class Corrector:
         self._bad, self.weight = self._hot, self._usual_weight[:, :, None]
         self.masked_share = 0.0
 
-    def __call__(self, frame: Frame) -> tuple[Tensor, Tensor]:
+    def __call__(self, frame: Frame, *, check_grid: bool = False) -> tuple[Tensor, Tensor]:
         """The (rows, columns, 1, P) measurement and its weights.
 
         The weights are the same object for as long as the bad pixels stay the same.
@@ -54,9 +53,8 @@ class Corrector:
             counts[bad] = 0
             bad |= spikes(counts)
         counts[bad] = np.nan
-        if not self._checked:
+        if check_grid:
             check_lenslets(torch.from_numpy(counts), self._layout, self._kernel)
-            self._checked = True
         if not np.array_equal(bad, self._bad):
             self._bad, self.weight = bad, (self._usual_weight * self._clear_of(bad))[:, :, None]
 

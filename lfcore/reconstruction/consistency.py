@@ -7,7 +7,7 @@ from ..filters import blur
 from ..microscope.native_plane import smooth_native_planes
 from ..microscope.projector import Projector
 from .coverage import Coverage
-from .rld import Deconvolution
+from .rld import Deconvolution, per_frame
 
 _FURTHER_ITERATIONS = 4
 _NATIVE_WIDTH = 0.75
@@ -23,7 +23,7 @@ def consistent(
     start: Tensor,
     doubt: float,
 ) -> Tensor:
-    """A (1, z, y, x) volume near this one that explains the frame. `start` is its first estimate.
+    """(batch, z, y, x) volumes near these that explain the frames. `start` is the first estimate.
 
     The networks leave out light that they cannot place, the more so the more the PSF is in `doubt`.
     It is put back as an even haze, which Richardson-Lucy then moves to where the frame has it.
@@ -37,13 +37,13 @@ def consistent(
 
     volume = smoothed(volume * _edge_gain(volume, projector.to_zyx(start)) ** (1 - doubt))
     cells = projector.from_zyx(volume, start)
-    light = (frame.clamp(min=0) * coverage.weight).sum()
-    missing = (light - (cells * coverage.sensitivity).sum()).maximum(0.01 * doubt * light)
-    haze = missing / coverage.sensitivity.sum().clamp(min=1e-6)
+    light = per_frame(frame.clamp(min=0) * coverage.weight)
+    missing = (light - per_frame(cells * coverage.sensitivity)).maximum(0.01 * doubt * light)
+    haze = missing / per_frame(coverage.sensitivity).clamp(min=1e-6)
     deconvolution = Deconvolution(projector, frame, coverage, start=cells + haze)
     for _ in range(1 + round(_FURTHER_ITERATIONS * doubt)):
         deconvolution.step()
-    volume += haze
+    volume += haze.view(-1, 1, 1, 1)
     # The correction has the lenslet grid in it, so it is smoothed once more than the volume.
     gain = projector.to_zyx(deconvolution.volume) / volume.clamp(min=1e-30)
     return volume.mul_(smoothed(smoothed(gain.clamp_(max=_MOST_GAIN))))
@@ -53,7 +53,7 @@ def _edge_gain(volume: Tensor, start: Tensor) -> Tensor:
     """In the outermost voxels the networks see their own padding. There, this scales the light,
     summed over depth, to that of the deconvolution."""
     wanted, found = (blur(v.sum(1, keepdim=True), (0.7, 0.7)) for v in (start, volume))
-    floor = 0.05 * wanted.mean() + 1e-30
+    floor = 0.05 * wanted.mean((1, 2, 3), keepdim=True) + 1e-30
     rows, columns = (torch.arange(n, device=volume.device) for n in volume.shape[2:])
     to_edge = torch.minimum(rows.minimum(rows.flip(0))[:, None], columns.minimum(columns.flip(0)))
     return ((wanted + floor) / (found + floor)).clamp(0.5, 2).pow((-to_edge / 3).exp())

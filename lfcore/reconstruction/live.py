@@ -7,6 +7,7 @@ outside the weights and one model serves any microscope.
 import copy
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -23,7 +24,8 @@ from .consistency import consistent
 from .coverage import Coverage
 from .first_estimate import Regularisation, first_estimate
 from .sampler import reverse_diffusion
-from .tcd import Series, Tcd
+from .solution import Method, Solution
+from .tcd import Tcd
 from .unet3d import UNet
 
 # The λ of each W, as shares of the operator's largest eigenvalue.
@@ -93,8 +95,8 @@ class LiveTcd(Tcd):
     def operator_voxels(wanted: int) -> int:
         return min(max(wanted, 2), choices.MOST_VOXELS_SOLVED)
 
-    def series(self, projector: Projector) -> Series:
-        return LiveSeries(self, Instrument(projector))
+    def method(self, projector: Projector) -> Method:
+        return partial(self._solve, Instrument(projector))
 
     def forward(
         self,
@@ -104,9 +106,9 @@ class LiveTcd(Tcd):
         start: Tensor,
         regularisation: Regularisation,
     ) -> Tensor:
-        """A frame in cells and its `first_estimate`, to a (1, z, y, x) volume."""
+        """Frames in cells and their `first_estimate`, to (batch, z, y, x) volumes."""
         projector = instrument.projector
-        level = (frame.abs() * coverage.weight).mean()
+        level = (frame.abs() * coverage.weight).mean((0, 1, 3), keepdim=True)
         unit = level.clamp(min=1e-30)
         frame, start = frame * coverage.weight / unit, start / unit
         condition = projector.to_zyx(start)
@@ -119,28 +121,22 @@ class LiveTcd(Tcd):
             return clean
 
         # It starts from the condition and not from noise, so a still specimen does not flicker.
-        return projector.to_zyx(reverse_diffusion(predict, start, len(self.steps))) * level
-
-
-class LiveSeries:
-    """Turns the frames of one series, in cells, into (1, z, y, x) volumes.
-
-    The first frame that shows a specimen picks the regularisation for all, so that a cell's
-    brightness is read in the same way throughout.
-    """
-
-    def __init__(self, model: LiveTcd, instrument: Instrument) -> None:
-        self._model, self._instrument = model, instrument
-        self.regularisation: Regularisation | None = None
+        volume = reverse_diffusion(predict, start, len(self.steps))
+        return projector.to_zyx(volume) * level.view(-1, 1, 1, 1)
 
     @torch.no_grad()
-    def __call__(self, frame: Tensor, coverage: Coverage) -> Tensor:
-        projector = self._instrument.projector
-        start, used = first_estimate(projector, frame, coverage, self.regularisation)
-        if used.informed:
-            self.regularisation = used
-        volume = self._model(self._instrument, frame, coverage, start, used)
-        return consistent(projector, frame, coverage, volume, start, used.doubt)
+    def _solve(
+        self,
+        instrument: Instrument,
+        frames: Tensor,
+        coverage: Coverage,
+        chosen: Regularisation | None,
+    ) -> list[Solution]:
+        projector = instrument.projector
+        start, used = first_estimate(projector, frames, coverage, chosen)
+        volumes = self(instrument, frames, coverage, start, used)
+        volumes = consistent(projector, frames, coverage, volumes, start, used.doubt)
+        return [Solution(volume[None], regularisation=used) for volume in volumes]
 
 
 class _Step(nn.Module):

@@ -16,7 +16,8 @@ from ..microscope.optics import MAX_PLANES
 from ..microscope.projector import Projector
 from .coverage import Coverage
 from .sampler import SIGMAS, TIMES, reverse_diffusion
-from .tcd import Series, Tcd
+from .solution import Method, Solution
+from .tcd import Tcd
 from .unet2d import ConditionEncoder, UNet
 
 _TILES_AT_ONCE = 8
@@ -72,8 +73,10 @@ class PaperTcd(Tcd):
     def operator_voxels(wanted: int) -> int:
         return 1
 
-    def series(self, projector: Projector) -> Series:
-        return lambda frame, coverage: self._tiled(views_of(projector, frame, coverage))
+    def method(self, projector: Projector) -> Method:
+        return lambda frames, coverage, _: [
+            Solution(self._tiled(views[None])) for views in views_of(projector, frames, coverage)
+        ]
 
     def forward(self, views: Tensor) -> Tensor:
         """(batch, N², rows, columns) views to (batch, z, y, x) volumes.

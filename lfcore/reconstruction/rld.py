@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ..microscope.native_plane import smooth_native_planes
 from ..microscope.projector import Projector
 from .coverage import Coverage
 from .diffusion import diffuse
+from .solution import Method, Solution
 
 # Voxels that send the sensor less than this share of their light change slowly, not wildly.
 _DAMPING = 0.01
@@ -35,13 +37,13 @@ class Deconvolution:
         self._plain, self._relaxation = plain, relaxation
         frame = frame.clamp(min=0) * coverage.weight
         # In units of the mean pixel, the floors below do not depend on the camera's gain.
-        measured = coverage.weight[:, :, 0].sum().clamp(min=1)
-        self._level = frame.sum((0, 1, 3), keepdim=True) / measured
+        measured = per_frame(coverage.weight)
+        self._level = per_frame(frame) / measured.clamp(min=1)
         self._frame = self._prediction = frame / self._level.clamp(min=1e-30)
         self._floor = 1e-6 * self._frame.amax((0, 1, 3), keepdim=True) + 1e-6
         self._normaliser = (coverage.sensitivity + _DAMPING).reciprocal_()
         if start is None:
-            even = coverage.weight.sum() / coverage.sensitivity.sum().clamp(min=1e-6)
+            even = measured / per_frame(coverage.sensitivity).clamp(min=1e-6)
             start = even.expand(*projector.period, frame.shape[2], self._normaliser.shape[-1])
         else:
             start = (start / self._level.clamp(min=1e-30)).clamp_(min=1e-12)
@@ -92,6 +94,22 @@ def deconvolve(
     for _ in range(iterations):
         deconvolution.step()
     return deconvolution.volume
+
+
+def rld_method(projector: Projector, iterations: int) -> Method:
+    """RLD as users get it. The projector is that of the `smoothed_kernel`."""
+
+    def solve(frames: Tensor, coverage: Coverage, _: object) -> list[Solution]:
+        volumes = projector.to_zyx(deconvolve(projector, frames, coverage, iterations))
+        smooth_native_planes(volumes, projector.optics, projector.voxels)
+        return [Solution(volume[None]) for volume in volumes]
+
+    return solve
+
+
+def per_frame(cells: Tensor) -> Tensor:
+    """(1, 1, batch, 1): the sum of each frame or volume of a batch in cells."""
+    return cells.sum((0, 1, 3), keepdim=True)
 
 
 def _raise(values: Tensor, power: float) -> Tensor:

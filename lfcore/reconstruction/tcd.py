@@ -1,7 +1,6 @@
 """What the presets of three-step conditional diffusion (TCD) have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -9,10 +8,7 @@ from torch.nn.functional import silu
 
 from ..microscope.owner import Owner
 from ..microscope.projector import Projector
-from .coverage import Coverage
-
-# Turns the frames of one series, in cells, into (1, z, y, x) volumes in proportion to their light.
-Series = Callable[[Tensor, Coverage], Tensor]
+from .solution import Method
 
 
 class Tcd(nn.Module, ABC):
@@ -25,10 +21,10 @@ class Tcd(nn.Module, ABC):
     @staticmethod
     @abstractmethod
     def operator_voxels(wanted: int) -> int:
-        """The voxels per lenslet of the projector that `series` takes."""
+        """The voxels per lenslet of the projector that `method` takes."""
 
     @abstractmethod
-    def series(self, projector: Projector) -> Series: ...
+    def method(self, projector: Projector) -> Method: ...
 
 
 class Injector(nn.Module):

@@ -136,7 +136,7 @@ class Pairs:
 
     def _fit(self, frame: Path, stack: Path) -> list[_Fit]:
         """With the stack as it is, and reversed in z. A pair without light has no fits."""
-        cells, weight, volume = self._read(frame, stack)
+        cells, weight, volume = self._read(frame, stack, check_grid=True)
         if volume.max() == volume.min() or not cells.any():
             return []
         projector = self._instruments(cells.shape[0], cells.shape[1])[1]
@@ -160,13 +160,15 @@ class Pairs:
             fits.append(_Fit(float(correlation * (scale > 0)), offset, float(scale)))
         return fits
 
-    def _read(self, frame: Path, stack: Path) -> tuple[Tensor, Tensor, Tensor]:
+    def _read(
+        self, frame: Path, stack: Path, *, check_grid: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The corrected frame in cells, its weights, and the (1, z, y, x) stack."""
         with FrameFile(frame) as file:
             (image,) = file
         rows, columns = (size // self._scope.pixels for size in image.shape)
         with concerning(frame), self._correcting:
-            cells, weight = self._instruments(rows, columns)[0](image)
+            cells, weight = self._instruments(rows, columns)[0](image, check_grid=check_grid)
         volume, planes = torch.from_numpy(read_volume(stack)[0]), self._scope.optics.planes
         with concerning(stack):
             check_stack(volume)

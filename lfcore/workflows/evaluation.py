@@ -175,7 +175,7 @@ def _trials(
         for _ in range(each):
             with concerning(kind):
                 sample = observe(rig, in_view(rig, draw(rig, rng)), photons, 0, rng)
-            volume = model.series(projector)(sample.frame, sample.coverage)
+            volume = model.method(projector)(sample.frame, sample.coverage, None)[0].volume
             volumes = baselines(sample) | {"model": resized(volume, sample.truth.shape[2:])}
             yield kind, sample.truth, volumes
 

@@ -1,31 +1,47 @@
 """The one path from a raw frame to a volume, for the window, the commands and Python."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .. import choices
 from ..devices import choose_device
-from ..errors import InputError, check_choice, check_count
+from ..errors import InputError, check_choice, check_count, check_range
 from ..filters import resized
+from ..io.arrays import file_checksum
 from ..io.frames import Frame, check_frame, size_text
 from ..io.volumes import Floats, VolumeInfo, check_volume_size
 from ..microscope.correction import Corrector
 from ..microscope.kernel import Kernel
-from ..microscope.native_plane import smooth_native_planes, smoothed_kernel
 from ..microscope.projector import MEMORY_BYTES, Projector
 from ..microscope.scope import Scope, as_scope
-from ..reconstruction.coverage import Coverage
+from ..reconstruction.first_estimate import Regularisation
 from ..reconstruction.models import load_model_for, shipped_model
-from ..reconstruction.rld import deconvolve
-from ..reconstruction.tcd import Series
+from ..reconstruction.solution import Solution
+from ..reconstruction.tcd import Tcd
+from ..reconstruction.verdict import SATURATION, Verdict
+from .solver import Solver
 
-_LEAST_MEMORY_BYTES = 2**22
-_T = TypeVar("_T")
+# A batch gains by reading the operator's matrices once, until its volumes outgrow the caches.
+_BATCH_VOXELS, _MOST_FRAMES = 4_000_000, 8
+
+
+@dataclass(frozen=True)
+class Result:
+    """A ZYX `volume`. `masked_share` of the frame's pixels were saturated, or not numbers. `info`
+    names the model that made it."""
+
+    volume: Floats
+    masked_share: float
+    verdict: Verdict | None
+    info: VolumeInfo
 
 
 class Reconstructor:
@@ -33,6 +49,11 @@ class Reconstructor:
 
     `iterations` is for `rld`, and `model` for `tcd`. `memory_bytes` bounds the operator's
     matrices. A voxel's value is its light, in the camera's counts.
+
+    `flagged` says what becomes of a flagged frame: "keep", "rld" or "reject". `percentile` is the
+    share of familiar frames, in percent, that ICD's threshold lets pass. Both can be set between
+    frames. Unless `refuse_wrong_grid` is off, a series that begins with its lenslets clearly
+    elsewhere is an InputError, and not only flagged.
     """
 
     def __init__(
@@ -44,99 +65,178 @@ class Reconstructor:
         iterations: int | None = None,
         voxels_per_lenslet: int = choices.VOXELS_PER_LENSLET,
         model: str | Path | None = None,
+        flagged: str = "keep",
+        percentile: float | None = None,
+        refuse_wrong_grid: bool = True,
         device: str | torch.device | None = None,
         memory_bytes: int = MEMORY_BYTES,
         progress: bool = False,
     ) -> None:
         _check_options(method, iterations, voxels_per_lenslet, model)
-        scope, frame_shape = as_scope(scope), (frame_shape[0], frame_shape[1])
-        optics, layout = scope.optics, scope.layout(frame_shape)
-        rows, columns = layout.lenslets
-        self.frame_shape = frame_shape
+        self.flagged, self.percentile = flagged, percentile
+        self._scope, self.frame_shape = as_scope(scope), (frame_shape[0], frame_shape[1])
+        optics, self._layout = self._scope.optics, self._scope.layout(self.frame_shape)
+        rows, columns = self._layout.lenslets
         self.volume_shape = optics.planes, rows * voxels_per_lenslet, columns * voxels_per_lenslet
         check_volume_size(self.volume_shape, "; use fewer planes or voxels per lenslet")
         self.device = choose_device(device)
-        provenance: dict[str, Any] = {"plenoscope": version("plenoscope"), "method": method}
-        voxels = min(voxels_per_lenslet, choices.MOST_VOXELS_SOLVED)
-        tcd = None
-        self._iterations = 1 if method == "refocus" else iterations or choices.RLD_ITERATIONS
+        self.masked_share = 0.0
+        self._method, self._voxels = method, voxels_per_lenslet
+        self._memory_bytes, self._progress = memory_bytes, progress
+        self._refuse_wrong_grid = refuse_wrong_grid
+        self._settled, self._regularisation = False, None
+        self._on_frame = torch.from_numpy(self._layout.on_frame).float().to(self.device)
+        self._model: Tcd | None = None
+        self._fallback: Solver | None = None
+        self._made_by: dict[str, Any] = {}
         if method == "tcd":
-            path = Path(model or shipped_model())
-            tcd = load_model_for(path, scope).to(self.device)
-            voxels = tcd.operator_voxels(voxels_per_lenslet)
-            provenance["model"] = path.name
-        elif method == "rld":
-            provenance["iterations"] = self._iterations
-        self.info = VolumeInfo(
-            optics.voxel_size_um(voxels_per_lenslet), optics.z_min_um, provenance
-        )
-
-        kernel = Kernel.of(scope, voxels, progress=progress)
-        self._kernel = kernel if method == "tcd" else smoothed_kernel(kernel)
-        self._tcd, self._kept, self._lenslets = tcd, kernel.lit, layout.lenslets
-        self._memory_bytes = memory_bytes
-        self._correct = Corrector(scope, layout, kernel, self.device)
-        self._on_frame = torch.from_numpy(layout.on_frame).float().to(self.device)
-        self._solve: Series | None = None
-        self._within_memory(lambda _: None)
+            self.use_model(model)
+        else:
+            count = 1 if method == "refocus" else iterations or choices.RLD_ITERATIONS
+            self._made_by = {"iterations": count} if method == "rld" else {}
+            self._set_up(count)
 
     @property
-    def masked_share(self) -> float:
-        """The share of the last frame's pixels that were saturated, or not numbers."""
-        return self._correct.masked_share
+    def projector(self) -> Projector:
+        return self._solver.projector
+
+    @property
+    def info(self) -> VolumeInfo:
+        """Of the volumes that are made from now on."""
+        optics = self._scope.optics
+        provenance = {"plenoscope": version("plenoscope"), "method": self._method, **self._made_by}
+        if self.flagged != "keep":
+            provenance["flagged"] = self.flagged
+        if self.percentile is not None:
+            provenance["percentile"] = self.percentile
+        return VolumeInfo(optics.voxel_size_um(self._voxels), optics.z_min_um, provenance)
+
+    @property
+    def batch_size(self) -> int:
+        """How many frames `process` is best given at once. It is the same on every machine."""
+        voxels = math.prod(self.projector.period) * math.prod(self.projector.cell)
+        return min(max(_BATCH_VOXELS // voxels, 1), _MOST_FRAMES)
+
+    @property
+    def flagged(self) -> str:
+        return self._flagged
+
+    @flagged.setter
+    def flagged(self, handling: str) -> None:
+        check_choice("handling of flagged frames", handling, choices.FLAGGED)
+        self._flagged = handling
+
+    @property
+    def percentile(self) -> float | None:
+        return self._percentile
+
+    @percentile.setter
+    def percentile(self, percentile: float | None) -> None:
+        if percentile is not None:
+            check_range("percentile", percentile, *choices.PERCENTILES)
+        self._percentile = percentile
+
+    @property
+    def series_state(self) -> dict[str, Any] | None:
+        """What the series has picked from its first frames, as JSON holds it; None until then.
+
+        Once it is there it stays the same. Set it to go on with a series in another process, or
+        to None to begin a new one.
+        """
+        if not self._settled:
+            return None
+        picked = self._regularisation
+        return {"regularisation": picked and asdict(picked) | {"smoothing": [*picked.smoothing]}}
+
+    @series_state.setter
+    def series_state(self, state: dict[str, Any] | None) -> None:
+        picked = state and state["regularisation"]
+        self._settled = state is not None
+        self._regularisation: Regularisation | None = (
+            Regularisation(**picked | {"smoothing": tuple(picked["smoothing"])}) if picked else None
+        )
+
+    def use_model(self, model: str | Path | None) -> None:
+        """Go on with this model, or with the shipped one. The operator stays, unless the model is
+        of another preset. A model that cannot be used changes nothing."""
+        _check_options(self._method, None, self._voxels, model or shipped_model())
+        path = Path(model or shipped_model())
+        tcd = load_model_for(path, self._scope).to(self.device)
+        if self._model is not None and self._model.preset == tcd.preset:
+            self._solver.use(tcd)
+        else:
+            self._set_up(tcd)
+            self.series_state = None
+        self._model = tcd
+        self._made_by = {"model": path.name, "model_sha256": file_checksum(path)}
+
+    def __call__(self, frame: Frame) -> Floats:
+        return self.process([frame])[0].volume
 
     @torch.no_grad()
-    def __call__(self, frame: Frame) -> Floats:
-        if check_frame(frame).shape != self.frame_shape:
-            raise InputError(
-                f"the frame has {size_text(frame.shape)}, and the earlier ones "
-                f"{size_text(self.frame_shape)}"
-            )
-        return self._within_memory(lambda solve: self._volume(solve, frame))
+    def process(self, frames: Sequence[Frame]) -> list[Result]:
+        """The next frames of the series. Up to `batch_size` go through the operator together."""
+        for frame in frames:
+            if check_frame(frame).shape != self.frame_shape:
+                raise InputError(
+                    f"the frame has {size_text(frame.shape)}, and the earlier ones "
+                    f"{size_text(self.frame_shape)}"
+                )
+        results: list[Result] = []
+        while len(results) < len(frames):
+            batch = frames[len(results) : len(results) + self.batch_size]
+            if not self._settled:
+                first = self._results(batch[:1])
+                # The frame that settles a series goes with its batch, as it does in a resumed one.
+                if not self._settled or len(batch) == 1:
+                    results += first
+                    continue
+            results += self._results(batch)
+        return results
 
-    def _within_memory(self, work: Callable[[Series], _T]) -> _T:
-        """Do the work. While the device runs out of memory, do it again with smaller tiles."""
-        while True:
-            try:
-                return work(self._solve or self._set_up())
-            except torch.OutOfMemoryError as error:
-                self._memory_bytes //= 2
-                if self._memory_bytes < _LEAST_MEMORY_BYTES:
-                    raise InputError(
-                        "the GPU has too little free memory, even for the smallest tiles; close "
-                        "other programs that use it, or use fewer planes or a smaller region"
-                    ) from error
-            # Only out here has the error let go of the tensors that were in use.
-            self._solve = None
-            for name in ("projector", "_coverage"):
-                vars(self).pop(name, None)
-            torch.cuda.empty_cache()
+    def _results(self, frames: Sequence[Frame]) -> list[Result]:
+        measured, shares = [], []
+        for frame in frames:
+            check = self._refuse_wrong_grid and not self._settled
+            measured.append(self._correct(frame, check_grid=check))
+            shares.append(self._correct.masked_share)
+        solutions = self._solver(measured, self._regularisation)
+        picked = solutions[0].regularisation
+        if picked is None or picked.informed:
+            self._settled, self._regularisation = True, picked
+        results, info = [], self.info
+        for one, share, solution in zip(measured, shares, solutions, strict=True):
+            over = share > 0.05
+            verdict = Verdict(share / 0.05, 1.0, over, SATURATION if over else "")
+            if verdict.flagged and self.flagged == "reject":
+                volume = np.zeros(self.volume_shape, np.float32)
+                verdict = replace(verdict, handling="reject")
+            elif verdict.flagged and self.flagged == "rld" and self._method != "rld":
+                self._fallback = self._fallback or self._solver_for(choices.RLD_ITERATIONS)[0]
+                volume = self._finished(self._fallback([one], None)[0])
+                verdict = replace(verdict, handling="rld")
+            else:
+                volume = self._finished(solution)
+            results.append(Result(volume, share, verdict, info))
+        self.masked_share = shares[-1]
+        return results
 
-    def _set_up(self) -> Series:
-        self.projector = projector = Projector(
-            self._kernel,
-            self._lenslets,
-            kept=self._kept,
-            device=self.device,
-            memory_bytes=self._memory_bytes,
-        )
-        self._coverage = Coverage.of(projector, self._correct.weight)
-        self._solve = self._deconvolve if self._tcd is None else self._tcd.series(projector)
-        return self._solve
+    def _finished(self, solution: Solution) -> Floats:
+        voxels = solution.volume.shape[2] // len(self._on_frame)
+        inside: Tensor = torch.kron(self._on_frame, self._on_frame.new_ones(voxels, voxels))
+        return resized(solution.volume * inside, self.volume_shape[1:])[0].cpu().numpy()
 
-    def _volume(self, solve: Series, frame: Frame) -> Floats:
-        cells, weight = self._correct(frame)
-        if weight is not self._coverage.weight:
-            self._coverage = Coverage.of(self.projector, weight)
-        volume = solve(cells, self._coverage)
-        voxels = volume.shape[2] // len(self._on_frame)
-        inside = torch.kron(self._on_frame, self._on_frame.new_ones(voxels, voxels))
-        return resized(volume * inside, self.volume_shape[1:])[0].cpu().numpy()
+    def _set_up(self, how: Tcd | int) -> None:
+        self._solver, kernel = self._solver_for(how)
+        self._correct = Corrector(self._scope, self._layout, kernel, self.device)
 
-    def _deconvolve(self, frame: Tensor, coverage: Coverage) -> Tensor:
-        projector = self.projector
-        volume = projector.to_zyx(deconvolve(projector, frame, coverage, self._iterations))
-        return smooth_native_planes(volume, projector.optics, projector.voxels)
+    def _solver_for(self, how: Tcd | int) -> tuple[Solver, Kernel]:
+        if isinstance(how, int):
+            voxels = min(self._voxels, choices.MOST_VOXELS_SOLVED)
+        else:
+            voxels = how.operator_voxels(self._voxels)
+        kernel = Kernel.of(self._scope, voxels, progress=self._progress)
+        return Solver(kernel, self._layout.lenslets, how, self.device, self._memory_bytes), kernel
 
 
 def _check_options(method: str, iterations: int | None, voxels: int, model: object) -> None:

@@ -1,0 +1,97 @@
+"""One method's operator for one frame size, within the memory that the device has."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..microscope.kernel import Kernel
+from ..microscope.native_plane import smoothed_kernel
+from ..microscope.projector import Projector
+from ..reconstruction.coverage import Coverage
+from ..reconstruction.first_estimate import Regularisation
+from ..reconstruction.rld import rld_method
+from ..reconstruction.solution import Method, Solution
+from ..reconstruction.tcd import Tcd
+
+_LEAST_MEMORY_BYTES = 2**22
+_T = TypeVar("_T")
+
+# A frame in cells, and its weights.
+Measured = tuple[Tensor, Tensor]
+
+
+class Solver:
+    """Solves by a model, or by a number of iterations of RLD. It keeps nothing of a series."""
+
+    projector: Projector
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        lenslets: tuple[int, int],
+        how: Tcd | int,
+        device: torch.device,
+        memory_bytes: int,
+    ) -> None:
+        self._kernel = smoothed_kernel(kernel) if isinstance(how, int) else kernel
+        self._kept, self._lenslets, self._how = kernel.lit, lenslets, how
+        self._device, self._memory_bytes = device, memory_bytes
+        self._method: Method | None = None
+        self._coverage: Coverage | None = None
+        self._short_of_memory = False
+        self._within_memory(lambda _: None)
+
+    def use(self, model: Tcd) -> None:
+        """Take another model that works on the same operator."""
+        self._how, self._method = model, None
+
+    def __call__(self, frames: Sequence[Measured], chosen: Regularisation | None) -> list[Solution]:
+        """Several frames need a `chosen` regularisation, if the method has any."""
+
+        def solve(method: Method) -> list[Solution]:
+            batches = [[one] for one in frames] if self._short_of_memory else [frames]
+            return [s for batch in batches for s in method(*self._joined(batch), chosen)]
+
+        return self._within_memory(solve)
+
+    def _joined(self, frames: Sequence[Measured]) -> tuple[Tensor, Coverage]:
+        cells, weights = zip(*frames, strict=True)
+        if any(weight is not weights[0] for weight in weights):
+            return torch.cat(cells, 2), Coverage.of(self.projector, torch.cat(weights, 2))
+        if self._coverage is None or self._coverage.weight is not weights[0]:
+            self._coverage = Coverage.of(self.projector, weights[0])
+        return torch.cat(cells, 2), self._coverage
+
+    def _within_memory(self, work: Callable[[Method], _T]) -> _T:
+        """Do the work. While the device runs out of memory, do it again with smaller tiles, and
+        one frame at a time."""
+        while True:
+            try:
+                return work(self._method or self._set_up())
+            except torch.OutOfMemoryError as error:
+                self._memory_bytes //= 2
+                if self._memory_bytes < _LEAST_MEMORY_BYTES:
+                    raise InputError(
+                        "the GPU has too little free memory, even for the smallest tiles; close "
+                        "other programs that use it, or use fewer planes or a smaller region"
+                    ) from error
+            # Only out here has the error let go of the tensors that were in use.
+            self._method, self._coverage, self._short_of_memory = None, None, True
+            vars(self).pop("projector", None)
+            torch.cuda.empty_cache()
+
+    def _set_up(self) -> Method:
+        if not hasattr(self, "projector"):
+            self.projector = Projector(
+                self._kernel,
+                self._lenslets,
+                kept=self._kept,
+                device=self._device,
+                memory_bytes=self._memory_bytes,
+            )
+        how, projector = self._how, self.projector
+        self._method = rld_method(projector, how) if isinstance(how, int) else how.method(projector)
+        return self._method

@@ -1,0 +1,82 @@
+"""Batches, a series' state, and changes to a running Reconstructor."""
+
+import hashlib
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from lfcore.choices import METHODS
+from lfcore.microscope.projector import Projector
+from lfcore.reconstruction.live import LiveConfig, LiveTcd
+from lfcore.reconstruction.models import save_model, shipped_model
+from plenoscope import InputError, Reconstructor, simulate
+from tests.test_reconstruction import distance
+
+
+@pytest.fixture(scope="module")
+def frames(scope):
+    """Of unlike brightness, and one with masked pixels of its own."""
+    made = [
+        simulate(scope, specimen=kind, lenslets=(10, 11), photons=photons).frame
+        for kind, photons in (("cells", 300), ("vessels", 3000), ("tubulin", 60))
+    ]
+    made[1][40:43, 50:53] = 65535
+    return made
+
+
+def volumes(reconstructor, frames):
+    return np.stack([result.volume for result in reconstructor.process(frames)])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_batch_gives_what_single_frames_give_and_resumes_exactly(scope, frames, method):
+    single, batched, resumed = (Reconstructor(scope, (90, 99), method=method) for _ in range(3))
+    assert batched.batch_size >= 3 and batched.series_state is None
+    results = batched.process(frames)
+    for frame, result in zip(frames, results, strict=True):
+        assert distance(result.volume, single(frame)) < (0.02 if method == "tcd" else 1e-4)
+        assert result.masked_share == single.masked_share
+    resumed.series_state = json.loads(json.dumps(batched.series_state))
+    assert resumed.series_state == batched.series_state
+    for again, result in zip(resumed.process(frames), results, strict=True):
+        assert np.array_equal(again.volume, result.volume) and again.verdict == result.verdict
+    assert np.array_equal(volumes(resumed, frames[1:]), volumes(batched, frames[1:]))
+
+
+def test_a_retry_with_less_memory_keeps_the_series(scope, frames, monkeypatch):
+    reconstructor = Reconstructor(scope, (90, 99))
+    expected, state = volumes(reconstructor, frames), reconstructor.series_state
+    project, first = Projector.project, reconstructor.projector
+
+    def short_of_memory(self, volume):
+        if self is first or volume.shape[2] > 1:
+            raise torch.OutOfMemoryError
+        return project(self, volume)
+
+    monkeypatch.setattr(Projector, "project", short_of_memory)
+    assert distance(volumes(reconstructor, frames[:0:-1])[0], expected[2]) < 0.02
+    assert reconstructor.projector is not first and reconstructor.series_state == state
+
+    monkeypatch.setattr(Projector, "project", lambda *_: short_of_memory(first, None))
+    with pytest.raises(InputError, match="too little free memory"):
+        reconstructor(frames[0])
+
+
+def test_a_model_is_swapped_on_the_same_operator_and_named(scope, frames, tmp_path):
+    save_model(LiveTcd(LiveConfig(1, 4)), path := tmp_path / "mine.safetensors", {})
+    reconstructor = Reconstructor(scope, (90, 99))
+    projector, (before,) = reconstructor.projector, reconstructor.process(frames[:1])
+    reconstructor.use_model(path)
+    with pytest.raises(InputError, match="no such model"):
+        reconstructor.use_model(tmp_path / "absent")
+    (after,) = reconstructor.process(frames[:1])
+    assert np.array_equal(after.volume, Reconstructor(scope, (90, 99), model=path)(frames[0]))
+    for result, file in ((before, shipped_model()), (after, path)):
+        told = result.info.provenance
+        assert told["model"] == file.name
+        assert told["model_sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
+    reconstructor.use_model(None)
+    assert np.array_equal(reconstructor(frames[0]), before.volume)
+    assert reconstructor.projector is projector
