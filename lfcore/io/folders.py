@@ -1,5 +1,6 @@
-"""The image files that users mean by a folder."""
+"""The image files that users mean by a folder or a pattern."""
 
+import glob
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,12 +9,17 @@ from ..errors import InputError
 
 
 def files_in(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
-    """Files as they are given, and of folders those with these endings, in natural order."""
+    """Files as they are given, and of folders and patterns those with these endings, in natural
+    order. A Zarr store counts as a file."""
     files = []
     for path in paths:
-        if not path.exists():
+        if path.exists():
+            found = folder_files(path, suffixes) if _is_folder(path) else [path]
+        elif matches := _matches(path):
+            inside = (folder_files(m, suffixes) if _is_folder(m) else [m] for m in matches)
+            found = [file for some in inside for file in some if file.suffix.lower() in suffixes]
+        else:
             raise InputError(f"{path}: no such file or folder")
-        found = folder_files(path, suffixes) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path}: holds no file that ends in {', '.join(suffixes)}")
         files += found
@@ -26,6 +32,36 @@ def folder_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
 
 
 def natural_key(path: Path) -> tuple[list[str | int], str]:
-    """Sorts frame2 before Frame10."""
-    parts = re.split(r"(\d+)", path.name.casefold())
+    """Sorts frame before frame-2, and that before Frame10."""
+    stem = path.stem.casefold().removesuffix(".ome")
+    parts = re.split(r"(\d+)", stem)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+
+
+def unshuffled(paths: list[Path]) -> list[Path]:
+    """A shell expands a pattern to frame1, frame10, frame2. Any other order is the user's own."""
+    names = [str(path) for path in paths]
+    bare = [re.sub(r"[\W_]", "", name).casefold() for name in names]  # As most locales compare.
+    words = {re.sub(r"[\W\d_]", "", name) for name in names}
+    from_shell = len(words) == 1 and (names == sorted(names) or bare == sorted(bare))
+    return sorted(paths, key=_whole_key) if from_shell else paths
+
+
+def is_zarr(path: Path) -> bool:
+    return path.is_dir() and any((path / n).is_file() for n in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not is_zarr(path)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    # The folders that exist are no pattern, whatever brackets their names hold.
+    root = next((parent for parent in pattern.parents if parent.is_dir()), Path())
+    found = glob.iglob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    return sorted((root / name for name in found), key=_whole_key)
+
+
+def _whole_key(path: Path) -> list[tuple[list[str | int], str]]:
+    # A folder's name has no ending to leave out.
+    return [*(natural_key(Path(f"{part}._")) for part in path.parts[:-1]), natural_key(path)]

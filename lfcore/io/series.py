@@ -54,15 +54,21 @@ class FrameSeries:
         file, page = self._locate(index)
         return file.time_s(page)
 
+    def path_of(self, index: int) -> Path:
+        return self.paths[self._which(index)]
+
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
             self._file = None
 
-    def _locate(self, index: int) -> tuple[FrameFile, int]:
+    def _which(self, index: int) -> int:
         if not 0 <= index < len(self):
             raise IndexError(index)
-        which = bisect_right(self._starts, index) - 1
+        return bisect_right(self._starts, index) - 1
+
+    def _locate(self, index: int) -> tuple[FrameFile, int]:
+        which = self._which(index)
         if self._file is None or self._file.path != self.paths[which]:
             self.close()
             self._file = FrameFile(self.paths[which])

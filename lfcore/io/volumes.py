@@ -1,9 +1,9 @@
-"""Volumes in TIFF files, with their voxel size."""
+"""Volumes in files, with their voxel size."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -15,8 +15,13 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from .atomic import check_output, whole_or_absent
 from .frames import reading
+from .ome_tiff import TiffVolumes
+from .ome_zarr import ZarrVolumes
+from .result_facts import VERSION, Shape
+from .stacks import Channel
 
 Floats = NDArray[np.float32]
+Store = TiffVolumes | ZarrVolumes
 
 TIFF_SUFFIXES = ".tif", ".tiff"
 MAX_VOXELS = 1_000_000_000
@@ -31,19 +36,20 @@ class VolumeInfo:
     voxel_size_um: tuple[float, float, float]
     z_min_um: float
     provenance: Mapping[str, Any] = field(default_factory=dict)
+    channels: tuple[Channel, ...] = ()
 
 
 @dataclass(frozen=True)
 class Volume:
-    """ZYX, or TZYX for a series."""
+    """ZYX, or TZYX for a series, or TCZYX for several channels."""
 
     data: Floats
     info: VolumeInfo
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write OME-TIFF."""
-        check_output(Path(path), (), overwrite=overwrite)
-        volumes = self.data if self.data.ndim == 4 else [self.data]
+        """Write OME-TIFF, or OME-Zarr if the name ends in .zarr."""
+        check_output(Path(path), (), overwrite=overwrite, folder=is_zarr_name(Path(path)))
+        volumes = self.data.reshape(-1, *self.data.shape[-3:])
         write_volumes(Path(path), volumes, self.data.shape, self.info)
 
 
@@ -57,31 +63,42 @@ def check_tiff_name(path: Path) -> None:
         raise InputError(f"{path}: the output is a TIFF, so its name must end in .tif or .tiff")
 
 
+def is_zarr_name(path: Path) -> bool:
+    """Whether volumes of this name are OME-Zarr, and not OME-TIFF."""
+    if path.suffix.lower() not in (*TIFF_SUFFIXES, ".zarr"):
+        raise InputError(f"{path}: the output's name must end in .tif, .tiff or .zarr")
+    return path.suffix.lower() == ".zarr"
+
+
+def store_type(path: Path) -> type[Store]:
+    return ZarrVolumes if is_zarr_name(path) else TiffVolumes
+
+
+def facts_of(shape: Shape, info: VolumeInfo) -> dict[str, Any]:
+    """What every file of volumes says of itself."""
+    return {
+        **info.provenance,
+        "version": VERSION,
+        "shape": list(shape),
+        "voxel_size_um": list(info.voxel_size_um),
+        "z_min_um": info.z_min_um,
+        "channels": [asdict(channel) for channel in info.channels or [Channel()] * shape[1]],
+    }
+
+
 def write_volumes(
     path: Path, volumes: Iterable[Floats], shape: tuple[int, ...], info: VolumeInfo
 ) -> None:
-    """Write ZYX volumes, as they come, to one OME-TIFF of this ZYX or TZYX shape."""
-    check_tiff_name(path)
-    depths = [round(info.z_min_um + i * info.voxel_size_um[0], 9) for i in range(shape[-3])]
-    depths *= math.prod(shape[:-3])
-    metadata: dict[str, Any] = {
-        "axes": "TZYX"[-len(shape) :],
-        "Description": json.dumps({"z_min_um": info.z_min_um, **info.provenance}),
-        "Plane": {"PositionZ": depths, "PositionZUnit": ["µm"] * len(depths)},
-    }
-    for axis, size in zip("ZYX", info.voxel_size_um, strict=True):
-        metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": "µm"}
-    with whole_or_absent(path) as partial:
-        tifffile.imwrite(
-            partial,
-            (plane for volume in volumes for plane in volume),
-            shape=shape,
-            dtype=np.float32,
-            photometric="minisblack",
-            bigtiff=4 * math.prod(shape) + 500 * len(depths) > 3 * 2**30,
-            ome=True,
-            metadata=metadata,
-        )
+    """Write ZYX volumes, as they come, to one file of this ZYX, TZYX or TCZYX shape."""
+    frames, channels, *_ = *shape[:-3], 1, 1
+    whole = frames, channels, shape[-3], shape[-2], shape[-1]
+    with (
+        whole_or_absent(path, folder=is_zarr_name(path)) as partial,
+        closing(store_type(path)(partial, whole, "float32")) as store,
+    ):
+        for index, volume in enumerate(volumes):
+            store.write(index, volume)
+        store.finish(facts_of(whole, info))
 
 
 def write_frame(path: Path, frame: NDArray[Any]) -> None:

@@ -1,0 +1,140 @@
+"""Where OME-XML says that a TIFF's pages belong. tifffile would open every linked file for it."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from ..errors import InputError
+from .stacks import Channel, Stack, check_frame_count
+
+_SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0}
+_NANOMETRES = {"nm": 1.0, "µm": 1e3, "Å": 0.1, "m": 1e9}
+
+
+@dataclass
+class _Image:
+    """`runs` has, for each file's (UUID, name), its (first page, first cell, count or None)."""
+
+    axes: str
+    sizes: tuple[int, ...]
+    channels: dict[int, Channel]
+    interval_s: float | None
+    stage: tuple[str | None, ...]
+    runs: dict[tuple[str, str], list[tuple[int, int, int | None]]] = field(default_factory=dict)
+    times_s: dict[int, float] = field(default_factory=dict)
+
+
+def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: Stack) -> Stack | None:
+    if not tiff.is_ome:
+        return None
+    try:
+        uuid, elsewhere, images = _parse(tiff.pages.first.description)
+        if elsewhere and (master := path.with_name(Path(elsewhere).name)).is_file():
+            images = _parse(_xml_in(master))[2]
+    except ElementTree.ParseError:
+        return None
+    files = list(dict.fromkeys(file for image in images for file in image.runs))
+    own = [file for file in files if file[0] == uuid or not file[1]]
+    own = own or [file for file in files if file[1] == path.name or len(files) == 1]
+    mine = [i for i, image in enumerate(images) if any(file in image.runs for file in own)]
+    if not mine:
+        return None
+    image, count = images[mine[0]], math.prod(images[mine[0]].sizes)
+    if any(images[i].sizes != image.sizes for i in mine):
+        return None
+    cells = np.full(len(tiff.pages), -1)
+    for i in mine:
+        for page, cell, run in (run for file in own for run in images[i].runs.get(file, ())):
+            run = count - cell if run is None else run
+            if page + run > len(cells):
+                raise InputError("is damaged or cut short: some of its pages are missing")
+            cells[page : page + run] = i * count + cell + np.arange(run)
+    # Several images are places on the stage if they say so, and else follow each other in time.
+    apart = len({image.stage for image in images}) > 1 and count > 1
+    axes, sizes = ("P" if apart else "I") + image.axes, (len(images), *image.sizes)
+    long = [axis for axis, size in zip(image.axes, image.sizes, strict=True) if size > 1]
+    if not apart and long and (long[0] != "C" or not image.channels):
+        at = image.axes.index(long[0])
+        axes, sizes = image.axes[at:], (len(images) * image.sizes[at], *image.sizes[at + 1 :])
+
+    def time_s(page: int) -> float | None:
+        which, cell = divmod(int(cells[page]), count)
+        return images[which].times_s.get(cell)
+
+    return replace(
+        pages,
+        axes=axes,
+        sizes=sizes,
+        cells=cells,
+        channels=image.channels,
+        time_s=time_s,
+        interval_s=image.interval_s,
+        link=tuple(files[:2]) if len(files) > 1 else None,
+        members=tuple(dict.fromkeys(Path(name).name for i in mine for _, name in images[i].runs)),
+    )
+
+
+def _xml_in(path: Path) -> str:
+    if path.suffix.lower() in (".ome", ".xml"):
+        return path.read_text(encoding="utf-8")
+    with tifffile.TiffFile(path) as tiff:
+        return tiff.pages.first.description
+
+
+@lru_cache(maxsize=2)  # All files of a series may share one long description.
+def _parse(xml: str) -> tuple[str | None, str | None, list[_Image]]:
+    """The file's UUID, the file that describes it if it does not, and the images."""
+    root = ElementTree.fromstring(xml)
+    elsewhere = root.find("{*}BinaryOnly")
+    images = [
+        _image(image, pixels)
+        for image in root.iterfind("{*}Image")
+        for pixels in image.iterfind("{*}Pixels")
+    ]
+    return root.get("UUID"), None if elsewhere is None else elsewhere.get("MetadataFile"), images
+
+
+def _image(element: ElementTree.Element, pixels: ElementTree.Element) -> _Image:
+    told = pixels.findall("{*}Channel")
+    samples = int(told[0].get("SamplesPerPixel", 1)) if told else 1
+    axes = pixels.attrib["DimensionOrder"][:1:-1]
+    sizes = [int(pixels.attrib[f"Size{axis}"]) // (samples if axis == "C" else 1) for axis in axes]
+    check_frame_count(math.prod(sizes))
+    channels = {
+        i: Channel(one.get("Name", ""), _quantity(one, "EmissionWavelength", _NANOMETRES))
+        for i, one in enumerate(told)
+    }
+    marks = element.findall("{*}StageLabel") + pixels.findall("{*}Plane")[:1]
+    image = _Image(
+        axes,
+        tuple(sizes),
+        {i: channel for i, channel in channels.items() if channel != Channel()},
+        _quantity(pixels, "TimeIncrement", _SECONDS),
+        tuple(mark.get(key) for mark in marks for key in ("Name", "PositionX", "PositionY")),
+    )
+
+    def cell(of: ElementTree.Element, prefix: str) -> int:
+        first, second, third = (int(of.get(prefix + axis, 0)) for axis in axes)
+        return (first * sizes[1] + second) * sizes[2] + third
+
+    for data in pixels.iterfind("{*}TiffData"):
+        link = data.find("{*}UUID")
+        file = ("", "") if link is None else (link.text or "", link.get("FileName", ""))
+        run = data.get("PlaneCount", data.get("NumPlanes", "1" if "IFD" in data.attrib else None))
+        entry = int(data.get("IFD", 0)), cell(data, "First"), None if run is None else int(run)
+        image.runs.setdefault(file, []).append(entry)
+    for plane in pixels.iterfind("{*}Plane"):
+        if (time_s := _quantity(plane, "DeltaT", _SECONDS)) is not None:
+            image.times_s[cell(plane, "The")] = time_s
+    return image
+
+
+def _quantity(element: ElementTree.Element, name: str, units: dict[str, float]) -> float | None:
+    """In the first of the `units`."""
+    value, unit = element.get(name), element.get(f"{name}Unit", next(iter(units)))
+    return None if value is None or unit not in units else round(float(value) * units[unit], 9)

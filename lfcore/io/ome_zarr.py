@@ -1,0 +1,101 @@
+"""Volumes in OME-Zarr 0.5. The group's metadata come last, so an unfinished store is no image."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .result_facts import Shape, interval_s
+
+_CHUNK_BYTES = 2**24
+_COLOURS = "00FF00", "FF00FF", "00FFFF", "FFFF00"
+
+
+class ZarrVolumes:
+    """Like `TiffVolumes`. The array leaves out T and C where they are 1."""
+
+    def __init__(self, path: Path, shape: Shape, dtype: str) -> None:
+        import zarr
+        from zarr.codecs import BloscCodec
+
+        self._path, self._shape = path, shape
+        self._axes = "t" * (shape[0] > 1) + "c" * (shape[1] > 1) + "zyx"
+        self._outer = tuple(size for size in shape[:2] if size > 1)
+        if (path / "0" / "zarr.json").exists():
+            self._array = zarr.open_array(path / "0", mode="r+")
+            return
+        pieces = math.ceil(np.dtype(dtype).itemsize * math.prod(shape[2:]) / _CHUNK_BYTES)
+        self._array = zarr.create_array(
+            path / "0",
+            shape=self._outer + shape[2:],
+            chunks=(*(1 for _ in self._outer), math.ceil(shape[2] / pieces), *shape[3:]),
+            dtype=dtype,
+            # So a chunk that is lost in copying does not read as darkness.
+            fill_value=math.nan if dtype == "float32" else 0,
+            compressors=BloscCodec(cname="lz4", shuffle="shuffle"),
+            dimension_names=list(self._axes),
+        )
+
+    def write(self, index: int, volume: NDArray[Any]) -> None:
+        self._array[self._place(index)] = volume
+
+    def read(self, index: int) -> NDArray[Any]:
+        return np.asarray(self._array[self._place(index)])
+
+    def finish(self, facts: Mapping[str, Any]) -> None:
+        import zarr
+
+        for torn in self._path.rglob("*.partial"):  # Chunks that a killed writer had begun.
+            torn.unlink()
+        attributes = {"ome": self._ome(facts), "plenoscope": dict(facts)}
+        zarr.open_group(self._path, mode="a", zarr_format=3).update_attributes(attributes)
+
+    def close(self) -> None:
+        pass
+
+    def _place(self, index: int) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(index, self._outer)))
+
+    def _ome(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        interval = interval_s(facts)
+        kinds = {axis: {"type": "space", "unit": "micrometer"} for axis in "zyx"}
+        kinds["t"] = {"type": "time"} | ({"unit": "second"} if interval else {})
+        kinds["c"] = {"type": "channel"}
+        steps = dict(zip("tczyx", (interval or 1.0, 1.0, *facts["voxel_size_um"]), strict=True))
+        origin = [facts["z_min_um"] if axis == "z" else 0.0 for axis in self._axes]
+        transformations = [
+            {"type": "scale", "scale": [steps[axis] for axis in self._axes]},
+            {"type": "translation", "translation": origin},
+        ]
+        image = {
+            "name": "volumes",
+            "axes": [{"name": axis, **kinds[axis]} for axis in self._axes],
+            "datasets": [{"path": "0", "coordinateTransformations": transformations}],
+        }
+        channels = []
+        for index, channel in enumerate(facts["channels"]):
+            peaks = (volume["peak"] for volume in facts.get("volumes", [])[index :: self._shape[1]])
+            top = max(peaks, default=0) / facts.get("scale", 1) or 1.0
+            channels.append(
+                {
+                    "label": channel["name"] or f"Channel {index}",
+                    "color": _COLOURS[index % len(_COLOURS)] if self._shape[1] > 1 else "FFFFFF",
+                    "window": {"min": 0.0, "max": top, "start": 0.0, "end": top},
+                    "active": True,
+                }
+            )
+        # Viewers take their contrast from these, so they are left out where it is not known.
+        display = {"omero": {"channels": channels}} if "volumes" in facts else {}
+        return {"version": "0.5", "multiscales": [image], **display}
+
+
+def result_facts(path: Path) -> dict[str, Any] | None:
+    """None for any other store."""
+    if not (path / "zarr.json").is_file():
+        return None
+    facts = json.loads((path / "zarr.json").read_bytes()).get("attributes", {}).get("plenoscope")
+    return facts if isinstance(facts, dict) else None

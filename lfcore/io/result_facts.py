@@ -1,0 +1,41 @@
+"""What a file of volumes says of itself, as one JSON object. See docs/files.md."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+Shape = tuple[int, int, int, int, int]  # TCZYX
+
+VERSION = 1
+# The keys that describe the file. All others tell how its volumes were made.
+STRUCTURE = frozenset(
+    (
+        "version",
+        "shape",
+        "voxel_size_um",
+        "z_min_um",
+        "channels",
+        "scale",
+        "volumes",
+        "inputs",
+        "job",
+    )
+)
+
+
+def times_s(facts: Mapping[str, Any]) -> list[float | None]:
+    """Of each volume, counted with C fastest."""
+    count = facts["shape"][0] * facts["shape"][1]
+    return [volume.get("time_s") for volume in facts.get("volumes") or [{}] * count]
+
+
+def interval_s(facts: Mapping[str, Any]) -> float | None:
+    """The step between time points, if no frame is half a step off the even pace."""
+    times = np.array(times_s(facts)[:: facts["shape"][1]], float)
+    known = np.flatnonzero(np.isfinite(times))
+    if len(known) < 2:
+        return None
+    elapsed, steps = times[known] - times[known[0]], known - known[0]
+    step = elapsed[-1] / steps[-1]
+    return round(float(step), 9) if np.abs(elapsed - step * steps).max() < step / 2 else None

@@ -1,0 +1,197 @@
+"""What a reader finds in a file of frames, and which of its axes is time."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError, check_count
+
+Frame = NDArray[Any]
+Indices = NDArray[np.int64]
+
+MAX_PIXELS = 80_000_000
+MAX_FRAMES = 10_000_000
+
+
+class IsResult(InputError):
+    def __init__(self) -> None:
+        super().__init__("holds reconstructed volumes, and no camera frames")
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str = ""
+    wavelength_nm: float | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What only the user can tell: the names of a file's `axes`, which of its arrays and stage
+    positions to read, and how many channels take turns on pages that do not say so."""
+
+    axes: str | None = None
+    dataset: str | None = None
+    position: int | None = None
+    interleaved: int = 1
+
+    def __post_init__(self) -> None:
+        if self.position is not None:
+            check_count("the position", self.position, 0, MAX_FRAMES)
+        if (axes := self.axes) is not None and (
+            set(axes) - set("TCPYXS")
+            or any(axes.count(axis) > 1 for axis in "CPYXS")
+            or not set("YX") <= set(axes)
+        ):
+            raise InputError(
+                f"the axes {axes!r} must name Y and X, and may name T (time), C (channel), "
+                "P (stage position) and S (RGB samples); only T may come more than once"
+            )
+
+
+class Places(NamedTuple):
+    """For some planes of a file, in the order of time: their time points and channels."""
+
+    planes: Indices
+    steps: Indices
+    channels: Indices
+    positions: set[int]
+
+
+@dataclass
+class Stack:
+    """The planes of one file. They fill a grid of `sizes`, whose `axes` are T, C, Z, P, or any
+    other letter where the file does not say.
+
+    With `cells`, plane i lies at the grid's flat index cells[i], or nowhere if that is negative.
+    Files with the same `link` share one grid, and `members` names those that this one knows of.
+    `channels` holds those that are surely channels. `time_s` takes a plane. A recording also has
+    a checksum of its scope, and the moment when it `started`, in seconds.
+    """
+
+    shape: tuple[int, int]
+    read: Callable[[int], Frame]
+    axes: str = ""
+    sizes: tuple[int, ...] = ()
+    cells: Indices | None = None
+    channels: Mapping[int, Channel] = field(default_factory=dict)
+    time_s: Callable[[int], float | None] = lambda plane: None
+    interval_s: float | None = None
+    link: Hashable | None = None
+    members: tuple[str, ...] = ()
+    scope_checksum: int | None = None
+    started: float | None = None
+
+    def __post_init__(self) -> None:
+        check_frame_size(self.shape)
+        if self.cells is None:
+            check_frame_count(math.prod(self.sizes))
+
+    def frame(self, plane: int) -> Frame:
+        frame = check_frame(_grey(self.read(plane)))
+        if frame.shape != self.shape:
+            raise InputError(
+                f"holds pages of {size_text(self.shape)} and of {size_text(frame.shape)}"
+            )
+        return frame
+
+    def time_of(self, plane: int, step: int) -> float | None:
+        stamp = self.time_s(plane)
+        if stamp is None and self.interval_s and math.prod(self.sizes) > 1:
+            stamp = round(step * self.interval_s, 9)
+        return stamp if stamp is not None and math.isfinite(stamp) else None
+
+    def places(self, selection: Selection) -> Places:
+        roles, sizes = self._roles(selection)
+        cells = np.arange(math.prod(sizes)) if self.cells is None else self.cells
+        planes = np.flatnonzero(cells >= 0)
+        found = {role: np.zeros_like(planes) for role in "TCP"}
+        along = np.unravel_index(cells[planes], sizes) if sizes else ()
+        for role, size, index in zip(roles, sizes, along, strict=True):
+            found[role] = found[role] * size + index
+        order = np.argsort(found["T"], kind="stable")
+        if "P" in roles and selection.position is not None:
+            order = order[found["P"][order] == selection.position]
+        positions = set(np.unique(found["P"][order]).tolist() if "P" in roles else ())
+        return Places(planes[order], found["T"][order], found["C"][order], positions)
+
+    def _roles(self, selection: Selection) -> tuple[str, list[int]]:
+        """T, C or P for each axis that is longer than 1, and its size."""
+        axes = "".join(axis for axis, size in zip(self.axes, self.sizes, strict=True) if size > 1)
+        sizes = [size for size in self.sizes if size > 1]
+        shape = "×".join(map(str, (*sizes, *self.shape)))
+        if selection.axes is None:
+            # Some writers call any stack's pages channels. Real channels have colours or names.
+            if axes == "C" and not self.channels:
+                return "T", sizes
+            roles = "".join(axis if axis in "CP" else "T" for axis in axes)
+            if roles.count("T") > 1:
+                raise ambiguous(shape, "TCYX, or TTYX if both count time")
+            return roles, sizes
+        named = "".join(axis for axis in selection.axes if axis not in "YXS")
+        if len(named) == len(self.sizes) > len(sizes):
+            named = "".join(axis for axis, size in zip(named, self.sizes, strict=True) if size > 1)
+        count = selection.interleaved
+        if len(sizes) == 1 and named in ("TC", "CT") and count > 1 and sizes[0] % count == 0:
+            return named, [count if axis == "C" else sizes[0] // count for axis in named]
+        if len(named) > len(sizes) and sizes[:1] in ([], [count]):  # A file of one time point.
+            named = named.replace("T", "", 1)
+        if len(named) != len(sizes):
+            raise InputError(f"holds {shape} values, which the axes {selection.axes} do not fit")
+        return named, sizes
+
+
+def ambiguous(shape: str, examples: str) -> InputError:
+    return InputError(
+        f"holds {shape} values, and does not say what its axes are; name them with --axes "
+        f"(axes=), such as {examples}"
+    )
+
+
+def check_one_position(positions: set[int]) -> None:
+    if len(positions) > 1:
+        raise InputError(
+            f"holds {len(positions)} stage positions, from {min(positions)} to {max(positions)}; "
+            "choose one with --position (position=)"
+        )
+
+
+def check_frame_size(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_PIXELS:
+        raise InputError(f"claims {size_text(shape)}; the limit is {MAX_PIXELS:,} pixels")
+    if min(shape) < 1:
+        raise InputError("holds no image")
+
+
+def check_frame_count(count: int) -> None:
+    if count > MAX_FRAMES:
+        raise InputError(f"claims {count:,} frames; the limit is {MAX_FRAMES:,}")
+    if count < 1:
+        raise InputError("holds no image")
+
+
+def check_block_size(shape: tuple[int, ...]) -> None:
+    """Of a page, a tile or a chunk: the least that a library decodes."""
+    if (count := math.prod(shape)) > 16 * MAX_PIXELS:
+        raise InputError(f"claims blocks of {count:,} values; the limit is {16 * MAX_PIXELS:,}")
+
+
+def check_frame(frame: Frame) -> Frame:
+    if frame.ndim != 2 or frame.dtype.kind not in "uif":
+        raise InputError(f"a frame must be a 2D array of numbers, not {frame.dtype} {frame.shape}")
+    return frame
+
+
+def size_text(shape: tuple[int, ...]) -> str:
+    return f"{shape[-1]}×{shape[-2]} pixels"
+
+
+def _grey(pixels: Frame) -> Frame:
+    if pixels.ndim < 3:
+        return pixels
+    if pixels.shape[-1] >= 3 and (pixels[..., 1:3] != pixels[..., :1]).any():
+        raise InputError("is a colour image; save the channel to reconstruct as a grey image")
+    return pixels[..., 0]
