@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -92,10 +91,17 @@ def test_pages_and_files_make_one_series(run, beads):
             "reconstruct beads.tif --scope optics.yaml -o out.tif",
             ["optics.yaml", "not a Plenoscope scope"],
         ),
-        ("reconstruct beads.tif --scope small.scope -o out.zarr", ["out.zarr", ".tif"]),
+        ("reconstruct beads.tif --scope small.scope -o out.png", ["out.png", ".tif", ".zarr"]),
+        ("reconstruct beads.tif -o out.tif", ["beads.tif", "--scope"]),
+        ("reconstruct beads.tif --scope small.scope -o o.tif --frames 5:", ["frames 0 to 0"]),
+        ("reconstruct beads.tif --scope small.scope -o o.tif --region 99 0 90 90", ["beyond"]),
+        ("reconstruct beads.tif --scope small.scope -o o.tif --axes ABC", ["'ABC'"]),
+        ("reconstruct beads.tif --scope small.scope -o o.tif --dtype int8", ["uint16"]),
+        ("reconstruct beads.tif --scope small.scope -o o.tif --iterations 3", ["rld"]),
+        ("reconstruct *.png --scope small.scope -o out.tif", ["*.png", "no such file"]),
         ("reconstruct beads.tif --scope small.scope -o beads.tif --overwrite", ["also an input"]),
         (
-            "reconstruct beads.tif torn.tif --scope small.scope -o out.tif",
+            "reconstruct torn.tif --scope small.scope -o out.tif",
             ["torn.tif", "cut short"],
         ),
         ("simulate --scope small.scope --volume noise.tif -o out.tif", ["noise.tif", "1 planes"]),
@@ -138,17 +144,3 @@ def test_commands_import_no_qt_and_nothing_heavy_that_they_do_not_need(run, comm
     loaded = subprocess.check_output([sys.executable, "-c", script, *command.split()], text=True)
     assert "lfcore" in loaded.split()
     assert not {"PySide6", "vispy", "pyqtgraph", heavy} & set(loaded.split())
-
-
-@pytest.mark.parametrize("end", ["terminate", "kill"])
-def test_an_interrupted_run_leaves_no_output(run, beads, tmp_path, end):
-    tifffile.imwrite("long.tif", np.stack([beads.frame] * 300))
-    command = "-m plenoscope reconstruct long.tif --scope small.scope -o out.tif"
-    with subprocess.Popen([sys.executable, *command.split()]) as process:
-        while process.poll() is None and not any(p.stat().st_size for p in tmp_path.glob(".out*")):
-            time.sleep(0.05)
-        assert process.poll() is None
-        getattr(process, end)()
-    assert not (tmp_path / "out.tif").exists()
-    if end == "terminate" and sys.platform != "win32":
-        assert not list(tmp_path.glob(".out*"))

@@ -1,47 +1,112 @@
-"""Turn frames into volumes, in one OME-TIFF."""
+"""Turn frames into volumes, in one OME-TIFF or OME-Zarr. The same command resumes."""
 
-from argparse import ArgumentParser, Namespace
+import json
+import sys
+import time
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from lfcore import choices
+from lfcore.progress import Progress
+from lfcore.units import bytes_text, duration_text
+
+# The arguments that are options of the library's functions, by the same names.
+_OPTIONS = """overwrite dtype projections movie method iterations voxels_per_lenslet model flagged
+percentile frames region channels wavelengths_nm axes dataset position frame_interval_s scheduler"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "inputs", type=Path, nargs="+", metavar="INPUT", help="pages and files make a time series"
+    add = parser.add_argument
+    add("inputs", type=Path, nargs="+", metavar="INPUT", help="files, folders or patterns")
+    add("--scope", type=Path, help="made by `calibrate`; a recording carries its own")
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="ends in .tif or .zarr")
+    add("--scheduler", metavar="ADDRESS", help="spread the frames over this Dask scheduler")
+    add("--dry-run", action="store_true", help="tell the size and the time, and write nothing")
+    add("--progress-as-json", action="store_true", help=SUPPRESS)  # For the Batch tab.
+
+    add = parser.add_argument_group("method").add_argument
+    add("--method", choices=choices.METHODS, default="tcd", help="default: tcd")
+    add("--iterations", type=int, metavar="N", help=f"for rld; default: {choices.RLD_ITERATIONS}")
+    voxels = choices.VOXELS_PER_LENSLET
+    add("--voxels-per-lenslet", type=int, default=voxels, metavar="S", help=f"default: {voxels}")
+    add("--model", type=Path, metavar="M", help="for tcd; default: the shipped one")
+    add(
+        "--flagged",
+        choices=choices.FLAGGED,
+        default="keep",
+        help="a flagged frame's volume is kept (the default), made by rld, or left empty",
     )
-    parser.add_argument("--scope", type=Path, required=True, help="made by `calibrate`")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.ome.tif")
-    parser.add_argument("--method", choices=choices.METHODS, default="tcd", help="default: tcd")
-    parser.add_argument(
-        "--iterations", type=int, metavar="N", help=f"for rld; default: {choices.RLD_ITERATIONS}"
+    add("--percentile", type=float, metavar="P", help="of familiar frames that ICD lets pass")
+
+    add = parser.add_argument_group("input").add_argument
+    add("--frames", type=_frames, metavar="START:STOP[:STEP]", help="from 0, and short of STOP")
+    add("--region", type=int, nargs=4, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in pixels")
+    add("--channels", type=int, nargs="+", metavar="C", help="from 0; default: all")
+    add(
+        "--wavelengths",
+        dest="wavelengths_nm",
+        type=float,
+        nargs="+",
+        metavar="NM",
+        help="of the channels' emission, where the files do not tell",
     )
-    parser.add_argument(
-        "--voxels-per-lenslet",
-        type=int,
-        default=choices.VOXELS_PER_LENSLET,
-        metavar="S",
-        help="default: %(default)s",
+    add("--axes", help="such as TCYX, where the files do not tell")
+    add("--dataset", metavar="NAME", help="the array to read, of several in HDF5 or Zarr")
+    add("--position", type=int, metavar="P", help="the stage position to read, from 0")
+    add(
+        "--frame-interval",
+        dest="frame_interval_s",
+        type=float,
+        metavar="SECONDS",
+        help="in the place of the files' frame times",
     )
-    parser.add_argument("--model", type=Path, metavar="M", help="for tcd; default: the shipped one")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--dtype", default="float32", help="float32 (the default), or uint16 with one scale")
+    add("--projections", action="store_true", help="also write the three maximum projections")
+    add("--movie", action="store_true", help="also write a preview movie")
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.workflows.batch import reconstruct_to_file
+    from lfcore.workflows.batch import estimate, reconstruct_to_file
 
-    report = reconstruct_to_file(
-        arguments.inputs,
-        arguments.scope,
-        arguments.output,
-        overwrite=arguments.overwrite,
-        method=arguments.method,
-        iterations=arguments.iterations,
-        voxels_per_lenslet=arguments.voxels_per_lenslet,
-        model=arguments.model,
-        progress=True,
-    )
-    size = " x ".join(map(str, report.shape))
-    summary = f"Wrote {arguments.output}: {size} voxels, {report.seconds_per_frame:.2f} s a frame"
-    return summary, asdict(report)
+    files = arguments.inputs, arguments.scope, arguments.output
+    options = {name: getattr(arguments, name) for name in _OPTIONS.split()}
+    options |= {"watcher": _JsonLines()} if arguments.progress_as_json else {"progress": True}
+    if arguments.dry_run:
+        facts = asdict(found := estimate(*files, **options))
+        verb, took = "Would write", f"{bytes_text(found.bytes)}, {duration_text(found.seconds)}"
+    else:
+        facts = asdict(report := reconstruct_to_file(*files, **options))
+        verb, took = "Wrote", f"{report.seconds_per_frame:.2f} s a frame"
+        if flagged := sum(one["flagged"] for one in report.icd if one["score"] is not None):
+            took += f"; {flagged:,} of {report.frames:,} frames are flagged"
+    for failure in facts["failed"]:
+        print(f"plenoscope: {failure['message']}", file=sys.stderr)
+    if facts["failed"] and not arguments.dry_run:
+        print("Mend or replace those files, and the same command fills them in.", file=sys.stderr)
+    size = " x ".join(map(str, facts["shape"]))
+    return f"{verb} {arguments.output}: {size} voxels, {took}", facts
+
+
+def _frames(text: str) -> slice:
+    try:
+        numbers = [int(part) if part else None for part in text.split(":")]
+        if len(numbers) in (2, 3):
+            return slice(*numbers)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is no range, such as 0:100, 500: or ::10")
+
+
+class _JsonLines(Progress):
+    """Prints progress on standard output, a few times a second at most."""
+
+    _next = 0.0
+
+    def report(self, share: float | None = None, text: str = "") -> None:
+        if (now := time.monotonic()) > self._next:
+            self._next = now + 0.1
+            print(json.dumps({"share": share, "text": text}), flush=True)

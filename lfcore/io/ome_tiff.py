@@ -7,6 +7,7 @@ libraries write a page's directory along with its pixels, and cannot take a file
 import json
 import math
 import os
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -104,8 +105,7 @@ class TiffVolumes:
 
 
 def is_result_xml(description: str) -> bool:
-    head = description[:2000]
-    return "<OME" in head and '<Description>{"z_min_um"' in head
+    return bool(re.search('<OME.*<Description>{("|&quot;)z_min_um', description[:2000]))
 
 
 def parse_result_xml(description: str) -> dict[str, Any]:

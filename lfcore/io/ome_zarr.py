@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .result_facts import Shape, interval_s
+from .result_facts import Shape, channel_colours, interval_s
 
 _CHUNK_BYTES = 2**24
-_COLOURS = "00FF00", "FF00FF", "00FFFF", "FFFF00"
 
 
 class ZarrVolumes:
@@ -83,7 +82,7 @@ class ZarrVolumes:
             channels.append(
                 {
                     "label": channel["name"] or f"Channel {index}",
-                    "color": _COLOURS[index % len(_COLOURS)] if self._shape[1] > 1 else "FFFFFF",
+                    "color": channel_colours(self._shape[1])[index],
                     "window": {"min": 0.0, "max": top, "start": 0.0, "end": top},
                     "active": True,
                 }

@@ -39,3 +39,9 @@ def interval_s(facts: Mapping[str, Any]) -> float | None:
     elapsed, steps = times[known] - times[known[0]], known - known[0]
     step = elapsed[-1] / steps[-1]
     return round(float(step), 9) if np.abs(elapsed - step * steps).max() < step / 2 else None
+
+
+def channel_colours(count: int) -> list[str]:
+    """As hexadecimal RGB."""
+    colours = ("00FF00", "FF00FF", "00FFFF", "FFFF00") if count > 1 else ("FFFFFF",)
+    return [colours[index % len(colours)] for index in range(count)]

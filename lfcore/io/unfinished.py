@@ -1,0 +1,184 @@
+"""The folder beside an output that holds its job's work until that is whole."""
+
+import json
+import shutil
+import time
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from ..errors import InputError
+from ..units import bytes_text
+from .atomic import existing_folder, put_in_place, remove, whole_or_absent, writing
+from .result_facts import VERSION
+from .volumes import Floats, Store, store_type
+
+# A system writes its buffers out within this time. Later volumes may be lost in a power cut.
+_BUFFERED_S = 120
+
+
+class Run:
+    """The float32 volumes of one list of inputs, and a journal with a line for each batch of them.
+
+    `facts` are those of the output to be. Their `volumes` hold a record for each that is done.
+    """
+
+    def __init__(self, folder: Path, output: Path) -> None:
+        self.folder, self.path = folder, folder / "volumes"
+        self.facts: dict[str, Any] = json.loads((folder / "job.json").read_bytes())
+        if self.facts["version"] > VERSION:
+            raise InputError(f"{output}: was begun by a newer Plenoscope; upgrade to go on with it")
+        self.store: Store = store_type(output)(self.path, tuple(self.facts["shape"]), "float32")
+        self.read = self.store.read
+        self._journal = (folder / "journal").open("ab")
+        self._journal.truncate(self._take_up((folder / "journal").read_bytes()))
+
+    def add(self, volumes: Sequence[Floats], records: list[Any], states: list[Any]) -> None:
+        """The next volumes, with the states of the series after them."""
+        checksum = 0
+        for index, volume in enumerate(volumes, len(self.facts["volumes"])):
+            self.store.write(index, volume)
+            checksum = zlib.crc32(volume.data, checksum)
+        entry = {"volumes": records, "states": states, "crc32": checksum, "clock": time.time()}
+        self._journal.write(json.dumps(entry).encode() + b"\n")
+        self._journal.flush()
+        self._note(entry)
+
+    def close(self) -> None:
+        for part in (self.store, self._journal):
+            with suppress(OSError):  # What a full disk refused is not in the journal.
+                part.close()
+
+    def _note(self, entry: Mapping[str, Any]) -> None:
+        self.facts["volumes"] += entry["volumes"]
+        self.facts["job"]["states"] = entry["states"]
+
+    def _take_up(self, journal: bytes) -> int:
+        """Note the batches up to the first that is torn, and give the length of their lines."""
+        entries, kept = [], 0
+        with suppress(ValueError):
+            for line in journal.split(b"\n")[:-1]:
+                entries.append((json.loads(line), len(line) + 1))
+        for entry, length in entries:
+            if entry["clock"] > entries[-1][0]["clock"] - _BUFFERED_S and not self._holds(entry):
+                break
+            self._note(entry)
+            kept += length
+        return kept
+
+    def _holds(self, entry: Mapping[str, Any]) -> bool:
+        start, checksum = len(self.facts["volumes"]), 0
+        with suppress(RuntimeError, ValueError):  # A torn chunk does not decode.
+            for index in range(start, start + len(entry["volumes"])):
+                checksum = zlib.crc32(self.read(index).data, checksum)
+        return bool(checksum == entry["crc32"])
+
+
+class Unfinished:
+    """NAME.unfinished, for one process at a time. Any step may be the last before a kill.
+
+    `runs` are the oldest first. There are several where files were mended or added meanwhile.
+    `published` tells that the output has just got its name, which the last process did not reach.
+    """
+
+    def __init__(self, output: Path) -> None:
+        self.output, self.folder = output, unfinished_folder(output)
+        self.runs: list[Run] = []
+        self.published = False
+        self._lock = FileLock(self.folder / "lock", timeout=0)
+        self._ready, self._made = self.folder / "ready.json", self.folder / "made"
+
+    def __enter__(self) -> Self:
+        with writing(self.output):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except Timeout:
+                raise InputError(f"{self.output}: another job is writing it") from None
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._close_runs()
+        with suppress(OSError):
+            if not self._ready.exists() and not any(p.stat().st_size for p in self._in("journal")):
+                self.clear()
+        self._lock.release()
+        with suppress(OSError):
+            if not self._in("job.json") and not self._ready.exists():
+                (self.folder / "lock").unlink(missing_ok=True)
+                self.folder.rmdir()
+
+    def take_up(self) -> None:
+        if self._ready.exists():
+            self._move()
+            self.published = True
+        for job in self._in("job.json"):
+            self.runs.append(Run(job.parent, self.output))
+
+    def begin(self, facts: Mapping[str, Any]) -> Run:
+        folder = self.folder / f"run-{len(self.runs):04}"
+        remove(folder)
+        with whole_or_absent(folder / "job.json") as partial:
+            partial.write_text(json.dumps(facts))
+        self.runs.append(Run(folder, self.output))
+        return self.runs[-1]
+
+    def empty_folder(self) -> Path:
+        """For the files that are made from a finished run."""
+        remove(self._made)
+        self._made.mkdir()
+        return self._made
+
+    def publish(self, files: Mapping[Path, Path]) -> None:
+        """Give these files their names, in this order, and remove all else."""
+        self._close_runs()
+        moves = {made.relative_to(self.folder).as_posix(): to.name for made, to in files.items()}
+        with whole_or_absent(self._ready) as partial:
+            partial.write_text(json.dumps(moves))
+        self._move()
+
+    def clear(self) -> None:
+        self._close_runs()
+        for job in reversed(self._in("job.json")):  # Without it, the rest of a run is rubbish.
+            job.unlink()
+        for pattern in ("run-*", "made", "replaced-*", ".*.partial", self._ready.name):
+            for path in self.folder.glob(pattern):
+                remove(path)
+
+    def _move(self) -> None:
+        for made, name in json.loads(self._ready.read_bytes()).items():
+            if (self.folder / made).exists():
+                aside = self.folder / f"replaced-{name}"
+                put_in_place(self.folder / made, self.output.with_name(name), aside)
+        self.clear()
+
+    def _in(self, name: str) -> list[Path]:
+        return sorted(self.folder.glob(f"run-*/{name}"))
+
+    def _close_runs(self) -> None:
+        while self.runs:
+            self.runs.pop().close()
+
+
+def unfinished_folder(output: Path) -> Path:
+    return output.with_name(f"{output.name}.unfinished")
+
+
+def discard_unfinished(output: Path) -> None:
+    if unfinished_folder(output).is_dir():
+        with Unfinished(output) as work, writing(output):
+            work.clear()
+
+
+def check_space(output: Path, needed: int) -> None:
+    with writing(output):
+        free = shutil.disk_usage(existing_folder(output)).free
+    if needed > free:
+        raise InputError(
+            f"{output}: needs {bytes_text(needed)}, and its disk has {bytes_text(free)} free; "
+            "make room, or choose another disk, fewer frames or a smaller region"
+        )

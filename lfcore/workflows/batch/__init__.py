@@ -1,0 +1,133 @@
+"""Reconstructing frames from files or arrays. See docs/batch.md."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from ...errors import InputError
+from ...io.inputs import Inputs
+from ...io.unfinished import check_space, unfinished_folder
+from ...io.volumes import Volume
+from ...microscope.scope import Scope
+from ...progress import Progress
+from ...units import bytes_text
+from .engine import engine_for
+from .finishing import Outputs
+from .job import Job, Options
+from .report import Estimate, Meter, Report, failures, shown_shape
+from .resuming import check_free, input_facts, may_go_on, run_job
+from .stream import batches
+
+# A frame that takes longer than this is timing enough.
+_SLOW_FRAME_S = 3.0
+
+_log = logging.getLogger(__name__)
+
+
+def reconstruct(
+    inputs: Inputs, scope: Scope | str | Path | None = None, **options: Unpack[Options]
+) -> Volume:
+    """The ZYX volume of one frame, or the TZYX or TCZYX volumes of a series, in memory.
+
+    `inputs` is a YX or TYX array, or files, folders and patterns that make one series. A
+    recording needs no `scope`. Any file that cannot be read is an InputError.
+    """
+    with Job(inputs, scope, options) as job:
+        _refuse([source.problem for source in job.timeline.sources if source.problem])
+        job.first_readable()
+        with engine_for(job) as engine:
+            data, done = np.empty(shown_shape(job), np.float32), 0
+            volumes = data.reshape(-1, *job.shape[2:])
+            with closing(Meter(job, 0, Progress())) as meter, closing(batches(job, engine)) as made:
+                for batch in made:
+                    _refuse(batch.problems)
+                    np.stack(batch.volumes, out=volumes[done : (done := done + len(batch.volumes))])
+                    meter.add(batch)
+    made_by = {**engine.info.provenance, **job.provenance}
+    return Volume(data, replace(engine.info, provenance=made_by, channels=(*job.channels,)))
+
+
+def reconstruct_to_file(
+    inputs: Inputs,
+    scope: Scope | str | Path | None = None,
+    output: str | Path | None = None,
+    *,
+    overwrite: bool = False,
+    dtype: str = "float32",
+    projections: bool = False,
+    movie: bool = False,
+    watcher: Progress | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Like `reconstruct`, but to OME-TIFF or OME-Zarr, with few frames in memory at a time.
+
+    The same call goes on with a job that was broken off. It passes over files that cannot be
+    read, and lists them in the report's `failed`.
+    """
+    if output is None:
+        raise TypeError("reconstruct_to_file() needs an output")
+    begun, outputs = time.perf_counter(), Outputs(Path(output), dtype, projections, movie)
+    with _checked(inputs, scope, outputs, overwrite, options) as job:
+        for source in job.timeline.sources:
+            if source.problem:
+                _log.warning("Going on without %s", source.problem)
+        return run_job(job, outputs, overwrite, watcher or Progress(), begun)
+
+
+def estimate(
+    inputs: Inputs,
+    scope: Scope | str | Path | None,
+    output: str | Path,
+    *,
+    overwrite: bool = False,
+    dtype: str = "float32",
+    projections: bool = False,
+    movie: bool = False,
+    watcher: Progress | None = None,
+    **options: Unpack[Options],
+) -> Estimate:
+    """Check a job of `reconstruct_to_file`, and time one batch of it. Nothing is written."""
+    outputs = Outputs(Path(output), dtype, projections, movie)
+    with _checked(inputs, scope, outputs, overwrite, options) as job:
+        size, at_work = outputs.nbytes(job.shape), outputs.bytes_at_work(job.shape)
+        if not unfinished_folder(outputs.path).exists():
+            check_space(outputs.path, at_work)
+        (watcher or Progress()).report(None, f"Timing {job.shape[0]:,} frames, {bytes_text(size)}")
+        frame, state = job.read(job.first_readable(), 0).frame, None
+        assert frame is not None
+        with engine_for(job) as engine:
+            # The first frame also settles the series, and warms up the libraries.
+            for count in (1, min(engine.batch_size, job.shape[0])):
+                start = time.perf_counter()
+                state = engine.submit(0, [frame] * count, state)().state
+                if (seconds := (time.perf_counter() - start) / count) > _SLOW_FRAME_S:
+                    break
+            seconds *= job.shape[0] * job.shape[1] / max(engine.depth // 2, 1)
+        failed = failures(job, {"inputs": input_facts(job)})
+    return Estimate(job.shape[0], shown_shape(job), size, at_work, seconds, failed)
+
+
+@contextmanager
+def _checked(
+    inputs: Inputs,
+    scope: Scope | str | Path | None,
+    outputs: Outputs,
+    overwrite: bool,
+    options: Options,
+) -> Iterator[Job]:
+    with Job(inputs, scope, options) as job:
+        used: list[object] = [scope, options.get("model"), *(s.path for s in job.timeline.sources)]
+        check_free(outputs, overwrite or may_go_on(outputs.path), used)
+        job.first_readable()
+        yield job
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        raise InputError(problems[0])

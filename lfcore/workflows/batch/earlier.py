@@ -1,0 +1,70 @@
+"""What earlier runs of a job have made, and whether it still holds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from ...io.timeline import Taken
+from ...io.volumes import Floats
+from .engine import Outcome, State
+from .job import Job
+
+
+class Made(Protocol):
+    """An unfinished run, or a finished output."""
+
+    facts: dict[str, Any]
+
+    def read(self, index: int) -> Floats: ...
+
+
+class Earlier:
+    """Finds volumes by the frames that they came from, wherever those now lie in time."""
+
+    def __init__(self, job: Job, runs: Sequence[Made]) -> None:
+        self._stamps = [source.stamp for source in job.timeline.sources]
+        self._known: dict[tuple[str, int], tuple[Made, int]] = {}
+        for run in runs:
+            for index, record in enumerate(run.facts["volumes"]):
+                if not record.get("missing"):
+                    source, plane = record["source"]
+                    self._known[run.facts["inputs"][source]["stamp"], plane] = run, index
+
+    def outcome(self, channel: int, taken: list[Taken], state: State) -> Outcome | None:
+        """None unless all were made before, in a series that had settled in this same state."""
+        outcome = Outcome([], [], state)
+        keys = [(self._stamps[one.origin[0]], one.origin[1]) for one in taken if one.origin]
+        if state is None or not all(key in self._known for key in keys):
+            return None
+        for run, index in map(self._known.__getitem__, keys):
+            if run.facts["job"]["states"][channel] != state:
+                return None
+            outcome.volumes.append(run.read(index))
+            outcome.records.append(run.facts["volumes"][index])
+        return outcome
+
+
+def failed_inputs(facts: Mapping[str, Any]) -> set[int]:
+    """Those that could not be opened, or have frames that could not be read."""
+    closed = {index for index, one in enumerate(facts.get("inputs", ())) if one.get("unreadable")}
+    missing = (one["source"] for one in facts.get("volumes", ()) if one.get("missing"))
+    return closed | {source[0] for source in missing if source}
+
+
+def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """Why a new job is not the old one, or "". Files may have been added, and bad ones mended."""
+    before, now = old["job"]["settings"], new["job"]["settings"]
+    if keys := [key for key in before | now if before.get(key) != now.get(key)]:
+        return f"other settings ({', '.join(keys)})"
+    stamps, failed = {one["stamp"] for one in new["inputs"]}, failed_inputs(old)
+    for index, one in enumerate(old["inputs"]):
+        if index not in failed and one["stamp"] not in stamps:
+            return f"other inputs ({one['name']} is not among these, or has changed)"
+    return ""
+
+
+def is_current(old: Mapping[str, Any], new: Mapping[str, Any], job: Job) -> bool:
+    """Whether the files are the same, and no frame that was missing can be read now."""
+    missing = (i for i, record in enumerate(old["volumes"]) if record.get("missing"))
+    return old["inputs"] == new["inputs"] and all(
+        job.read(*divmod(index, job.shape[1])).frame is None for index in missing
+    )

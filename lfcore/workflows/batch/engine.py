@@ -1,0 +1,75 @@
+"""Where batches of frames become volumes: in this process, or on a cluster."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any, NamedTuple, Protocol
+
+from ...io.stacks import Frame
+from ...io.volumes import Floats, VolumeInfo
+from ...microscope.scope import Scope
+from .job import Job
+
+State = dict[str, Any] | None
+
+
+class Outcome(NamedTuple):
+    """The volumes of some frames, what is known of each, and the series' state after them."""
+
+    volumes: list[Floats]
+    records: list[dict[str, Any]]
+    state: State
+
+
+class Engine(Protocol):
+    info: VolumeInfo
+    batch_size: int
+
+    @property
+    def depth(self) -> int:
+        """How many batches must be under way to keep it busy."""
+
+    def submit(self, channel: int, frames: list[Frame], state: State) -> Callable[[], Outcome]:
+        """Gives a function that waits for the outcome."""
+
+
+class LocalEngine:
+    depth = 1
+
+    def __init__(
+        self, scopes: Sequence[Scope], frame_shape: tuple[int, int], settings: Mapping[str, Any]
+    ) -> None:
+        from ..pipeline import Reconstructor  # It loads torch, which a cluster's client can spare.
+
+        self._channels = [Reconstructor(scope, frame_shape, **settings) for scope in scopes]
+        self.info = self._channels[0].info
+        self.batch_size = min(channel.batch_size for channel in self._channels)
+
+    def submit(self, channel: int, frames: list[Frame], state: State) -> Callable[[], Outcome]:
+        return lambda: self.process(channel, frames, state)
+
+    def process(self, channel: int, frames: list[Frame], state: State) -> Outcome:
+        """The outcome depends on the arguments alone, so any process can do any batch."""
+        reconstructor = self._channels[channel]
+        reconstructor.series_state = state
+        results = reconstructor.process(frames)
+        records = [
+            {
+                "masked_share": round(result.masked_share, 6),
+                "icd": result.verdict and asdict(result.verdict),
+                "peak": float(result.volume.max()),
+            }
+            for result in results
+        ]
+        return Outcome([result.volume for result in results], records, reconstructor.series_state)
+
+
+@contextmanager
+def engine_for(job: Job) -> Iterator[Engine]:
+    if (address := job.options.get("scheduler")) is None:
+        yield LocalEngine(job.scopes, job.frame_shape, job.settings)
+    else:
+        from .cluster import connected
+
+        with connected(address, job) as engine:
+            yield engine

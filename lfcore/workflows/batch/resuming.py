@@ -1,0 +1,162 @@
+"""Running a job to its files, from wherever an earlier run of it stopped."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...errors import InputError
+from ...io.atomic import check_output, writing
+from ...io.results import VolumeFile, open_result
+from ...io.unfinished import Run, Unfinished, check_space, unfinished_folder
+from ...io.volumes import facts_of
+from ...progress import Progress
+from .earlier import Earlier, Made, difference, failed_inputs, is_current
+from .engine import Engine, engine_for
+from .finishing import Outputs, finish
+from .job import Job
+from .report import Meter, Report, report_of
+from .stream import batches
+
+_log = logging.getLogger(__name__)
+
+
+def run_job(job: Job, outputs: Outputs, overwrite: bool, watcher: Progress, begun: float) -> Report:
+    """`begun` is when the set-up began, by `time.perf_counter`."""
+    with Unfinished(outputs.path) as work, ExitStack() as files:
+        with writing(outputs.path):
+            work.take_up()
+        finished = _to_complete(outputs.path, work.published, overwrite)
+        if finished is not None:
+            files.enter_context(finished)
+        else:
+            check_free(outputs, overwrite)
+        if not work.runs and finished is None:
+            check_space(outputs.path, outputs.bytes_at_work(job.shape))
+        engine = files.enter_context(engine_for(job))
+        facts, ready = _facts(job, engine, outputs), time.perf_counter()
+        earlier: list[Made] = []
+        if finished is not None and difference(finished.facts, facts):
+            check_free(outputs, overwrite)
+        elif finished is not None:
+            if is_current(finished.facts, facts, job):
+                return report_of(job, finished.facts, ready - begun, 0.0, job.shape[0])
+            earlier, overwrite = [finished], True
+
+        with writing(outputs.path):
+            run = _run_for(work, job, facts, outputs, overwrite)
+        earlier += work.runs[:-1]
+        resumed = len(run.facts["volumes"]) // job.shape[1]
+        try:
+            _fill(run, job, engine, Earlier(job, earlier), outputs.path, watcher)
+            with writing(outputs.path):
+                folder = work.empty_folder()
+                made, facts = finish(run, outputs, folder, lambda s: watcher.report(s, "Finishing"))
+                files.close()
+                check_free(outputs, overwrite)  # Another program may have made one meanwhile.
+                work.publish(made)
+        except BaseException:
+            if done := len(run.facts["volumes"]) // job.shape[1]:
+                words = "%s holds %d of %d frames; the same command goes on from there"
+                _log.warning(words, work.folder, done, job.shape[0])
+            raise
+    return report_of(job, facts, ready - begun, time.perf_counter() - ready, resumed)
+
+
+def check_free(outputs: Outputs, overwrite: bool, inputs: list[object] | None = None) -> None:
+    for path in (outputs.path, *outputs.beside.values()):
+        folder = path.suffix.lower() == ".zarr"
+        check_output(path, inputs or (), overwrite=overwrite, folder=folder)
+
+
+def may_go_on(output: Path) -> bool:
+    """Whether an output that exists may be this job's own, with frames still to fill in."""
+    if unfinished_folder(output).is_dir():
+        return True
+    with ExitStack() as files:
+        finished = _to_complete(output, published=False, overwrite=False)
+        return finished is not None and bool(files.enter_context(finished))
+
+
+def _to_complete(output: Path, published: bool, overwrite: bool) -> VolumeFile | None:
+    """The output, if it has just got its name, or if it lacks the frames of bad files."""
+    try:
+        finished = open_result(output) if published or not overwrite else None
+    except InputError:
+        return None
+    if finished is not None and not (
+        "job" in finished.facts and (published or failed_inputs(finished.facts))
+    ):
+        finished.close()
+        return None
+    return finished
+
+
+def input_facts(job: Job) -> list[dict[str, Any]]:
+    """They hold no folders, which are nobody else's business."""
+    return [
+        {"name": source.path.name if source.path else "", "stamp": source.stamp}
+        | ({"unreadable": True} if source.problem else {})
+        for source in job.timeline.sources
+    ]
+
+
+def _facts(job: Job, engine: Engine, outputs: Outputs) -> dict[str, Any]:
+    made_by = engine.info.provenance
+    info = replace(engine.info, provenance={**made_by, **job.provenance}, channels=(*job.channels,))
+    settings = {**job.identity, **made_by, "dtype": outputs.dtype}
+    return facts_of(job.shape, info) | {
+        "job": {"settings": settings, "states": [None] * job.shape[1]},
+        "inputs": input_facts(job),
+        "volumes": [],
+    }
+
+
+def _run_for(
+    work: Unfinished, job: Job, facts: Mapping[str, Any], outputs: Outputs, overwrite: bool
+) -> Run:
+    """The last run if it can go on. Else a new one, which can draw on those before it."""
+    if work.runs and (why := difference(work.runs[-1].facts, facts)):
+        if not overwrite and any(run.facts["volumes"] for run in work.runs):
+            raise InputError(
+                f"{outputs.path}: was begun with {why}; run that command again to finish it, or "
+                "pass --overwrite (overwrite=True) to start afresh"
+            )
+        work.clear()
+    last = work.runs[-1] if work.runs and is_current(work.runs[-1].facts, facts, job) else None
+    done = len(last.facts["volumes"]) if last else 0
+    work.empty_folder()
+    check_space(
+        outputs.path, outputs.bytes_at_work(job.shape) - 4 * done * math.prod(job.shape[2:])
+    )
+    return last or work.begin(facts)
+
+
+def _fill(
+    run: Run, job: Job, engine: Engine, earlier: Earlier, output: Path, watcher: Progress
+) -> None:
+    """Each batch is written while the next is reconstructed."""
+    start = len(run.facts["volumes"]) // job.shape[1]
+    written: Future[None] | None = None
+    with (
+        ThreadPoolExecutor(1, "writer") as writer,
+        closing(Meter(job, start, watcher)) as meter,
+        closing(batches(job, engine, start, run.facts["job"]["states"], earlier)) as stream,
+    ):
+
+        def write(*batch: Any) -> None:
+            with writing(output):
+                run.add(*batch)
+
+        for batch in stream:
+            if written is not None:
+                written.result()
+            written = writer.submit(write, batch.volumes, batch.records, batch.states)
+            meter.add(batch)
+        if written is not None:
+            written.result()

@@ -1,0 +1,242 @@
+"""Jobs that are broken off, and jobs with bad files."""
+
+import errno
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tifffile
+
+from lfcore.io.ome_tiff import TiffVolumes
+from lfcore.io.results import open_result
+from lfcore.io.unfinished import Run, Unfinished
+from lfcore.progress import Cancelled, Progress
+from lfcore.workflows.batch.engine import LocalEngine
+from plenoscope import InputError, reconstruct, reconstruct_to_file
+from plenoscope.cli import main
+from tests.nights import QUICK, SCOPE, batches_done, content, series, start, volumes, wait_until
+
+FRAMES = 27
+COMMAND = "night --scope my.scope --method rld --iterations 2 -o out.tif"
+
+
+@pytest.fixture(autouse=True)
+def night(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    SCOPE.save("my.scope")
+    Path("night").mkdir()
+    for t, frame in enumerate(series(FRAMES)):
+        tifffile.imwrite(f"night/{t}.tif", frame)
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """Holds every frame that goes through the operator."""
+    frames, process = [], LocalEngine.process
+    monkeypatch.setattr(LocalEngine, "process", lambda *a: frames.extend(a[2]) or process(*a))
+    return frames
+
+
+def job(output="out.tif", inputs="night", **options):
+    return reconstruct_to_file(inputs, SCOPE, output, **QUICK | options)
+
+
+def break_off(output="out.tif", share=0.5, **options):
+    class Watcher(Progress):
+        def report(self, done=None, text=""):
+            if done >= share:
+                raise Cancelled
+
+    with pytest.raises(Cancelled):
+        job(output, watcher=Watcher(), **options)
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.zarr"])
+def test_a_resumed_series_keeps_what_it_picked_from_its_first_frames(name, computed):
+    frames = series(FRAMES).copy()
+    frames[:2], frames[12:] = 0, frames[12:] // 100
+    options = {"inputs": frames, "method": "tcd", "iterations": None}
+    unbroken = job(f"whole/{name}", **options)
+    break_off(name, **options)
+    assert not Path(name).exists() and open_result(Path(f"{name}.unfinished")) is None
+    computed.clear()
+    report = job(name, **options)
+    assert 0 < len(computed) == FRAMES - report.resumed_frames < FRAMES
+    assert content(Path(name)) == content(Path("whole", name)) and report.icd == unbroken.icd
+    assert not Path(f"{name}.unfinished").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("out.tif", {"projections": True}), ("out.zarr", {"dtype": "uint16", "overwrite": True})],
+)
+def test_a_kill_before_any_step_on_the_disk_loses_nothing(monkeypatch, name, options):
+    """A copy of the folder before a step is what a kill there would leave."""
+    options, moments = options | {"frames": slice(9)}, []
+    if "overwrite" in options:
+        job(f"job/{name}", frames=slice(1))
+
+    def copying(step):
+        def copy_first(*arguments, **named):
+            if "/c/" not in Path(str(arguments[-1])).as_posix():  # Not for each Zarr chunk.
+                moments.append(shutil.copytree("job", f"moment {len(moments)}"))
+            return step(*arguments, **named)
+
+        return copy_first
+
+    with monkeypatch.context() as patch:
+        for owner, step in ((Path, "replace"), (Path, "unlink"), (shutil, "rmtree"), (Run, "add")):
+            patch.setattr(owner, step, copying(getattr(owner, step)))
+        job(f"job/{name}", **options)
+    assert len(moments) > 8
+    whole = content(Path("job"))
+    for moment in {str(content(path)): path for path in map(Path, moments)}.values():
+        try:
+            job(moment / name, **options)
+        except InputError as error:
+            assert "already exists" in str(error)
+        assert content(moment) == whole
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.zarr"])
+def test_volumes_that_a_power_cut_lost_are_made_again(name):
+    job(f"whole/{name}")
+    break_off(name, share=0.8)
+    run = Path(f"{name}.unfinished/run-0000")
+    torn = run / "volumes" / "0/c/9/0/0/0" if name == "out.zarr" else run / "volumes"
+    os.truncate(torn, torn.stat().st_size // 2)
+    with (run / "journal").open("ab") as journal:
+        journal.write(b'{"volumes": [{"pe')
+    assert job(name).resumed_frames == 8
+    assert content(Path(name)) == content(Path("whole", name))
+
+
+def test_a_real_kill_and_a_real_interrupt():
+    tifffile.imwrite("long.tif", np.concatenate([series(FRAMES)] * 30))
+    command = COMMAND.replace("night", "long.tif").split()
+    for end in ("kill", "terminate"):
+        before = batches_done("out.tif")
+        with start(*command) as process:
+            wait_until(lambda: batches_done("out.tif") > before + 1)  # noqa: B023
+            getattr(process, end)()
+        assert not Path("out.tif").exists()
+    assert process.returncode == 130 or sys.platform == "win32"
+    assert job(inputs="long.tif").resumed_frames >= 32
+    whole = reconstruct("long.tif", SCOPE, **QUICK).data
+    np.testing.assert_array_equal(volumes("out.tif"), whole)
+
+
+def test_a_full_disk(monkeypatch):
+    write = TiffVolumes.write
+
+    def filling(store, index, volume):
+        if index == 20:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(store, index, volume)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=500_000))
+        with pytest.raises(InputError, match=r"out\.tif: needs 1\.1 MB, .* 500\.0 kB free"):
+            job()
+        assert not list(Path().glob("out*"))
+    with monkeypatch.context() as patch:
+        patch.setattr(TiffVolumes, "write", filling)
+        with pytest.raises(InputError, match=r"out\.tif: cannot be written: No space"):
+            job()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=500_000))
+    assert job().resumed_frames == 16
+    np.testing.assert_array_equal(volumes("out.tif"), reconstruct("night", SCOPE, **QUICK).data)
+
+
+def test_only_overwrite_replaces_other_work():
+    break_off()
+    before = content(Path("out.tif.unfinished"))
+    with pytest.raises(InputError, match=r"other settings \(iterations\).*--overwrite"):
+        job(iterations=3)
+    with pytest.raises(InputError, match=r"other inputs \(0\.tif"):
+        job(inputs="night/1*.tif")
+    with Unfinished(Path("out.tif")), pytest.raises(InputError, match="another job"):
+        job(overwrite=True)
+    assert content(Path("out.tif.unfinished")) == before
+    assert job(iterations=3, overwrite=True).resumed_frames == 0
+
+    before = content(Path("out.tif"))
+    with pytest.raises(InputError, match="already exists"):
+        job(iterations=3)
+    break_off(overwrite=True)
+    with pytest.raises(InputError, match="already exists"):
+        job()
+    assert content(Path("out.tif")) == before
+    assert job(overwrite=True).resumed_frames == 16
+
+
+def test_no_input_and_no_foreign_folder_is_replaced():
+    shutil.copytree("night", "mine.zarr")
+    job("made.zarr", frames=slice(1))
+    shutil.copytree("night", "made.zarr/raw")
+    for output, inputs, cause in (
+        ("night/3.tif", "night", "also an input"),
+        ("mine.zarr", "night", "is a folder"),
+        ("made.zarr", "made.zarr/raw", "also an input"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            job(output, inputs, overwrite=True)
+    for _ in range(2):  # The output among the frames is not taken for more of them.
+        assert job("night/out.tif", overwrite=True, projections=True).frames == FRAMES
+
+
+@pytest.mark.parametrize("kept", [0, 500])
+def test_a_bad_file_keeps_its_place_in_time_until_it_is_mended(capsys, computed, kept):
+    job("whole/out.tif")
+    good = Path("night/20.tif").read_bytes()
+    Path("night/20.tif").write_bytes(good[:kept])
+    for _ in range(2):
+        computed.clear()
+        assert main(["reconstruct", *COMMAND.split(), "--json"]) == 2
+        out, err = capsys.readouterr()
+        report = json.loads(out)
+        assert (report["missing_frames"], len(report["icd"])) == ([20], FRAMES)
+        assert report["failed"][0]["file"] == str(Path("night/20.tif")) and "20.tif: is" in err
+    assert not computed
+    assert np.isnan(volumes("out.tif")).all((1, 2, 3)).nonzero()[0].tolist() == [20]
+    np.testing.assert_array_equal(volumes("out.tif")[24:], volumes("whole/out.tif")[24:])
+    with open_result(Path("out.tif")) as result:
+        assert result.missing(20) and not result[20].data.any() and not result.missing(19)
+    with pytest.raises(InputError, match=r"20\.tif"):
+        reconstruct("night", SCOPE, **QUICK)
+    with pytest.raises(InputError, match="already exists"):
+        job(iterations=3)
+
+    Path("night/20.tif").write_bytes(good)
+    computed.clear()
+    assert main(["reconstruct", *COMMAND.split()]) == 0
+    assert len(computed) == 16  # The batch that settles the series, and the mended one.
+    np.testing.assert_array_equal(volumes("out.tif"), volumes("whole/out.tif"))
+
+
+def test_a_bad_stack_is_left_out_and_can_be_mended_halfway(computed):
+    for name, part in zip("abc", np.split(series(FRAMES), [20, 22]), strict=True):
+        tifffile.imwrite(f"{name}.tif", part)
+    good = Path("b.tif").read_bytes()
+    Path("b.tif").write_bytes(good[:9000])
+    report = job("without.tif", "?.tif")
+    assert report.frames == FRAMES - 2 and "later frames move up" in report.failed[0]["message"]
+
+    break_off(inputs="?.tif")
+    Path("b.tif").write_bytes(good)
+    computed.clear()
+    assert not job(inputs="?.tif").failed and len(computed) < FRAMES
+    np.testing.assert_array_equal(volumes("out.tif"), reconstruct("night", SCOPE, **QUICK).data)
+
+
+def test_a_dry_run_tells_the_size_and_writes_nothing(capsys):
+    assert main(["reconstruct", *COMMAND.split(), "--dry-run", "--json"]) == 0
+    told = json.loads(capsys.readouterr().out)
+    assert not list(Path().glob("out*")) and told["seconds"] > 0
+    assert tuple(told["shape"]) == job().shape
+    assert told["bytes"] == pytest.approx(Path("out.tif").stat().st_size, rel=0.05)
