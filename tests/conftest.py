@@ -1,5 +1,9 @@
-import pytest
+import os
 
+import pytest
+import tifffile
+
+from lfcore.workflows.live.session import LiveSession
 from plenoscope import Scope, simulate
 from tests.microscopes import DATA, SMALL, SMALL_PIXELS
 
@@ -8,7 +12,20 @@ from tests.microscopes import DATA, SMALL, SMALL_PIXELS
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PLENOSCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYMM_LOG_FILE", str(tmp_path_factory.mktemp("camera") / "camera.log"))
         yield
+
+
+@pytest.fixture(autouse=True)
+def private_data(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("PLENOSCOPE_DATA", str(tmp_path_factory.mktemp("data")))
+
+
+@pytest.fixture
+def session():
+    session = LiveSession()
+    yield session
+    assert session.close(60)
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +44,18 @@ def scope():
 @pytest.fixture(scope="session")
 def beads(scope):
     return simulate(scope, specimen="beads", lenslets=(18, 20), seed=3)
+
+
+@pytest.fixture
+def user(qtbot, monkeypatch):
+    from tests.windows import User
+
+    yield (user := User(qtbot, monkeypatch))
+    user.close_all()
+
+
+@pytest.fixture
+def frame_and_scope(tmp_path, scope, beads):
+    tifffile.imwrite(frame := tmp_path / ("<b>.tif" if os.name != "nt" else "b.tif"), beads.frame)
+    scope.save(tmp_path / "a.scope")
+    return frame, tmp_path / "a.scope"

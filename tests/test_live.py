@@ -1,101 +1,256 @@
 """The live session, without a window."""
 
-import itertools
+import gc
 import threading
 import time
+import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from lfcore.acquisition.simulated import SimulatedSource
+from lfcore.acquisition.simulation_settings import SimulationSettings
+from lfcore.acquisition.sources import Capture, Source
 from lfcore.errors import InputError
-from lfcore.workflows import live
-from plenoscope import reconstruct
+from lfcore.microscope.depth_range import with_depths
+from lfcore.microscope.projector import Projector
+from lfcore.microscope.reframing import summed_frame, summed_scope
+from lfcore.microscope.resolution import Resolution, f_number_mismatch
+from lfcore.microscope.views import Views
+from lfcore.progress import Progress
+from lfcore.workflows.live.detail import AutomaticDetail, Detail
+from lfcore.workflows.live.settings import PreviewSettings
+from plenoscope import Optics, Reconstructor, Scope, reconstruct, simulate
+from tests.cameras import wait_for
+from tests.microscopes import SMALL, VESICLE
+
+REFOCUS = PreviewSettings(method="refocus", voxels=2)
+
+
+class Counter(Source):
+    """The same frame, numbered 0, 1, 2…, as fast as it is asked for."""
+
+    status = None
+
+    def __init__(self, frame, scope, count):
+        super().__init__("counter", scope)
+        self.frame, self.count, self.number = frame, count, 0
+
+    def snap(self):
+        return Capture(self.frame, self.scope, self.number, None, self._series)
+
+    def poll(self):
+        if self.number + 1 >= self.count:
+            return None
+        self.number += 1
+        return self.snap()
 
 
 @pytest.fixture
-def session():
-    session = live.LiveSession()
-    yield session
-    assert session.close(60)
+def show(session, scope, beads):
+    def show(settings, count=1):
+        session.preview.change(settings)
+        session.feed.open(lambda _: Counter(beads.frame, scope, count))
 
-
-def wait(session, condition):
-    deadline = time.monotonic() + 120
-    while not condition(state := session.state):
-        assert time.monotonic() < deadline, state
-        time.sleep(0.005)
-    return state
-
-
-class Counter:
-    """Frames filled with 1, 2, 3…"""
-
-    name, scope, frame_shape, frames_per_second = "counter", None, (2, 2), 1000.0
-
-    def __init__(self, count):
-        self.count = count
-
-    def frames(self):
-        for number in range(1, self.count + 1):
-            yield np.full((2, 2), number)
+    return show
 
 
 @pytest.fixture
 def gate(monkeypatch):
-    """Replaces reconstruction with one that notes (method, frame) and waits to be let through."""
-    gate = threading.Semaphore(0)
-    gate.seen = []
+    """Each reconstruction waits to be let through."""
+    gate, process = threading.Semaphore(0), Reconstructor.process
+    gate.calls = 0
 
-    class Gated:
-        info, device = None, type("Device", (), {"type": "cpu"})
+    def gated(self, frames):
+        gate.calls += 1
+        assert gate.acquire(timeout=60)
+        return process(self, frames)
 
-        def __init__(self, source, method):
-            self.method = method
-
-        def __call__(self, frame):
-            gate.seen.append((self.method, frame[0, 0]))
-            assert gate.acquire(timeout=60)
-            return self.method, frame[0, 0]
-
-    monkeypatch.setattr(live, "_build", Gated)
+    monkeypatch.setattr(Reconstructor, "process", gated)
     return gate
 
 
-def test_a_slow_reconstruction_takes_the_newest_frame(session, gate):
-    session.open(lambda: Counter(50))
-    wait(session, lambda state: gate.seen and state.frame[0, 0] == 50)
+def shown_when(session, condition):
+    return wait_for(lambda: (shown := session.preview.state.shown) and condition(shown) and shown)
+
+
+def test_a_slow_reconstruction_takes_the_newest_frame(session, show, gate):
+    show(REFOCUS, 500)
+    wait_for(lambda: gate.calls and session.feed.state.capture.number == 499)
     gate.release(2)
-    wait(session, lambda state: state.volume and state.volume.data == ("tcd", 50))
-    assert len(gate.seen) <= 2
+    shown_when(session, lambda shown: shown.capture.number == 499)
+    assert gate.calls <= 2
 
 
-def test_a_result_of_old_settings_is_discarded(session, gate):
-    session.open(lambda: Counter(1))
-    wait(session, lambda _: gate.seen)
-    session.set_method("rld")
+def test_a_result_of_old_settings_is_discarded(session, show, gate):
+    show(REFOCUS)
+    wait_for(lambda: gate.calls)
+    session.preview.change(replace(REFOCUS, method="rld", depths_um=(-3, 4.5)))
     gate.release()
-    assert wait(session, lambda _: len(gate.seen) == 2).volume is None
+    wait_for(lambda: gate.calls == 2)
+    assert session.preview.state.shown is None
     gate.release()
-    assert wait(session, lambda state: state.volume).volume.data == ("rld", 1)
+    volume = shown_when(session, bool).volume
+    assert (volume.info.provenance["method"], volume.info.z_min_um, len(volume.data)) == (
+        "rld",
+        -2,
+        4,
+    )
 
 
-def test_a_failed_source_is_reported_and_the_next_one_works(session, gate):
-    def fail():
+def test_slow_work_is_broken_off_for_new_settings(session, show, monkeypatch):
+    process, spinning = Reconstructor.process, threading.Event()
+
+    @torch.no_grad()
+    def endless_for_rld(self, frames):
+        while self.info.provenance["method"] == "rld":
+            spinning.set()
+            torch.ones(8).sum()
+        return process(self, frames)
+
+    monkeypatch.setattr(Reconstructor, "process", endless_for_rld)
+    show(replace(REFOCUS, method="rld"))
+    assert spinning.wait(60)
+    session.preview.change(REFOCUS)
+    assert shown_when(session, bool).volume.info.provenance["method"] == "refocus"
+
+
+def test_a_pause_brings_full_detail_which_equals_the_commands(session, show, scope, beads):
+    show(PreviewSettings(volumes_per_second=1000), 10**9)
+    coarse = shown_when(session, bool)
+    expected = reconstruct(beads.frame, scope).data
+    assert coarse.volume.data.shape == (11, 36, 40)
+    assert coarse.volume.data.sum() == pytest.approx(expected.sum(), rel=0.1)
+    saved = session.preview.in_full(coarse, session.preview.settings, Progress())
+    session.feed.play(False)
+    for volume in (saved, shown_when(session, lambda shown: shown.detail is None).volume):
+        np.testing.assert_allclose(volume.data, expected, atol=1e-3 * expected.max())
+
+
+@pytest.mark.parametrize("power", [0.6, 1, 1.6])
+@pytest.mark.parametrize("full_s", [0.05, 0.9, 3, 30])
+def test_automatic_detail_settles_at_the_finest_that_holds_the_rate(full_s, power):
+    def seconds(level):
+        return full_s * (level.voxels**2 / level.stride / level.bins / 16) ** power
+
+    automatic, rng, levels = AutomaticDetail(Detail(), 41, 17), np.random.default_rng(0), []
+    for _ in range(200):
+        automatic.note(seconds(automatic.level) * rng.uniform(0.9, 1.1), 0.5)
+        levels.append(automatic.level)
+    (settled,) = set(levels[80:])
+    assert seconds(settled) < 0.65 or settled == Detail(2, 4, 2)
+    assert seconds(settled) > 0.1 or settled == Detail()
+
+
+def test_summed_pixels_give_the_same_light_and_stay_masked_where_saturated():
+    scope = Scope.rectified(replace(SMALL, pixel_size_um=7.2, dark_level=100), 15)
+    frame = simulate(scope, specimen="cells", lenslets=(15, 17)).frame
+    coarse, small = summed_scope(scope, frame.shape, 2), summed_frame(frame, 2, None)
+    full, summed = (
+        reconstruct(*pair, method="rld").data for pair in ((frame, scope), (small, coarse))
+    )
+    full = full[:, : summed.shape[1], : summed.shape[2]]
+    assert summed.sum() == pytest.approx(full.sum(), rel=0.05)
+    assert np.corrcoef(full.ravel(), summed.ravel())[0, 1] > 0.95
+    frame[31, 40] = 4095
+    assert np.argwhere(np.isinf(summed_frame(frame, 2, None))).tolist() == [[15, 20]]
+
+
+def test_an_old_operator_is_freed_without_the_garbage_collector(session, show):
+    """The window freezes the collector's view of what exists while libraries load."""
+    gc.disable()
+    try:
+        show(PreviewSettings(voxels=2))
+        shown_when(session, bool)
+        operators = [weakref.ref(one) for one in gc.get_objects() if type(one) is Projector]
+        operators = [one for one in operators if one().voxels == 2 and one().lenslets == (18, 20)]
+        session.preview.change(PreviewSettings(method=None))
+        wait_for(lambda: any(one() is None for one in operators), 10)
+    finally:
+        gc.enable()
+
+
+def test_errors_are_told_and_the_session_goes_on(session, show, tmp_path, monkeypatch):
+    def fail(_):
         raise InputError("a.tif: is damaged")
 
-    session.open(fail)
-    assert wait(session, lambda state: state.error).error == "a.tif: is damaged"
-    session.set_method("rld")
-    assert session.state.error == "a.tif: is damaged"
-    gate.release()
-    session.open(lambda: Counter(1))
-    assert wait(session, lambda state: state.volume).error == ""
+    show(PreviewSettings(model=tmp_path / "gone.safetensors"))
+    assert "gone.safetensors: no such model" in wait_for(lambda: session.preview.state.problem)
+    session.feed.open(fail)
+    assert wait_for(lambda: list(session.messages)) == ["a.tif: is damaged"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Reconstructor, "process", lambda *_: 1 / 0)
+        session.preview.change(REFOCUS)
+        assert wait_for(lambda: session.preview.state.problem).startswith("ZeroDivisionError")
+    session.preview.change(REFOCUS)
+    assert shown_when(session, bool) and session.feed.state.name == "counter"
 
 
-def test_the_simulated_specimen_moves_and_is_reconstructed():
-    source = SimulatedSource("tubulin")
-    (frame,) = itertools.islice(source.frames(), 1)
+def test_opening_can_be_cancelled(session, show):
+    def endless(progress):
+        while True:
+            progress.report(0.5)
+            time.sleep(0.001)
+
+    show(REFOCUS)
+    shown_when(session, bool)
+    session.feed.open(endless)
+    wait_for(lambda: session.feed.state.opening).cancel()
+    wait_for(lambda: not session.feed.state.opening)
+    assert session.feed.state.name == "counter" and not session.messages
+
+
+def test_the_simulation_has_its_brightness_and_drift():
+    source = SimulatedSource(settings := SimulationSettings("tubulin", drift=0))
+    frame = source.snap().pixels
     volume = reconstruct(frame, source.scope).data.ravel()
     now, later = (np.corrcoef(volume, source.specimen_at(t).ravel())[0, 1] for t in (0, 5))
     assert now > 0.75 and later < 0.4
+    source.change(replace(settings, photons=4000))
+    still = wait_for(source.poll).pixels
+    assert (still.mean() - 100) / (frame.mean() - 100) == pytest.approx(2, rel=0.01)
+    source.change(replace(settings, drift=20))
+    moved = [wait_for(source.poll).pixels for _ in range(3)][-1]
+    alike = np.corrcoef([frame.ravel(), still.ravel(), moved.ravel()])[0]
+    assert alike[1] > 0.99 and alike[2] < 0.8
+
+
+def point_frame(scope, z_um):
+    volume = np.zeros((scope.optics.planes, 84, 84), np.float32)
+    volume[scope.optics.depths_um.index(z_um), 41:43, 41:43] = 1000
+    return simulate(scope, volume=volume, voxels_per_lenslet=4).frame
+
+
+def test_a_sub_aperture_view_shows_the_parallax_of_its_angle(scope):
+    frame = point_frame(scope, 10)
+    views = Views(scope, frame.shape)
+    light = views.view(frame, 0.8, 0) ** 3
+    y, x = (np.average(axis, weights=light) - 10 for axis in np.indices(light.shape))
+    expected = 10 * np.tan(np.radians(views.angle_degrees(0.8))) / SMALL.sample_pitch_um
+    assert abs(x) == pytest.approx(expected, abs=0.3) and abs(y) < 0.1
+
+
+def test_the_stated_axial_resolution_is_that_of_a_refocused_point(scope):
+    fine = Scope.rectified(replace(SMALL, z_step_um=0.5, z_min_um=-2, z_max_um=14), 9)
+    profile = reconstruct(point_frame(fine, 6), fine, method="refocus").data[:, 41, 41]
+    width_um = 0.5 * (profile > profile.max() / 2).sum()
+    assert Resolution.of(SMALL).axial_um == pytest.approx(width_um, rel=0.4)
+
+
+def test_f_numbers_that_do_not_match_are_named():
+    assert f_number_mismatch(VESICLE) == ""
+    assert "f/25 and the lenslets at f/35. Neigh" in f_number_mismatch(
+        replace(VESICLE, lenslet_focal_length_um=3500)
+    )
+    assert "only 60%" in f_number_mismatch(replace(VESICLE, lenslet_focal_length_um=1500))
+
+
+def test_other_depths_stay_in_step_with_the_scopes_planes():
+    scope = Scope.rectified(Optics(40, 0.8, 1.33, 520, 108, 2500, 12, -3.3, 3.3, 0.3), 9)
+    assert with_depths(scope, (-3.3, 3.3)) is scope
+    assert with_depths(scope, (-4, -3)).optics.depths_um == [-3.9, -3.6, -3.3, -3.0]
+    assert with_depths(scope, None, 4).optics.depths_um == [-3.0, -1.8, -0.6, 0.6, 1.8, 3.0]
+    with pytest.raises(InputError, match="no plane"):
+        with_depths(scope, (0.1, 0.2))

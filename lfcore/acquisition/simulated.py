@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Generator
+from dataclasses import replace
 from importlib.resources import files
 
 import numpy as np
@@ -11,31 +11,68 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
 from ..choices import VOXELS_PER_LENSLET
-from ..io.frames import Frame
+from ..microscope.kernel import Kernel
 from ..microscope.optics_file import read_optics
 from ..microscope.scope import Scope
 from ..simulation.camera import SimulatedCamera
 from ..simulation.sensor import expose
 from ..simulation.specimens import canvas_for, draw_specimen
+from .simulation_settings import EVEN_FIELD, SimulationSettings
+from .sources import Capture, Pacer, Source
 
 _LENSLETS = 28, 28
-_PHOTONS, _READ_NOISE, _OFFSET = 2000, 1.6, 100
+_READ_NOISE, _OFFSET = 1.6, 100
 
 
-class SimulatedSource:
+class SimulatedSource(Source):
     """A specimen that turns, drifts and rises through the focus, on a noisy 16-bit camera."""
 
-    def __init__(self, specimen: str, seed: int = 0) -> None:
-        optics = read_optics(str(files("plenoscope_resources") / "demo-optics.yaml"))
-        pixels = round(optics.pitch_px)
-        self.name, self.frames_per_second = f"simulated {specimen}", 10.0
-        self.scope = Scope.rectified(optics, pixels)
-        self.frame_shape = _LENSLETS[0] * pixels, _LENSLETS[1] * pixels
-        self._rng = np.random.default_rng(seed)
-        canvas = canvas_for(optics, _LENSLETS, VOXELS_PER_LENSLET, self._rng)
-        self._specimen = draw_specimen(specimen, canvas)
-        self._camera = SimulatedCamera(self.scope, self.frame_shape, VOXELS_PER_LENSLET)
-        self._exposure = _PHOTONS / self._camera.light(self._specimen).max()
+    recordable = True
+
+    def __init__(self, settings: SimulationSettings) -> None:
+        self._optics = read_optics(str(files("plenoscope_resources") / "demo-optics.yaml"))
+        pixels = round(self._optics.pitch_px)
+        scope = replace(Scope.rectified(self._optics, pixels), name="the simulation's own scope")
+        super().__init__("", scope)
+        self._shape = _LENSLETS[0] * pixels, _LENSLETS[1] * pixels
+        self._camera = SimulatedCamera(scope, self._shape, VOXELS_PER_LENSLET)
+        self._pacer, self._rng = Pacer(), np.random.default_rng(settings.seed)
+        self._number, self._moved_s = 0, 0.0
+        self._born = self._last = time.monotonic()
+        self._settings = settings
+        self._draw()
+
+    @property
+    def status(self) -> SimulationSettings:
+        return self._settings
+
+    def change(self, settings: SimulationSettings) -> None:
+        old, self._settings, self._series = self._settings, settings, object()
+        if (old.specimen, old.seed) != (settings.specimen, settings.seed):
+            self._draw()
+
+    def use_scope(self, scope: Scope) -> None:
+        scope.layout(self._shape)
+        super().use_scope(scope)
+
+    def start(self) -> None:
+        self._last = time.monotonic()
+
+    def poll(self) -> Capture | None:
+        if not self._pacer.due(self._settings.frames_per_second):
+            return None
+        before, self._last = self._last, time.monotonic()
+        if self._settings.drift and self._settings.specimen != EVEN_FIELD:
+            self._moved_s += self._settings.drift * (self._last - before)
+            self._light = self._camera.light(self.specimen_at(self._moved_s))
+        return self.snap()
+
+    def snap(self) -> Capture:
+        time_s, light = time.monotonic() - self._born, self._light * self._settings.photons
+        counts = expose(light / self._peak, self._rng, _READ_NOISE) + _OFFSET
+        pixels = counts.round().clamp(0, 65535).numpy().astype(np.uint16)
+        self._number += 1
+        return Capture(pixels, self.scope, self._number - 1, time_s, self._series)
 
     def specimen_at(self, seconds: float) -> Tensor:
         """The true ZYX volume."""
@@ -45,9 +82,14 @@ class SimulatedSource:
         grid = affine_grid(motion, [1, 1, *self._specimen.shape], align_corners=False)
         return grid_sample(self._specimen[None, None], grid, align_corners=False)[0, 0]
 
-    def frames(self) -> Generator[Frame, None, None]:
-        start = time.monotonic()
-        while True:
-            light = self._camera.light(self.specimen_at(time.monotonic() - start)) * self._exposure
-            counts = expose(light, self._rng, _READ_NOISE) + _OFFSET
-            yield counts.round().numpy().astype(np.uint16)
+    def _draw(self) -> None:
+        kind, rng = self._settings.specimen, np.random.default_rng(self._settings.seed)
+        self.name, self._moved_s = f"simulated {kind}", 0.0
+        if kind == EVEN_FIELD:
+            own = Scope.rectified(self._optics, self._camera.layout.pixels)
+            self._light = Kernel.of(own, VOXELS_PER_LENSLET).white.repeat(_LENSLETS)
+        else:
+            canvas = canvas_for(self._optics, _LENSLETS, VOXELS_PER_LENSLET, rng)
+            self._specimen = draw_specimen(kind, canvas)
+            self._light = self._camera.light(self._specimen)
+        self._peak = self._light.max()

@@ -1,34 +1,97 @@
-"""What the live view asks of a source of frames, and the simplest one."""
+"""What the live view asks of a source of frames."""
 
-from collections.abc import Generator
-from pathlib import Path
-from typing import Protocol
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from ..errors import concerning
-from ..io.frames import Frame, FrameFile
+from ..errors import InputError
+from ..io.frames import Frame
+from ..io.volumes import Volume
 from ..microscope.scope import Scope
+from ..microscope.sensor_region import SensorRegion
 
 
-class Source(Protocol):
-    name: str
-    scope: Scope
-    frame_shape: tuple[int, int]
-    frames_per_second: float
+@dataclass(frozen=True, eq=False)
+class Capture:
+    """One frame, with the scope that fits it, if there is one.
 
-    def frames(self) -> Generator[Frame, None, None]: ...
+    `number` rises by one from frame to frame unless some were lost. `time_s` is on the source's
+    own clock, where it has one, and `arrived` on `time.monotonic`. Frames of one `series` were
+    taken with the same settings. A source of finished volumes gives `volume`, and no `pixels`.
+    """
+
+    pixels: Frame | None
+    scope: Scope | None
+    number: int
+    time_s: float | None
+    series: object
+    region: SensorRegion | None = None
+    volume: Volume | None = None
+    verdict: Mapping[str, Any] | None = None
+    arrived: float = field(default_factory=time.monotonic)
+
+    @property
+    def saturation_level(self) -> float | None:
+        return self.scope.optics.saturation_level if self.scope else None
 
 
-class FileSource:
-    """Plays a series round and round. A single frame is given once."""
+class Overflow(InputError):
+    """The source lost frames and has stopped, but can be started again."""
 
-    def __init__(self, path: Path, scope: Scope) -> None:
-        self._path, self.name, self.scope, self.frames_per_second = path, path.name, scope, 10.0
-        with FrameFile(path) as file, concerning(path):
-            self.frame_shape = file.shape
-            scope.layout(file.shape)
 
-    def frames(self) -> Generator[Frame, None, None]:
-        with FrameFile(self._path) as file:
-            yield from file
-            while len(file) > 1:
-                yield from file
+class Source(ABC):
+    """It belongs to one thread. `notices` are messages for the user that wait to be collected."""
+
+    recordable = False
+
+    def __init__(self, name: str, scope: Scope | None) -> None:
+        self.name, self.scope = name, scope
+        self.notices: list[str] = []
+        self._series = object()
+
+    @property
+    @abstractmethod
+    def status(self) -> Any:
+        """Its settings, as a frozen dataclass."""
+
+    @property
+    def streams(self) -> bool:
+        """False where there is nothing to play, as for a single frame."""
+        return True
+
+    @abstractmethod
+    def poll(self) -> Capture | None:
+        """Between `start` and `stop`: the next frame if it is there. It does not wait."""
+
+    @abstractmethod
+    def snap(self) -> Capture | None:
+        """While stopped: the frame to show now."""
+
+    def use_scope(self, scope: Scope) -> None:
+        """Raises InputError, and keeps the old scope, if this one does not fit."""
+        self.scope = scope
+
+    def start(self) -> None:  # noqa: B027
+        pass
+
+    def stop(self) -> None:  # noqa: B027
+        pass
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class Pacer:
+    """Keeps a source that has no clock of its own to a rate. It never hurries to catch up."""
+
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    def due(self, per_second: float) -> bool:
+        now, period = time.monotonic(), 1 / per_second
+        if self._next - period <= now < self._next:
+            return False
+        self._next = self._next + period if 0 <= now - self._next < period else now + period
+        return True

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..io.frames import size_text
+from ..io.frames import Frame, size_text
 from ..lenslets.grid import LensletGrid
+from .bad_pixels import saturated
 from .scope import Scope
 from .sensor_region import SensorRegion
 
@@ -64,6 +65,29 @@ def reframed(scope: Scope, old: SensorRegion, new: SensorRegion) -> Scope:
     )
 
 
+def summed_scope(scope: Scope, frame_shape: tuple[int, int], bins: int) -> Scope:
+    """A scope for what `summed_frame` makes of its frames."""
+    if bins == 1:
+        return scope
+    old, new = _regions(frame_shape, bins)
+    binned, level = reframed(scope, old, new), scope.optics.dark_level
+    optics = replace(binned.optics, dark_level=level and level * bins**2, saturation_level=None)
+    return replace(binned, optics=optics, dark=_cut(scope.dark, old, new), region=None)
+
+
+def summed_frame(frame: Frame, bins: int, saturation_level: float | None) -> Frame:
+    """Blocks of pixels added up. One that holds a saturated pixel is infinite, and so masked."""
+    if bins == 1:
+        return frame
+    light = frame.astype(np.float32)
+    light[saturated(frame, saturation_level)] = np.inf
+    return np.asarray(_cut(light, *_regions(frame.shape, bins)))
+
+
+def _regions(shape: tuple[int, ...], bins: int) -> tuple[SensorRegion, SensorRegion]:
+    return SensorRegion(0, 0, shape[1], shape[0]), SensorRegion(0, 0, shape[1], shape[0], bins)
+
+
 def _cut(
     frame: NDArray[np.float32] | None, old: SensorRegion, new: SensorRegion
 ) -> NDArray[np.float32] | None:
@@ -72,4 +96,5 @@ def _cut(
         return None
     (top, left, bins), (height, width) = steps, new.frame_shape
     part = frame[top : top + height * bins, left : left + width * bins]
-    return np.asarray(part.reshape(height, bins, width, bins).sum((1, 3)))
+    rows = part.reshape(height, bins, -1).sum(1)
+    return np.asarray(sum(rows[:, offset::bins] for offset in range(bins)))

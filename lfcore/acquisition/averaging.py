@@ -1,0 +1,44 @@
+"""The mean of a source's next frames, as a white or a dark frame."""
+
+from concurrent.futures import Future
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import InputError
+from ..io.frames import Frame
+from ..microscope.bad_pixels import saturated
+from .sources import Capture
+
+# Beyond this share of clipped pixels, a white frame no longer shows the pupils' shape.
+_MOST_SATURATED = 0.01
+
+
+class Averager:
+    """`was_playing` is for its owner, who puts the source back as it was."""
+
+    def __init__(self, frames: int) -> None:
+        self.result: Future[Capture] = Future()
+        self.was_playing = True
+        self._wanted, self._count = frames, 0
+        self._series: object = None
+        self._total: Frame = np.zeros(())
+
+    def add(self, capture: Capture) -> bool:
+        """Whether it is done."""
+        assert capture.pixels is not None
+        level = capture.saturation_level
+        if (share := saturated(capture.pixels, level).mean()) > _MOST_SATURATED:
+            self.fail(f"{share:.0%} of the pixels are saturated; shorten the exposure")
+            return True
+        if capture.series is not self._series:  # A setting has changed.
+            self._series, self._count = capture.series, 0
+            self._total = np.zeros(capture.pixels.shape, np.float32)
+        self._total += capture.pixels
+        self._count += 1
+        if self._count == self._wanted:
+            self.result.set_result(replace(capture, pixels=self._total / self._count))
+        return self.result.done()
+
+    def fail(self, why: str) -> None:
+        self.result.set_exception(InputError(why))

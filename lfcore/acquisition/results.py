@@ -1,0 +1,37 @@
+"""Playing the finished volumes of a batch."""
+
+from pathlib import Path
+
+from ..errors import InputError
+from ..io.results import VolumeFile
+from ..microscope.scope import Scope
+from .files import FileStatus, Player
+from .sources import Capture
+
+
+class ResultSource(Player):
+    def __init__(self, path: Path, volumes: VolumeFile) -> None:
+        super().__init__([path], None)
+        self._volumes = volumes
+
+    def __len__(self) -> int:
+        return len(self._volumes)
+
+    @property
+    def status(self) -> FileStatus:
+        rate, channels = self.frames_per_second, self._volumes.channels
+        return FileStatus(self._paths, len(self), self.position, rate, False, True, channels)
+
+    def choose_channel(self, channel: int) -> None:
+        self._volumes.channel, self._series = channel, object()
+
+    def use_scope(self, scope: Scope) -> None:
+        raise InputError(f"{self.name}: holds finished volumes, which need no scope")
+
+    def snap(self) -> Capture:
+        at, volumes = self.position, self._volumes
+        time_s, verdict = volumes.time_s(at), volumes.verdict(at)
+        return Capture(None, None, at, time_s, self._series, volume=volumes[at], verdict=verdict)
+
+    def close(self) -> None:
+        self._volumes.close()

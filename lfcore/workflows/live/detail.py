@@ -1,0 +1,61 @@
+"""The levels of detail of the preview, and the choice of one that holds a rate."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from ...choices import VOXELS_PER_LENSLET
+
+# This keeps a passing hiccup from causing a step down.
+_SLACK = 1.3
+_VOLUMES_TO_JUDGE = 3
+_FEWEST_PLANES, _FEWEST_PIXELS = 8, 7
+
+
+@dataclass(frozen=True)
+class Detail:
+    """`voxels` across a lenslet, on every `stride`-th plane, from pixels summed in `bins`²."""
+
+    voxels: int = VOXELS_PER_LENSLET
+    stride: int = 1
+    bins: int = 1
+
+
+class AutomaticDetail:
+    """For a scope of so many `planes` and `pixels` across a lenslet. It starts at the lowest
+    level, so that a large frame shows something soon. A `fixed` one has only the full level."""
+
+    def __init__(self, full: Detail, planes: int, pixels: int, *, fixed: bool = False) -> None:
+        levels, bins = [full], max(1, pixels // _FEWEST_PIXELS)
+        if not fixed:
+            levels += [Detail(3), Detail(2), Detail(2, 1, bins)]
+            levels += [Detail(2, n, bins) for n in (2, 4) if planes >= _FEWEST_PLANES * n]
+        # Relative times. They are guessed from the voxels and pixels, until they are measured.
+        self._costs = {
+            level: level.voxels**2 * planes / level.stride + (pixels / level.bins) ** 2 / 2
+            for level in levels
+        }
+        self.level = levels[-1]
+        self._seconds: list[float] = []
+        self._unit_s: float | None = None
+
+    def keep_the_scope(self) -> bool:
+        """Give up the levels of other planes or pixels, and say if the present one was such."""
+        if self.level == Detail(self.level.voxels):
+            return False
+        self._costs = {k: cost for k, cost in self._costs.items() if k == Detail(k.voxels)}
+        self.level = [*self._costs][-1]
+        return True
+
+    def note(self, seconds: float, allowed_s: float) -> None:
+        """Take the time of a volume at the present level."""
+        self._seconds = [*self._seconds[1 - _VOLUMES_TO_JUDGE :], seconds]
+        if len(self._seconds) < _VOLUMES_TO_JUDGE:
+            return
+        usual, costs, levels = median(self._seconds), self._costs, list(self._costs)
+        if self._unit_s is not None:
+            costs[self.level], self._unit_s = usual / self._unit_s, None
+        unit_s = usual / costs[self.level]
+        best = next((level for level in levels if costs[level] * unit_s <= allowed_s), levels[-1])
+        finer = levels.index(best) < levels.index(self.level)
+        if finer or (best != self.level and usual > _SLACK * allowed_s):
+            self.level, self._seconds, self._unit_s = best, [], unit_s

@@ -1,0 +1,96 @@
+"""Playing files and folders, and following those that are being written."""
+
+import io
+import tracemalloc
+
+import numpy as np
+import pytest
+import tifffile
+
+from lfcore.acquisition import watching
+from lfcore.acquisition.files import FileSource
+from lfcore.io.recordings import RecordingWriter
+from lfcore.progress import Progress
+from plenoscope import InputError
+from tests.cameras import wait_for
+
+
+def tiff(*values, side=32):
+    tifffile.imwrite(file := io.BytesIO(), frames(*values, side=side), photometric="minisblack")
+    return file.getvalue()
+
+
+def frames(*values, side=32):
+    return np.stack([np.full((side, side), value, np.uint16) for value in values])
+
+
+@pytest.fixture
+def opened():
+    sources = []
+
+    def opened(*paths, follow=False):
+        sources.append(FileSource(paths, Progress(), follow=follow))
+        return sources[-1]
+
+    yield opened
+    for source in sources:
+        source.close()
+
+
+def test_a_folder_plays_in_natural_order_and_loops(tmp_path, opened):
+    for name, values in {"t10.TIF": (4, 5), "t2.tif": (2, 3), "T1.tif": (1,)}.items():
+        (tmp_path / name).write_bytes(tiff(*values))
+    (tmp_path / "Thumbs.db").write_bytes(b"x")
+    (tmp_path / "t3.tif").write_bytes(b"not an image")
+    source = opened(tmp_path)
+    source.set_rate(1000)
+    played = [source.snap(), *(wait_for(source.poll) for _ in range(6))]
+    assert [capture.pixels[0, 0] for capture in played] == [1, 2, 3, 4, 5, 1, 2]
+    assert len(source.notices) == 1 and "t3.tif" in source.notices[0]
+
+
+def test_scrubbing_reads_only_what_it_shows(tmp_path, opened):
+    (tmp_path / "a.tif").write_bytes(tiff(*range(200), side=256))
+    tracemalloc.start()
+    source = opened(tmp_path / "a.tif")
+    for position in (150, 3, 199):
+        source.seek(position)
+        assert source.snap().pixels[9, 9] == position
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20 * 2 * 256**2
+
+
+def test_an_empty_folder_is_explained(tmp_path, opened):
+    with pytest.raises(InputError, match="holds no"):
+        opened(tmp_path)
+
+
+def test_a_folder_is_followed_past_files_that_are_half_written(tmp_path, opened, monkeypatch):
+    source = opened(tmp_path, follow=True)
+    assert source.snap() is None
+    (tmp_path / "1.tif").write_bytes(tiff(1))
+    assert wait_for(source.poll).pixels[0, 0] == 1
+    (tmp_path / "2.tif").write_bytes(tiff(2)[:900])
+    (tmp_path / "3.tif").write_bytes(tiff(3))
+    with pytest.raises(AssertionError, match="in time"):
+        wait_for(source.poll, 0.6)
+    (tmp_path / "2.tif").write_bytes(tiff(2))
+    assert wait_for(source.poll).pixels[0, 0] == 3 and source.status.frames == 3
+
+    monkeypatch.setattr(watching, "_GIVE_UP_S", 0.4)
+    (tmp_path / "4.tif").write_bytes(tiff(4, side=16))
+    (tmp_path / "5.tif").write_bytes(tiff(5))
+    assert wait_for(source.poll).pixels[0, 0] == 5
+    assert len(source.notices) == 1 and "4.tif" in source.notices[0]
+
+
+def test_a_growing_recording_is_followed_with_its_scope_and_times(tmp_path, opened, scope):
+    writer = RecordingWriter(tmp_path / "a.tif", scope.encode(), {})
+    source = opened(tmp_path, follow=True)
+    for number, frame in enumerate(frames(7, 8)):
+        writer.write(frame, number / 4, number)
+        capture = wait_for(source.poll)
+        assert (capture.pixels[0, 0], capture.time_s) == (7 + number, number / 4)
+    writer.close()
+    assert capture.scope.optics == scope.optics
