@@ -1,158 +1,207 @@
-"""The real window, judged by the pixels that it draws."""
+"""The window as a whole: starting, files, saving, errors, and what it remembers."""
 
-import os
+import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import tifffile
-from PySide6.QtGui import QImage, QOpenGLContext
-from PySide6.QtWidgets import QFileDialog, QLabel
-from scipy import ndimage
+from PIL import Image
+from PySide6.QtGui import QOpenGLContext
+from PySide6.QtWidgets import QAbstractButton, QAbstractSpinBox, QComboBox, QLabel, QSlider
 
-from lfcore.io.volumes import VolumeInfo
-from plenoscope import Volume, reconstruct
-from plenoscope.gui.volume_pane import VolumePane
-from plenoscope.gui.window import Window
+from lfcore.io.places import data_folder
+from plenoscope import Reconstructor, reconstruct, reconstruct_to_file
+from tests.windows import glowing, needs_display, pixels
 
-pytestmark = pytest.mark.skipif(
-    sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("CI")),
-    reason="no display; install xvfb and run the tests through the launcher",
-)
-PATIENCE_MS = 120_000
+pytestmark = needs_display
 
 
-@pytest.fixture
-def open_window(qtbot):
-    windows = []
-
-    def open_window():
-        windows.append(window := Window())
-        qtbot.addWidget(window)
-        with qtbot.waitExposed(window):
-            window.show()
-        return window
-
-    yield open_window
-    assert all(window.session.close(60) for window in windows)
-
-
-def pixels(widget):
-    image = widget.grab().toImage().convertToFormat(QImage.Format.Format_RGBX8888)
-    rgbx = np.frombuffer(image.constBits(), np.uint8).reshape(image.height(), image.width(), 4)
-    return rgbx[..., :3].astype(int)
-
-
-def glowing(widget):
-    """The colour map's warm pixels, as against the black, the box and the labels."""
-    red, green, blue = np.moveaxis(pixels(widget), -1, 0)
-    return (red > 100) & (red > np.minimum(green, blue) + 40)
-
-
-def wait_for_volume(qtbot, window):
-    qtbot.waitUntil(lambda: "reconstructed" in window.status.text(), timeout=PATIENCE_MS)
-
-
-def test_it_starts_on_a_moving_simulation(qtbot, open_window):
-    window = open_window()
-    wait_for_volume(qtbot, window)
-    assert window.session.state.volume.info.provenance["method"] == "tcd"
-    frame, volume = pixels(window.frame_pane), glowing(window.volume_pane)
+def test_it_starts_on_a_moving_simulation(user):
+    tab = user.open(method="TCD")
+    user.wait(lambda: "Latency" in tab.status.text.text())
+    assert all(word in tab.status.text.text() for word in ("Camera", "Volumes", "skipped"))
+    assert user.hub.preview.shown.volume.info.provenance["method"] == "tcd"
+    frame, volume = pixels(tab.frame.view), glowing(tab.views.volume)
     assert (frame > 60).mean() > 0.01 and volume.sum() > 500
-    qtbot.waitUntil(lambda: (glowing(window.volume_pane) ^ volume).sum() > 500, timeout=PATIENCE_MS)
-    assert (pixels(window.frame_pane) != frame).any()
+    user.wait(lambda: (glowing(tab.views.volume) ^ volume).sum() > 500)
+    assert (pixels(tab.frame.view) != frame).any()
 
 
-def test_the_command_opens_the_window_before_torch_and_exits_cleanly():
+def test_the_command_opens_before_torch_logs_a_stray_error_and_exits_cleanly():
     script = """
 import sys
 from PySide6.QtCore import QTimer
 from plenoscope.cli import main
 from plenoscope.gui.window import Window
 
-assert "torch" not in sys.modules
 show = Window.show
 def show_briefly(self):
     show(self)
-    QTimer.singleShot(1500, self.close)
-    print("shown", flush=True)
+    assert "torch" not in sys.modules
+    QTimer.singleShot(0, lambda: 1 / 0)
+    self.hub.problem.connect(lambda _: (print(self.message.text()), self.close()))
 Window.show = show_briefly
 sys.exit(main([]))
 """
-    result = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120
-    )
-    assert (result.returncode, result.stdout) == (0, "shown\n"), result.stderr
+    command = [sys.executable, "-c", script]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stdout) == (0, "ZeroDivisionError: division by zero\n")
+    assert "Traceback" in (data_folder() / "plenoscope.log").read_text()
 
 
-def test_open_a_frame_change_the_method_and_save(
-    qtbot, open_window, monkeypatch, tmp_path, scope, beads
-):
-    tifffile.imwrite(tmp_path / "<b>.tif" if os.name != "nt" else tmp_path / "b.tif", beads.frame)
-    (frame,) = tmp_path.iterdir()
-    scope.save(tmp_path / "a.scope")
-    answers = iter([frame, tmp_path / "a.scope", tmp_path / "saved"])
-    for dialog in ("getOpenFileName", "getSaveFileName"):
-        monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(next(answers)), ""))
-    window = open_window()
-    window.open_action.trigger()
-    window.method.setCurrentText("Richardson-Lucy")
-    wait_for_volume(qtbot, window)
-    assert glowing(window.volume_pane).sum() > 100
-    assert any(frame.name in label.text() for label in window.findChildren(QLabel))
-    window.save_action.trigger()
+def test_open_a_frame_and_its_scope_and_save_each_thing(user, tmp_path, frame_and_scope):
+    frame, scope = frame_and_scope
+    tab = user.open(frame, method="Richardson-Lucy")
+    user.wait(lambda: "needs a calibration" in tab.views.hint.text())
+    assert any(frame.name == label.text() for label in tab.findChildren(QLabel))
+    user.answers.append(scope)
+    tab.commands.choose_scope.trigger()
+    user.wait(lambda: user.hub.preview.shown)
+    user.save(tab.commands.save_volume, tmp_path / "saved")
     expected = reconstruct(frame, scope, method="rld").data
-    np.testing.assert_allclose(
-        tifffile.imread(tmp_path / "saved.ome.tif"), expected, atol=1e-3 * expected.max()
-    )
+    saved = tifffile.imread(tmp_path / "saved.ome.tif")
+    np.testing.assert_allclose(saved, expected, atol=1e-3 * expected.max())
+
+    user.wait_for_full_detail()
+    user.save(tab.commands.save_picture, tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as picture:
+        assert (np.asarray(picture)[..., 0] > 150).sum() > 100
+    user.save(tab.commands.save_frame, tmp_path / "frame.tif")
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "frame.tif"), tifffile.imread(frame))
+    before = frame.read_bytes()
+    user.save(tab.commands.save_volume, frame)
+    assert "is also an input" in user.window.message.text() and frame.read_bytes() == before
 
 
-def test_a_bad_file_is_explained_and_the_window_goes_on(qtbot, open_window, tmp_path, scope):
+def movie(path):
+    with av.open(path) as file:
+        return [frame.to_ndarray(format="rgb24").astype(int) for frame in file.decode()]
+
+
+def test_movies(user, tmp_path, monkeypatch):
+    monkeypatch.setattr("plenoscope.gui.microscope.filming._TURN_PICTURES", 4)
+    tab = user.open()
+    user.wait(lambda: user.hub.preview.shown)
+    user.answers.append(tmp_path / "series.mp4")
+    tab.commands.film.trigger()
+    count = user.hub.preview.volumes
+    user.wait(lambda: user.hub.preview.volumes > count + 8)
+    tab.commands.film.trigger()
+    user.wait(lambda: not tab.saving.tasks.busy)
+    tab.commands.play.trigger()
+    user.wait_for_full_detail()
+    user.save(tab.commands.save_tour, tmp_path / "turn.mp4")
+    tab.views.tabs.setCurrentIndex(1)
+    user.save(tab.commands.save_tour, tmp_path / "sweep.mp4")
+    series, turn, sweep = (movie(tmp_path / f"{name}.mp4") for name in ("series", "turn", "sweep"))
+    assert len(series) > 1 and len(turn) == 4 and len(sweep) == 25
+    for pictures in (series, turn, sweep):
+        assert (np.abs(pictures[0] - pictures[-1]) > 30).sum() > 100
+
+
+def test_a_stack_plays_and_scrubs_and_its_result_opens(user, tmp_path, scope, beads):
+    frames = np.stack([beads.frame * gain for gain in (1, 2, 3, 4, 5)])
+    tifffile.imwrite(tmp_path / "stack.tif", frames)
     scope.save(tmp_path / "a.scope")
-    window = open_window()
-    window.open_file(tmp_path / "a.scope", tmp_path / "a.scope")
-    qtbot.waitUntil(window.message.isVisible, timeout=PATIENCE_MS)
-    assert "a.scope: is not a TIFF" in window.message.text()
-    window.open_file(tmp_path / "a.scope", tmp_path / "a.scope")
-    qtbot.waitUntil(window.message.isVisible, timeout=PATIENCE_MS)
-    window.specimen.textActivated.emit("beads")
-    wait_for_volume(qtbot, window)
-    assert not window.message.isVisible()
+    tab = user.open(tmp_path / "stack.tif", tmp_path / "a.scope")
+    user.wait(lambda: user.hub.feed.capture and user.hub.feed.capture.number == 1)
+    tab.files.position.setValue(4)
+    tab.files.position.setValue(3)
+    user.wait(lambda: not user.hub.feed.playing and user.hub.preview.shown)
+    user.wait(lambda: user.hub.preview.shown.capture.number == 3)
+    np.testing.assert_array_equal(tab.frame.view.image.image, frames[3])
+
+    reconstruct_to_file(frames, scope, tmp_path / "out.ome.tif", method="refocus")
+    user.drop(tmp_path / "out.ome.tif")
+    user.wait(lambda: user.hub.preview.shown and user.hub.preview.shown.capture.pixels is None)
+    assert user.hub.feed.status.frames == 5 and glowing(tab.views.volume).sum() > 100
 
 
-def test_without_opengl_the_frame_still_shows(qtbot, open_window, monkeypatch):
+def test_errors_show_and_the_window_goes_on(user, frame_and_scope, monkeypatch, tmp_path):
+    (tmp_path / "bad.tif").write_text("no image")
+    tab = user.open(tmp_path / "bad.tif")
+    user.wait(user.window.message.isVisible)
+    assert "bad.tif: is not a" in user.window.message.text()
+    with monkeypatch.context() as patch:
+        patch.setattr(Reconstructor, "process", lambda *_: 1 / 0)
+        user.drop(*frame_and_scope)
+        user.wait(lambda: "ZeroDivisionError" in tab.views.hint.text())
+    user.choose(tab.preview.method, "Richardson-Lucy")
+    user.wait_for_full_detail()
+    assert glowing(tab.views.volume).sum() > 100 and not user.window.message.isVisible()
+
+
+def test_without_opengl_it_shows_projections_and_says_why(user, monkeypatch, frame_and_scope):
     monkeypatch.setattr(QOpenGLContext, "create", lambda _: False)
-    window = open_window()
-    wait_for_volume(qtbot, window)
-    assert (pixels(window.frame_pane) > 60).mean() > 0.01
-    assert any("needs OpenGL" in label.text() for label in window.findChildren(QLabel))
+    tab = user.open(*frame_and_scope)
+    user.wait_for_full_detail()
+    assert glowing(tab.views.projections).sum() > 300 and (pixels(tab.frame.view) > 60).any()
+    assert any("needs OpenGL" in w.text() and w.isVisible() for w in tab.findChildren(QLabel))
 
 
-def show(qtbot, data, voxel_size_um):
-    pane = VolumePane()
-    qtbot.addWidget(pane)
-    pane.resize(600, 600)
-    with qtbot.waitExposed(pane):
-        pane.show()
-    pane.show_volume(Volume(data.astype(np.float32), VolumeInfo(voxel_size_um, 0)))
-    return glowing(pane)
+def test_it_remembers_its_layout_theme_and_recent_files(user, frame_and_scope):
+    tab = user.open(*frame_and_scope)
+    user.wait(lambda: user.hub.preview.shown)
+    dark = pixels(tab.look).mean()
+    tab.docks["Traces"].close()
+    (light,) = [a for a in user.window.findChildren(type(tab.commands.open)) if a.text() == "Light"]
+    light.trigger()
+    user.window.close()
+
+    tab = user.open()
+    assert not tab.traces.isVisible() and dark < 90 < 180 < pixels(tab.look).mean()
+    tab.reset_layout()
+    assert tab.traces.isVisible()
+    tab.sources.open_paths(tab.sources.recent[0])
+    user.wait(lambda: user.hub.feed.scope and user.hub.feed.scope.name == "a.scope")
 
 
-def test_a_ball_is_drawn_round_though_its_voxels_are_not_cubes(qtbot):
-    z, y, x = np.indices((21, 81, 81))
-    ball = np.sqrt((4 * (z - 10)) ** 2 + (y - 40) ** 2 + (x - 40) ** 2)
-    rows, columns = np.nonzero(show(qtbot, np.exp(-((ball / 25) ** 2)), (2, 0.5, 0.5)))
-    assert np.ptp(rows) == pytest.approx(np.ptp(columns), rel=0.05)
+def test_stored_damaged_and_newer_settings(user, frame_and_scope):
+    path = data_folder() / "window.json"
+    shutil.copy(Path(__file__).parent / "stored" / "version-1-window.json", path)
+    assert not user.open(*frame_and_scope).traces.isVisible()
+    user.window.close()
+    for content in ("{", "[1]", '{"version": 1, "recent": [3, {"paths": [4]}], "docks": "x"}'):
+        path.write_text(content)
+        assert user.open(*frame_and_scope).traces.isVisible()
+        user.wait(lambda: user.hub.feed.capture)
+        user.window.close()
+    path.write_text(newer := json.dumps({"version": 2}))
+    user.open(*frame_and_scope)
+    assert "newer Plenoscope" in user.window.message.text()
+    user.window.close()
+    assert path.read_text() == newer
 
 
-def test_the_volume_lies_as_the_frame_does(qtbot):
-    # From largest to smallest: the frame's top left, its top right and its bottom left.
-    data = np.zeros((5, 80, 80))
-    data[2, 4:20, 4:20] = data[2, 6:18, 62:74] = data[2, 65:71, 9:15] = 1
-    labels, count = ndimage.label(show(qtbot, ndimage.gaussian_filter(data, (0, 1, 1)), (1, 1, 1)))
-    order = np.argsort(-np.bincount(labels.ravel())[1:])[:3] + 1
-    corner, right, below = np.array(ndimage.center_of_mass(labels > 0, labels, order))
-    assert count >= 3
-    assert (right - corner)[1] > abs((right - corner)[0])
-    assert (below - corner)[0] > abs((below - corner)[1])
+def test_it_fits_a_small_screen_and_explains_every_control(user, frame_and_scope):
+    tab = user.open(*frame_and_scope)
+    user.wait_for_full_detail()
+    for index in range(user.window.tabs.count()):
+        user.window.tabs.setCurrentIndex(index)
+        user.bot.wait(50)
+    assert (user.window.width(), user.window.height()) == (1366, 700)
+    panes = [dock.widget() for dock in tab.docks.values()]
+    for kind in (QAbstractButton, QAbstractSpinBox, QComboBox, QSlider):
+        controls = [control for pane in panes for control in pane.findChildren(kind)]
+        assert controls and all(control.toolTip() for control in controls)
+
+
+@pytest.mark.parametrize("factor", [2])
+def test_a_high_dpi_screen_gets_pictures_at_its_own_resolution(factor, monkeypatch):
+    script = """
+import numpy as np
+from PySide6.QtWidgets import QApplication
+application = QApplication([])
+from tests.test_volume_views import ball, bar_and_ball
+print(*bar_and_ball(ball()))
+"""
+    monkeypatch.setenv("QT_SCALE_FACTOR", str(factor))
+    root = Path(__file__).parents[1]
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=root)
+    width, bar_um, ball_um = map(float, run.stdout.split())
+    assert width == factor * 400 and ball_um == pytest.approx(bar_um, rel=0.08)

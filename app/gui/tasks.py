@@ -25,7 +25,9 @@ class TaskBar(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._task: _Task | None = None
+        self._watched: Progress | None = None
         self._text, self._bar = plain_label(wrap=False), QProgressBar(textVisible=False)
+        self._bar.setFixedSize(110, 12)
         self.cancel_button = QPushButton("Cancel")
         self.cancel_button.clicked.connect(self.cancel)
         layout = QHBoxLayout(self)
@@ -55,8 +57,17 @@ class TaskBar(QWidget):
         self._show_progress(self._task.progress)
         self.show()
 
+    def watch(self, progress: Progress | None) -> None:
+        """Show work that runs elsewhere, or with None, that it has ended."""
+        self._watched = progress
+        self.setVisible(progress is not None)
+        if progress is not None:
+            self._show_progress(progress)
+
     def cancel(self) -> None:
         """The work stops when it next reports progress. Its result is dropped in any case."""
+        if self._watched is not None:
+            self._watched.cancel()
         if self._task is not None:
             self._task.progress.cancel()
             self._end()

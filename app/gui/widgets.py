@@ -4,18 +4,22 @@ import html
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QWheelEvent
+from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtGui import QAction, QWheelEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
+    QCheckBox,
     QComboBox,
     QDoubleSpinBox,
     QFormLayout,
     QFrame,
     QHBoxLayout,
     QLabel,
+    QMessageBox,
     QPushButton,
+    QScrollArea,
     QSizePolicy,
+    QSlider,
     QToolButton,
     QVBoxLayout,
     QWidget,
@@ -32,6 +36,13 @@ def plain_label(text: str = "", *, wrap: bool = True) -> QLabel:
     return label
 
 
+def plain_text_box(parent: QWidget, text: str) -> QMessageBox:
+    box = QMessageBox(parent, text=text, textFormat=Qt.TextFormat.PlainText)
+    box.setWindowTitle("Plenoscope")
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    return box
+
+
 def with_tip(widget: _W, tip: str) -> _W:
     """The tooltip shows the text as it is, wrapped."""
     widget.setToolTip(f"<qt>{html.escape(tip)}</qt>")
@@ -44,12 +55,18 @@ def button(text: str, tip: str, clicked: Callable[[], object]) -> QPushButton:
     return made
 
 
-class _WheelNeedsFocus(QWidget):
+def check(text: str, tip: str, checked: bool = False) -> QCheckBox:
+    made = with_tip(QCheckBox(text), tip)
+    made.setChecked(checked)
+    return made
+
+
+class _WheelNeedsFocus:
     """Scrolling a pane must not change the settings that pass under the pointer."""
 
-    def wheelEvent(self, event: QWheelEvent) -> None:
+    def wheelEvent(self: Any, event: QWheelEvent) -> None:
         if self.hasFocus():
-            super().wheelEvent(event)
+            super().wheelEvent(event)  # type: ignore[misc]
         else:
             event.ignore()
 
@@ -58,10 +75,10 @@ class Choice(_WheelNeedsFocus, QComboBox):
     """Shows the keys, and gives the chosen one's value as `currentData()`."""
 
     def __init__(self, options: Mapping[str, Any], tip: str) -> None:
-        QComboBox.__init__(self)
+        super().__init__()
         with_tip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self.setMinimumContentsLength(8)
+        self.setMinimumContentsLength(5)
         for text, value in options.items():
             self.addItem(text, value)
 
@@ -70,7 +87,7 @@ class Number(_WheelNeedsFocus, QDoubleSpinBox):
     """A number that changes when typing ends, and not with every key."""
 
     def __init__(self, low: float, high: float, tip: str, unit: str = "", decimals: int = 0):
-        QDoubleSpinBox.__init__(self)
+        super().__init__()
         self.setKeyboardTracking(False)
         with_tip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setDecimals(decimals)
@@ -78,6 +95,27 @@ class Number(_WheelNeedsFocus, QDoubleSpinBox):
         self.setSuffix(unit and f" {unit}")
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         self.setMinimumWidth(64)
+
+
+class Slider(_WheelNeedsFocus, QSlider):
+    def __init__(self, low: int, high: int, value: int, tip: str) -> None:
+        super().__init__(Qt.Orientation.Horizontal)
+        with_tip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setRange(low, high)
+        self.setValue(value)
+        self.setMinimumWidth(40)
+
+
+def show_value(widget: "Choice | Number | Slider | QCheckBox", value: Any) -> None:
+    """Make a control show what holds already, without its signals."""
+    with QSignalBlocker(widget):
+        if isinstance(widget, Choice):
+            datas = [widget.itemData(index) for index in range(widget.count())]
+            widget.setCurrentIndex(datas.index(value) if value in datas else -1)
+        elif isinstance(widget, QCheckBox):
+            widget.setChecked(value)
+        else:
+            widget.setValue(value)
 
 
 def row(*widgets: QWidget, stretch: int | None = None) -> QWidget:
@@ -136,3 +174,19 @@ def _box(layout: QBoxLayout, widgets: tuple[QWidget, ...], stretch: int | None) 
     for index, widget in enumerate(widgets):
         layout.addWidget(widget, int(index == stretch))
     return made
+
+
+def action_button(action: QAction) -> QToolButton:
+    """A button that shares an action's text, state and tooltip."""
+    made = QToolButton()
+    made.setDefaultAction(action)
+    made.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+    return made
+
+
+def scrolling(body: QWidget) -> QScrollArea:
+    """So that a small screen hides nothing."""
+    area = QScrollArea(widgetResizable=True)
+    area.setFrameShape(QFrame.Shape.NoFrame)
+    area.setWidget(body)
+    return area

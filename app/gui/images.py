@@ -1,0 +1,80 @@
+"""Showing arrays as pictures, and taking pictures of widgets."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import NDArray
+from PySide6.QtGui import QImage, QOpenGLContext, QPixmap
+from PySide6.QtWidgets import QWidget
+
+Bytes = NDArray[np.uint8]
+
+COLOUR_MAPS = "inferno", "viridis", "grey", "green", "magenta"
+
+_RAMPS = {"grey": (255, 255, 255), "green": (40, 255, 70), "magenta": (255, 40, 255)}
+
+
+class ImageView(pg.GraphicsView):  # type: ignore[misc]
+    """An `image` in a `box`, with row 0 at the top. The wheel zooms, a drag pans, and a double
+    click shows all."""
+
+    def __init__(self, box: Any = None) -> None:
+        super().__init__(background="k")
+        self.box = pg.ViewBox() if box is None else box
+        self.box.setAspectLocked()
+        self.box.invertY()
+        self.box.setMenuEnabled(False)
+        self.image = self.add_image()
+        self.setCentralItem(self.box)
+        self.setMinimumSize(120, 90)
+        self.scene().sigMouseClicked.connect(self._clicked)
+
+    def add_image(self) -> Any:
+        image = pg.ImageItem(axisOrder="row-major", autoDownsample=True)
+        self.box.addItem(image)
+        return image
+
+    def _clicked(self, event: Any) -> None:
+        if event.double() and not event.isAccepted():
+            self.box.enableAutoRange()
+
+
+@cache
+def colour_table(name: str) -> Bytes:
+    """(256, 3). Besides `COLOUR_MAPS`, it takes the names of pyqtgraph's own."""
+    if name in _RAMPS:
+        return np.linspace((0, 0, 0), _RAMPS[name], 256).round().astype(np.uint8)
+    return np.asarray(pg.colormap.get(name).getLookupTable(nPts=256, alpha=False), np.uint8)
+
+
+def sample_of(image: NDArray[Any]) -> NDArray[Any]:
+    """Enough of an image's finite values for its statistics."""
+    # A prime stride, so that the sample does not lock on to the lenslets.
+    values = image.ravel()[:: 1 if image.size < 100_000 else 7 if image.size < 10**6 else 67]
+    values = values[np.isfinite(values)]
+    return values if values.size else np.zeros(1)
+
+
+def auto_levels(image: NDArray[Any]) -> tuple[float, float]:
+    low, high = np.percentile(sample_of(image), (0.5, 99.95))
+    return float(low), float(high if high > low else low + 1)
+
+
+def picture_of(widget: QWidget) -> Bytes:
+    """(height, width, 3), at the screen's own resolution."""
+    image = widget.grab().toImage().convertToFormat(QImage.Format.Format_RGBX8888)
+    rgbx = np.frombuffer(image.constBits(), np.uint8).reshape(image.height(), image.width(), 4)
+    return rgbx[..., :3].copy()
+
+
+def pixmap_of(picture: Bytes) -> QPixmap:
+    """From (height, width, 3) RGB."""
+    pixels = np.ascontiguousarray(picture)
+    return QPixmap.fromImage(pg.functions.ndarray_to_qimage(pixels, QImage.Format.Format_RGB888))
+
+
+def has_opengl() -> bool:
+    """Without it, a vispy canvas would turn the whole window black."""
+    return QOpenGLContext().create()

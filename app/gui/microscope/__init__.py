@@ -1,0 +1,1 @@
+"""The microscope tab. Its panes know the hub, and never one another."""

@@ -1,0 +1,100 @@
+"""The raw frame, with its histogram and its saturated pixels."""
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtWidgets import QWidget
+
+from lfcore.io.frames import Frame, size_text
+from lfcore.microscope.bad_pixels import saturated
+
+from ..images import ImageView, auto_levels, sample_of
+from ..widgets import check, column, fill, plain_label, row, with_tip
+from .hub import Hub
+
+_RED = np.array([(0, 0, 0, 0), (255, 0, 0, 255)], np.uint8)
+
+
+class FramePane(QWidget):
+    """Saturated pixels are red. The band on the histogram is the contrast, and can be dragged."""
+
+    def __init__(self, hub: Hub) -> None:
+        super().__init__()
+        self._hub, self._shape = hub, (0, 0)
+        self.view = with_tip(ImageView(), "Saturated pixels are red. The wheel zooms.")
+        self.view.box.setDefaultPadding(0.01)
+        self.view.box.sigRangeChanged.connect(self._zoomed)
+        self._red = pg.ImageItem(axisOrder="row-major")
+        self.view.box.addItem(self._red, ignoreBounds=True)
+        self.histogram = pg.PlotWidget(background="k", enableMenu=False)
+        self.histogram.setFixedHeight(62)
+        self.histogram.hideAxis("left")
+        self.histogram.hideButtons()
+        self.histogram.setMouseEnabled(False, False)
+        with_tip(self.histogram, "Pixels by their counts, on a log scale. Drag the band's edges.")
+        self._curve = self.histogram.plot(stepMode="center", fillLevel=0, brush="#9aa4b2", pen=None)
+        self.band = pg.LinearRegionItem(brush="#2f74c030", pen="#5aa0f0", swapMode="block")
+        self.band.sigRegionChanged.connect(self._set_levels)
+        self.histogram.addItem(self.band, ignoreBounds=True)
+        self.automatic = check("Auto", "Set the contrast from each frame", True)
+        self.about = plain_label()
+        footer = row(self.about, self.automatic, stretch=0)
+        fill(self, column(self.view, self.histogram, footer, stretch=0), 2)
+        hub.watch(self, self._inputs, self._draw, 0.06)
+
+    def _inputs(self) -> object:
+        return self._hub.feed.capture, self.automatic.isChecked(), self._block()
+
+    def _block(self) -> int:
+        """The frame's pixels across one of the screen's."""
+        return max(1, int(self.view.box.viewRect().width() / max(1, self.view.width()) + 0.999))
+
+    def _zoomed(self) -> None:
+        self._hub.frame_view = self.view.box.viewRect()
+
+    def _set_levels(self) -> None:
+        if self.band.moving or any(line.moving for line in self.band.lines):
+            self.automatic.setChecked(False)
+        low, high = self.band.getRegion()
+        self.view.image.setLevels((low, max(high, low + 1e-9)))
+
+    def _draw(self) -> None:
+        capture = self._hub.feed.capture
+        if capture is None or (frame := capture.pixels) is None:
+            for item in (self.view.image, self._red, self._curve):
+                item.clear()
+            self.about.clear()
+            return
+        if frame.shape != self._shape:
+            self._shape = frame.shape
+            self.view.box.enableAutoRange()
+        self.view.image.setImage(frame, autoLevels=False)
+        if self.automatic.isChecked():
+            self.band.setRegion(auto_levels(frame))
+        self._set_levels()
+        self._draw_histogram(frame)
+        count = self._mark(saturated(frame, capture.saturation_level))
+        self.about.setText(
+            f"{size_text(frame.shape)}, {f'{count:,}' if count else 'none'} saturated"
+        )
+
+    def _draw_histogram(self, frame: Frame) -> None:
+        values = sample_of(frame)
+        low, high = min(0.0, float(values.min())), max(float(values.max()), 1e-9)
+        # The axis moves in doublings, so that it stands still. Integers get whole bins.
+        high = 2.0 ** np.ceil(np.log2(high * 1.0001))
+        bins = int(min(128, high - low)) if frame.dtype.kind != "f" else 128
+        counts, edges = np.histogram(values, max(bins, 1), (low, high))
+        self._curve.setData(edges, np.log1p(counts))
+
+    def _mark(self, mask: Frame) -> int:
+        """A single saturated pixel shows at any zoom."""
+        if not (count := int(np.count_nonzero(mask))):
+            self._red.clear()
+            return 0
+        block = min(self._block(), *mask.shape)
+        for _ in "yx":
+            mask = np.pad(mask, ((0, -len(mask) % block), (0, 0)))
+            mask = np.ascontiguousarray(mask.reshape(-1, block, mask.shape[1]).any(1).T)
+        self._red.setImage(mask.view(np.uint8), lut=_RED, levels=(0, 1))
+        self._red.setRect(0, 0, mask.shape[1] * block, mask.shape[0] * block)
+        return count

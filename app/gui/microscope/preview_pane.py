@@ -1,0 +1,102 @@
+"""The reconstruction's settings. Each takes effect while it runs."""
+
+from pathlib import Path
+
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QWidget
+
+from .. import dialogs
+from ..widgets import (
+    Choice,
+    Number,
+    action_button,
+    button,
+    fill,
+    form,
+    plain_label,
+    row,
+    show_value,
+)
+from .hub import Hub
+
+_METHODS = {"TCD": "tcd", "Richardson-Lucy": "rld", "Refocus": "refocus", "Off": None}
+_DETAILS = {"Automatic": None} | {f"{count} voxels per lenslet": count for count in (2, 3, 4, 6)}
+_OTHER = "other"
+
+
+class PreviewPane(QWidget):
+    def __init__(self, hub: Hub, choose_scope: QAction, calibrate: QAction) -> None:
+        super().__init__()
+        self._hub, change = hub, hub.change_preview
+        self._scope = plain_label()
+        self.method = Choice(_METHODS, "TCD is the sharpest. The others use no learned prior.")
+        self.method.activated.connect(lambda: change(method=self.method.currentData()))
+        self.model = Choice({"Shipped": None, "Open…": _OTHER}, "The networks that TCD runs")
+        self.model.activated.connect(self._choose_model)
+        self.depths = [
+            Number(
+                -10_000, 10_000, f"The {end} plane; positive is away from the objective", "µm", 1
+            )
+            for end in ("first", "last")
+        ]
+        for number in self.depths:
+            number.valueChanged.connect(self._set_depths)
+        reset = button("↺", "Back to the scope's own planes", lambda: change(depths_um=None))
+        reset.setFixedWidth(24)
+        self.detail = Choice(
+            _DETAILS,
+            "Automatic lowers the detail as far as needed to hold the rate, and shows full detail "
+            "when paused. Recordings and saved volumes are not affected.",
+        )
+        self.detail.activated.connect(lambda: change(voxels=self.detail.currentData()))
+        self.rate = Number(0.1, 100, "The rate that automatic detail holds", "volumes/s", 1)
+        self.rate.valueChanged.connect(lambda rate: change(volumes_per_second=rate))
+        self._range = row(*self.depths, reset)
+        rows = (
+            ("Scope", self._scope),
+            row(action_button(choose_scope), action_button(calibrate)),
+            ("Method", self.method),
+            ("Model", self.model),
+            ("z", self._range),
+            ("Detail", self.detail),
+            ("Hold", self.rate),
+        )
+        fill(self, form(*rows), 6)
+        hub.watch(self, lambda: (hub.session.preview.settings, hub.feed.scope), self._draw)
+        # A z range is chosen for one set of optics.
+        hub.watch(None, self._own_depths, lambda: change(depths_um=None))
+
+    def _own_depths(self) -> object:
+        scope = self._hub.feed.scope
+        return scope and (scope.optics.z_min_um, scope.optics.z_max_um, scope.optics.z_step_um)
+
+    def _choose_model(self) -> None:
+        name = self.model.currentData()
+        if name != _OTHER:
+            self._hub.change_preview(model=Path(name) if name else None)
+        elif path := dialogs.ask_for_file(self, "Model", dialogs.kinds("Models", [".safetensors"])):
+            self._hub.change_preview(model=path)
+        self._draw()
+
+    def _set_depths(self) -> None:
+        low, high = sorted(number.value() for number in self.depths)
+        self._hub.change_preview(depths_um=(low, high))
+
+    def _draw(self) -> None:
+        settings, scope = self._hub.session.preview.settings, self._hub.feed.scope
+        self._scope.setText(scope.name if scope else "none")
+        model = settings.model and str(settings.model)
+        if settings.model and self.model.findData(model) < 0:
+            self.model.insertItem(self.model.count() - 1, settings.model.stem, model)
+        show_value(self.model, model)
+        self.model.setEnabled(settings.method == "tcd")
+        show_value(self.method, settings.method)
+        show_value(self.detail, settings.voxels)
+        show_value(self.rate, settings.volumes_per_second)
+        self.rate.setEnabled(settings.voxels is None)
+        self._range.setEnabled(scope is not None)
+        if scope is not None:
+            own = scope.optics.z_min_um, scope.optics.depths_um[-1]
+            for number, depth in zip(self.depths, settings.depths_um or own, strict=True):
+                number.setSingleStep(scope.optics.z_step_um)
+                show_value(number, depth)

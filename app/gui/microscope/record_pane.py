@@ -1,0 +1,89 @@
+"""Recording: where to, for how long, and how it is going."""
+
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from PySide6.QtCore import QStandardPaths
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QLineEdit, QWidget
+
+from lfcore.acquisition.recorder import free_bytes
+from lfcore.units import bytes_text, duration_text
+
+from .. import dialogs
+from ..widgets import Number, action_button, button, fill, form, plain_label, row, with_tip
+from .hub import Hub
+
+
+class RecordPane(QWidget):
+    def __init__(self, hub: Hub, record: QAction) -> None:
+        super().__init__()
+        self._hub = hub
+        documents = QStandardPaths.writableLocation(
+            QStandardPaths.StandardLocation.DocumentsLocation
+        )
+        usual = hub.preferences.get("recordings", str(Path(documents, "Plenoscope")))
+        self.folder = with_tip(QLineEdit(usual), "Where recordings go. It is made if need be.")
+        self.name = with_tip(QLineEdit("recording"), "The date and time are added to it.")
+        self.frames = Number(0, 10**9, "End the recording after this many frames", "frames")
+        self.frames.setSpecialValueText("when I stop it")
+        self.disk, self.progress = plain_label(), plain_label()
+        browse = button("…", "Choose the folder", self._browse)
+        browse.setFixedWidth(28)
+        self._settings = form(
+            ("Folder", row(self.folder, browse)), ("Name", self.name), ("End", self.frames)
+        )
+        fill(self, form(self._settings, action_button(record), self.disk, self.progress), 6)
+        self._free: int | None = None
+        self._asking = threading.Thread()
+        record.triggered.connect(self._toggle)
+        hub.watch(self, lambda: (hub.recording, self._free, hub.feed.capture), self._draw, 0.25)
+        hub.watch(self, time.monotonic, self._ask_the_disk, 1.0)
+
+    @property
+    def _folder(self) -> Path:
+        # Windows' "Copy as path" adds quotes.
+        return Path(self.folder.text().strip().strip('"')).expanduser().absolute()
+
+    def _toggle(self, wanted: bool) -> None:
+        feed = self._hub.session.feed
+        if wanted:
+            self._hub.preferences.set("recordings", str(self._folder))
+            feed.record(self._folder, self.name.text(), int(self.frames.value()) or None)
+        else:
+            feed.stop_recording()
+
+    def _browse(self) -> None:
+        if folder := dialogs.ask_for_folder(self, "Where recordings go"):
+            self.folder.setText(str(folder))
+
+    def _ask_the_disk(self) -> None:
+        """On a thread, because a network share may take long to answer."""
+
+        def ask(folder: Path) -> None:
+            free = None
+            with suppress(OSError, StopIteration, ValueError):
+                free = free_bytes(folder)
+            self._free = free
+
+        if not self._asking.is_alive():
+            self._asking = threading.Thread(target=ask, args=[self._folder], daemon=True)
+            self._asking.start()
+
+    def _draw(self) -> None:
+        hub, free = self._hub, self._free
+        self._settings.setDisabled(hub.is_recording)
+        text, capture = "" if free is None else f"{bytes_text(free)} free", hub.feed.capture
+        if free is not None and hub.feed.recordable and capture and capture.pixels is not None:
+            rate = hub.feed.frames_per_second * capture.pixels.nbytes
+            text += f": {duration_text(free / rate)} at {bytes_text(rate)}/s" if rate else ""
+        self.disk.setText(text)
+        if (status := hub.recording) is not None:
+            sizes = f"{status.frames:,} frames, {duration_text(status.seconds)}"
+            waiting = f"\nThe disk is behind: {status.backlog:.0%} of the buffer is in use."
+            self.progress.setText(
+                f"{status.path.name}\n{sizes}, {bytes_text(status.nbytes)}"
+                + waiting * (status.backlog > 0.1)
+            )

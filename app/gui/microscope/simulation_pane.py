@@ -1,0 +1,60 @@
+"""The simulated microscope: its specimen, brightness and drift."""
+
+from PySide6.QtWidgets import QWidget
+
+from lfcore.acquisition.simulation_settings import EVEN_FIELD, SimulationSettings
+from lfcore.choices import SPECIMENS
+
+from ..widgets import Choice, Number, button, fill, form, plain_label, row, show_value
+from .hub import Hub
+from .sources import Sources
+
+
+class SimulationPane(QWidget):
+    def __init__(self, hub: Hub, sources: Sources) -> None:
+        super().__init__()
+        self._sources, usual = sources, SimulationSettings()
+        self._seed = usual.seed
+        kinds = {kind: kind for kind in (*SPECIMENS, EVEN_FIELD)}
+        self.specimen = Choice(kinds, "What lies under it. An even field gives a white frame.")
+        self.photons = Number(0, 200_000, "The light in the brightest pixel", "photons")
+        self.photons.setSingleStep(200)
+        self.drift = Number(0, 20, "How fast the specimen moves; 0 holds it still", "×", 1)
+        self.drift.setSingleStep(0.5)
+        self.rate = Number(0.1, 200, "The rate of its camera", "frames/s", 1)
+        show_value(self.specimen, usual.specimen)
+        self.photons.setValue(usual.photons)
+        self.drift.setValue(usual.drift)
+        self.rate.setValue(usual.frames_per_second)
+        self.specimen.activated.connect(self.simulate)
+        for number in (self.photons, self.drift, self.rate):
+            number.valueChanged.connect(self.simulate)
+        self.show_button = button("Show", "Go back to the simulation", self.simulate)
+        rows = (
+            plain_label("A simulated 40×/0.8 water objective, to try things out."),
+            ("Specimen", self.specimen),
+            ("Brightness", self.photons),
+            ("Drift", self.drift),
+            ("Rate", self.rate),
+            row(
+                button("Another", "Draw a new specimen of this kind", self._another),
+                self.show_button,
+            ),
+        )
+        fill(self, form(*rows), 6)
+
+        def shown() -> bool:
+            return isinstance(hub.feed.status, SimulationSettings)
+
+        hub.watch(self, shown, lambda: self.show_button.setVisible(not shown()))
+        hub.watch(self, lambda: hub.is_recording, lambda: self.setDisabled(hub.is_recording))
+
+    def simulate(self, *_: object) -> None:
+        numbers = self.photons.value(), self.drift.value(), self.rate.value()
+        self._sources.simulate(
+            SimulationSettings(self.specimen.currentData(), *numbers, self._seed)
+        )
+
+    def _another(self) -> None:
+        self._seed += 1
+        self.simulate()

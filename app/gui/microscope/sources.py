@@ -1,0 +1,195 @@
+"""Choosing what is shown, and the scope that it is seen through."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtWidgets import QWidget
+
+from lfcore.acquisition.files import FileSource, FileStatus
+from lfcore.acquisition.micromanager import CameraStatus, MicroManagerSource
+from lfcore.acquisition.results import ResultSource
+from lfcore.acquisition.simulation_settings import SimulationSettings
+from lfcore.acquisition.sources import Source
+from lfcore.errors import InputError
+from lfcore.io.frames import FRAME_SUFFIXES, Frame
+from lfcore.io.results import open_result
+from lfcore.microscope.scope import Scope
+from lfcore.progress import Progress
+from lfcore.workflows.live.loading import preload_torch
+
+from .. import dialogs
+from .hub import Hub
+
+_OPTICS_SUFFIXES = ".yaml", ".yml"
+_NAPARI_SUFFIXES = ".lfc", ".txt"
+_CALIBRATION_SUFFIXES = ".scope", *_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES
+_MOST_RECENT = 10
+
+
+class Sources:
+    """Files and cameras are remembered with the scope file that they were last seen through."""
+
+    def __init__(self, hub: Hub, parent: QWidget) -> None:
+        self._hub, self._parent, self._feed = hub, parent, hub.session.feed
+        self._last_scope: Scope | None = None
+        # Written on the feed's thread, once a source has taken the scope.
+        self._scope_files: dict[tuple[Path, ...], Path] = {}
+        hub.watch(None, lambda: (self._opened(), self._scope_file()), self._remember)
+
+    @property
+    def recent(self) -> list[list[Path]]:
+        return [[Path(name) for name in entry["paths"]] for entry in self._entries()]
+
+    @property
+    def inputs(self) -> list[object]:
+        """The files that no output may replace."""
+        return [*self._opened(), self._scope_file(), self._hub.session.preview.settings.model]
+
+    def simulate(self, settings: SimulationSettings) -> None:
+        def opener(progress: Progress) -> Source:
+            progress.report(None, "Starting the simulated microscope")
+            preload_torch()
+            from lfcore.acquisition.simulated import SimulatedSource
+
+            return SimulatedSource(settings)
+
+        if isinstance(self._hub.feed.status, SimulationSettings):
+            self._feed.control(lambda source: source.change(settings))
+        else:
+            self._feed.open(opener)
+
+    def connect_camera(self, configuration: Path, calibration: Path | None = None) -> None:
+        paths = [configuration.absolute()]
+        calibration = calibration or self._scope_of(paths)
+
+        def opener(progress: Progress) -> Source:
+            progress.report(None, f"Connecting to {configuration.name}")
+            return self._calibrated(MicroManagerSource(configuration), paths, calibration)
+
+        self._feed.open(opener, camera=paths[0])
+
+    def open_paths(self, paths: Sequence[Path], *, follow: bool = False) -> None:
+        """Frames, folders, a result or a camera's configuration, with or without a scope."""
+        paths = [path.absolute() for path in paths]
+        scopes = [path for path in paths if path.suffix.lower() in _CALIBRATION_SUFFIXES]
+        rest, given = [path for path in paths if path not in scopes], next(iter(scopes), None)
+        if len(rest) == 1 and rest[0].suffix.lower() == ".cfg":
+            self.connect_camera(rest[0], given)
+        elif len(rest) == 1 and rest[0].suffix.lower() == ".safetensors":
+            self._hub.change_preview(method="tcd", model=rest[0])
+        elif rest:
+            calibration = given or self._scope_of(rest)
+            self._feed.open(lambda progress: self._files(rest, calibration, follow, progress))
+        elif given:
+            self.load_scope(given)
+
+    def load_scope(self, path: Path) -> None:
+        capture = self._hub.feed.capture
+        frame = None if capture is None else capture.pixels
+        self._hub.tasks.run(
+            f"Reading {path.name}",
+            lambda _: _read_scope(path, frame),
+            lambda scope: self.use_scope(scope, path),
+        )
+
+    def use_scope(self, scope: Scope, path: Path) -> None:
+        feed, opened, self._last_scope = self._hub.feed, self._opened(), scope
+        shape = feed.capture and feed.capture.pixels is not None and feed.capture.pixels.shape
+        simulated = isinstance(feed.status, SimulationSettings)
+        if feed.status is None or (simulated and scope.frame_shape != shape):
+            self._hub.notice.emit(f"{path.name} will serve the frames that you open next.")
+            return
+
+        def use(source: Source) -> None:
+            source.use_scope(scope)
+            self._scope_files[opened] = path.absolute()
+
+        self._feed.control(use, show=not isinstance(feed.status, CameraStatus))
+
+    def ask_for_frames(self) -> None:
+        title, kinds = "Open frames, a recording or a result", ("Images", FRAME_SUFFIXES)
+        self.open_paths(dialogs.ask_for_files(self._parent, title, dialogs.kinds(*kinds)))
+
+    def ask_for_folder(self, *, follow: bool = False) -> None:
+        title = "Follow a folder" if follow else "Open a folder of frames"
+        if folder := dialogs.ask_for_folder(self._parent, title):
+            self.open_paths([folder], follow=follow)
+
+    def ask_for_camera(self) -> None:
+        kinds = dialogs.kinds("Micro-Manager configurations", [".cfg"])
+        if path := dialogs.ask_for_file(self._parent, "Connect to a camera", kinds):
+            self.connect_camera(path)
+
+    def ask_for_scope(self) -> None:
+        title = "Choose a scope, an optics file or a napari-LF calibration"
+        kinds = dialogs.kinds("Calibrations", _CALIBRATION_SUFFIXES)
+        if path := dialogs.ask_for_file(self._parent, title, kinds):
+            self.load_scope(path)
+
+    def _files(
+        self, paths: list[Path], calibration: Path | None, follow: bool, progress: Progress
+    ) -> Source:
+        progress.report(None, f"Opening {paths[0].name}")
+        if len(paths) == 1 and (volumes := open_result(paths[0])) is not None:
+            return ResultSource(paths[0], volumes)
+        source = FileSource(paths, progress, follow=follow)
+        capture = source.snap()
+        if calibration is None and source.scope is None and self._last_scope is not None:
+            with suppress(InputError):  # Frames of another size are from another microscope.
+                source.use_scope(self._last_scope)
+        return self._calibrated(source, paths, calibration, capture.pixels if capture else None)
+
+    def _calibrated(
+        self, source: Source, opened: list[Path], path: Path | None, frame: Frame | None = None
+    ) -> Source:
+        """A scope that cannot be used leaves the frames on show, to be calibrated."""
+        if path is not None:
+            try:
+                source.use_scope(scope := _read_scope(path, frame))
+                self._last_scope, self._scope_files[tuple(opened)] = scope, path
+            except InputError as error:
+                source.notices.append(str(error))
+        return source
+
+    def _opened(self) -> tuple[Path, ...]:
+        status = self._hub.feed.status
+        if isinstance(status, CameraStatus):
+            return (status.configuration.absolute(),)
+        return status.paths if isinstance(status, FileStatus) else ()
+
+    def _scope_file(self) -> Path | None:
+        return self._scope_files.get(self._opened())
+
+    def _entries(self) -> list[dict[str, Any]]:
+        return self._hub.preferences.get("recent", [])
+
+    def _scope_of(self, paths: Sequence[Path]) -> Path | None:
+        names = [str(path) for path in paths]
+        name = next((e.get("scope") for e in self._entries() if e["paths"] == names), None)
+        return Path(name) if name else None
+
+    def _remember(self) -> None:
+        if names := [str(path) for path in self._opened()]:
+            scope = self._scope_file()
+            entries = [{"paths": names, "scope": scope and str(scope)}]
+            entries += [entry for entry in self._entries() if entry["paths"] != names]
+            self._hub.preferences.set("recent", entries[:_MOST_RECENT])
+            self._hub.preferences.save()
+
+
+def _read_scope(path: Path, frame: Frame | None) -> Scope:
+    """From a scope, a napari-LF calibration, or optics whose grid is fitted to the frame."""
+    if path.suffix.lower() not in (*_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES):
+        return Scope.load(path)
+    from lfcore.workflows.calibration import calibrate
+
+    if path.suffix.lower() in _NAPARI_SUFFIXES:
+        return replace(calibrate(path, imported=path), name=path.name)
+    if frame is None:
+        raise InputError(
+            f"{path}: holds optics only; show a frame to fit the grid to, or calibrate"
+        )
+    return replace(calibrate(path, sample=frame), name=path.name)

@@ -1,0 +1,63 @@
+"""The rates, the latency, and whatever slow work is under way."""
+
+from PySide6.QtWidgets import QStatusBar
+
+from lfcore.progress import Progress
+from lfcore.units import duration_text
+
+from ..tasks import TaskBar
+from ..widgets import plain_label, with_tip
+from .hub import Hub
+
+_TIP = (
+    "Latency runs from a frame's arrival to its finished volume. The preview always takes the "
+    "newest frame and skips the rest. A recording skips none."
+)
+
+
+class StatusBar(QStatusBar):
+    def __init__(self, hub: Hub, *tasks: TaskBar) -> None:
+        super().__init__(sizeGripEnabled=False)
+        self._hub = hub
+        self.text, self.busy = with_tip(plain_label(wrap=False), _TIP), TaskBar()
+        self.text.setMinimumWidth(100)
+        self.busy.cancel_button.clicked.connect(self._cancel)
+        self.addWidget(self.text, 1)
+        for bar in (self.busy, hub.tasks, *tasks):
+            self.addPermanentWidget(bar)
+            bar.hide()
+        # So that the views do not jump when a task shows.
+        self.setMinimumHeight(self.busy.sizeHint().height() + 6)
+        hub.watch(self, self._words, lambda: self.text.setText(self._words()), 0.25)
+        hub.watch(self, self._work, self._show_work)
+
+    def _work(self) -> tuple[str, float | None]:
+        opening = self._hub.feed.opening
+        return (opening.text, opening.share) if opening else (self._hub.preview.busy, None)
+
+    def _show_work(self) -> None:
+        progress = self._hub.feed.opening
+        if progress is None and self._hub.preview.busy:
+            (progress := Progress()).report(None, self._hub.preview.busy)
+        self.busy.watch(progress)
+
+    def _cancel(self) -> None:
+        if self._hub.feed.opening is None:
+            self._hub.session.preview.break_off()
+
+    def _words(self) -> str:
+        feed, preview, recording = self._hub.feed, self._hub.preview, self._hub.recording
+        parts = [preview.device.upper()] if preview.device else []
+        if feed.playing:
+            parts += [f"{'Camera' if feed.recordable else 'Files'} {feed.frames_per_second:.1f}/s"]
+            if preview.shown is not None:
+                parts += [
+                    f"Volumes {preview.volumes_per_second:.1f}/s",
+                    f"Latency {1000 * preview.shown.latency_s:.0f} ms",
+                    f"{preview.skipped:,} skipped by the preview",
+                ]
+        elif feed.streams:
+            parts += ["Paused"]
+        if recording is not None and not recording.finished:
+            parts += [f"Recorded {recording.frames:,} frames, {duration_text(recording.seconds)}"]
+        return "   ·   ".join(parts)

@@ -1,0 +1,171 @@
+"""The microscope tab: the views in the middle, and the panes docked around them."""
+
+import threading
+from importlib import import_module
+from pathlib import Path
+
+from PySide6.QtCore import QByteArray, Qt, QTimer
+from PySide6.QtGui import QHideEvent, QPaintEvent, QShowEvent
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
+
+from lfcore.acquisition.files import FileStatus
+from lfcore.acquisition.micromanager import CameraStatus
+from lfcore.acquisition.simulation_settings import SimulationSettings
+
+from ..preferences import Preferences
+from ..widgets import scrolling
+from .aperture_pane import AperturePane
+from .calibration_dialog import CalibrationDialog
+from .camera_pane import CameraPane
+from .commands import Commands
+from .file_pane import FilePane
+from .filming import Filming
+from .frame_pane import FramePane
+from .hub import Hub
+from .look_pane import LookPane
+from .preview_pane import PreviewPane
+from .record_pane import RecordPane
+from .saving import Saving
+from .simulation_pane import SimulationPane
+from .sources import Sources
+from .status_bar import StatusBar
+from .traces_pane import TracesPane
+from .views import Views
+
+_AREA = Qt.DockWidgetArea
+_RED = "QToolButton { background: #c62828; color: white; border-radius: 3px; padding: 3px }"
+_PANE_OF = {CameraStatus: "Camera", SimulationSettings: "Simulation", FileStatus: "Files"}
+
+
+class MicroscopeTab(QMainWindow):
+    def __init__(self, preferences: Preferences) -> None:
+        super().__init__()
+        self.setWindowFlags(Qt.WindowType.Widget)
+        self.hub = hub = Hub(preferences)
+        self.sources = sources = Sources(hub, self)
+        self.views = Views(hub)
+        self.saving = Saving(hub, sources, self.views)
+        self.commands = do = Commands(
+            self, hub, sources, self.saving, Filming(hub, self.saving, self.views)
+        )
+        self.calibration: CalibrationDialog | None = None
+        do.calibrate.triggered.connect(self._calibrate)
+        self.camera = CameraPane(hub, sources, do.play, do.snap)
+        self.simulation = SimulationPane(hub, sources)
+        self.files = FilePane(hub, sources, do.play)
+        self.preview = PreviewPane(hub, do.choose_scope, do.calibrate)
+        self.recording = RecordPane(hub, do.record)
+        self.frame, self.aperture = FramePane(hub), AperturePane(hub)
+        self.look, self.traces = LookPane(hub), TracesPane(hub, do.export)
+        self.status = StatusBar(hub, self.saving.tasks)
+        self.setCentralWidget(self.views)
+        self.setStatusBar(self.status)
+        self._build_toolbar()
+        self.docks: dict[str, QDockWidget] = {}
+        self._build_docks()
+        self._usual_layout: QByteArray | None = None
+        self._resume = self._painted = False
+        hub.watch(None, lambda: type(hub.feed.status), self._raise_source_pane)
+
+    def open_paths(self, paths: list[Path]) -> None:
+        self.sources.open_paths(paths)
+
+    def ask_to_open(self) -> None:
+        self.commands.open.trigger()
+
+    def unfinished_work(self) -> str:
+        if self.hub.session.feed.recording:
+            return "A recording is running. The frames so far will be kept."
+        return "A file is still being saved, and would be lost." * self.saving.tasks.busy
+
+    def shut_down(self) -> None:
+        self.hub.preferences.set("docks", self.saveState().toBase64().toStdString())
+        self.saving.tasks.cancel()
+        self.hub.stop()
+
+    def reset_layout(self) -> None:
+        self.restoreState(self._usual_layout or QByteArray())
+        self._raise_source_pane()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        """Out of sight, the simulation and a file that loops would only slow other work."""
+        feed = self.hub.feed
+        live = isinstance(feed.status, CameraStatus) or getattr(feed.status, "following", False)
+        self._resume = feed.playing and not live and not self.hub.is_recording
+        if self._resume:
+            self.hub.session.feed.play(False)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self._usual_layout is None:  # Docks take sizes only once the window has its own.
+            names = "Camera", "Reconstruction", "Frame", "Display", "Traces"
+            docks = [self.docks[name] for name in names]
+            self.resizeDocks(docks[:4], [300] * 4, Qt.Orientation.Horizontal)
+            self.resizeDocks(docks, [285, 265, 310, 240, 150], Qt.Orientation.Vertical)
+            self._usual_layout = self.saveState()
+            self.restoreState(QByteArray.fromBase64(self.hub.preferences.get("docks", "").encode()))
+        if self._resume:
+            self.hub.session.feed.play(True)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if not self._painted:  # Loading torch any sooner would hold up the window's first paint.
+            self._painted = True
+            QTimer.singleShot(50, self, self._begin)
+
+    def _begin(self) -> None:
+        if self.views.volume is not None:
+            # vispy would import it with the first volume, and hold the window for half a second.
+            threading.Thread(target=import_module, args=["OpenGL.GL"], daemon=True).start()
+        if not self.hub.session.feed.was_opened:
+            self.simulation.simulate()
+
+    def _calibrate(self) -> None:
+        self.calibration = self.calibration or CalibrationDialog(self.hub, self.sources, self)
+        self.calibration.show()
+        self.calibration.raise_()
+
+    def _raise_source_pane(self) -> None:
+        if name := _PANE_OF.get(type(self.hub.feed.status)):
+            self.docks[name].raise_()
+
+    def _build_toolbar(self) -> None:
+        do, bar = self.commands, self.addToolBar("Controls")
+        bar.setObjectName("Controls")
+        bar.setMovable(False)
+        bar.toggleViewAction().setVisible(False)
+        for group in (
+            [do.open, do.calibrate],
+            [do.play, do.snap, do.record],
+            [do.save_volume, do.save_picture],
+        ):
+            bar.addActions(group)
+            bar.addSeparator()
+        hub, record = self.hub, bar.widgetForAction(do.record)
+        hub.watch(
+            None, lambda: hub.is_recording, lambda: record.setStyleSheet(_RED * hub.is_recording)
+        )
+
+    def _build_docks(self) -> None:
+        left, right = _AREA.LeftDockWidgetArea, _AREA.RightDockWidgetArea
+        self.setTabPosition(_AREA.AllDockWidgetAreas, QTabWidget.TabPosition.North)
+        self.setCorner(Qt.Corner.BottomLeftCorner, left)
+        self.setCorner(Qt.Corner.BottomRightCorner, right)
+        source = {"Camera": self.camera, "Simulation": self.simulation, "Files": self.files}
+        self._dock(left, source)
+        self._dock(left, {"Reconstruction": self.preview, "Recording": self.recording})
+        self._dock(right, {"Frame": self.frame, "Sub-aperture": self.aperture}, scrolls=False)
+        self._dock(right, {"Display": self.look})
+        self._dock(_AREA.BottomDockWidgetArea, {"Traces": self.traces}, scrolls=False)
+
+    def _dock(
+        self, area: Qt.DockWidgetArea, panes: dict[str, QWidget], scrolls: bool = True
+    ) -> None:
+        """Dock panes as tabs of one another."""
+        docks = [QDockWidget(name, self) for name in panes]
+        for dock, (name, pane) in zip(docks, panes.items(), strict=True):
+            dock.setObjectName(name)
+            dock.setWidget(scrolling(pane) if scrolls else pane)
+            self.addDockWidget(area, self.docks.setdefault(name, dock))
+            if dock is not docks[0]:
+                self.tabifyDockWidget(docks[0], dock)
+        docks[0].raise_()

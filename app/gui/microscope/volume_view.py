@@ -1,0 +1,136 @@
+"""The volume in 3D, to scale."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PySide6.QtWidgets import QWidget
+from vispy import scene as vispy
+from vispy.color import Colormap
+from vispy.visuals.transforms import STTransform
+
+from lfcore.io.volumes import Floats
+from lfcore.workflows.live.traces import Region
+
+from ..widgets import fill
+from .look import Look, Scene, region_colour, round_length
+from .ray_casting import RayCaster
+
+# The widest 3D texture that every OpenGL of this century holds.
+_MOST_VOXELS_ACROSS = 2048
+_CORNERS = itertools.combinations(itertools.product((0, 1), repeat=3), 2)
+_EDGES = np.reshape([pair for pair in _CORNERS if np.abs(np.subtract(*pair)).sum() == 1], (-1, 3))
+
+
+class VolumeView(QWidget):
+    """Seen from the front, x and y lie as in the frame. A drag turns it and the wheel zooms."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.canvas = canvas = vispy.SceneCanvas(app="pyside6", bgcolor="black")
+        self._view = view = canvas.central_widget.add_view()
+        view.camera = self.camera = vispy.TurntableCamera(up="-z", elevation=40, azimuth=205, fov=0)
+        self._volume = RayCaster(
+            np.zeros((2, 2, 2), np.float32),
+            clim=(0, 1),
+            attenuation=0.25,
+            texture_format="auto",
+            parent=view.scene,
+        )
+        self._box = vispy.Line(color="#78808c", connect="segments", parent=view.scene)
+        self._regions = vispy.Line(connect="segments", width=1.5, parent=view.scene)
+        self._labels = vispy.Text(color="#c8d0dc", font_size=9, parent=view.scene)
+        self._bar = vispy.Line(color="white", width=3, parent=canvas.scene)
+        self._bar_label = vispy.Text(color="white", font_size=9, parent=canvas.scene)
+        bar = self._bar, self._bar_label
+        self._visuals = self._volume, self._box, self._regions, self._labels, *bar
+        for order, visual in enumerate(self._visuals):
+            visual.order, visual.visible = order, False
+            visual.set_gl_state("translucent", depth_test=False)
+        self._look: Look | None = None
+        self._bounds: Floats = np.zeros((2, 3), np.float32)
+        self._labelled: object = None
+        view.scene.transform.changed.connect(self._place_bar)
+        canvas.events.resize.connect(self._place_bar)
+        canvas.events.mouse_double_click.connect(self.reset)
+        fill(self, canvas.native)
+
+    def show_scene(self, scene: Scene | None, regions: Sequence[Region] = ()) -> None:
+        for visual in self._visuals:
+            visual.visible = scene is not None
+        if scene is None:
+            return
+        self._use(scene.look)
+        step = -(-max(scene.data.shape) // _MOST_VOXELS_ACROSS)
+        data, voxel = scene.data[:, ::step, ::step], scene.voxel[::-1] * (step, step, 1)
+        self._volume.set_data(np.ascontiguousarray(data), clim=scene.levels)
+        self._volume.threshold = np.interp(scene.look.surface, (0, 1), scene.levels)
+        self._volume.transform = STTransform(scale=voxel, translate=scene.low[::-1] + voxel / 2)
+        self._label(scene)
+        self._regions.visible = bool(regions)
+        if regions:
+            edges = np.concatenate([_edges(region.low_um, region.high_um) for region in regions])
+            colours = [region_colour(region) for region in regions for _ in _EDGES]
+            self._regions.set_data(pos=edges, color=colours)
+        # A change of detail moves the bounds by a plane or so, and must leave the camera alone.
+        if np.abs(scene.bounds - self._bounds).max() > 0.15 * np.ptp(scene.bounds, 0).max():
+            self._bounds = np.array(scene.bounds)
+            self._fit()
+        self._place_bar()
+        self.canvas.update()
+
+    def reset(self, *_: object) -> None:
+        self.camera.elevation, self.camera.azimuth = 40, 205
+        self._fit()
+
+    def _fit(self) -> None:
+        self.camera.set_range(*self._bounds.T[::-1].tolist())
+        self.camera.scale_factor = 0.95 * float(np.linalg.norm(np.ptp(self._bounds, 0))) or 1
+
+    def _use(self, look: Look) -> None:
+        self._box.visible = self._labels.visible = look.axes
+        self._bar.visible = self._bar_label.visible = look.scale_bar
+        old, self._look = self._look, look
+        if old is None or (old.colours, old.by_depth) != (look.colours, look.by_depth):
+            self._volume.cmap = Colormap(np.c_[look.table / 255, np.linspace(0, 1, 256)])
+        if (method := look.rendering + " by depth" * look.by_depth) != self._volume.method:
+            self._volume.method = method
+        self._volume.gamma = look.gamma
+
+    def _label(self, scene: Scene) -> None:
+        low, high = scene.low, scene.high
+        if (place := (low.tolist(), high.tolist())) == self._labelled:
+            return
+        self._labelled, gap = place, 0.1 * (high - low).max()
+        self._box.set_data(pos=_edges(low, high))
+        (_, height, width), (first, last) = high - low, scene.depths_um
+        (z0, _, x0), (_, y, x), (z1, y1, x1) = low, (low + high) / 2, high
+        self._labels.text = [
+            f"x  {width:.0f} µm",
+            f"y  {height:.0f} µm",
+            f"z  {first:g} µm",
+            f"z  {last:g} µm",
+        ]
+        self._labels.pos = [
+            (x, y1 + gap, z1),
+            (x1 + 1.6 * gap, y, z1),
+            (x0 - 1.4 * gap, y1 + 0.65 * gap, z0),
+            (x0 - 1.4 * gap, y1 + 0.65 * gap, max(z1, z0 + 0.8 * gap)),
+        ]
+
+    def _place_bar(self, *_: object) -> None:
+        """There is no perspective, so one bar holds at every depth."""
+        width, height = self.canvas.size
+        per_um = max(1, min(width, height)) / self.camera.scale_factor
+        length = round_length(120 / per_um)
+        right, left = width - 20, width - 20 - length * per_um
+        self._bar.set_data(pos=np.array([(left, height - 14), (right, height - 14)]))
+        self._bar_label.pos = (left + right) / 2, height - 28
+        if self._bar_label.text != (text := f"{length:g} µm"):
+            self._bar_label.text = text
+
+
+def _edges(low: ArrayLike, high: ArrayLike) -> Floats:
+    """The (x, y, z) ends of a box's edges, from its (z, y, x) corners."""
+    return np.asarray((low + _EDGES * np.subtract(high, low))[:, ::-1], np.float32)

@@ -1,0 +1,203 @@
+"""What `window.py` has the window do. Each scenario is a generator that yields what to wait for:
+seconds, or a condition. It runs inside the `plenoscope` command, and prints its figures."""
+
+import json
+import os
+import sys
+import time
+import traceback
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QOpenGLContext
+
+from plenoscope.cli import main
+from plenoscope.gui.window import Window
+
+STALL = "<=", 100
+SOAK_MINUTES = 20
+
+
+def report(name, value, target=None):
+    print(json.dumps([name, float(value), target]), flush=True)
+
+
+class Stalls:
+    """The longest wait of a 2 ms timer, less the time that OpenGL took to draw the volume."""
+
+    def __init__(self, window):
+        self._last, self._drawing, self._worst = time.perf_counter(), 0.0, 0.0
+        self._timer = QTimer(window, interval=2, timerType=Qt.TimerType.PreciseTimer)
+        self._timer.timeout.connect(self._tick)
+        self._timer.start()
+        if view := window.microscope.views.volume:
+            view.canvas.events.draw.connect(lambda _: self._draws(-1), position="first")
+            view.canvas.events.draw.connect(lambda _: self._draws(+1), position="last")
+
+    def _draws(self, sign):
+        self._drawing += sign * time.perf_counter()
+
+    def _tick(self):
+        now = time.perf_counter()
+        self._worst = max(self._worst, now - self._last - self._drawing)
+        self._last, self._drawing = now, 0.0
+
+    def report(self, during):
+        report(f"longest stall, {during}, ms", 1000 * self._worst, STALL)
+        self._worst = 0.0
+
+
+def choose(choice, text):
+    choice.setCurrentText(text)
+    choice.activated.emit(choice.currentIndex())
+
+
+def start(window, _):
+    born = psutil.Process().create_time()
+    yield window.windowHandle().isExposed
+    report("window on screen, from process start, s", time.time() - born, ("<=", 2))
+    report("torch loaded by then", "torch" in sys.modules, ("<=", 0))
+    stalls = Stalls(window)
+    yield lambda: window.hub.preview.shown
+    report("first live volume, from process start, s", time.time() - born, ("<=", 8))
+    yield 1
+    stalls.report("while torch loads")
+
+
+def start_without_opengl(window, _):
+    yield window.windowHandle().isExposed
+    stalls = Stalls(window)
+    yield lambda: window.hub.preview.volumes > 2
+    stalls.report("while torch loads, without OpenGL")
+
+
+def use(window, _):
+    tab, hub = window.microscope, window.hub
+    yield lambda: hub.preview.volumes > 2
+    stalls = Stalls(window)
+    yield 12
+    report("simulation, tcd, automatic detail: volumes a second", hub.preview.volumes_per_second)
+    for method in ("Richardson-Lucy", "Refocus", "TCD"):
+        choose(tab.preview.method, method)
+        yield 2
+    tab.commands.add_region.trigger()
+    for view in (1, 2, 0):
+        tab.views.tabs.setCurrentIndex(view)
+        yield 2
+    tab.commands.play.trigger()
+    yield lambda: hub.preview.shown.detail is None
+    stalls.report("switching methods and views")
+
+
+def latency(window, _):
+    tab, hub = window.microscope, window.hub
+    yield lambda: hub.preview.shown
+    tab.simulation.drift.setValue(0)
+    choose(tab.preview.detail, "4 voxels per lenslet")
+    yield lambda: hub.preview.volumes > 4
+    tab.simulation.rate.setValue(12 * hub.preview.volumes_per_second)
+    yield 3
+    latencies, end = [], time.monotonic() + 45
+    while time.monotonic() < end:
+        yield partial(lambda last: hub.preview.shown is not last, hub.preview.shown)
+        latencies.append(1000 * hub.preview.shown.latency_s)
+    ratio = hub.feed.frames_per_second / hub.preview.volumes_per_second
+    report("camera rate over volume rate", ratio, (">=", 10))
+    first, _, last = map(np.median, np.array_split(latencies, 3))
+    report("latency in the first 15 s, ms", first)
+    report("latency in the last 15 s, over that", last / first, ("<=", 1.1))
+
+
+def recording(window, folder):
+    import tifffile
+
+    from plenoscope import Scope
+    from tests.cameras import demo_configuration
+    from tests.microscopes import URCHIN
+
+    tab, hub = window.microscope, window.hub
+    Scope.rectified(URCHIN, 17).save(folder / "large.scope", overwrite=True)
+    configuration = demo_configuration(folder, 2048, 50, FastImage=0)
+    yield lambda: hub.preview.shown
+    window.open_paths([configuration, folder / "large.scope"])
+    yield lambda: hub.feed.connected
+    tab.commands.snap.trigger()
+    yield lambda: hub.feed.capture
+    # From now on it repeats its frame, and costs as little as a real camera does.
+    hub.session.feed.control(lambda c: c.core.setProperty("Camera", "FastImage", 1), show=False)
+    tab.commands.play.trigger()
+    yield lambda: hub.preview.volumes > 1
+    tab.recording.folder.setText(str(folder))
+    stalls, before, backlog = Stalls(window), hub.preview.volumes, 0
+    tab.commands.record.trigger()
+    for second in range(30):
+        tab.views.tabs.setCurrentIndex(second // 10)
+        yield 1
+        backlog = max(backlog, hub.recording.backlog)
+    volumes = hub.preview.volumes - before
+    tab.commands.record.trigger()
+    yield lambda: hub.recording.finished
+    stalls.report("recording 2048×2048")
+    status = hub.recording
+    with tifffile.TiffFile(status.path) as tiff:
+        times = [json.loads(page.description)["time_s"] for page in tiff.pages]
+    status.path.unlink()
+    report("recorded 2048×2048 frames", len(times))
+    report("  MB/s", status.nbytes / 1e6 / status.seconds)
+    report("  lost, or stopped early", status.frames - len(times) + bool(status.problem), ("<=", 0))
+    report("  longest step between time stamps, in exposures", np.diff(times).max() / 0.05)
+    report("  fullest buffer, %", 100 * backlog)
+    report("  tcd volumes previewed meanwhile", volumes, (">=", 1))
+
+
+def soak(window, _):
+    tab, hub = window.microscope, window.hub
+    yield lambda: hub.preview.volumes > 20
+    tab.commands.add_region.trigger()
+    megabytes, before = [], hub.preview.volumes
+    for step in range(SOAK_MINUTES * 12):
+        tab.views.tabs.setCurrentIndex(step // 4 % 3)
+        yield 5
+        megabytes.append(psutil.Process().memory_info().rss / 1e6)
+    quarters = [np.median(part) for part in np.array_split(megabytes, 4)]
+    report(f"volumes in {SOAK_MINUTES} minutes live", hub.preview.volumes - before)
+    for index, median in enumerate(quarters):
+        report(f"resident memory, median of quarter {index + 1}, MB", median)
+    report("  the last over the first", quarters[-1] / quarters[0], ("<=", 1.03))
+
+
+def _after(seconds):
+    end = time.monotonic() + seconds
+    return lambda: time.monotonic() > end
+
+
+def _advance(window, steps, waiting=lambda: True):
+    try:
+        assert not window.message.isVisible(), window.message.text()
+        assert not window.hub.preview.problem, window.hub.preview.problem
+        if waiting():
+            step = next(steps)
+            waiting = step if callable(step) else _after(step)
+    except StopIteration:
+        window.close()
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)
+    else:
+        QTimer.singleShot(10, lambda: _advance(window, steps, waiting))
+
+
+if __name__ == "__main__":
+    scenario, show = globals()[sys.argv[1]], Window.show
+
+    def show_and_drive(window):
+        show(window)
+        _advance(window, scenario(window, Path(sys.argv[2])))
+
+    if scenario is start_without_opengl:
+        QOpenGLContext.create = lambda _: False
+    Window.show = show_and_drive
+    sys.exit(main([]))
