@@ -74,12 +74,13 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
 
     files = arguments.inputs, arguments.scope, arguments.output
     options = {name: getattr(arguments, name) for name in _OPTIONS.split()}
-    options |= {"watcher": _JsonLines()} if arguments.progress_as_json else {"progress": True}
+    options["progress"] = not arguments.progress_as_json
     if arguments.dry_run:
         facts = asdict(found := estimate(*files, **options))
         verb, took = "Would write", f"{bytes_text(found.bytes)}, {duration_text(found.seconds)}"
     else:
-        facts = asdict(report := reconstruct_to_file(*files, **options))
+        watcher = _JsonLines() if arguments.progress_as_json else None
+        facts = asdict(report := reconstruct_to_file(*files, watcher=watcher, **options))
         verb, took = "Wrote", f"{report.seconds_per_frame:.2f} s a frame"
         if flagged := sum(one["flagged"] for one in report.icd if one["score"] is not None):
             took += f"; {flagged:,} of {report.frames:,} frames are flagged"

@@ -16,7 +16,6 @@ from ...io.unfinished import check_space, unfinished_folder
 from ...io.volumes import Volume
 from ...microscope.scope import Scope
 from ...progress import Progress
-from ...units import bytes_text
 from .engine import engine_for
 from .finishing import Outputs
 from .job import Job, Options
@@ -89,7 +88,6 @@ def estimate(
     dtype: str = "float32",
     projections: bool = False,
     movie: bool = False,
-    watcher: Progress | None = None,
     **options: Unpack[Options],
 ) -> Estimate:
     """Check a job of `reconstruct_to_file`, and time one batch of it. Nothing is written."""
@@ -98,7 +96,6 @@ def estimate(
         size, at_work = outputs.nbytes(job.shape), outputs.bytes_at_work(job.shape)
         if not unfinished_folder(outputs.path).exists():
             check_space(outputs.path, at_work)
-        (watcher or Progress()).report(None, f"Timing {job.shape[0]:,} frames, {bytes_text(size)}")
         frame, state = job.read(job.first_readable(), 0).frame, None
         assert frame is not None
         with engine_for(job) as engine:

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from ...progress import Progress
 from ...units import duration_text
 from .earlier import failed_inputs
+from .finishing import Outputs
 from .job import Job
 from .stream import Batch
 
@@ -36,6 +37,7 @@ class Report:
     missing_frames: list[int]
     failed: list[dict[str, str]]
     scale: float | None
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,12 @@ class Meter:
 
 
 def report_of(
-    job: Job, facts: Mapping[str, Any], setup_s: float, work_s: float, resumed: int
+    job: Job,
+    outputs: Outputs,
+    facts: Mapping[str, Any],
+    setup_s: float,
+    work_s: float,
+    resumed: int,
 ) -> Report:
     frames, channels = job.shape[:2]
     points = [facts["volumes"][t * channels : (t + 1) * channels] for t in range(frames)]
@@ -115,6 +122,7 @@ def report_of(
         having("missing"),
         failures(job, facts),
         facts.get("scale"),
+        outputs.nbytes(job.shape),
     )
 
 

@@ -45,7 +45,7 @@ def run_job(job: Job, outputs: Outputs, overwrite: bool, watcher: Progress, begu
             check_free(outputs, overwrite)
         elif finished is not None:
             if is_current(finished.facts, facts, job):
-                return report_of(job, finished.facts, ready - begun, 0.0, job.shape[0])
+                return report_of(job, outputs, finished.facts, ready - begun, 0.0, job.shape[0])
             earlier, overwrite = [finished], True
 
         with writing(outputs.path):
@@ -65,7 +65,7 @@ def run_job(job: Job, outputs: Outputs, overwrite: bool, watcher: Progress, begu
                 words = "%s holds %d of %d frames; the same command goes on from there"
                 _log.warning(words, work.folder, done, job.shape[0])
             raise
-    return report_of(job, facts, ready - begun, time.perf_counter() - ready, resumed)
+    return report_of(job, outputs, facts, ready - begun, time.perf_counter() - ready, resumed)
 
 
 def check_free(outputs: Outputs, overwrite: bool, inputs: list[object] | None = None) -> None:

@@ -1,0 +1,81 @@
+"""The `reconstruct` command, in a process of its own.
+
+So a job can be stopped at any moment, gives its memory back, and cannot take the window down.
+"""
+
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from PySide6.QtCore import QObject, QProcess, QProcessEnvironment, Signal
+
+_KEPT_ERROR_BYTES = 20_000
+
+
+class Command(QObject):
+    """`progressed` carries a share or None, and a text. `ended` carries the command's JSON result
+    and "", or None and the reason why there is none."""
+
+    progressed = Signal(object, str)
+    ended = Signal(object, str)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._result: dict[str, Any] | None = None
+        self._errors = b""
+        self._process = process = QProcess(self)
+        environment = QProcessEnvironment.systemEnvironment()
+        environment.insert("PYTHONIOENCODING", "utf-8")
+        process.setProcessEnvironment(environment)
+        process.readyReadStandardOutput.connect(self._read_output)
+        process.readyReadStandardError.connect(self._read_errors)
+        process.finished.connect(self._finish)
+        process.errorOccurred.connect(self._not_started)
+
+    def start(self, arguments: Sequence[str]) -> None:
+        self._result, self._errors = None, b""
+        own = "-P", "-m", "plenoscope", "reconstruct", "--json", "--progress-as-json"
+        self._process.start(sys.executable, [*own, *arguments])
+
+    def kill(self, *, wait: bool = False) -> None:
+        """`ended` follows. The job's finished volumes are on the disk already."""
+        self._process.kill()
+        if wait:
+            self._process.waitForFinished(5000)
+
+    def _read_output(self) -> None:
+        while self._process.canReadLine():
+            with suppress(ValueError):  # A library may print too.
+                match json.loads(bytes(self._process.readLine().data())):
+                    case {"output": _} as result:
+                        self._result = result
+                    case {"share": share, "text": str(text)}:
+                        self.progressed.emit(share, text)
+
+    def _read_errors(self) -> None:
+        more = bytes(self._process.readAllStandardError().data())
+        self._errors = (self._errors + more)[-_KEPT_ERROR_BYTES:]
+
+    def _finish(self, code: int, status: QProcess.ExitStatus) -> None:
+        self._read_output()
+        self._read_errors()
+        last = self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+        why = last.removeprefix("plenoscope: ").removeprefix("plenoscope reconstruct: error: ")
+        if status == QProcess.ExitStatus.CrashExit or not why:
+            why = "The job's process was ended, perhaps for lack of memory."
+        self.ended.emit(self._result, "" if self._result else why)
+
+    def _not_started(self, error: QProcess.ProcessError) -> None:
+        if error == QProcess.ProcessError.FailedToStart:
+            hint = "Of very many files, add their folder."
+            self.ended.emit(None, f"The job did not start: {self._process.errorString()}. {hint}")
+
+
+def command_line(arguments: Sequence[str]) -> str:
+    """As this system's shell takes it."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(["plenoscope", "reconstruct", *arguments])

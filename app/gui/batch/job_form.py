@@ -1,0 +1,176 @@
+"""The settings of a new job, as the arguments of its command."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtWidgets import QGroupBox, QLineEdit, QWidget
+
+from lfcore import choices
+from lfcore.errors import InputError
+from lfcore.io.frames import FRAME_SUFFIXES
+
+from ..dialogs import ask_for_file, ask_for_files, ask_for_folder, kinds
+from ..widgets import Choice, Number, button, check, column, fill, form, plain_label, row, with_tip
+from .jobs import Job
+
+# The options that are typed as on the command line: title, placeholder and tooltip.
+_TYPED = {
+    "--frames": ("Frames", "all", "START:STOP or START:STOP:STEP, from 0 and short of STOP"),
+    "--region": ("Region", "whole frame", "X Y WIDTH HEIGHT, in the frame's pixels"),
+    "--channels": ("Channels", "all", "Their numbers, from 0"),
+    "--wavelengths": ("Wavelengths", "as the files say", "Each channel's emission, in nm"),
+    "--axes": ("Axes", "as the files say", "Such as TCYX: T is time, and C the channel"),
+    "--dataset": ("Data set", "the only one", "The array to read, of several in HDF5 or Zarr"),
+    "--position": ("Position", "the only one", "The stage position to read, from 0"),
+    "--frame-interval": ("Interval", "as the files say", "The seconds from frame to frame"),
+    "--percentile": ("Percentile", "the model's", "Of familiar frames that ICD lets pass"),
+    "--scheduler": ("Scheduler", "this computer", "The address of a Dask scheduler"),
+}
+_LISTS = "--region", "--channels", "--wavelengths"
+
+
+class JobForm(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[Path] = []
+        self._shown = plain_label("Drop files or folders here.")
+        self.apart = check("A job for each", "Else they make one time series")
+        self.scope = _line("a recording's own", "The calibrated microscope")
+        self.model = _line("the shipped one", "A model file, for TCD")
+        self.folder = _line("beside the input", "Where the volumes go")
+        self.name = _line("from the input", "The output's name, less its ending")
+        methods = dict(zip(("TCD", "Richardson-Lucy", "Refocus"), choices.METHODS, strict=True))
+        self.method = Choice(methods, "TCD is the learned one, and refocusing the fastest")
+        self.iterations = Number(1, choices.MAX_ITERATIONS, "More sharpen, and amplify noise")
+        self.iterations.setValue(choices.RLD_ITERATIONS)
+        self.voxels = Number(1, choices.MAX_VOXELS_PER_LENSLET, "Voxels across a lenslet")
+        self.voxels.setValue(choices.VOXELS_PER_LENSLET)
+        handlings = zip(("Keep", "Redo with RLD", "Leave empty"), choices.FLAGGED, strict=True)
+        self.flagged = Choice(dict(handlings), "What becomes of a frame that is not trusted")
+        self.ending = Choice({"OME-TIFF": ".ome.tif", "OME-Zarr": ".ome.zarr"}, "The format")
+        self.dtype = Choice({"float32": "float32", "uint16": "uint16"}, "uint16 is half the size")
+        self.switches = {
+            "--projections": check("Projections", "Also write the three maximum projections"),
+            "--movie": check("Movie", "Also write a preview movie"),
+            "--overwrite": check("Replace", "Replace an output of this name, finished or not"),
+        }
+        self.typed = {flag: _line(hint, tip) for flag, (_, hint, tip) in _TYPED.items()}
+        self.method.currentIndexChanged.connect(self._enable)
+        self.apart.toggled.connect(self._enable)
+        fill(self, column(*self._groups(), QWidget(), stretch=4))
+        self._enable()
+
+    def set_inputs(self, paths: list[Path]) -> None:
+        if paths:
+            self.inputs = [path.absolute() for path in paths]
+            more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
+            self._shown.setText(f"{self.inputs[0].name}{more}")
+            self.name.clear()
+            self._enable()
+
+    def ask_for_inputs(self) -> None:
+        self.set_inputs(ask_for_files(self, "Frames", kinds("Frames", FRAME_SUFFIXES)))
+
+    def jobs(self) -> list[Job]:
+        if not self.inputs:
+            raise InputError("Choose the files or the folder to reconstruct.")
+        series = [[path] for path in self.inputs] if self._each else [self.inputs]
+        jobs = [self._job(inputs) for inputs in series]
+        if len({job.output for job in jobs}) < len(jobs):
+            raise InputError("Some inputs have the same name, so add their jobs one by one.")
+        return jobs
+
+    @property
+    def _each(self) -> bool:
+        return self.apart.isChecked() and len(self.inputs) > 1
+
+    def _job(self, inputs: list[Path]) -> Job:
+        name = "" if self._each else self.name.text().strip()
+        name = _bare(name) or f"{_bare(inputs[0].name)}-volumes"
+        output = (_path(self.folder) or inputs[0].parent) / f"{name}{self.ending.currentData()}"
+        method = self.method.currentData()
+        values = {
+            "--scope": (_path(self.scope), None),
+            "--method": (method, "tcd"),
+            "--model": (_path(self.model) if method == "tcd" else None, None),
+            "--iterations": (round(self.iterations.value()) if method == "rld" else None, None),
+            "--voxels-per-lenslet": (round(self.voxels.value()), choices.VOXELS_PER_LENSLET),
+            "--flagged": (self.flagged.currentData(), "keep"),
+            "--dtype": (self.dtype.currentData(), "float32"),
+        }
+        arguments = [*map(str, inputs), "-o", str(output)]
+        for flag, (value, default) in values.items():
+            arguments += [flag, str(value)] if value != default else []
+        for flag, line in self.typed.items():
+            if (text := line.text().strip()) and flag in _LISTS:
+                arguments += [flag, *text.replace(",", " ").split()]
+            elif text:
+                arguments.append(f"{flag}={text}")
+        arguments += [flag for flag, box in self.switches.items() if box.isChecked()]
+        return Job(arguments, output)
+
+    def _groups(self) -> list[QWidget]:
+        def folder() -> Path | None:
+            return ask_for_folder(self, "Folder")
+
+        def file(title: str, suffix: str) -> Callable[[], Path | None]:
+            return lambda: ask_for_file(self, title, kinds(title, [suffix]))
+
+        def take_folder() -> None:
+            self.set_inputs([path] if (path := folder()) else [])
+
+        choose = row(
+            button("Files…", "Choose the files of a series", self.ask_for_inputs),
+            button("Folder…", "Choose a folder of frames, or a Zarr store", take_folder),
+            self.apart,
+        )
+        bodies = {
+            "Input": form(
+                choose, self._shown, ("Scope", _pick(self.scope, file("Scope", ".scope")))
+            ),
+            "Method": form(
+                ("Method", self.method),
+                ("Model", _pick(self.model, file("Model", ".safetensors"))),
+                ("Iterations", self.iterations),
+                ("Voxels", self.voxels),
+                ("Flagged", self.flagged),
+            ),
+            "Output": form(
+                ("Folder", _pick(self.folder, folder)),
+                ("Name", self.name),
+                ("Format", row(self.ending, self.dtype)),
+                row(*self.switches.values()),
+            ),
+            "More": form(*((_TYPED[flag][0], line) for flag, line in self.typed.items())),
+        }
+        groups: list[QWidget] = [QGroupBox(title) for title in bodies]
+        for group, body in zip(groups, bodies.values(), strict=True):
+            fill(group, body, 6)
+        return groups
+
+    def _enable(self) -> None:
+        self.model.setEnabled(self.method.currentData() == "tcd")
+        self.iterations.setEnabled(self.method.currentData() == "rld")
+        self.apart.setEnabled(len(self.inputs) > 1)
+        self.name.setEnabled(not self._each)
+
+
+def _line(placeholder: str, tip: str) -> QLineEdit:
+    return with_tip(QLineEdit(placeholderText=placeholder), tip)
+
+
+def _pick(line: QLineEdit, ask: Callable[[], Path | None]) -> QWidget:
+    choose = button("…", "Choose it", lambda: line.setText(str(ask() or line.text())))
+    choose.setFixedWidth(32)
+    return row(line, choose, stretch=0)
+
+
+def _path(line: QLineEdit) -> Path | None:
+    text = line.text().strip()
+    path = Path(text).expanduser() if text.startswith("~/") else Path(text)
+    return path.absolute() if text else None
+
+
+def _bare(name: str) -> str:
+    stem, dot, ending = name.rpartition(".")
+    return stem.removesuffix(".ome") if f"{dot}{ending.lower()}" in FRAME_SUFFIXES else name

@@ -1,0 +1,199 @@
+"""Jobs for a night: add them, see what they will take, and run them."""
+
+from pathlib import Path
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import (
+    QFrame,
+    QHeaderView,
+    QPlainTextEdit,
+    QProgressBar,
+    QScrollArea,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QWidget,
+)
+
+from lfcore.errors import InputError
+from lfcore.io.unfinished import discard_unfinished
+from lfcore.units import bytes_text, duration_text
+
+from ..dialogs import confirm
+from ..tasks import TaskBar
+from ..widgets import Banner, button, column, fill, plain_label, row, with_tip
+from .command import command_line
+from .job_form import JobForm
+from .jobs import Job, Jobs, State
+
+_COLUMNS = "Output", "Frames", "Size", "Time", "State"
+_DUE = State.WAITING, State.PAUSED, State.RUNNING
+
+
+class BatchTab(QWidget):
+    """`view_requested` carries the Path of a finished result."""
+
+    view_requested = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.jobs, self.form, self.banner, self._tasks = Jobs(self), JobForm(), Banner(), TaskBar()
+        self.table = with_tip(QTreeWidget(), "The jobs, in the order that they run")
+        self.table.setRootIsDecorated(False)
+        self.table.setHeaderLabels(_COLUMNS)
+        self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.details = with_tip(QPlainTextEdit(readOnly=True), "The chosen job")
+        self.details.setFixedHeight(130)
+        self._total, self._bar = plain_label(), QProgressBar(maximum=1000, textVisible=False)
+        self.buttons = {
+            text: button(text, tip, action)
+            for text, tip, action in (
+                ("Add job", "Check the settings, and time one batch of frames", self._add),
+                ("Run", "Run the jobs that wait, one after another", self.jobs.run),
+                ("Pause", "Stop now. Run goes on from the same frame", self.jobs.pause),
+                ("Cancel job", "Stop the chosen job, and delete what it has done", self._cancel),
+                (
+                    "Try again",
+                    "Go on with the chosen job, or fill in its mended files",
+                    self._retry,
+                ),
+                ("Remove", "Take the chosen job off the list. Its files stay", self._remove),
+                ("Copy command", "Copy the chosen job's command line", self._copy),
+                ("Open in viewer", "Show the chosen job's volumes", self._view),
+            )
+        }
+        self._lay_out()
+        self.jobs.changed.connect(self._refresh)
+        self.jobs.abandoned.connect(self._discard)
+        self._tasks.failed.connect(self.banner.show_text)
+        self.table.itemSelectionChanged.connect(self._refresh)
+        self.table.itemDoubleClicked.connect(self.buttons["Open in viewer"].click)
+        self._refresh()
+
+    def open_paths(self, paths: list[Path]) -> None:
+        scopes = [path for path in paths if path.suffix.lower() == ".scope"]
+        models = [path for path in paths if path.suffix.lower() == ".safetensors"]
+        for line, found in ((self.form.scope, scopes), (self.form.model, models)):
+            line.setText(str(found[0]) if found else line.text())
+        self.form.set_inputs([path for path in paths if path not in scopes + models])
+
+    def ask_to_open(self) -> None:
+        self.form.ask_for_inputs()
+
+    def unfinished_work(self) -> str:
+        if not self.jobs.running:
+            return ""
+        return "A batch job is running. If you add it again later, it goes on where it stopped."
+
+    def shut_down(self) -> None:
+        self.jobs.shut_down()
+
+    @property
+    def _chosen(self) -> Job | None:
+        index = self.table.currentIndex().row()
+        return self.jobs.all[index] if 0 <= index < len(self.jobs.all) else None
+
+    def _lay_out(self) -> None:
+        scroll = QScrollArea(widgetResizable=True)
+        scroll.setWidget(self.form)
+        scroll.setFrameShape(QFrame.Shape.NoFrame)
+        scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        scroll.setFixedWidth(max(self.form.minimumSizeHint().width() + 24, 360))
+        add, run, pause, *others = self.buttons.values()
+        jobs = column(
+            self.banner,
+            row(run, pause, self._total, stretch=2),
+            self._bar,
+            self.table,
+            row(*others, QWidget(), stretch=len(others)),
+            self.details,
+            self._tasks,
+            stretch=3,
+        )
+        fill(self, row(column(scroll, add, stretch=0), jobs, stretch=1), 8)
+
+    def _add(self) -> None:
+        self.banner.show_text("")
+        try:
+            for job in self.form.jobs():
+                self.jobs.add(job)
+                self.table.setCurrentIndex(self.table.model().index(self.jobs.all.index(job), 0))
+        except InputError as error:
+            self.banner.show_text(str(error))
+
+    def _cancel(self) -> None:
+        if (job := self._chosen) is None:
+            return
+        question = f"Cancel {job.output.name}, and delete the volumes that it has made?"
+        # The job may end while the question is open.
+        if (not job.share or confirm(self, question)) and job.state is not State.DONE:
+            self.jobs.cancel(job)
+
+    def _retry(self) -> None:
+        if job := self._chosen:
+            self.jobs.retry(job)
+
+    def _remove(self) -> None:
+        if job := self._chosen:
+            self.jobs.remove(job)
+
+    def _copy(self) -> None:
+        if job := self._chosen:
+            QGuiApplication.clipboard().setText(command_line(job.arguments))
+
+    def _view(self) -> None:
+        if job := self._chosen:
+            self.view_requested.emit(job.output)
+
+    def _discard(self, output: Path) -> None:
+        self._tasks.run("Deleting unfinished volumes", lambda _: discard_unfinished(output))
+
+    def _refresh(self) -> None:
+        jobs = self.jobs.all
+        while (count := self.table.topLevelItemCount()) != len(jobs):
+            if count < len(jobs):
+                self.table.addTopLevelItem(QTreeWidgetItem())
+            else:
+                self.table.takeTopLevelItem(count - 1)
+        for index, job in enumerate(jobs):
+            if item := self.table.topLevelItem(index):
+                for place, text in enumerate(_cells(job)):
+                    item.setText(place, text)
+        due = [job for job in jobs if job.state in _DUE]
+        self._total.setText(_total(due) if jobs else "Choose frames on the left, and add a job.")
+        self._bar.setValue(round(1000 * sum(j.share or 0 for j in due if j.state is State.RUNNING)))
+        self._show_chosen(self._chosen)
+        self.buttons["Run"].setEnabled(bool(due) and not self.jobs.running)
+        self.buttons["Pause"].setEnabled(self.jobs.running)
+
+    def _show_chosen(self, job: Job | None) -> None:
+        allowed = {
+            "Cancel job": (*_DUE, State.FAILED),
+            "Try again": (State.FAILED, State.CANCELLED, State.INCOMPLETE),
+            "Remove": set(State) - {State.RUNNING},
+            "Copy command": set(State),
+            "Open in viewer": (State.DONE, State.INCOMPLETE),
+        }
+        for text, states in allowed.items():
+            self.buttons[text].setEnabled(job is not None and job.state in states)
+        text = "" if job is None else f"{job.notes}\n\n{command_line(job.arguments)}".strip()
+        if text != self.details.toPlainText():
+            self.details.setPlainText(text)
+
+
+def _cells(job: Job) -> list[str]:
+    figures = ["…" if job.state is State.WAITING else ""] * 3
+    if known := job.estimate:
+        seconds = duration_text(max(known["seconds"], 1))
+        figures = [f"{known['frames']:,}", bytes_text(known["bytes"]), seconds]
+    state = ": ".join(filter(None, (job.state.value, job.text or job.notes.partition("\n")[0])))
+    return [job.output.name, *figures, state]
+
+
+def _total(due: list[Job]) -> str:
+    known = [(job.estimate, 1 - (job.share or 0)) for job in due if job.estimate]
+    if not known:
+        return ""
+    size, seconds = (sum(one[key] * left for one, left in known) for key in ("bytes", "seconds"))
+    least = "about" if len(known) == len(due) else "at least"
+    return f"To do: {least} {duration_text(max(seconds, 1))} and {bytes_text(size)}"

@@ -1,0 +1,95 @@
+"""The Batch tab, with its jobs in real processes."""
+
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QAbstractButton, QComboBox
+
+from plenoscope.cli import main
+from plenoscope.gui.batch import tab as tab_module
+from plenoscope.gui.batch.jobs import State
+from plenoscope.gui.batch.tab import BatchTab
+from tests.nights import SCOPE, batches_done, record, series, volumes
+
+PATIENCE_MS = 120_000
+
+
+@pytest.fixture
+def tab(qtbot):
+    qtbot.addWidget(tab := BatchTab())
+    tab.form.method.setCurrentText("Richardson-Lucy")
+    tab.form.iterations.setValue(2)
+    yield tab
+    tab.shut_down()
+
+
+def press(tab, text):
+    assert tab.buttons[text].isEnabled()
+    tab.buttons[text].click()
+
+
+def test_a_job_is_timed_paused_finished_and_opened(tab, qtbot, tmp_path):
+    record(path := tmp_path / "l'été & <b>.tif", np.concatenate([series(27)] * 30))
+    tab.open_paths([path])
+    tab.form.typed["--region"].setText("0, 0, 70, 63")
+    press(tab, "Add job")
+    (job,) = tab.jobs.all
+    qtbot.waitUntil(lambda: job.estimate is not None, timeout=PATIENCE_MS)
+    row = tab.table.topLevelItem(0)
+    assert [row.text(i) for i in range(3)] == ["l'été & <b>-volumes.ome.tif", "810", "24.9 MB"]
+    assert row.text(3).endswith(" s") and not tab.unfinished_work()
+
+    press(tab, "Run")
+    qtbot.waitUntil(lambda: bool(job.share), timeout=PATIENCE_MS)
+    assert "left" in row.text(4) and tab.unfinished_work()
+    press(tab, "Pause")
+    assert job.state is State.PAUSED and not job.output.exists() and batches_done(job.output)
+    press(tab, "Run")
+    qtbot.waitUntil(lambda: not tab.jobs.running, timeout=PATIENCE_MS)
+    assert job.state is State.DONE
+    with qtbot.waitSignal(tab.view_requested) as asked:
+        press(tab, "Open in viewer")
+    assert asked.args == [job.output]
+
+    press(tab, "Copy command")
+    made = volumes(job.output)
+    job.output.unlink()
+    if sys.platform != "win32":
+        assert main(shlex.split(QGuiApplication.clipboard().text())[1:]) == 0
+        np.testing.assert_array_equal(volumes(job.output), made)
+
+
+def test_a_failure_and_a_cancel_do_not_hold_up_the_other_jobs(tab, qtbot, tmp_path, monkeypatch):
+    monkeypatch.setattr(tab_module, "confirm", lambda *_: True)
+    press(tab, "Add job")
+    assert "Choose the files" in tab.banner.text()
+    SCOPE.save(tmp_path / "my.scope")
+    (tmp_path / "a.tif").write_text("no image")
+    tifffile.imwrite(tmp_path / "b.tif", np.concatenate([series(27)] * 60))
+    tifffile.imwrite(tmp_path / "c.tif", series(11))
+    tab.open_paths(sorted(tmp_path.iterdir()))
+    tab.form.apart.setChecked(True)
+    press(tab, "Add job")
+    press(tab, "Run")
+    bad, long, _ = tab.jobs.all
+    qtbot.waitUntil(lambda: bool(long.share), timeout=PATIENCE_MS)
+    tab.table.setCurrentItem(tab.table.topLevelItem(1))
+    press(tab, "Cancel job")
+    qtbot.waitUntil(lambda: not tab.jobs.running, timeout=PATIENCE_MS)
+    assert [job.state for job in tab.jobs.all] == [State.FAILED, State.CANCELLED, State.DONE]
+    assert bad.notes.startswith(f"{tmp_path / 'a.tif'}: is not a TIFF")
+    qtbot.waitUntil(lambda: [p.name for p in tmp_path.glob("*-vol*")] == ["c-volumes.ome.tif"])
+
+
+def test_it_is_small_explained_and_light(tab):
+    assert tab.minimumSizeHint().width() < 1200 and tab.minimumSizeHint().height() < 600
+    controls = [*tab.findChildren(QComboBox), *tab.form.typed.values(), *tab.buttons.values()]
+    controls += tab.form.findChildren(QAbstractButton)
+    assert all(control.toolTip() for control in controls)
+    script = "import sys, plenoscope.gui.batch.tab; assert not {'torch', 'zarr'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
