@@ -18,6 +18,8 @@ SPECIMENS = (
     "nuclei",
     "diffuse",
 )
+# Kinds that no shipped model has seen, to try ICD and fine-tuning on.
+UNFAMILIAR_SPECIMENS = "muscle", "epithelium"
 
 VOXELS_PER_LENSLET = 4
 # A light field holds no finer detail than this, so a finer grid is interpolated.

@@ -41,7 +41,7 @@ def test_the_sampler_follows_equation_7():
     for time, after in ((1000, 667), (667, 333), (333, 0)):
         now, then, noise = ALPHA_BARS[time], ALPHA_BARS[after], noise_in(y, time)
         y = then**0.5 * (y - (1 - now) ** 0.5 * noise) / now**0.5 + (1 - then) ** 0.5 * noise
-    found = reverse_diffusion(clean_from_state, start / ALPHA_BARS[-1] ** 0.5, 3)
+    _, found = reverse_diffusion(clean_from_state, start / ALPHA_BARS[-1] ** 0.5, 3)
     torch.testing.assert_close(found, y, rtol=1e-3, atol=1e-3)
 
 
@@ -53,7 +53,7 @@ def test_the_baselines_sampler_follows_equation_5():
         y = (y - beta / (1 - now) ** 0.5 * noise_in(y, time)) / (1 - beta) ** 0.5
         y = y + (beta * (1 - then) / (1 - now)) ** 0.5 * draw
     state = start / ALPHA_BARS[-1] ** 0.5
-    found = reverse_diffusion(clean_from_state, state, 1000, iter(draws).__next__)
+    _, found = reverse_diffusion(clean_from_state, state, 1000, iter(draws).__next__)
     torch.testing.assert_close(found, y, rtol=1e-2, atol=1e-2)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,8 +37,13 @@ class ArrayFormat:
             partial.write_bytes(self.encode(arrays, settings))
 
     @contextmanager
-    def open(self, path: Path) -> Iterator[tuple[Arrays, dict[str, Any]]]:
-        """Yield the arrays and settings. If the block cannot use them, the file is damaged."""
+    def open(
+        self, path: Path, only: Collection[str] | None = None
+    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
+        """Yield the arrays and settings. If the block cannot use them, the file is damaged.
+
+        Reading `only` some of the arrays is quick, and leaves the checksum unchecked.
+        """
         with concerning(path):
             try:
                 if not path.is_file():
@@ -49,8 +54,9 @@ class ArrayFormat:
                         raise InputError(f"is a {header['kind']} file, not a {self.kind}")
                     if header["version"] > self.version:
                         raise InputError("was made by a newer Plenoscope; upgrade to open it")
-                    arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                if header["crc32"] != _checksum(arrays):
+                    names = file.keys() if only is None else only
+                    arrays = {name: file.get_tensor(name) for name in names}
+                if only is None and header["crc32"] != _checksum(arrays):
                     raise InputError("is damaged: its checksum does not match")
                 yield arrays, header["settings"]
             except InputError:

@@ -1,5 +1,7 @@
 """From a raw frame to the measurement that the projection operator models."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from ..lenslets.layout import Layout
 from ..lenslets.resample import Resampler
 from .bad_pixels import Mask, hot_in_dark, padding, saturated, spikes
 from .flat_field import flat_field
-from .grid_check import check_lenslets
+from .health import Health, HealthCheck
 from .kernel import Kernel
 from .offset import OffsetMeter
 from .scope import Scope
@@ -38,26 +40,39 @@ class Corrector:
         if scope.white is not None:
             self._use_white(scope.white)
         self._bad, self.weight = self._hot, self._usual_weight[:, :, None]
-        self.masked_share = 0.0
+        self._white = scope.white
 
-    def __call__(self, frame: Frame, *, check_grid: bool = False) -> tuple[Tensor, Tensor]:
+    def __call__(self, frame: Frame) -> tuple[Tensor, Tensor]:
         """The (rows, columns, 1, P) measurement and its weights.
 
         The weights are the same object for as long as the bad pixels stay the same.
         """
+        return self._cells(*self._counts(frame)[:2])
+
+    def examined(self, frame: Frame) -> tuple[tuple[Tensor, Tensor], Health]:
+        """The same, and what the frame tells of the microscope's state."""
+        counts, bad, lost = self._counts(frame)
+        return self._cells(counts, bad), self._examine(frame, lost, counts)
+
+    @cached_property
+    def _examine(self) -> HealthCheck:
+        white = None if self._white is None else np.where(self._hot, np.nan, self._white)
+        return HealthCheck(self._layout, self._kernel, white, self._device)
+
+    def _counts(self, frame: Frame) -> tuple[Frame, Mask, int]:
+        """The light, with NaN on the bad pixels; those; and how many of them are saturated."""
         lost = saturated(frame, self._saturation)
-        self.masked_share = np.count_nonzero(lost) / lost.size
         bad = lost | padding(frame) | self._hot
         counts = np.subtract(frame, 0 if self._dark is None else self._dark, dtype=np.float32)
         if self._find_spikes:
             counts[bad] = 0
             bad |= spikes(counts)
         counts[bad] = np.nan
-        if check_grid:
-            check_lenslets(torch.from_numpy(counts), self._layout, self._kernel)
+        return counts, bad, int(np.count_nonzero(lost & ~self._hot))
+
+    def _cells(self, counts: Frame, bad: Mask) -> tuple[Tensor, Tensor]:
         if not np.array_equal(bad, self._bad):
             self._bad, self.weight = bad, (self._usual_weight * self._clear_of(bad))[:, :, None]
-
         image = self._tensor(counts)
         cells = self._resample(image.nan_to_num())
         cells -= self._offset(image, cells, self.weight[:, :, 0], dark_known=self._dark is not None)

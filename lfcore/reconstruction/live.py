@@ -22,7 +22,9 @@ from ..filters import blur
 from ..microscope.projector import Projector
 from .consistency import consistent
 from .coverage import Coverage
+from .features import features
 from .first_estimate import Regularisation, first_estimate
+from .misfit import misfits
 from .sampler import reverse_diffusion
 from .solution import Method, Solution
 from .tcd import Tcd
@@ -62,9 +64,9 @@ class Instrument:
             math.log(voxels / 4) * 2,
             math.log(int(projector.kept.sum()) / 120),
         )
-        features = [(-shift).exp(), (-shift / 4).exp(), parallax.tanh(), shift.log1p()]
-        features += [torch.full_like(shift, value) for value in constants]
-        self.planes = torch.stack(features, 1).to(projector.device)
+        traits = [(-shift).exp(), (-shift / 4).exp(), parallax.tanh(), shift.log1p()]
+        traits += [torch.full_like(shift, value) for value in constants]
+        self.planes = torch.stack(traits, 1).to(projector.device)
         # Where each voxel lies under its lenslet, which matters only near the native plane.
         wave = (2 * math.pi * (torch.arange(voxels) + 0.5) / voxels).cos()
         cell = (wave[:, None] + wave) * (-shift / 2).exp()[:, None, None]
@@ -105,13 +107,15 @@ class LiveTcd(Tcd):
         coverage: Coverage,
         start: Tensor,
         regularisation: Regularisation,
-    ) -> Tensor:
-        """Frames in cells and their `first_estimate`, to (batch, z, y, x) volumes."""
-        projector = instrument.projector
+    ) -> tuple[Tensor, Tensor]:
+        """Frames and their `first_estimate`, to the volumes of the first step and of the last.
+
+        All are in cells.
+        """
         level = (frame.abs() * coverage.weight).mean((0, 1, 3), keepdim=True)
         unit = level.clamp(min=1e-30)
         frame, start = frame * coverage.weight / unit, start / unit
-        condition = projector.to_zyx(start)
+        condition = instrument.projector.to_zyx(start)
         told = math.log(regularisation.smoothing[-1] / 0.05 + 0.01), 2 * regularisation.doubt - 1
         planes = instrument.planes
         planes = torch.cat([planes, planes.new_tensor(told).expand(len(planes), -1)], 1)
@@ -121,10 +125,25 @@ class LiveTcd(Tcd):
             return clean
 
         # It starts from the condition and not from noise, so a still specimen does not flicker.
-        volume = reverse_diffusion(predict, start, len(self.steps))
-        return projector.to_zyx(volume) * level.view(-1, 1, 1, 1)
+        first, last = reverse_diffusion(predict, start, len(self.steps))
+        return first * level, last * level
 
     @torch.no_grad()
+    def volumes(
+        self,
+        instrument: Instrument,
+        frame: Tensor,
+        coverage: Coverage,
+        start: Tensor,
+        regularisation: Regularisation,
+    ) -> tuple[Tensor, Tensor]:
+        """Like calling it, but as (batch, z, y, x), and with the last volume as users get it."""
+        projector = instrument.projector
+        first, last = map(
+            projector.to_zyx, self(instrument, frame, coverage, start, regularisation)
+        )
+        return first, consistent(projector, frame, coverage, last, start, regularisation.doubt)
+
     def _solve(
         self,
         instrument: Instrument,
@@ -134,9 +153,11 @@ class LiveTcd(Tcd):
     ) -> list[Solution]:
         projector = instrument.projector
         start, used = first_estimate(projector, frames, coverage, chosen)
-        volumes = self(instrument, frames, coverage, start, used)
-        volumes = consistent(projector, frames, coverage, volumes, start, used.doubt)
-        return [Solution(volume[None], regularisation=used) for volume in volumes]
+        firsts, volumes = self.volumes(instrument, frames, coverage, start, used)
+        own = misfits(projector, frames, coverage, projector.from_zyx(volumes, start))
+        least = map(min, own, misfits(projector, frames, coverage, start))
+        parts = zip(volumes[:, None], features(firsts, projector), own, least, strict=True)
+        return [Solution(*part, used) for part in parts]
 
 
 class _Step(nn.Module):

@@ -1,4 +1,4 @@
-"""Model files: a configuration and half-precision weights, and no code."""
+"""Model files: a configuration, half-precision weights and ICD's features, and no code."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -6,17 +6,21 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..errors import InputError, concerning
-from ..io.arrays import ArrayFormat
+from ..io.frames import IMAGE_SUFFIXES
 from ..microscope.owner import Owner
 from ..microscope.scope import Scope
+from . import features
+from .icd import Detector
 from .live import LiveConfig, LiveTcd
+from .model_format import MODEL_FORMAT
 from .paper import PaperConfig, PaperTcd
 from .tcd import Tcd
 
-_FORMAT = ArrayFormat("model", 1)
+_FAMILIAR = "ICD: familiar features"
 _PRESETS: dict[str, tuple[Any, Any]] = {
     LiveTcd.preset: (LiveTcd, LiveConfig),
     PaperTcd.preset: (PaperTcd, PaperConfig),
@@ -27,19 +31,26 @@ def shipped_model() -> Path:
     return Path(str(files("plenoscope_resources") / "tcd-live.safetensors"))
 
 
+def check_model_name(path: Path) -> None:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError(f"{path}: a model is no image; give it a name such as my.safetensors")
+
+
 def save_model(model: Tcd, path: Path, training: Mapping[str, Any]) -> None:
     arrays = {name: value.half().cpu().numpy() for name, value in model.state_dict().items()}
+    if model.detector:
+        arrays[_FAMILIAR] = model.detector.familiar.astype(np.float32)
     settings = {
         "preset": model.preset,
         "config": asdict(model.config),
         "owner": model.owner and asdict(model.owner),
         "training": training,
     }
-    _FORMAT.write(path, arrays, settings)
+    MODEL_FORMAT.write(path, arrays, settings)
 
 
 def load_model(path: Path) -> Tcd:
-    with _FORMAT.open(path) as (arrays, settings):
+    with MODEL_FORMAT.open(path) as (arrays, settings):
         preset, config = _PRESETS[settings["preset"]]
         # Without memory of its own, a model that is far larger than its file costs nothing.
         with torch.device("meta"):
@@ -56,6 +67,8 @@ def load_model(path: Path) -> Tcd:
             raise InputError("holds weights that are not numbers")
         if owner := settings["owner"]:
             model.owner = Owner(str(owner["name"]), dict(owner["traits"]))
+        if _FAMILIAR in arrays:
+            model.detector = Detector(arrays[_FAMILIAR].reshape(-1, features.COUNT))
     return model.requires_grad_(False)
 
 

@@ -15,6 +15,7 @@ from ..filters import taper
 from ..microscope.optics import MAX_PLANES
 from ..microscope.projector import Projector
 from .coverage import Coverage
+from .features import features
 from .sampler import SIGMAS, TIMES, reverse_diffusion
 from .solution import Method, Solution
 from .tcd import Tcd
@@ -73,29 +74,35 @@ class PaperTcd(Tcd):
     def operator_voxels(wanted: int) -> int:
         return 1
 
+    def truth_voxels(self, solved: int) -> int:
+        return self.config.voxels
+
     def method(self, projector: Projector) -> Method:
-        return lambda frames, coverage, _: [
-            Solution(self._tiled(views[None])) for views in views_of(projector, frames, coverage)
-        ]
+        def solve(views: Tensor) -> Solution:
+            first, last = self._tiled(views[None])
+            return Solution(last[None].relu_() * views.any(), features(first[None], projector)[0])
+
+        return lambda frames, coverage, _: [*map(solve, views_of(projector, frames, coverage))]
 
     def forward(self, views: Tensor) -> Tensor:
-        """(batch, N², rows, columns) views to (batch, z, y, x) volumes.
+        """(batch, N², rows, columns) views to (batch, z, y, x) volumes."""
+        return self.volumes(views)[1]
 
-        The noise is the same every time, so that a still specimen does not flicker.
-        """
-        config, unit = self.config, self.unit(views)
-        size = views.shape[2] * config.voxels, views.shape[3] * config.voxels
-        denoise, chance = self._denoiser(views), torch.Generator().manual_seed(0)
-
-        def noise() -> Tensor:
-            drawn = torch.randn(1, config.planes, *size, generator=chance).to(views.device)
-            return drawn.expand(len(views), -1, -1, -1)
+    def volumes(self, views: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of the first step, and of the last."""
+        denoise, noise, unit = self._denoiser(views), self._noise(views), self.unit(views)
 
         def predict(step: int, time: int, state: Tensor) -> Tensor:
             return denoise(step, torch.full([len(views)], time), state)
 
-        renewed = noise if config.sampler == "ddpm" else None
-        return reverse_diffusion(predict, SIGMAS[-1] * noise(), config.steps, renewed) * unit
+        renewed = noise if self.config.sampler == "ddpm" else None
+        first, last = reverse_diffusion(predict, SIGMAS[-1] * noise(), self.config.steps, renewed)
+        return first * unit, last * unit
+
+    def first_step(self, views: Tensor) -> Tensor:
+        """The first of the `volumes`, without the work of the other."""
+        times, state = torch.full([len(views)], TIMES), SIGMAS[-1] * self._noise(views)()
+        return self._denoiser(views)(0, times, state) * self.unit(views)
 
     def noise_error(self, views: Tensor, truth: Tensor, chance: torch.Generator) -> Tensor:
         """Equation 3, which trains the baselines."""
@@ -111,6 +118,14 @@ class PaperTcd(Tcd):
         config = self.config
         spread = 2 * config.pixels**2 / (config.voxels**2 * config.planes**0.5)
         return _rms(views).mul(spread)
+
+    def _noise(self, views: Tensor) -> Callable[[], Tensor]:
+        """It is the same every time, so that a still specimen does not flicker."""
+        config, chance = self.config, torch.Generator().manual_seed(0)
+        shape = 1, config.planes, views.shape[2] * config.voxels, views.shape[3] * config.voxels
+        return lambda: (
+            torch.randn(shape, generator=chance).to(views.device).expand(len(views), -1, -1, -1)
+        )
 
     def _denoiser(self, views: Tensor) -> Callable[[int, Tensor, Tensor], Tensor]:
         """From a step, its (batch,) times and a state to the clean volume of equation 6."""
@@ -136,7 +151,7 @@ class PaperTcd(Tcd):
     @torch.no_grad()
     def _tiled(self, views: Tensor) -> Tensor:
         """Attention and normalisation span a whole frame, so the networks get the size that they
-        were trained on. Overlapping tiles are blended."""
+        were trained on. Overlapping tiles of both `volumes` are blended, into (2, z, y, x)."""
         side, voxels = self.config.lenslets, self.config.voxels
         rows, columns = views.shape[2:]
         views = pad(views, (0, max(0, side - columns), 0, max(0, side - rows)), "replicate")
@@ -145,16 +160,16 @@ class PaperTcd(Tcd):
         ramp = taper(side * voxels).to(views.device)
         window = torch.outer(ramp, ramp)
         weight = views.new_zeros(views.shape[2] * voxels, views.shape[3] * voxels)
-        volume = views.new_zeros(1, self.config.planes, *weight.shape)
+        volume = views.new_zeros(2, self.config.planes, *weight.shape)
         for first in range(0, len(corners), _TILES_AT_ONCE):
             some = corners[first : first + _TILES_AT_ONCE]
-            tiles = self(torch.cat([views[:, :, y : y + side, x : x + side] for y, x in some]))
+            pieces = torch.cat([views[:, :, y : y + side, x : x + side] for y, x in some])
+            tiles = torch.stack(self.volumes(pieces), 1)
             for (y, x), tile in zip(some, tiles, strict=True):
                 down, across = (slice(at * voxels, (at + side) * voxels) for at in (y, x))
-                volume[0, :, down, across] += tile * window
+                volume[:, :, down, across] += tile * window
                 weight[down, across] += window
-        volume = (volume / weight)[:, :, : rows * voxels, : columns * voxels].relu_()
-        return volume * views.any()
+        return (volume / weight)[:, :, : rows * voxels, : columns * voxels]
 
 
 def views_of(projector: Projector, frame: Tensor, coverage: Coverage) -> Tensor:

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from .. import choices
 from ..microscope.native_plane import smooth_native_planes
 from ..microscope.projector import Projector
 from .coverage import Coverage
 from .diffusion import diffuse
+from .misfit import misfits
 from .solution import Method, Solution
 
 # Voxels that send the sensor less than this share of their light change slowly, not wildly.
@@ -100,9 +102,12 @@ def rld_method(projector: Projector, iterations: int) -> Method:
     """RLD as users get it. The projector is that of the `smoothed_kernel`."""
 
     def solve(frames: Tensor, coverage: Coverage, _: object) -> list[Solution]:
-        volumes = projector.to_zyx(deconvolve(projector, frames, coverage, iterations))
-        smooth_native_planes(volumes, projector.optics, projector.voxels)
-        return [Solution(volume[None]) for volume in volumes]
+        cells = deconvolve(projector, frames, coverage, iterations)
+        volumes = smooth_native_planes(projector.to_zyx(cells), projector.optics, projector.voxels)
+        if iterations < choices.RLD_ITERATIONS:  # It is not meant to explain the frame.
+            return [Solution(volume[None]) for volume in volumes]
+        shares = misfits(projector, frames, coverage, cells)
+        return [Solution(v[None], None, s, s) for v, s in zip(volumes, shares, strict=True)]
 
     return solve
 

@@ -21,8 +21,9 @@ def reverse_diffusion(
     state: Tensor,
     steps: int,
     noise: Callable[[], Tensor] | None = None,
-) -> Tensor:
-    """Equations 6 to 8, at evenly spaced times from T down to 0.
+) -> tuple[Tensor, Tensor]:
+    """Equations 6 to 8, at evenly spaced times from T down to 0. It gives the clean volumes of the
+    first step, which ICD looks at, and of the last.
 
     `predict` takes the step's number, its time and the state, and gives the clean volume. With a
     source of `noise`, the steps are DDPM's (equation 5).
@@ -30,6 +31,8 @@ def reverse_diffusion(
     times = torch.linspace(TIMES, 0, steps + 1).round().long().tolist()
     for step, (time, after) in enumerate(pairwise(times)):
         clean = predict(step, time, state)
+        if not step:
+            first = clean.detach()
         # The noise that `clean` implies is (state − clean)/σ_t.
         kept = float(SIGMAS[after] / SIGMAS[time])
         if not after:
@@ -39,4 +42,4 @@ def reverse_diffusion(
         else:
             spread = float(SIGMAS[after]) * (1 - kept**2) ** 0.5
             state = clean.lerp(state, kept**2) + spread * noise()
-    return state
+    return first, state

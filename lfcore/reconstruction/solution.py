@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from .coverage import Coverage
+from .icd import Rows
 
 if TYPE_CHECKING:
     from .first_estimate import Regularisation
@@ -16,13 +17,14 @@ if TYPE_CHECKING:
 class Solution:
     """A (1, z, y, x) `volume` in proportion to the frame's light.
 
-    Where the method has them: the `first_step`'s volume, the `prediction` of the frame in cells,
-    and the `regularisation` that was used.
+    Where the method has them: ICD's `features`; the volume's `misfit`; the `least_misfit`, that of
+    a deconvolution, which assumes nothing of the specimen; and the `regularisation` that was used.
     """
 
     volume: Tensor
-    first_step: Tensor | None = None
-    prediction: Tensor | None = None
+    features: Rows | None = None
+    misfit: float | None = None
+    least_misfit: float | None = None
     regularisation: "Regularisation | None" = None
 
 

@@ -8,6 +8,7 @@ from torch.nn.functional import silu
 
 from ..microscope.owner import Owner
 from ..microscope.projector import Projector
+from .icd import Detector
 from .solution import Method
 
 
@@ -17,11 +18,16 @@ class Tcd(nn.Module, ABC):
     preset: ClassVar[str]
     config: Any
     owner: Owner | None = None
+    detector: Detector | None = None
 
     @staticmethod
     @abstractmethod
     def operator_voxels(wanted: int) -> int:
         """The voxels per lenslet of the projector that `method` takes."""
+
+    def truth_voxels(self, solved: int) -> int:
+        """The voxels per lenslet of its volumes, with a projector of `solved`."""
+        return solved
 
     @abstractmethod
     def method(self, projector: Projector) -> Method: ...

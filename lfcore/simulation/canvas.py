@@ -25,6 +25,12 @@ class Canvas:
     def extent(self) -> Points:
         return np.multiply(self.shape, self.spacing, dtype=np.float64)
 
+    def coordinates(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The z, y and x of the voxels' centres, in shapes that broadcast to the grid."""
+        axes = zip(self.shape, self.spacing, strict=True)
+        z, y, x = ((torch.arange(count) + 0.5) * step for count, step in axes)
+        return z[:, None, None], y[None, :, None], x[None, None, :]
+
     def between(self, low: float, high: float) -> float:
         return log_uniform(self.rng, low, high)
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
+import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..choices import SPECIMENS
+from ..choices import SPECIMENS, UNFAMILIAR_SPECIMENS
 from ..errors import check_choice
 from ..microscope.optics import Optics
 from .canvas import Canvas, Points
@@ -112,11 +114,48 @@ def _diffuse(canvas: Canvas) -> Tensor:
     return _mottle(canvas, canvas.between(4, 30), 1.2) * _mottle(canvas, canvas.between(1, 4), 0.4)
 
 
+def _muscle(canvas: Canvas) -> Tensor:
+    """Parallel fibres, whose Z-discs shine at even intervals."""
+    z, y, x = canvas.coordinates()
+    angle, period = canvas.rng.uniform(0, np.pi), canvas.between(1.2, 1.6)
+    along, across = y * np.sin(angle) + x * np.cos(angle), y * np.cos(angle) - x * np.sin(angle)
+    volume, reach = torch.zeros(canvas.shape), float(np.hypot(*canvas.extent[1:]))
+    for middle in np.arange(-reach, reach, 4.0):
+        radius, depth = canvas.between(1.2, 1.9), canvas.rng.uniform(0.2, 0.8) * canvas.extent[0]
+        outside = torch.hypot(across - middle - canvas.rng.normal(0, 0.3), z - depth) - radius
+        phase = 2 * np.pi * (along / period + canvas.rng.random())
+        discs = (3 * (phase.cos() - 1)).exp() * canvas.rng.uniform(0.6, 1)
+        volume = volume.maximum((0.5 - 2 * outside).clamp(0, 1) * discs)
+    return volume
+
+
+def _epithelium(canvas: Canvas) -> Tensor:
+    """The junctions of one tilted layer of cells: a thin net, like a honeycomb."""
+    z, y, x = canvas.coordinates()
+    size = canvas.between(2, 3)
+    counts = [int(length / size * 1.2) + 3 for length in canvas.extent[1:]]
+    rows, columns = np.indices(counts).reshape(2, -1) - 1
+    centres = np.stack([0.87 * rows, columns + rows % 2 / 2], 1)
+    centres = size * (centres + canvas.rng.normal(0, 0.13, centres.shape))
+    points = np.stack(np.broadcast_arrays(y[0].numpy(), x[0].numpy()), -1)
+    distances = torch.from_numpy(KDTree(centres).query(points, 2)[0]).float()
+    net = (-0.5 * (distances.diff()[..., 0] / 0.3).square().clamp(max=50)).exp()
+    slopes = canvas.rng.uniform(-0.25, 0.25, 2) * canvas.extent[0] / canvas.extent[1:]
+    depth = canvas.rng.uniform(0.25, 0.75) * canvas.extent[0]
+    depth = depth + slopes[0] * (y - y.mean()) + slopes[1] * (x - x.mean())
+    layer = (-0.5 * ((z - depth) / max(0.4, 0.6 * canvas.spacing[0])).square().clamp(max=50)).exp()
+    volume: Tensor = net * layer * _mottle(canvas, 4, 0.3)
+    return volume
+
+
 _DRAWERS = (
     *(_tubulin, _vessels, _beads, _cells, _mitochondria),
     *(_dendrites, _membranes, _tissue, _nuclei, _diffuse),
+    *(_muscle, _epithelium),
 )
-KINDS: dict[str, Callable[[Canvas], Tensor]] = dict(zip(SPECIMENS, _DRAWERS, strict=True))
+KINDS: dict[str, Callable[[Canvas], Tensor]] = dict(
+    zip(SPECIMENS + UNFAMILIAR_SPECIMENS, _DRAWERS, strict=True)
+)
 
 
 def canvas_for(

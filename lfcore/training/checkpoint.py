@@ -28,9 +28,9 @@ class Record:
 @dataclass
 class Checkpoint:
     """`kept` holds the weights that would be written now. Only a run of the same `identity` goes
-    on from the file."""
+    on from the file. Without a `path`, there is none."""
 
-    path: Path
+    path: Path | None
     identity: dict[str, Any]
     model: nn.Module
     optimiser: Optimiser
@@ -38,6 +38,8 @@ class Checkpoint:
     kept: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self) -> None:
+        if self.path is None:
+            return
         groups = {
             "model": self.model.state_dict(),
             "kept": self.kept,
@@ -51,7 +53,7 @@ class Checkpoint:
         _FORMAT.write(self.path, arrays, {"identity": self.identity, "record": asdict(self.record)})
 
     def resume(self) -> None:
-        if not self.path.exists():
+        if self.path is None or not self.path.exists():
             return
         with _FORMAT.open(self.path) as (arrays, settings):
             for key, value in json.loads(json.dumps(self.identity)).items():

@@ -1,6 +1,9 @@
 """Samples as each preset of TCD learns from them, with its loss."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +12,9 @@ from torch import Tensor
 from ..filters import blur
 from ..microscope.projector import Projector
 from ..reconstruction.coverage import Coverage
+from ..reconstruction.features import features
 from ..reconstruction.first_estimate import first_estimate
+from ..reconstruction.icd import FEWEST_ROWS, Detector, Rows
 from ..reconstruction.live import Instrument, LiveTcd
 from ..reconstruction.paper import PaperTcd, views_of
 from ..reconstruction.tcd import Tcd
@@ -19,7 +24,9 @@ from .samples import Sample
 from .sources import Source
 
 # These keep the random numbers of training and validation apart, and from any evaluation's.
-_TRAINING, _VALIDATION = 1, 3
+_TRAINING, _VALIDATION, _DETECTOR = 1, 3, 6
+# The fewest that ICD is fitted to.
+_DETECTOR_LESSONS = {"live": 5, "paper": 2}
 
 
 class LiveLesson:
@@ -27,7 +34,9 @@ class LiveLesson:
 
     def __init__(self, instrument: Instrument, samples: list[Sample], *, shared: bool) -> None:
         self._instrument, self._samples = instrument, samples
+        self.projector = instrument.projector
         self._starts = [first_estimate(instrument.projector, s.frame, s.coverage) for s in samples]
+        self.show_specimens = [regularisation.informed for _, regularisation in self._starts]
         self.nbytes = 4 * sum(start.nbytes for start, _ in self._starts)
         self.nbytes += 0 if shared else instrument.projector.nbytes
 
@@ -35,20 +44,38 @@ class LiveLesson:
         return torch.stack([self._loss(model, rng) for _ in range(batch)]).mean()
 
     def scores(self, model: LiveTcd) -> list[float]:
-        return [
-            psnr(model(self._instrument, sample.frame, sample.coverage, *start), sample.truth)
-            for sample, start in zip(self._samples, self._starts, strict=True)
-        ]
+        scores, to_zyx = [], self._instrument.projector.to_zyx
+        for sample, start in zip(self._samples, self._starts, strict=True):
+            _, volume = model(self._instrument, sample.frame, sample.coverage, *start)
+            scores.append(psnr(to_zyx(volume), sample.truth))
+        return scores
 
-    def _loss(self, model: LiveTcd, rng: np.random.Generator) -> Tensor:
-        projector, index = self._instrument.projector, rng.integers(len(self._samples))
-        sample, (start, regularisation) = self._samples[index], self._starts[index]
-        for axis in np.flatnonzero(rng.random(2) < 0.5).tolist():
+    def volumes(self, model: LiveTcd) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each frame, the first step's volume and the finished one."""
+        for sample, start in zip(self._samples, self._starts, strict=True):
+            yield model.volumes(self._instrument, sample.frame, sample.coverage, *start)
+
+    def first_steps(self, model: LiveTcd) -> Iterator[Tensor]:
+        return (first for first, _ in self.volumes(model))
+
+    def _mirrored_at_random(
+        self, index: int, rng: np.random.Generator
+    ) -> tuple[Sample, Tensor, list[int]]:
+        """A sample, its start, and the axes that they were mirrored in."""
+        projector, axes = self._instrument.projector, np.flatnonzero(rng.random(2) < 0.5).tolist()
+        sample, (start, _) = self._samples[index], self._starts[index]
+        for axis in axes:
             start = projector.mirror_volume(start, axis)
             sample = _mirrored(projector, sample, axis)
+        return sample, start, axes
+
+    def _loss(self, model: LiveTcd, rng: np.random.Generator) -> Tensor:
+        projector, index = self._instrument.projector, int(rng.integers(len(self._samples)))
+        sample, start, _ = self._mirrored_at_random(index, rng)
+        regularisation = self._starts[index][1]
         instrument = self._instrument.jittered(rng)
-        volume = model(instrument, sample.frame, sample.coverage, start, regularisation)
-        volumes = volume, sample.truth, projector.to_zyx(start)
+        _, volume = model(instrument, sample.frame, sample.coverage, start, regularisation)
+        volumes = projector.to_zyx(volume), sample.truth, projector.to_zyx(start)
         # Sums over depth and a lenslet hold the volume to the specimen's light, which the squared
         # error alone would let shrink wherever a position is uncertain.
         light = (blur(v.sum(1), (2, 2)) for v in volumes)
@@ -59,7 +86,8 @@ class PaperLesson:
     def __init__(self, projector: Projector, samples: list[Sample]) -> None:
         self._views = torch.cat([views_of(projector, s.frame, s.coverage) for s in samples])
         self._truths = torch.cat([sample.truth for sample in samples])
-        self._pixels = len(projector.kept)
+        self.projector, self._pixels = projector, len(projector.kept)
+        self.show_specimens = [bool(s.truth.any() or not s.truth.numel()) for s in samples]
         self.nbytes = self._views.nbytes + self._truths.nbytes
 
     def loss(self, model: PaperTcd, rng: np.random.Generator, batch: int) -> Tensor:
@@ -77,8 +105,29 @@ class PaperLesson:
         return error.square().mean()
 
     def scores(self, model: PaperTcd) -> list[float]:
-        volumes = torch.cat([model(views).relu() for views in torch.split(self._views, 4)])
-        return [psnr(v, truth) for v, truth in zip(volumes, self._truths, strict=True)]
+        pairs = zip(self.volumes(model), self._truths, strict=True)
+        return [psnr(volume[0], truth) for (_, volume), truth in pairs]
+
+    @torch.no_grad()
+    def first_steps(self, model: PaperTcd) -> Iterator[Tensor]:
+        for views in torch.split(self._views, 4):
+            yield from model.first_step(views)[:, None]
+
+    @torch.no_grad()
+    def volumes(self, model: PaperTcd) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each frame, the first step's volume and the finished one."""
+        for views in torch.split(self._views, 4):
+            first, last = model.volumes(views)
+            yield from zip(first[:, None], last.relu()[:, None], strict=True)
+
+
+def features_of(model: Any, lessons: Iterable[LiveLesson | PaperLesson]) -> Rows:
+    """ICD's, of the frames that show a specimen; or of all, where hardly any does."""
+    rows, wanted = [], []
+    for lesson in lessons:
+        rows += [features(first, lesson.projector)[0] for first in lesson.first_steps(model)]
+        wanted += lesson.show_specimens
+    return np.array(rows)[wanted] if sum(wanted) >= FEWEST_ROWS else np.array(rows)
 
 
 def course_for(model: Tcd, source: Source, frames: int, seed: int) -> Course:
@@ -96,9 +145,16 @@ def course_for(model: Tcd, source: Source, frames: int, seed: int) -> Course:
         microscopes = 1 if model.owner else 4
         return [lesson(_VALIDATION, i, 12 // microscopes) for i in range(microscopes)]
 
+    def fit_detector(model: Tcd, last: Sequence[LiveLesson | PaperLesson]) -> None:
+        """On the last lessons, and on further ones where a run was short."""
+        lacking = range(len(last), _DETECTOR_LESSONS[model.preset])
+        lessons = chain(last, (lesson(_DETECTOR, index, frames) for index in lacking))
+        model.detector = Detector(features_of(model, lessons))
+
     return Course(
         lambda index: lesson(_TRAINING, index, frames),
         lambda model: float(np.mean([s for part in held_out() for s in part.scores(model)])),
+        fit_detector,
     )
 
 

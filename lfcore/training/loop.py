@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,10 +45,14 @@ class Lesson(Protocol):
 
 @dataclass(frozen=True)
 class Course:
-    """`lesson(i)` depends on i alone. `validate` gives a model's score on held-out data, in dB."""
+    """`lesson(i)` depends on i alone, in a run that can be resumed. `validate` gives a model's
+    score on held-out data, in dB, and only weights that are `allowed` are kept. `finish` gets the
+    model with those weights, and the last lessons."""
 
     lesson: Callable[[int], Lesson]
     validate: Callable[[Any], float]
+    finish: Callable[[Any, Sequence[Any]], None] = lambda model, lessons: None
+    allowed: Callable[[Any], bool] = lambda model: True
 
 
 @dataclass(frozen=True)
@@ -83,17 +87,19 @@ def fit(
     model: nn.Module,
     course: Course,
     schedule: Schedule,
-    checkpoint_path: Path,
-    identity: dict[str, Any],
+    checkpoint_path: Path | None = None,
+    identity: dict[str, Any] | None = None,
     *,
     progress: bool = False,
+    on_step: Callable[[Record, float], None] = lambda record, loss: None,
 ) -> Record:
     """Train the model, and leave it with the weights that validation prefers.
 
-    If a run of the same `identity` left a checkpoint, it goes on from there.
+    If a run of the same `identity` left a checkpoint, it goes on from there. `on_step` gets the
+    running mean of the loss.
     """
     optimiser = Optimiser(model.requires_grad_(), schedule.rate)
-    state = Checkpoint(checkpoint_path, identity, model, optimiser)
+    state = Checkpoint(checkpoint_path, identity or {}, model, optimiser)
     state.resume()
     record, bad_steps, loss_now = state.record, 0, math.nan
     if record.steps and progress:
@@ -129,11 +135,13 @@ def fit(
             status = f"step {record.steps}, loss {loss_now:.3g}, validation {score:.2f} dB"
             bar.set_postfix_str(status, refresh=False)
             bar.update(done - bar.n)
+            on_step(record, loss_now)
         if bad_steps == _MOST_BAD_STEPS:
             _give_up(state)
         elif record.validation_db[-1][0] < record.steps:
             _validate(state, course)
     model.requires_grad_(False).load_state_dict(state.kept)
+    course.finish(model, list(pool.lessons))
     return record
 
 
@@ -144,12 +152,12 @@ class _Pool:
         self, course: Course, schedule: Schedule, helper: ThreadPoolExecutor, step: int
     ) -> None:
         self._course, self._schedule, self._helper = course, schedule, helper
-        self._lessons: deque[Lesson] = deque(maxlen=schedule.pool)
+        self.lessons: deque[Lesson] = deque(maxlen=schedule.pool)
         self._coming: deque[Future[Lesson]] = deque()
         self._asked = max(0, step // schedule.steps_per_lesson - _LESSONS_REMADE)
 
     def pick(self, step: int, rng: np.random.Generator) -> Lesson:
-        schedule, lessons = self._schedule, self._lessons
+        schedule, lessons = self._schedule, self.lessons
         newest = step // schedule.steps_per_lesson
         while self._asked < min(newest + 1 + _LESSONS_AHEAD, schedule.lessons):
             self._coming.append(self._helper.submit(self._course.lesson, self._asked))
@@ -165,7 +173,8 @@ def _give_up(state: Checkpoint) -> None:
     """A run that has diverged would only do so again, so it ends with what it had gained."""
     message = f"the training diverged by step {state.record.steps}; try a lower learning_rate"
     if not state.record.kept_step:
-        state.path.unlink(missing_ok=True)
+        if state.path:
+            state.path.unlink(missing_ok=True)
         raise InputError(message)
     _log.warning("%s. The weights of step %d are kept", message, state.record.kept_step)
 
@@ -177,7 +186,9 @@ def _validate(state: Checkpoint, course: Course) -> None:
     record.validation_db.append((record.steps, score))
     # The weights that training began with give way only to better ones.
     best, initial = max(db for _, db in record.validation_db), record.validation_db[0][1]
-    if score >= max(best - _TOLERANCE_DB, initial):
+    if score >= max(best - _TOLERANCE_DB, initial) and (
+        not record.steps or course.allowed(state.model)
+    ):
         state.kept = {name: value.clone() for name, value in state.model.state_dict().items()}
         record.kept_step = record.steps
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import InputError, concerning
-from ..filters import blur, resized, taper
 from ..io.folders import files_in
 from ..io.frames import IMAGE_SUFFIXES, FrameFile, size_text
 from ..io.volumes import TIFF_SUFFIXES, read_volume
@@ -20,24 +19,12 @@ from ..microscope.correction import Corrector
 from ..microscope.kernel import Kernel
 from ..microscope.projector import Projector
 from ..microscope.scope import Scope
-from ..reconstruction.coverage import Coverage
 from ..simulation.stacks import check_stack
 from .samples import Sample
 from .stacks import split
-
-# A stack whose projection is less like its frame than this shows something else.
-_LEAST_CORRELATION = 0.4
+from .truths import LEAST_CORRELATION, Field, Fit, fit_stack
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Fit:
-    """The frame shows `scale` × (stack − `offset`), to this `correlation`."""
-
-    correlation: float
-    offset: float
-    scale: float
 
 
 class PairFiles:
@@ -96,11 +83,11 @@ class Pairs:
         paths = tqdm(files.paths, "Pairs", unit="pair", delay=2, disable=not progress)
         fits = {pair: both for pair in paths if (both := self._fit(*pair))}
         votes = [sum(both[way].correlation for both in fits.values()) for way in (0, 1)]
-        self._reversed = int(np.argmax(votes))
+        way = int(np.argmax(votes))
         self._pairs, poor = [], []
         for (frame, stack), both in fits.items():
-            if both[self._reversed].correlation >= _LEAST_CORRELATION:
-                self._pairs.append((frame, stack, both[self._reversed]))
+            if both[way].correlation >= LEAST_CORRELATION:
+                self._pairs.append((frame, stack, both[way]))
             else:
                 poor.append(f"{stack}: through this scope it does not look like {frame}")
         if 2 * len(poor) > len(self._pairs):
@@ -118,47 +105,18 @@ class Pairs:
         numbers = rng.choice(split(len(self._pairs), held_out=held_out), count)
         return self._projector, [self._piece(*self._pairs[number], rng) for number in numbers]
 
-    def _piece(self, frame: Path, stack: Path, fit: _Fit, rng: np.random.Generator) -> Sample:
+    def _piece(self, frame: Path, stack: Path, fit: Fit, rng: np.random.Generator) -> Sample:
         cells, weight, volume = self._read(frame, stack)
-        volume = (volume.flip(1) if self._reversed else volume) - fit.offset
-        grid = [count * self._voxels for count in cells.shape[:2]]
-        volume = fit.scale * resized(volume.relu_(), grid)
-        # The piece holds a lenslet that is picked by the light in it, so it is never empty.
-        light = resized(volume.sum(1, keepdim=True), cells.shape[:2]).flatten().double().cpu()
-        lit = divmod(int(rng.choice(len(light), p=(light / light.sum()).numpy())), cells.shape[1])
-        box = []
-        for at, side, size in zip(lit, self._projector.lenslets, cells.shape, strict=False):
-            first = int(np.clip(at - rng.integers(side), 0, size - side))
-            box.append(slice(first, first + side))
-        inside = [slice(s.start * self._voxels, s.stop * self._voxels) for s in box]
-        coverage = Coverage.of(self._projector, weight[*box].contiguous())
-        return Sample(cells[*box].contiguous(), coverage, volume[:, :, *inside].contiguous())
+        truth = fit.truth(volume, [count * self._voxels for count in cells.shape[:2]])
+        return Field(cells, weight, truth).piece(self._projector, rng)
 
-    def _fit(self, frame: Path, stack: Path) -> list[_Fit]:
+    def _fit(self, frame: Path, stack: Path) -> list[Fit]:
         """With the stack as it is, and reversed in z. A pair without light has no fits."""
         cells, weight, volume = self._read(frame, stack, check_grid=True)
         if volume.max() == volume.min() or not cells.any():
             return []
         projector = self._instruments(cells.shape[0], cells.shape[1])[1]
-        grid = [count * projector.voxels for count in cells.shape[:2]]
-        volumes = resized(torch.cat([volume, volume.flip(1), torch.ones_like(volume)]), grid)
-        images = torch.cat([cells, projector.project(projector.from_zyx(volumes))], 2) * weight
-        # In the middle, least light comes from outside the stack.
-        window = torch.outer(*(taper(n) for n in cells.shape[:2]))
-        views = blur(images.permute(2, 3, 0, 1), (0.7, 0.7)).cpu().double()
-        seen, *ways, even = views * window.sqrt()
-        fits = []
-        for way in ways:
-            design = torch.stack([way, -even], -1).view(-1, 2)
-            gain, level = np.linalg.lstsq(design.numpy(), seen.flatten().numpy())[0]
-            offset = float(np.clip(level / max(gain, 1e-30), 0, float(volume.median())))
-            both = torch.stack([seen, way - offset * even])
-            scale = both[0].sum() / both[1].sum()
-            # The pupil's shape is common to all frames, so it is left out.
-            means = both.sum((2, 3), keepdim=True) / window.sqrt().sum()
-            correlation = (both - means * window.sqrt()).flatten(1).corrcoef()[0, 1].nan_to_num()
-            fits.append(_Fit(float(correlation * (scale > 0)), offset, float(scale)))
-        return fits
+        return fit_stack(projector, cells, weight, volume)
 
     def _read(
         self, frame: Path, stack: Path, *, check_grid: bool = False
@@ -168,7 +126,10 @@ class Pairs:
             (image,) = file
         rows, columns = (size // self._scope.pixels for size in image.shape)
         with concerning(frame), self._correcting:
-            cells, weight = self._instruments(rows, columns)[0](image, check_grid=check_grid)
+            correct = self._instruments(rows, columns)[0]
+            if check_grid:
+                correct.examined(image)[1].check_grid()
+            cells, weight = correct(image)
         volume, planes = torch.from_numpy(read_volume(stack)[0]), self._scope.optics.planes
         with concerning(stack):
             check_stack(volume)

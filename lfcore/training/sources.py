@@ -61,16 +61,22 @@ class Simulated:
         return self.own and Rig.build(*self.own, 0, np.random.default_rng(0), voxels=self.voxels)
 
     def draw(
-        self, rng: np.random.Generator, count: int, *, held_out: bool
+        self,
+        rng: np.random.Generator,
+        count: int,
+        *,
+        held_out: bool,
+        specimens: Specimens | None = None,
     ) -> tuple[Projector, list[Sample]]:
+        """Of other `specimens` than its own, if any are given."""
         flaws = random_flaws(rng) if self.flaws is None else self.flaws
         if self._exact is None:
             rig = Rig.random(flaws, rng, self.device)
         else:
             rig = self._exact.with_flaws(flaws, rng)
-        samples, specimens = [], self.specimens(rig, rng, held_out=held_out)
+        samples, drawn = [], (specimens or self.specimens)(rig, rng, held_out=held_out)
         for _ in range(count):
-            specimen = in_view(rig, specimens)
+            specimen = in_view(rig, drawn)
             photons = self.photons or random_photons(rng)
             if rng.random() < _EMPTY and not held_out:
                 photons = 0

@@ -7,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,16 +18,19 @@ from ..io.arrays import file_checksum
 from ..io.frames import Frame, check_frame, size_text
 from ..io.volumes import Floats, VolumeInfo, check_volume_size
 from ..microscope.correction import Corrector
+from ..microscope.health import Health
 from ..microscope.kernel import Kernel
 from ..microscope.projector import MEMORY_BYTES, Projector
 from ..microscope.scope import Scope, as_scope
 from ..reconstruction.first_estimate import Regularisation
+from ..reconstruction.judgement import judge
 from ..reconstruction.models import load_model_for, shipped_model
 from ..reconstruction.solution import Solution
 from ..reconstruction.tcd import Tcd
-from ..reconstruction.verdict import SATURATION, Verdict
-from .solver import Solver
+from ..reconstruction.verdict import Verdict
+from .solver import Measured, Solver
 
+_VERSION = version("plenoscope")
 # A batch gains by reading the operator's matrices once, until its volumes outgrow the caches.
 _BATCH_VOXELS, _MOST_FRAMES = 4_000_000, 8
 
@@ -84,7 +86,8 @@ class Reconstructor:
         self._method, self._voxels = method, voxels_per_lenslet
         self._memory_bytes, self._progress = memory_bytes, progress
         self._refuse_wrong_grid = refuse_wrong_grid
-        self._settled, self._regularisation = False, None
+        self._settled = False
+        self._regularisation: Regularisation | None = None
         self._on_frame = torch.from_numpy(self._layout.on_frame).float().to(self.device)
         self._model: Tcd | None = None
         self._fallback: Solver | None = None
@@ -104,7 +107,7 @@ class Reconstructor:
     def info(self) -> VolumeInfo:
         """Of the volumes that are made from now on."""
         optics = self._scope.optics
-        provenance = {"plenoscope": version("plenoscope"), "method": self._method, **self._made_by}
+        provenance = {"plenoscope": _VERSION, "method": self._method, **self._made_by}
         if self.flagged != "keep":
             provenance["flagged"] = self.flagged
         if self.percentile is not None:
@@ -152,7 +155,7 @@ class Reconstructor:
     def series_state(self, state: dict[str, Any] | None) -> None:
         picked = state and state["regularisation"]
         self._settled = state is not None
-        self._regularisation: Regularisation | None = (
+        self._regularisation = (
             Regularisation(**picked | {"smoothing": tuple(picked["smoothing"])}) if picked else None
         )
 
@@ -195,31 +198,27 @@ class Reconstructor:
         return results
 
     def _results(self, frames: Sequence[Frame]) -> list[Result]:
-        measured, shares = [], []
-        for frame in frames:
-            check = self._refuse_wrong_grid and not self._settled
-            measured.append(self._correct(frame, check_grid=check))
-            shares.append(self._correct.masked_share)
+        measured, healths = zip(*map(self._correct.examined, frames), strict=True)
+        if self._refuse_wrong_grid and not self._settled:
+            healths[0].check_grid()
         solutions = self._solver(measured, self._regularisation)
         picked = solutions[0].regularisation
         if picked is None or picked.informed:
             self._settled, self._regularisation = True, picked
-        results, info = [], self.info
-        for one, share, solution in zip(measured, shares, solutions, strict=True):
-            over = share > 0.05
-            verdict = Verdict(share / 0.05, 1.0, over, SATURATION if over else "")
-            if verdict.flagged and self.flagged == "reject":
-                volume = np.zeros(self.volume_shape, np.float32)
-                verdict = replace(verdict, handling="reject")
-            elif verdict.flagged and self.flagged == "rld" and self._method != "rld":
-                self._fallback = self._fallback or self._solver_for(choices.RLD_ITERATIONS)[0]
-                volume = self._finished(self._fallback([one], None)[0])
-                verdict = replace(verdict, handling="rld")
-            else:
-                volume = self._finished(solution)
-            results.append(Result(volume, share, verdict, info))
-        self.masked_share = shares[-1]
-        return results
+        self.masked_share = healths[-1].masked_share
+        return [self._result(*one) for one in zip(measured, healths, solutions, strict=True)]
+
+    def _result(self, frame: Measured, health: Health, solution: Solution) -> Result:
+        detector = None if self._model is None else self._model.detector
+        verdict = judge(health, solution, detector, self.percentile)
+        if verdict.flagged and self.flagged == "reject":
+            verdict = replace(verdict, handling="reject")
+            solution = Solution(torch.zeros_like(solution.volume))
+        elif verdict.flagged and self.flagged == "rld" and self._method != "rld":
+            verdict = replace(verdict, handling="rld")
+            self._fallback = self._fallback or self._solver_for(choices.RLD_ITERATIONS)[0]
+            (solution,) = self._fallback([frame], None)
+        return Result(self._finished(solution), health.masked_share, verdict, self.info)
 
     def _finished(self, solution: Solution) -> Floats:
         voxels = solution.volume.shape[2] // len(self._on_frame)

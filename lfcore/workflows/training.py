@@ -12,13 +12,18 @@ from .. import choices
 from ..devices import choose_device
 from ..errors import InputError
 from ..io.atomic import check_output
-from ..io.frames import IMAGE_SUFFIXES
 from ..microscope.kernel import Kernel
 from ..microscope.owner import Owner
 from ..microscope.projector import Projector
 from ..microscope.scope import Scope, as_scope
 from ..reconstruction.live import LiveConfig, LiveTcd
-from ..reconstruction.models import load_model, load_model_for, save_model, shipped_model
+from ..reconstruction.models import (
+    check_model_name,
+    load_model,
+    load_model_for,
+    save_model,
+    shipped_model,
+)
 from ..reconstruction.paper import PaperConfig, PaperTcd
 from ..reconstruction.tcd import Tcd
 from ..training.instruments import training_side
@@ -62,8 +67,7 @@ def train(
     A checkpoint beside `output` lets the same call go on after a kill.
     """
     output, plan, device = Path(output), Recipe.of(recipe, settings), choose_device(device)
-    if output.suffix.lower() in IMAGE_SUFFIXES:
-        raise InputError(f"{output}: a model is no image; give it a name such as my.safetensors")
+    check_model_name(output)
     check_output(output, [recipe, *plan.files], overwrite=overwrite)
     scope = as_scope(plan.scope) if plan.scope else None
     stacks = Stacks(plan.stacks) if plan.stacks else None

@@ -1,0 +1,42 @@
+"""From what was measured of a frame and its volume to a verdict."""
+
+from ..microscope.health import Health
+from .icd import Detector
+from .solution import Solution
+from .verdict import CALIBRATION, DARK, SATURATION, UNFAMILIAR, Verdict
+
+_MOST_MASKED, _MOST_CLIPPED = 0.05, 0.1
+# Noise alone reads up to 0.25, and the dimmest frames that the shipped model trained on over 0.4.
+_LEAST_SIGNAL_TO_NOISE = 0.35
+# Through the most flawed microscopes of the training, a model's volume leaves up to 0.3 of a frame
+# unexplained, and a deconvolution up to 0.15.
+_MOST_MISFIT, _MOST_LEAST_MISFIT = 0.35, 0.25
+_MOST_EXCESS = 5.0
+
+
+def judge(
+    health: Health,
+    solution: Solution | None = None,
+    detector: Detector | None = None,
+    percentile: float | None = None,
+) -> Verdict:
+    """Each fault spoils the later checks, so the first that fails is the cause."""
+    distance, threshold = None, 1.0
+    misfit, least = (solution.misfit, solution.least_misfit) if solution else (None, None)
+    if detector and solution and solution.features is not None:
+        distance, threshold = detector.distance(solution.features), detector.threshold(percentile)
+    unexplained = (least or 0) / _MOST_LEAST_MISFIT
+    # Each is over 1 where its check fails.
+    excess = {
+        SATURATION: max(health.masked_share / _MOST_MASKED, health.clipped_share / _MOST_CLIPPED),
+        DARK: _LEAST_SIGNAL_TO_NOISE / max(health.signal_to_noise, 1e-9),
+        CALIBRATION: max(health.pupil_error, _MOST_EXCESS * health.wrong_grid, unexplained),
+        UNFAMILIAR: (misfit or 0) / _MOST_MISFIT,
+    }
+    cause = next((cause for cause, value in excess.items() if value > 1), "")
+    score = threshold * min(excess[cause] if cause else max(excess.values()), _MOST_EXCESS)
+    if distance is not None:
+        score = max(score, distance) if cause else distance
+    flagged = score > threshold
+    cause = cause or (UNFAMILIAR if flagged else "")
+    return Verdict(score, threshold, flagged, cause, distance, misfit)

@@ -1,0 +1,164 @@
+"""The course that adapts a model to a user's frames, without it forgetting the rest."""
+
+import copy
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from .. import choices
+from ..microscope.kernel import Kernel
+from ..microscope.projector import Projector
+from ..reconstruction.icd import Detector
+from ..reconstruction.live import Instrument, LiveTcd
+from ..reconstruction.models import load_model, shipped_model
+from ..reconstruction.paper import PaperTcd
+from ..reconstruction.tcd import Tcd
+from .blind import BlindLesson
+from .imitations import Imitations
+from .instruments import Rig
+from .lessons import LiveLesson, PaperLesson, features_of
+from .loop import Course
+from .metrics import psnr
+from .samples import Sample
+from .sources import MadeUp, Simulated
+from .truths import Field
+
+# What standard specimens may lose, in dB.
+MOST_LOSS_DB = 0.5
+_PIECES, _REPLAYED, _HELD_OUT_PIECES, _STANDARD = 3, 2, 6, 16
+# Frames that leave more doubt in the PSF than this come from a microscope with such flaws.
+_EXACT, _FLAWS = 0.2, 0.6
+_MOST_ROWS, _MOST_NEW_ROWS = 1000, 60
+# These keep the random numbers apart, and from those of `train` and `evaluate`.
+_TRAINING, _VALIDATION = 4, 5
+
+Plain = LiveLesson | PaperLesson
+
+
+@dataclass(frozen=True)
+class _Mixture:
+    """Each step learns from one of the `parts`, picked by its weight. `own` are the user's."""
+
+    parts: list[tuple[Plain, float]]
+    own: list[Plain]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part, _ in self.parts)
+
+    def loss(self, model: Any, rng: np.random.Generator, batch: int) -> Tensor:
+        weights = np.array([weight for _, weight in self.parts])
+        return self.parts[rng.choice(len(weights), p=weights / weights.sum())][0].loss(
+            model, rng, batch
+        )
+
+
+class Tuning:
+    """Fields with a truth teach as in the paper. The others teach by their hidden pixels and by
+    their `Imitations`. Simulated specimens of the standard kinds make a quarter of the steps.
+
+    `scores` holds (seconds, dB) for each validation.
+    """
+
+    def __init__(
+        self,
+        model: Tcd,
+        own: tuple[Projector, Kernel],
+        fields: Sequence[Field],
+        held_out: Sequence[Field],
+        seed: int,
+    ) -> None:
+        self._own, self._fields, self._seed = own, fields, seed
+        self._instrument, self._paper = Instrument(own[0]), isinstance(model, PaperTcd)
+        # A paper model cannot do without pixels, so the shipped one makes what it imitates.
+        teacher = load_model(shipped_model()).to(own[0].device) if self._paper else model
+        assert isinstance(teacher, LiveTcd)
+        self._teacher = copy.deepcopy(teacher)
+        self.supervised = all(field.truth is not None for field in held_out)
+        self.scores: list[tuple[float, float]] = []
+
+        rng = np.random.default_rng((_VALIDATION, seed))
+        pieces = [held_out[i % len(held_out)].piece(own[0], rng) for i in range(_HELD_OUT_PIECES)]
+        self._blind = BlindLesson(self._instrument, pieces, rng)
+        self._pieces = pieces
+        self._held_out = self._plain(pieces) if self.supervised or self._paper else self._blind
+        voxels, flaws = model.truth_voxels(own[0].voxels), _FLAWS * (self._blind.doubt > _EXACT)
+        self._simulator = Simulated(MadeUp(choices.SPECIMENS), own[0].device, own, voxels, flaws)
+        _, self._standards = self._simulator.draw(rng, _STANDARD, held_out=True)
+        self._standard = self._plain(self._standards)
+        self._standard_db = _mean_psnr(self._standard, self._standards, model)
+        self._standard_features = features_of(model, [self._standard])
+        self._began = time.monotonic()
+
+    @property
+    def course(self) -> Course:
+        return Course(self._lesson, self._validate, self._refit, self._allowed)
+
+    def held_out_db(self, model: Any) -> float:
+        if self.supervised:
+            return _mean_psnr(self._held_out, self._pieces, model)
+        volumes = [last for _, last in self._held_out.volumes(model)]
+        return float(np.mean(self._blind.predictions_db(volumes)))
+
+    def standard_change_db(self, model: Tcd) -> float:
+        return _mean_psnr(self._standard, self._standards, model) - self._standard_db
+
+    def _allowed(self, model: Tcd) -> bool:
+        return self.standard_change_db(model) >= -MOST_LOSS_DB
+
+    def _validate(self, model: Tcd) -> float:
+        score = self.held_out_db(model)
+        if isinstance(model, LiveTcd) and all(score > earlier for _, earlier in self.scores):
+            self._teacher = copy.deepcopy(model)
+        self.scores.append((time.monotonic() - self._began, float(np.nan_to_num(score, nan=-999))))
+        return score
+
+    def _lesson(self, index: int) -> _Mixture:
+        rng = np.random.default_rng((_TRAINING, self._seed, index))
+        fields = [self._fields[(index * _PIECES + i) % len(self._fields)] for i in range(_PIECES)]
+        pieces = [field.piece(self._own[0], rng) for field in fields]
+        parts: list[tuple[Plain, float]] = []
+        own, imitated = [], []
+        if known := [piece for piece in pieces if piece.truth.numel()]:
+            own.append(self._plain(known))
+            parts.append((own[-1], 2 * len(known)))
+        if unknown := [piece for piece in pieces if not piece.truth.numel()]:
+            blind = BlindLesson(self._instrument, unknown, rng)
+            imitated = [last for _, last in blind.volumes(self._teacher) if last.any()]
+            own.append(self._plain(unknown) if self._paper else blind)
+            if not self._paper:
+                parts.append((blind, len(unknown)))
+
+        def specimens(rig: Rig, rng: np.random.Generator, *, held_out: bool) -> Iterator[Tensor]:
+            first = islice(Imitations(imitated)(rig, rng, held_out=False), len(imitated))
+            return chain(first, self._simulator.specimens(rig, rng, held_out=False))
+
+        count = len(imitated) + _REPLAYED
+        _, simulated = self._simulator.draw(rng, count, held_out=False, specimens=specimens)
+        return _Mixture([*parts, (self._plain(simulated), count)], own)
+
+    def _refit(self, model: Tcd, lessons: Sequence[Any]) -> None:
+        """What was familiar stays so, moved as the new weights move the standard specimens."""
+        standard = features_of(model, [self._standard])
+        if model.detector is not None:
+            standard = model.detector.familiar + (standard - self._standard_features).mean(0)
+        own = [self._held_out, *(part for lesson in lessons[::-1] for part in lesson.own)]
+        new = features_of(model, own[: _MOST_NEW_ROWS // _PIECES])
+        # A few frames among many would stay outliers, so they count as often as a sixth takes.
+        new = np.repeat(new, max(1, len(standard) // (6 * len(new))), 0)
+        model.detector = Detector(np.concatenate([standard[: _MOST_ROWS - len(new)], new]))
+
+    def _plain(self, samples: list[Sample]) -> Plain:
+        if self._paper:
+            return PaperLesson(self._own[0], samples)
+        return LiveLesson(self._instrument, samples, shared=True)
+
+
+def _mean_psnr(lesson: Plain, samples: list[Sample], model: Any) -> float:
+    pairs = zip(lesson.volumes(model), samples, strict=True)
+    return float(np.mean([psnr(last, sample.truth) for (_, last), sample in pairs]))

@@ -1,0 +1,62 @@
+"""Putting the user's own files and arrays into the fine-tune queue. It needs no torch."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError, concerning
+from ..io.frames import Frame, FrameFile, check_frame
+from ..microscope.scope import Scope
+from .queue_entries import read_truth
+from .tuning_queue import TuningQueue
+
+FRAMES_OF_A_FILE = 32
+
+
+def enqueue(
+    queue: TuningQueue,
+    scope: Scope,
+    frames: Sequence[Frame | str | Path],
+    stacks: Sequence[str | Path] = (),
+) -> int:
+    """Add frames by hand, each with its true stack if there are any, and count the new ones.
+
+    A long series gives frames at even intervals. Bad input is found before anything is added.
+    """
+    if isinstance(frames, str | Path) or isinstance(stacks, str | Path):
+        raise InputError("give the frames and the stacks as lists")
+    shapes = []
+    for name, frame in _each(frames):
+        with concerning(name):
+            shapes.append((check_frame(frame).shape[0], frame.shape[1]))
+            scope.layout(shapes[-1])
+    if stacks and len(stacks) != len(shapes):
+        raise InputError(f"there are {len(shapes)} frames, but {len(stacks)} true stacks")
+    for stack, shape in zip(stacks, shapes, strict=False):
+        read_truth(Path(stack), scope, shape)
+    added = 0
+    for index, (_, frame) in enumerate(_each(frames)):
+        entry = queue.add(frame, scope, by_hand=True)
+        added += entry is not None
+        # A stack is true of its own frame, and not of one that is only like it.
+        if stacks and not entry and (twin := queue.find(frame, scope)):
+            if np.array_equal(twin.frame(), frame, equal_nan=True):
+                entry = twin
+            elif not twin.has_truth:
+                queue.remove(twin)
+                entry = queue.add(frame, scope, by_hand=True)
+        if stacks and entry:
+            queue.attach_truth(entry, stacks[index])
+    return added
+
+
+def _each(frames: Sequence[Frame | str | Path]) -> Iterator[tuple[object, Frame]]:
+    for given in frames:
+        if isinstance(given, str | Path):
+            with FrameFile(given) as file:
+                count = min(len(file), FRAMES_OF_A_FILE)
+                for index in np.linspace(0, len(file) - 1, count).round().astype(int).tolist():
+                    yield given, file[index]
+        else:
+            yield "the given array", np.asarray(given)

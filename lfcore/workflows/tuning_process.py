@@ -1,0 +1,130 @@
+"""Fine-tuning in a process of its own, watched from one that has no torch."""
+
+import multiprocessing
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import describe
+from ..microscope.scope import Scope
+from .tuning_queue import tuning_folder
+
+_UNCHANGED = "The model in use and the queue are as they were."
+
+
+@dataclass(frozen=True)
+class TuningReport:
+    """`model` is the new one in the history, or None if none is offered.
+
+    `held_out_db` has (seconds, score) from the start on: the PSNR against true stacks if
+    `supervised`, and else how well hidden pixels are predicted. The kept weights gain `gain_db` in
+    it, and `standard_db` of PSNR on standard specimens. `left_out` names what was of no use.
+    """
+
+    model: Path | None
+    message: str
+    frames: int
+    supervised: bool
+    steps: int
+    seconds: float
+    held_out_db: list[tuple[float, float]]
+    gain_db: float
+    standard_db: float
+    left_out: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Update:
+    """`share` is of the training, and `gain_db` is the newest on the held-out frames."""
+
+    message: str
+    share: float | None = None
+    step: int = 0
+    loss: float = 0.0
+    gain_db: float = 0.0
+
+
+@dataclass(frozen=True)
+class TuningStatus:
+    """`curve` has an update for each step so far. A run that has ended has a `report`, or has
+    `failed`, or else was cancelled. `message` tells the user, at every stage."""
+
+    running: bool = True
+    message: str = "Starting"
+    share: float | None = None
+    curve: tuple[Update, ...] = ()
+    report: TuningReport | None = None
+    failed: bool = False
+
+
+class TuningProcess:
+    """Starts `finetune` on the scope's queue, with these `settings`. Callers poll `status`.
+
+    It takes half of the cores, and leaves the rest to the preview. It ends if its parent does.
+    """
+
+    def __init__(self, scope: Scope, **settings: Any) -> None:
+        self.status = TuningStatus()
+        self._cancelled = False
+        settings["folder"] = tuning_folder(settings.get("folder"))
+        context = multiprocessing.get_context("spawn")
+        self._pipe, childs_end = context.Pipe()
+        self._process = context.Process(target=_work, args=(childs_end,), daemon=True)
+        self._process.start()
+        childs_end.close()
+        self._listener = threading.Thread(target=self._listen, args=(scope, settings), daemon=True)
+        self._listener.start()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid
+
+    def cancel(self) -> None:
+        """At once. All that the process writes is whole or absent, so it is simply ended."""
+        self._cancelled = True
+        self._process.kill()
+
+    def wait(self, timeout_s: float | None = None) -> TuningStatus:
+        self._listener.join(timeout_s)
+        return self.status
+
+    def _listen(self, scope: Scope, settings: dict[str, Any]) -> None:
+        news: Update | TuningReport | str | None = None
+        with suppress(EOFError, OSError), self._pipe:
+            # Sent from here, because a scope's frames fill the pipe until the child is up.
+            self._pipe.send((scope, settings))
+            while isinstance(news := self._pipe.recv(), Update):
+                curve = self.status.curve + (news,) * bool(news.step)
+                self.status = TuningStatus(True, news.message, news.share, curve)
+        self._process.join()
+        ended = replace(self.status, running=False)
+        if isinstance(news, TuningReport):
+            self.status = replace(ended, message=news.message, share=1.0, report=news)
+        elif self._cancelled:
+            self.status = replace(ended, message=f"Fine-tuning was cancelled. {_UNCHANGED}")
+        else:
+            if not isinstance(news, str):
+                news = (
+                    f"its process ended with code {self._process.exitcode}, perhaps out of memory"
+                )
+            message = f"Fine-tuning failed: {news}. {_UNCHANGED}"
+            self.status = replace(ended, message=message, failed=True)
+
+
+def _work(pipe: Any) -> None:
+    """Sending to a parent that has gone raises, and so ends the training."""
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        scope, settings = pipe.recv()
+        import torch
+
+        from .finetuning import finetune
+
+        torch.set_num_threads(max(1, torch.get_num_threads() // 2))
+        try:
+            pipe.send(finetune(scope, watch=pipe.send, **settings))
+        except ConnectionError:
+            raise
+        except Exception as error:
+            pipe.send(describe(error))
