@@ -28,7 +28,7 @@ def test_the_camera_pane_drives_the_camera_and_the_volume_follows(user, tmp_path
     for number, side in zip(pane.region, (18, 36, 180, 90), strict=True):
         number.setValue(side)
     pane.apply_button.click()
-    user.choose(tab.preview.detail, "3 voxels per lenslet")
+    user.choose(tab.preview.detail, "3 voxels/lenslet")
     user.wait(lambda: hub.preview.shown.volume.data.shape == (11, 30, 60))
     user.choose(pane.binning, "2×2")
     user.wait(lambda: hub.preview.shown.capture.pixels.shape == (45, 90))

@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 from lfcore.errors import InputError
 
-from . import calibrate, evaluate, reconstruct, simulate, train
+from . import calibrate, decode, depth, evaluate, finetune, reconstruct, simulate, train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     output = arguments.output and str(arguments.output)
     print(json.dumps({"output": output, **facts}) if arguments.json else summary)
-    return 0
+    # A command that went on past bad files has named each of them, and lists them here.
+    return 2 if facts.get("failed") else 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('plenoscope')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for module in (calibrate, reconstruct, simulate, train, evaluate):
+    for module in (calibrate, reconstruct, simulate, train, finetune, evaluate, decode, depth):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

@@ -9,12 +9,11 @@ from lfcore.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    kinds = *choices.SPECIMENS, *choices.UNFAMILIAR_SPECIMENS
     parser.add_argument("--scope", type=Path, required=True, help="made by `calibrate`")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FRAME.tif")
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument(
-        "--specimen", choices=choices.SPECIMENS, metavar="KIND", help=", ".join(choices.SPECIMENS)
-    )
+    source.add_argument("--specimen", choices=kinds, metavar="KIND", help=", ".join(kinds))
     source.add_argument("--volume", type=Path, metavar="F", help="a ZYX TIFF")
     parser.add_argument(
         "--photons",

@@ -43,9 +43,13 @@ def plain_text_box(parent: QWidget, text: str) -> QMessageBox:
     return box
 
 
+def tip_text(text: str) -> str:
+    """For a tooltip that shows the text as it is, wrapped."""
+    return f"<qt>{html.escape(text)}</qt>"
+
+
 def with_tip(widget: _W, tip: str) -> _W:
-    """The tooltip shows the text as it is, wrapped."""
-    widget.setToolTip(f"<qt>{html.escape(tip)}</qt>")
+    widget.setToolTip(tip_text(tip))
     return widget
 
 

@@ -9,12 +9,15 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QMainWindow, QTabWidget
 
 from . import dialogs
+from .batch.tab import BatchTab
+from .lytro import claims
+from .lytro.tab import LytroTab
 from .menus import build_menus
 from .microscope.indicator import Indicator
 from .microscope.tab import MicroscopeTab
 from .preferences import Preferences
 from .theme import THEMES, apply_theme
-from .widgets import Banner, column
+from .widgets import Banner, column, plain_label, row
 
 _NOTICE_MS = 8000
 
@@ -42,11 +45,15 @@ class Window(QMainWindow):
         self.hub = hub = self.microscope.hub
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.addTab(self.microscope, "Microscope")
+        self.batch, self.lytro = BatchTab(), LytroTab()
+        self.tabs.addTab(self.batch, "Batch")
+        self.tabs.addTab(self.lytro, "Lytro")
+        self.batch.view_requested.connect(lambda path: self._open_in(self.microscope, [path]))
         self.indicator = Indicator(hub)
-        self.tabs.setCornerWidget(self.indicator)
-        self.tabs.currentChanged.connect(
-            lambda index: self.microscope.commands.setEnabled(not index)
-        )
+        self._whose = plain_label(wrap=False)
+        self._whose.setFixedWidth(self._whose.fontMetrics().horizontalAdvance("Microscope:") + 4)
+        self.tabs.setCornerWidget(row(self._whose, self.indicator))
+        self.tabs.currentChanged.connect(self._tab_changed)
 
         self.message, self.notice = Banner(), Banner("#1f4e79")
         self._fading = QTimer(self, singleShot=True, interval=_NOTICE_MS)
@@ -72,7 +79,12 @@ class Window(QMainWindow):
         return self._all[self.tabs.currentIndex()]
 
     def open_paths(self, paths: list[Path]) -> None:
-        self._current.open_paths(paths)
+        """In the tab on show, unless they are plainly a light-field camera's."""
+        self._open_in(self.lytro if any(map(claims, paths)) else self._current, paths)
+
+    def _open_in(self, tab: Tab, paths: list[Path]) -> None:
+        self.tabs.setCurrentIndex(self._all.index(tab))
+        tab.open_paths(paths)
 
     def shut_down(self) -> None:
         if not self._shut:
@@ -96,6 +108,11 @@ class Window(QMainWindow):
     def dropEvent(self, event: QDropEvent) -> None:
         urls = event.mimeData().urls()
         self.open_paths([Path(url.toLocalFile()) for url in urls if url.isLocalFile()])
+
+    def _tab_changed(self) -> None:
+        own = self._current is self.microscope
+        self.microscope.commands.setEnabled(own)
+        self._whose.setText("" if own else "Microscope:")
 
     def _notify(self, text: str) -> None:
         self.notice.show_text(text)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from tests.benchmarks import ablations, commands, honesty, peer, quality
+from tests.benchmarks import ablations, batch, commands, honesty, peer, quality, window
 from tests.microscopes import DATA
 
 PARTS = {
@@ -17,14 +17,18 @@ PARTS = {
     "honesty": honesty.run,
     "commands": commands.run,
     "peer": peer.run,
+    "window": window.run,
+    "batch": batch.run,
+    "soak": window.run_soak,
     "ablations": ablations.run,
 }
+SLOW = "soak", "ablations"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
-    "parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all but the last"
+    "parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all but {SLOW}"
 )
-parts = parser.parse_args().parts or [part for part in PARTS if part != "ablations"]
+parts = parser.parse_args().parts or [part for part in PARTS if part not in SLOW]
 if unknown := set(parts) - set(PARTS):
     parser.error(f"no such part: {', '.join(unknown)}")
 print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")

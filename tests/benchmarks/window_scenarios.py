@@ -96,7 +96,7 @@ def latency(window, _):
     tab, hub = window.microscope, window.hub
     yield lambda: hub.preview.shown
     tab.simulation.drift.setValue(0)
-    choose(tab.preview.detail, "4 voxels per lenslet")
+    choose(tab.preview.detail, "4 voxels/lenslet")
     yield lambda: hub.preview.volumes > 4
     tab.simulation.rate.setValue(12 * hub.preview.volumes_per_second)
     yield 3

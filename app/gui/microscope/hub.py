@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class _Watch:
 
 
 class Hub(QObject):
-    """It polls the session. `feed`, `preview` and `recording` stay the same between two polls.
+    """It polls the session. `feed`, `preview`, `kept` and `recording` change only at a poll.
 
     `cursor` is where the slices cross, and `frame_view` the part of the frame on show.
     """
@@ -46,6 +47,7 @@ class Hub(QObject):
         super().__init__()
         self.preferences, self.session = preferences, LiveSession()
         self.feed, self.preview = self.session.feed.state, self.session.preview.state
+        self.kept = self.session.keeper.state
         self.recording: RecordingStatus | None = None
         self.look = Look()
         self.cursor: Point | None = None
@@ -61,6 +63,10 @@ class Hub(QObject):
         self._timer = QTimer(self, interval=25)
         self._timer.timeout.connect(self.poll)
         self._timer.start()
+        keeper = self.session.keeper
+        self.watch(None, lambda: self.feed.scope, lambda: keeper.use_scope(self.feed.scope))
+        self.watch(None, lambda: self.preview.shown, self._collect)
+        self.watch(None, lambda: self.kept.scope, self._use_the_microscopes_model)
 
     @property
     def is_recording(self) -> bool:
@@ -95,6 +101,12 @@ class Hub(QObject):
         if (settings := replace(preview.settings, **changes)) != preview.settings:
             preview.change(settings)
 
+    def use_model(self, model: Path | None) -> None:
+        """It is remembered for this microscope."""
+        self.change_preview(model=model)
+        if self.feed.scope is not None:
+            self.session.keeper.choose(self.feed.scope, model)
+
     def set_regions(self, regions: list[Region]) -> None:
         self.session.preview.traces.set_regions(regions)
 
@@ -110,6 +122,16 @@ class Hub(QObject):
             low, high = (tuple((middle + side * half).tolist()) for side in (-1, 1))
             key = self._regions_made = self._regions_made + 1
             self.set_regions([*self.regions, Region(key, f"Region {key}", low, high)])
+
+    def _collect(self) -> None:
+        """A frame that is flagged only in passing is not queued."""
+        shown, steady = self.preview.shown, self.preview.steady
+        if shown is not None and steady is not None and steady.calls_for_fine_tuning:
+            self.session.keeper.collect(shown)
+
+    def _use_the_microscopes_model(self) -> None:
+        if self.kept.scope is not None:
+            self.change_preview(model=self.kept.chosen)
 
     def _note(self, problem: str) -> None:
         self._from_session = False
@@ -127,6 +149,7 @@ class Hub(QObject):
         session, before, name = self.session, self.recording, self.feed.name
         messages = [session.messages.popleft() for _ in range(len(session.messages))]
         self.feed, self.preview = session.feed.state, session.preview.state
+        self.kept = session.keeper.state
         recorder = session.feed.recorder
         self.recording = now = recorder.status if recorder else None
         if self.feed.name != name and self._from_session:

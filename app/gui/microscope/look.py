@@ -83,7 +83,7 @@ class Scene:
         low, high = self.levels
         share = np.nan_to_num((light - low) / (high - low)).clip(0, 1) ** self.look.gamma
         if not self.look.by_depth:
-            return self.look.table.take((255 * share).astype(np.uint8), 0)
+            return np.asarray(self.look.table[(255 * share).astype(np.uint8)])
         hue = self.look.table[((planes + 0.5) * 255 / len(self.data)).astype(np.uint8)]
         return np.asarray(hue * share[..., None], np.uint8)
 

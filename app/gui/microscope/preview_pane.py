@@ -1,5 +1,6 @@
 """The reconstruction's settings. Each takes effect while it runs."""
 
+from datetime import datetime
 from pathlib import Path
 
 from PySide6.QtGui import QAction
@@ -20,7 +21,9 @@ from ..widgets import (
 from .hub import Hub
 
 _METHODS = {"TCD": "tcd", "Richardson-Lucy": "rld", "Refocus": "refocus", "Off": None}
-_DETAILS = {"Automatic": None} | {f"{count} voxels per lenslet": count for count in (2, 3, 4, 6)}
+_DETAILS = {"Automatic": None} | {f"{count} voxels/lenslet": count for count in (2, 3, 4, 6)}
+_FLAGGED = {"Mark": "keep", "Show RLD": "rld", "Reject": "reject"}
+_THRESHOLDS = {"Usual limit": None, "95th percentile": 95, "85th (paper)": 85}
 _OTHER = "other"
 
 
@@ -31,7 +34,7 @@ class PreviewPane(QWidget):
         self._scope = plain_label()
         self.method = Choice(_METHODS, "TCD is the sharpest. The others use no learned prior.")
         self.method.activated.connect(lambda: change(method=self.method.currentData()))
-        self.model = Choice({"Shipped": None, "Open…": _OTHER}, "The networks that TCD runs")
+        self.model = Choice({}, "The networks that TCD runs. Fine-tuned ones stay listed.")
         self.model.activated.connect(self._choose_model)
         self.depths = [
             Number(
@@ -49,8 +52,15 @@ class PreviewPane(QWidget):
             "when paused. Recordings and saved volumes are not affected.",
         )
         self.detail.activated.connect(lambda: change(voxels=self.detail.currentData()))
-        self.rate = Number(0.1, 100, "The rate that automatic detail holds", "volumes/s", 1)
+        self.rate = Number(0.1, 100, "The volumes a second that automatic detail holds", "/s", 1)
         self.rate.valueChanged.connect(lambda rate: change(volumes_per_second=rate))
+        self.flagged = Choice(_FLAGGED, "What to show of a frame that is not to be trusted")
+        self.flagged.activated.connect(lambda: change(flagged=self.flagged.currentData()))
+        self.threshold = Choice(
+            _THRESHOLDS,
+            "When a specimen counts as unfamiliar. The paper's flags 15% of good frames.",
+        )
+        self.threshold.activated.connect(lambda: change(percentile=self.threshold.currentData()))
         self._range = row(*self.depths, reset)
         rows = (
             ("Scope", self._scope),
@@ -58,11 +68,15 @@ class PreviewPane(QWidget):
             ("Method", self.method),
             ("Model", self.model),
             ("z", self._range),
-            ("Detail", self.detail),
-            ("Hold", self.rate),
+            ("Detail", row(self.detail, self.rate)),
+            ("Flagged", row(self.flagged, self.threshold)),
         )
         fill(self, form(*rows), 6)
-        hub.watch(self, lambda: (hub.session.preview.settings, hub.feed.scope), self._draw)
+        hub.watch(
+            self,
+            lambda: (hub.session.preview.settings, hub.feed.scope, hub.kept.models),
+            self._draw,
+        )
         # A z range is chosen for one set of optics.
         hub.watch(None, self._own_depths, lambda: change(depths_um=None))
 
@@ -73,9 +87,9 @@ class PreviewPane(QWidget):
     def _choose_model(self) -> None:
         name = self.model.currentData()
         if name != _OTHER:
-            self._hub.change_preview(model=Path(name) if name else None)
+            self._hub.use_model(Path(name) if name else None)
         elif path := dialogs.ask_for_file(self, "Model", dialogs.kinds("Models", [".safetensors"])):
-            self._hub.change_preview(model=path)
+            self._hub.use_model(path)
         self._draw()
 
     def _set_depths(self) -> None:
@@ -85,10 +99,20 @@ class PreviewPane(QWidget):
     def _draw(self) -> None:
         settings, scope = self._hub.session.preview.settings, self._hub.feed.scope
         self._scope.setText(scope.name if scope else "none")
-        model = settings.model and str(settings.model)
-        if settings.model and self.model.findData(model) < 0:
-            self.model.insertItem(self.model.count() - 1, settings.model.stem, model)
-        show_value(self.model, model)
+        models: dict[Path | None, str] = {None: "Shipped"}
+        if settings.model is not None:
+            models[settings.model] = settings.model.stem
+        for tuned in self._hub.kept.models:
+            made = datetime.fromtimestamp(tuned.made)
+            models[tuned.path] = f"Tuned {made:%d %b, %H:%M}, {tuned.gain_db:+.1f} dB"
+        self.model.clear()
+        for path, text in models.items():
+            self.model.addItem(text, path and str(path))
+        self.model.addItem("Open…", _OTHER)
+        show_value(self.model, settings.model and str(settings.model))
+        show_value(self.flagged, settings.flagged)
+        show_value(self.threshold, settings.percentile)
+        self.threshold.setEnabled(settings.method == "tcd")
         self.model.setEnabled(settings.method == "tcd")
         show_value(self.method, settings.method)
         show_value(self.detail, settings.voxels)

@@ -3,7 +3,7 @@
 from PySide6.QtWidgets import QWidget
 
 from lfcore.acquisition.simulation_settings import EVEN_FIELD, SimulationSettings
-from lfcore.choices import SPECIMENS
+from lfcore.choices import SPECIMENS, UNFAMILIAR_SPECIMENS
 
 from ..widgets import Choice, Number, button, fill, form, plain_label, row, show_value
 from .hub import Hub
@@ -15,8 +15,10 @@ class SimulationPane(QWidget):
         super().__init__()
         self._sources, usual = sources, SimulationSettings()
         self._seed = usual.seed
-        kinds = {kind: kind for kind in (*SPECIMENS, EVEN_FIELD)}
-        self.specimen = Choice(kinds, "What lies under it. An even field gives a white frame.")
+        kinds = {kind: kind for kind in (*SPECIMENS, *UNFAMILIAR_SPECIMENS, EVEN_FIELD)}
+        self.specimen = Choice(
+            kinds, "The model has never seen muscle or epithelium. An even field is a white frame."
+        )
         self.photons = Number(0, 200_000, "The light in the brightest pixel", "photons")
         self.photons.setSingleStep(200)
         self.drift = Number(0, 20, "How fast the specimen moves; 0 holds it still", "×", 1)

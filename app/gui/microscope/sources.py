@@ -79,7 +79,8 @@ class Sources:
         if len(rest) == 1 and rest[0].suffix.lower() == ".cfg":
             self.connect_camera(rest[0], given)
         elif len(rest) == 1 and rest[0].suffix.lower() == ".safetensors":
-            self._hub.change_preview(method="tcd", model=rest[0])
+            self._hub.change_preview(method="tcd")
+            self._hub.use_model(rest[0])
         elif rest:
             calibration = given or self._scope_of(rest)
             self._feed.open(lambda progress: self._files(rest, calibration, follow, progress))

@@ -24,12 +24,14 @@ from .frame_pane import FramePane
 from .hub import Hub
 from .look_pane import LookPane
 from .preview_pane import PreviewPane
+from .queue_pane import QueuePane
 from .record_pane import RecordPane
 from .saving import Saving
 from .simulation_pane import SimulationPane
 from .sources import Sources
 from .status_bar import StatusBar
 from .traces_pane import TracesPane
+from .tuning_pane import TuningPane
 from .views import Views
 
 _AREA = Qt.DockWidgetArea
@@ -57,6 +59,8 @@ class MicroscopeTab(QMainWindow):
         self.recording = RecordPane(hub, do.record)
         self.frame, self.aperture = FramePane(hub), AperturePane(hub)
         self.look, self.traces = LookPane(hub), TracesPane(hub, do.export)
+        self.queue = QueuePane(hub)
+        self.tuning = TuningPane(hub, self.queue)
         self.status = StatusBar(hub, self.saving.tasks)
         self.setCentralWidget(self.views)
         self.setStatusBar(self.status)
@@ -74,13 +78,17 @@ class MicroscopeTab(QMainWindow):
         self.commands.open.trigger()
 
     def unfinished_work(self) -> str:
-        if self.hub.session.feed.recording:
-            return "A recording is running. The frames so far will be kept."
-        return "A file is still being saved, and would be lost." * self.saving.tasks.busy
+        work = {
+            "A recording is running. The frames so far will be kept.": self.hub.is_recording,
+            "A file is still being saved, and would be lost.": self.saving.tasks.busy,
+            "Fine-tuning is running, and would be cancelled.": self.tuning.running,
+        }
+        return " ".join(sentence for sentence, under_way in work.items() if under_way)
 
     def shut_down(self) -> None:
         self.hub.preferences.set("docks", self.saveState().toBase64().toStdString())
         self.saving.tasks.cancel()
+        self.tuning.cancel()
         self.hub.stop()
 
     def reset_layout(self) -> None:
@@ -100,7 +108,7 @@ class MicroscopeTab(QMainWindow):
             names = "Camera", "Reconstruction", "Frame", "Display", "Traces"
             docks = [self.docks[name] for name in names]
             self.resizeDocks(docks[:4], [300] * 4, Qt.Orientation.Horizontal)
-            self.resizeDocks(docks, [285, 265, 310, 240, 150], Qt.Orientation.Vertical)
+            self.resizeDocks(docks, [285, 265, 310, 240, 165], Qt.Orientation.Vertical)
             self._usual_layout = self.saveState()
             self.restoreState(QByteArray.fromBase64(self.hub.preferences.get("docks", "").encode()))
         if self._resume:
@@ -155,7 +163,11 @@ class MicroscopeTab(QMainWindow):
         self._dock(left, {"Reconstruction": self.preview, "Recording": self.recording})
         self._dock(right, {"Frame": self.frame, "Sub-aperture": self.aperture}, scrolls=False)
         self._dock(right, {"Display": self.look})
-        self._dock(_AREA.BottomDockWidgetArea, {"Traces": self.traces}, scrolls=False)
+        self._dock(
+            _AREA.BottomDockWidgetArea,
+            {"Traces": self.traces, "Fine-tuning": self.tuning},
+            scrolls=False,
+        )
 
     def _dock(
         self, area: Qt.DockWidgetArea, panes: dict[str, QWidget], scrolls: bool = True

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QLabel, QStackedWidget, QTabBar, QWidget
 from lfcore.acquisition.micromanager import CameraStatus
 
 from ..images import has_opengl, pixmap_of
-from ..widgets import column, fill, plain_label, row, with_tip
+from ..widgets import column, fill, plain_label, row, tip_text
 from .hub import Hub
 from .slices_view import SlicesView
 
@@ -72,7 +72,7 @@ class Views(QWidget):
 
     def _add(self, view: QWidget, name: str, tip: str) -> None:
         self._stack.addWidget(view)
-        self.tabs.setTabToolTip(self.tabs.addTab(name), with_tip(QWidget(), tip).toolTip())
+        self.tabs.setTabToolTip(self.tabs.addTab(name), tip_text(tip))
 
     def _words(self) -> tuple[str, str, str]:
         """The caption, the hint and the mark."""
@@ -84,8 +84,9 @@ class Views(QWidget):
             held = ", held for the traces" * bool(self._hub.regions)
             caption += f", preview detail{held}"
         verdict = shown.verdict if shown.verdict and shown.verdict.handling != "keep" else steady
-        flagged = verdict is not None and verdict.flagged
-        mark = f"{verdict.state}.{_HANDLING[verdict.handling]}" if verdict and flagged else ""
+        mark = ""
+        if verdict is not None and verdict.flagged:
+            mark = f"{verdict.state}.{_HANDLING[verdict.handling]} {verdict.remedy}"
         return caption, "", mark
 
     def _why_no_volume(self) -> str:

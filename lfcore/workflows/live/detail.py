@@ -1,6 +1,6 @@
 """The levels of detail of the preview, and the choice of one that holds a rate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from ...choices import VOXELS_PER_LENSLET
@@ -25,26 +25,33 @@ class AutomaticDetail:
     level, so that a large frame shows something soon. A `fixed` one has only the full level."""
 
     def __init__(self, full: Detail, planes: int, pixels: int, *, fixed: bool = False) -> None:
+        self._planes, self._pixels = planes, pixels
         levels, bins = [full], max(1, pixels // _FEWEST_PIXELS)
         if not fixed:
             levels += [Detail(3), Detail(2), Detail(2, 1, bins)]
             levels += [Detail(2, n, bins) for n in (2, 4) if planes >= _FEWEST_PLANES * n]
+        self._use(levels)
+
+    def give_way(self) -> bool:
+        """For a model that takes only its own scope's pixels, or planes too: give up the levels
+        that change the one, and next time the other. False if that cannot be the trouble."""
+        if self.level.bins > 1:
+            self._use([replace(level, bins=1) for level in self._costs])
+        elif self.level.stride > 1:
+            self._use([replace(level, stride=1) for level in self._costs])
+        else:
+            return False
+        return True
+
+    def _use(self, levels: list[Detail]) -> None:
         # Relative times. They are guessed from the voxels and pixels, until they are measured.
         self._costs = {
-            level: level.voxels**2 * planes / level.stride + (pixels / level.bins) ** 2 / 2
-            for level in levels
+            one: one.voxels**2 * self._planes / one.stride + (self._pixels / one.bins) ** 2 / 2
+            for one in levels
         }
         self.level = levels[-1]
         self._seconds: list[float] = []
         self._unit_s: float | None = None
-
-    def keep_the_scope(self) -> bool:
-        """Give up the levels of other planes or pixels, and say if the present one was such."""
-        if self.level == Detail(self.level.voxels):
-            return False
-        self._costs = {k: cost for k, cost in self._costs.items() if k == Detail(k.voxels)}
-        self.level = [*self._costs][-1]
-        return True
 
     def note(self, seconds: float, allowed_s: float) -> None:
         """Take the time of a volume at the present level."""

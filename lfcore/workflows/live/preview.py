@@ -62,12 +62,11 @@ class Preview:
     """Callers poll `state`. Everything slow, loading torch included, happens on its own thread.
 
     Each change of source or settings raises a generation number, and work for an older one is
-    broken off. `on_verdict` is called on that thread with each frame that was judged.
+    broken off.
     """
 
     def __init__(self) -> None:
         self.state, self.settings, self.traces = PreviewState(), PreviewSettings(), Traces()
-        self.on_verdict: Callable[[Capture, Verdict], None] = lambda *_: None
         self._changed = threading.Condition()
         self._generation, self._frames_per_second = 0, 0.0
         self._pending: Capture | None = None
@@ -223,9 +222,7 @@ class Preview:
         try:
             station = self._station(capture, settings, detail, generation, unwanted)
         except InputError:
-            if (
-                not automatic.keep_the_scope()
-            ):  # A model of one scope takes no other planes or pixels.
+            if not automatic.give_way():
                 raise
             return self._show(capture, settings, generation, refining=refining)
         if refining:
@@ -241,8 +238,6 @@ class Preview:
         shown = Shown(volume, capture, result.verdict, detail if lowered else None, latency_s)
         self._publish(shown, None if refining else station.series, generation)
         self._update(generation, device=station.reconstructor.device.type)
-        if result.verdict is not None and generation == self._generation:
-            self.on_verdict(capture, result.verdict)
 
     def _publish(self, shown: Shown, series: object, generation: int) -> None:
         """Without a `series`, it is a frame that was shown before, and is not counted again."""

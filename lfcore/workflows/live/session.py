@@ -3,22 +3,25 @@
 from collections import deque
 
 from .feed import Feed
+from .keeper import Keeper
 from .preview import Preview
 
 
 class LiveSession:
-    """Callers poll `feed.state`, `preview.state` and `messages`, and never wait for a thread."""
+    """Callers poll `messages` and the `state` of each part, and never wait for a thread."""
 
     def __init__(self) -> None:
         self.messages: deque[str] = deque(maxlen=20)
         self.preview = Preview()
+        self.keeper = Keeper(self.messages.append)
         self.feed = Feed(self.preview, self.messages.append)
 
     def close(self, timeout_s: float | None = None) -> bool:
         """Stop, and say whether the threads ended in time."""
         self.feed.close()
         self.preview.close()
-        threads = self.feed.thread, self.preview.thread
+        self.keeper.close()
+        threads = self.feed.thread, self.preview.thread, self.keeper.thread
         for thread in threads:
             thread.join(timeout_s)
         return not any(thread.is_alive() for thread in threads)

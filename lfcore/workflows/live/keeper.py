@@ -1,0 +1,93 @@
+"""The thread that keeps the fine-tune queue and the model history for the live view."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from ...errors import describe
+from ...microscope.scope import Scope
+from ..model_history import ModelHistory, TunedModel
+from ..queue_entries import Entry
+from ..tuning_queue import TuningQueue
+from .preview import Shown
+
+_LOOK_S = 1.0
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What there is for the microscope of `scope`."""
+
+    scope: Scope | None = None
+    entries: tuple[Entry, ...] = ()
+    models: tuple[TunedModel, ...] = ()
+    offered: TunedModel | None = None
+    chosen: Path | None = None
+
+
+class Keeper:
+    """Callers poll `state`, so that neither the window nor the preview waits for the disk."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self.state, self.queue, self.history = Kept(), TuningQueue(), ModelHistory()
+        self._tell, self._scope = tell, self.state.scope
+        self._flagged: Shown | None = None
+        self._complaint = ""
+        self._commands: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self.thread = threading.Thread(target=self._run, name="keeper", daemon=True)
+        self.thread.start()
+
+    def use_scope(self, scope: Scope | None) -> None:
+        self._commands.put(lambda: setattr(self, "_scope", scope))
+
+    def collect(self, shown: Shown) -> None:
+        """Queue the frame if its verdict calls for that. Of those that wait, the newest counts."""
+        if shown.verdict is not None and shown.verdict.calls_for_fine_tuning:
+            self._flagged = shown
+
+    def add(self, shown: Shown) -> Entry | None:
+        """By hand, on the caller's thread. None for a near-duplicate."""
+        return self._add(shown, by_hand=True)
+
+    def choose(self, scope: Scope, model: Path | None) -> None:
+        self._commands.put(lambda: self.history.choose(scope, model))
+
+    def refresh(self) -> None:
+        self._commands.put(lambda: None)
+
+    def close(self) -> None:
+        self._commands.put(None)
+
+    def _add(self, shown: Shown, *, by_hand: bool) -> Entry | None:
+        frame, scope, verdict = shown.capture.pixels, shown.capture.scope, shown.verdict
+        if frame is None or scope is None:
+            return None
+        volume = None if verdict and verdict.handling == "reject" else shown.volume.data
+        return self.queue.add(frame, scope, verdict, volume=volume, by_hand=by_hand)
+
+    def _run(self) -> None:
+        while True:
+            try:
+                with suppress(Empty):
+                    if (command := self._commands.get(timeout=_LOOK_S)) is None:
+                        return
+                    command()
+                flagged, self._flagged = self._flagged, None
+                if flagged is not None:
+                    self._add(flagged, by_hand=False)
+                self._look()
+            except Exception as error:
+                if (complaint := describe(error)) != self._complaint:  # Once, and not each second.
+                    self._complaint = complaint
+                    self._tell(complaint)
+
+    def _look(self) -> None:
+        scope, history, state = self._scope, self.history, Kept()
+        if scope is not None:
+            entries, models = tuple(self.queue.entries(scope)), tuple(history.models(scope))
+            state = Kept(scope, entries, models, history.offered(scope), history.chosen(scope))
+        if state != self.state:
+            self.state = state
