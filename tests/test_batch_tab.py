@@ -84,6 +84,10 @@ def test_a_failure_and_a_cancel_do_not_hold_up_the_other_jobs(tab, qtbot, tmp_pa
     assert [job.state for job in tab.jobs.all] == [State.FAILED, State.CANCELLED, State.DONE]
     assert bad.notes.startswith(f"{tmp_path / 'a.tif'}: is not a TIFF")
     qtbot.waitUntil(lambda: [p.name for p in tmp_path.glob("*-vol*")] == ["c-volumes.ome.tif"])
+    tab.table.setCurrentItem(tab.table.topLevelItem(2))
+    for _ in range(3):
+        press(tab, "Remove")
+    assert not tab.jobs.all and (tmp_path / "c-volumes.ome.tif").exists()
 
 
 def test_it_is_small_explained_and_light(tab):

@@ -68,7 +68,8 @@ def test_folders_and_patterns_come_in_natural_order(night):
 
 
 def test_what_a_shell_made_of_a_pattern_is_put_right_and_a_chosen_order_stays(night):
-    same(read(sorted(night.glob("*.PNG"))[1:]), ONE[1::2])
+    (night / "out.tif.unfinished").mkdir()
+    same(read(sorted(night.glob("[!.]*"))), ONE)
     same(read([night / "frame 4.Tif", night / "frame 2.Tif"]), ONE[[4, 2]])
     same(read([night / "frame 2.Tif", night / "Thumbs.db"]), ONE[[2]])
 
@@ -168,7 +169,7 @@ def test_times_and_wavelengths_in_ome_and_imagej(tmp_path):
     channels = Timeline(tmp_path / "a.ome.tif", Selection()).channels
     assert channels == [Channel("GCaMP", 515), Channel("tdTomato", 581)]
     tifffile.imwrite(tmp_path / "b.tif", ONE, imagej=True, metadata={"finterval": 0.25})
-    assert read(tmp_path / "b.tif")[1] == pytest.approx(np.arange(12) / 4)
+    assert read([tmp_path / "b.tif"] * 2)[1] == pytest.approx(np.arange(24) / 4)
 
 
 def test_an_imagej_stack_above_4_gb(tmp_path):
@@ -267,6 +268,11 @@ def patched_tiff(path, **tags):
 
 def described_tiff(path, text):
     tifffile.imwrite(path, ONE[0], description=text, metadata=None)
+
+
+def test_a_description_that_a_crop_has_left_behind(tmp_path):
+    described_tiff(tmp_path / "a.tif", '{"shape": [2048, 2048]}')
+    same(read(tmp_path / "a.tif"), ONE[:1])
 
 
 def huge_bmp(path):

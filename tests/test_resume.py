@@ -134,10 +134,10 @@ def test_a_real_kill_and_a_real_interrupt():
 def test_a_full_disk(monkeypatch):
     write = TiffVolumes.write
 
-    def filling(store, index, volume):
-        if index == 20:
+    def filling(store, index, *volumes):
+        if index == 16:
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(store, index, volume)
+        write(store, index, *volumes)
 
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=500_000))

@@ -82,7 +82,7 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         watcher = _JsonLines() if arguments.progress_as_json else None
         facts = asdict(report := reconstruct_to_file(*files, watcher=watcher, **options))
         verb, took = "Wrote", f"{report.seconds_per_frame:.2f} s a frame"
-        if flagged := sum(one["flagged"] for one in report.icd if one["score"] is not None):
+        if flagged := len(report.flagged_frames):
             took += f"; {flagged:,} of {report.frames:,} frames are flagged"
     for failure in facts["failed"]:
         print(f"plenoscope: {failure['message']}", file=sys.stderr)

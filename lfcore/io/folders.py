@@ -17,7 +17,8 @@ def files_in(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
             found = folder_files(path, suffixes) if _is_folder(path) else [path]
         elif matches := _matches(path):
             inside = (folder_files(m, suffixes) if _is_folder(m) else [m] for m in matches)
-            found = [file for some in inside for file in some if file.suffix.lower() in suffixes]
+            once = dict.fromkeys(file for some in inside for file in some)
+            found = [file for file in once if file.suffix.lower() in suffixes]
         else:
             raise InputError(f"{path}: no such file or folder")
         if not found:
@@ -42,9 +43,14 @@ def unshuffled(paths: list[Path]) -> list[Path]:
     """A shell expands a pattern to frame1, frame10, frame2. Any other order is the user's own."""
     names = [str(path) for path in paths]
     bare = [re.sub(r"[\W_]", "", name).casefold() for name in names]  # As most locales compare.
-    words = {re.sub(r"[\W\d_]", "", name) for name in names}
-    from_shell = len(words) == 1 and (names == sorted(names) or bare == sorted(bare))
-    return sorted(paths, key=_whole_key) if from_shell else paths
+    if len(paths) < 2 or (names != sorted(names) and bare != sorted(bare)):
+        return paths
+    # Only names that differ in their numbers alone change places.
+    words = {path: re.sub(r"[\W\d_]", "", str(path.parent / path.stem)) for path in paths}
+    alike: dict[str, list[Path]] = {}
+    for path in sorted(paths, key=_whole_key, reverse=True):
+        alike.setdefault(words[path], []).append(path)
+    return [alike[words[path]].pop() for path in paths]
 
 
 def is_zarr(path: Path) -> bool:

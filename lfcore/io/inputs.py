@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import InputError, concerning
 from .array_stacks import array_stack
-from .folders import files_in, unshuffled
+from .folders import files_in, folder_files, is_zarr, unshuffled
 from .frames import FRAME_SUFFIXES, is_tiff, open_stack
 from .stacks import Frame, IsResult, Places, Selection, Stack
 
@@ -72,6 +72,13 @@ def survey(inputs: Inputs, selection: Selection) -> Iterator[Found]:
             yield from (_look_at(path.with_name(name), selection) for name in found[1].members[1:])
 
 
+def checksum_of(arrays: Iterable[Frame]) -> int:
+    total = 0
+    for array in arrays:
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return total
+
+
 class _Passed(Exception):
     pass
 
@@ -99,10 +106,8 @@ def _look_at_array(inputs: Inputs, selection: Selection) -> Found:
         raise InputError(f"frames must be a YX or TYX array, not of shape {array.shape}")
     if not array.size:
         raise InputError("there are no frames to reconstruct")
-    stack, checksum = Source(None, "", array=array).open(selection, ExitStack()), 0
-    for part in array:
-        checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)
-    stamp = f"{array.dtype} {array.shape} {checksum}"
+    stack = Source(None, "", array=array).open(selection, ExitStack())
+    stamp = f"{array.dtype} {array.shape} {checksum_of(array)}"
     return Source(None, stamp, array=array), stack, stack.places(selection)
 
 
@@ -111,8 +116,9 @@ def _without_strays(paths: list[Path]) -> list[Path]:
 
     def is_stray(path: Path) -> bool:
         with suppress(OSError):
-            known = path.suffix.lower() in FRAME_SUFFIXES
-            return path.is_file() and not known and not is_tiff(path)
+            if path.is_dir():
+                return not is_zarr(path) and not folder_files(path, FRAME_SUFFIXES)
+            return path.suffix.lower() not in FRAME_SUFFIXES and not is_tiff(path)
         return False
 
     strays = set(filter(is_stray, paths))

@@ -18,14 +18,14 @@ _NANOMETRES = {"nm": 1.0, "µm": 1e3, "Å": 0.1, "m": 1e9}
 
 @dataclass
 class _Image:
-    """`runs` has, for each file's (UUID, name), its (first page, first cell, count or None)."""
+    """`runs` has, for each file's (UUID, name), its (first page, first cell, count or 0)."""
 
     axes: str
     sizes: tuple[int, ...]
     channels: dict[int, Channel]
     interval_s: float | None
     stage: tuple[str | None, ...]
-    runs: dict[tuple[str, str], list[tuple[int, int, int | None]]] = field(default_factory=dict)
+    runs: dict[tuple[str, str], list[tuple[int, int, int]]] = field(default_factory=dict)
     times_s: dict[int, float] = field(default_factory=dict)
 
 
@@ -50,7 +50,9 @@ def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: Stack) -> Stack | N
     cells = np.full(len(tiff.pages), -1)
     for i in mine:
         for page, cell, run in (run for file in own for run in images[i].runs.get(file, ())):
-            run = count - cell if run is None else run
+            run = run or count - cell
+            if not 0 <= cell < cell + run <= count:  # ImageJ leaves such XML when it crops.
+                return None
             if page + run > len(cells):
                 raise InputError("is damaged or cut short: some of its pages are missing")
             cells[page : page + run] = i * count + cell + np.arange(run)
@@ -125,8 +127,8 @@ def _image(element: ElementTree.Element, pixels: ElementTree.Element) -> _Image:
     for data in pixels.iterfind("{*}TiffData"):
         link = data.find("{*}UUID")
         file = ("", "") if link is None else (link.text or "", link.get("FileName", ""))
-        run = data.get("PlaneCount", data.get("NumPlanes", "1" if "IFD" in data.attrib else None))
-        entry = int(data.get("IFD", 0)), cell(data, "First"), None if run is None else int(run)
+        run = data.get("PlaneCount", data.get("NumPlanes", "1" if "IFD" in data.attrib else "0"))
+        entry = int(data.get("IFD", 0)), cell(data, "First"), int(run)
         image.runs.setdefault(file, []).append(entry)
     for plane in pixels.iterfind("{*}Plane"):
         if (time_s := _quantity(plane, "DeltaT", _SECONDS)) is not None:

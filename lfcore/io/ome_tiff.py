@@ -36,9 +36,9 @@ class TiffVolumes:
         path.touch()
         self._file = path.open("rb+")
 
-    def write(self, index: int, volume: NDArray[Any]) -> None:
+    def write(self, index: int, *volumes: NDArray[Any]) -> None:
         self._file.seek(_START + index * self._bytes)
-        self._file.write(np.ascontiguousarray(volume, self._dtype).data)
+        self._file.writelines(np.ascontiguousarray(one, self._dtype).data for one in volumes)
         self._file.flush()
 
     def read(self, index: int) -> NDArray[Any]:

@@ -24,23 +24,31 @@ class ZarrVolumes:
         self._path, self._shape = path, shape
         self._axes = "t" * (shape[0] > 1) + "c" * (shape[1] > 1) + "zyx"
         self._outer = tuple(size for size in shape[:2] if size > 1)
-        if (path / "0" / "zarr.json").exists():
-            self._array = zarr.open_array(path / "0", mode="r+")
-            return
         pieces = math.ceil(np.dtype(dtype).itemsize * math.prod(shape[2:]) / _CHUNK_BYTES)
-        self._array = zarr.create_array(
-            path / "0",
-            shape=self._outer + shape[2:],
-            chunks=(*(1 for _ in self._outer), math.ceil(shape[2] / pieces), *shape[3:]),
-            dtype=dtype,
-            # So a chunk that is lost in copying does not read as darkness.
-            fill_value=math.nan if dtype == "float32" else 0,
-            compressors=BloscCodec(cname="lz4", shuffle="shuffle"),
-            dimension_names=list(self._axes),
-        )
+        if not (path / "0" / "zarr.json").exists():
+            floats = dtype == "float32"
+            zarr.create_array(
+                path / "0",
+                shape=self._outer + shape[2:],
+                chunks=(*(1 for _ in self._outer), math.ceil(shape[2] / pieces), *shape[3:]),
+                dtype=dtype,
+                # So a chunk that is lost in copying does not read as darkness.
+                fill_value=math.nan if floats else 0,
+                # Noisy floats hardly shrink, and the attempt takes longer than writing them.
+                compressors=None if floats else BloscCodec(cname="lz4", shuffle="shuffle"),
+                dimension_names=list(self._axes),
+            )
+        array = zarr.open_array(path / "0", mode="r+")
+        self._array = array.with_config({"write_empty_chunks": True})
 
-    def write(self, index: int, volume: NDArray[Any]) -> None:
-        self._array[self._place(index)] = volume
+    def write(self, index: int, *volumes: NDArray[Any]) -> None:
+        """One volume, or all those of several time points."""
+        if len(volumes) == 1:
+            self._array[self._place(index)] = volumes[0]
+            return
+        block = np.reshape(volumes, (-1, *self._array.shape[1:]))
+        first = self._place(index)[0]
+        self._array[first : first + len(block)] = block
 
     def read(self, index: int) -> NDArray[Any]:
         return np.asarray(self._array[self._place(index)])

@@ -71,9 +71,11 @@ def _shaped(tiff: tifffile.TiffFile, pages: Stack) -> Stack | None:
         return None
     told = json.loads(first.shaped_description or "")
     shape, planes = told["shape"], math.prod(told["shape"]) // first.size
+    stacked = next((i for i in range(len(shape)) if math.prod(shape[i:]) == first.size), None)
+    if stacked is None:  # Another program has cropped it, and kept the description.
+        return None
     check_frame_count(planes)
-    stacked = next(i for i in range(len(shape) + 1) if math.prod(shape[:i]) == planes)
-    axes, sizes = told.get("axes", "Q" * stacked)[:stacked], tuple(shape[:stacked])
+    axes, sizes = told.get("axes", "").ljust(stacked, "Q")[:stacked], tuple(shape[:stacked])
     if told.get("truncated"):
         return _contiguous(first, replace(pages, axes=axes, sizes=sizes))
     if planes > count:

@@ -36,10 +36,10 @@ class Taken(NamedTuple):
 
 
 class Timeline:
-    """`table` has, for each time point and channel: a source, its plane, and its own time point.
+    """`table` has, for each time point and channel: a source and its plane.
 
     A file that cannot be opened keeps its time points where they are known: among files of one
-    frame each, and in a linked series. Else it is in `left_out`, and the later frames move up.
+    frame each, and in a linked series. Then it `has_gaps`. Else the later frames move up.
     It reads for one thread at a time, and keeps few files open.
     """
 
@@ -56,31 +56,30 @@ class Timeline:
         unreadable = [i for i, source in enumerate(self.sources) if source.problem]
         tables = {group.first: self._table(group, bool(unreadable)) for group in groups}
         self.channels = [channel for _, channel in groups[0].columns]
-        linked = len(groups) == 1 and groups[0].linked
-        single = not linked and all(len(table) == 1 for table in tables.values())
-        self.left_out = [] if single or linked else unreadable
+        single = all(len(tables[group.first]) == 1 and not group.linked for group in groups)
         for group in groups:
             if len(group.columns) != len(self.channels):
                 raise InputError(
                     f"{self.sources[group.first]}: has {len(group.columns)} channels, but "
                     f"{self.sources[groups[0].first]} has {len(self.channels)}"
                 )
-        gap = np.full((1, len(self.channels), 3), _NOWHERE)
+        gap = np.full((1, len(self.channels), 2), _NOWHERE)
         tables |= dict.fromkeys(unreadable if single else (), gap)
         self.table: Indices = np.concatenate([tables[first] for first in sorted(tables)])
         check_frame_count(len(self.table))
+        self.has_gaps = bool((self.table == _NOWHERE).any())
         starts = [source.started for source in self.sources if source.started]
         self._origin_s = min(starts, default=0.0)
 
     def read(self, t: int, channel: int) -> Taken:
-        index, plane, step = self.table[t, channel].tolist()
+        index, plane = self.table[t, channel].tolist()
         if index == _NOWHERE:
             return Taken(None)
         source = self.sources[index]
         try:
             stack = self._stack(index)
             with reading(source):
-                frame, time_s = stack.frame(plane), stack.time_of(plane, step)
+                frame, time_s = stack.frame(plane), stack.time_of(plane, t)
                 if frame.shape != self.shape:
                     raise InputError("has changed since the job began")
         except InputError as error:
@@ -132,8 +131,8 @@ class Timeline:
         if some_are_unreadable and group.linked:
             check_frame_count(steps[-1] + 1 - steps[0])
             steps = np.arange(steps[0], steps[-1] + 1)
-        table = np.full((len(steps), len(group.seen), 3), _NOWHERE)
-        table[np.searchsorted(steps, rows[:, 2]), rows[:, 3]] = rows[:, :3]
+        table = np.full((len(steps), len(group.seen), 2), _NOWHERE)
+        table[np.searchsorted(steps, rows[:, 2]), rows[:, 3]] = rows[:, :2]
         table = table[:, [group.seen[column] for column in group.columns]]
         if some_are_unreadable:
             return table

@@ -3,7 +3,6 @@
 import json
 import shutil
 import time
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from filelock import FileLock, Timeout
 from ..errors import InputError
 from ..units import bytes_text
 from .atomic import existing_folder, put_in_place, remove, whole_or_absent, writing
+from .inputs import checksum_of
 from .result_facts import VERSION
 from .volumes import Floats, Store, store_type
 
@@ -39,10 +39,8 @@ class Run:
 
     def add(self, volumes: Sequence[Floats], records: list[Any], states: list[Any]) -> None:
         """The next volumes, with the states of the series after them."""
-        checksum = 0
-        for index, volume in enumerate(volumes, len(self.facts["volumes"])):
-            self.store.write(index, volume)
-            checksum = zlib.crc32(volume.data, checksum)
+        self.store.write(len(self.facts["volumes"]), *volumes)
+        checksum = checksum_of(volumes)
         entry = {"volumes": records, "states": states, "crc32": checksum, "clock": time.time()}
         self._journal.write(json.dumps(entry).encode() + b"\n")
         self._journal.flush()
@@ -71,11 +69,11 @@ class Run:
         return kept
 
     def _holds(self, entry: Mapping[str, Any]) -> bool:
-        start, checksum = len(self.facts["volumes"]), 0
-        with suppress(RuntimeError, ValueError):  # A torn chunk does not decode.
-            for index in range(start, start + len(entry["volumes"])):
-                checksum = zlib.crc32(self.read(index).data, checksum)
-        return bool(checksum == entry["crc32"])
+        start = len(self.facts["volumes"])
+        with suppress(ValueError):  # A torn chunk does not decode.
+            volumes = map(self.read, range(start, start + len(entry["volumes"])))
+            return bool(checksum_of(volumes) == entry["crc32"])
+        return False
 
 
 class Unfinished:

@@ -40,7 +40,7 @@ def _bare(reconstructor, frames, size):
 
 def rates(folder):
     """Medians over rounds that take the bare loop and the jobs in turn."""
-    for method, count in (("tcd", 48), ("rld", 96), ("refocus", 400)):
+    for method, count in (("tcd", 24), ("rld", 96), ("refocus", 400)):
         path = _night(folder, count)[0]
         frames = list(tifffile.imread(path))
         bare = Reconstructor(_SCOPE, frames[0].shape, method=method)

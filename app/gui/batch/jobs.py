@@ -139,7 +139,7 @@ class Jobs(QObject):
         if result is not None:  # It may have ended just before it was stopped.
             job.state = State.INCOMPLETE if result["failed"] else State.DONE
             job.share, job.notes = None, _failures(result)
-            flagged = sum(one["flagged"] for one in result["icd"] if one["score"] is not None)
+            flagged = len(result["flagged_frames"])
             job.text = f"{flagged:,} of {result['frames']:,} frames flagged" * bool(flagged)
             job.estimate = {key: result[key] for key in ("frames", "bytes")}
             job.estimate["seconds"] = result["frames"] * result["seconds_per_frame"]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import (
     QFrame,
@@ -150,11 +150,11 @@ class BatchTab(QWidget):
 
     def _refresh(self) -> None:
         jobs = self.jobs.all
-        while (count := self.table.topLevelItemCount()) != len(jobs):
-            if count < len(jobs):
+        with QSignalBlocker(self.table):  # A row that goes changes the selection, which calls this.
+            while self.table.topLevelItemCount() < len(jobs):
                 self.table.addTopLevelItem(QTreeWidgetItem())
-            else:
-                self.table.takeTopLevelItem(count - 1)
+            while self.table.topLevelItemCount() > len(jobs):
+                self.table.takeTopLevelItem(len(jobs))
         for index, job in enumerate(jobs):
             if item := self.table.topLevelItem(index):
                 for place, text in enumerate(_cells(job)):

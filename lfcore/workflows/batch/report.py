@@ -33,6 +33,7 @@ class Report:
     seconds_per_frame: float
     overexposed_frames: list[int]
     icd: list[dict[str, Any]]
+    flagged_frames: list[int]
     resumed_frames: int
     missing_frames: list[int]
     failed: list[dict[str, str]]
@@ -63,9 +64,10 @@ class Meter:
         self._show()
 
     def add(self, batch: Batch) -> None:
-        for problem in set(batch.problems) - self._told:
-            self._told.add(problem)
-            _log.warning("Going on without frames of %s", problem)
+        for problem in batch.problems:
+            if (file := problem.partition(": ")[0]) not in self._told:
+                self._told.add(file)
+                _log.warning("Going on without frames of %s", problem)
         for index, record in enumerate(batch.records):
             if not self._overexposed and record.get("masked_share", 0) > _OVEREXPOSED:
                 self._overexposed = True
@@ -110,6 +112,7 @@ def report_of(
     def having(key: str, least: float = 0) -> list[int]:
         return [t for t, point in enumerate(points) if any(r.get(key, 0) > least for r in point)]
 
+    icd = [dict(verdict(point)) for point in points]
     return Report(
         frames,
         shown_shape(job),
@@ -117,7 +120,8 @@ def report_of(
         setup_s,
         work_s / max(frames - resumed, 1),
         having("masked_share", _OVEREXPOSED),
-        [dict(verdict(point)) for point in points],
+        icd,
+        [t for t, one in enumerate(icd) if one["flagged"] and one != _NO_VERDICT],
         resumed,
         having("missing"),
         failures(job, facts),
@@ -146,12 +150,10 @@ def failures(job: Job, facts: Mapping[str, Any]) -> list[dict[str, str]]:
         if index in lost:
             problem = job.read(*divmod(lost[index][0], job.shape[1])).problem
             problem = problem or f"{sources[index]}: could not be read for a while"
-            fate = f"{len(lost[index])} of its frames stay empty"
+            fate = f"empty time points: {len({i // job.shape[1] for i in lost[index]})}"
         else:
             problem = sources[index].problem
-            left_out = index in job.timeline.left_out
-            fate = (
-                "it is left out, and later frames move up" if left_out else "its frames stay empty"
-            )
+            fate = "it is left out, and later frames move up"
+            fate = "its time points stay empty" if job.timeline.has_gaps else fate
         found.append({"file": str(sources[index]), "message": f"{problem}; {fate}"})
     return found

@@ -78,9 +78,9 @@ def may_go_on(output: Path) -> bool:
     """Whether an output that exists may be this job's own, with frames still to fill in."""
     if unfinished_folder(output).is_dir():
         return True
-    with ExitStack() as files:
-        finished = _to_complete(output, published=False, overwrite=False)
-        return finished is not None and bool(files.enter_context(finished))
+    if (finished := _to_complete(output, published=False, overwrite=False)) is not None:
+        finished.close()
+    return finished is not None
 
 
 def _to_complete(output: Path, published: bool, overwrite: bool) -> VolumeFile | None:
