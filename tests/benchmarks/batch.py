@@ -9,6 +9,7 @@ import psutil
 import tifffile
 import torch
 
+from lfcore.io.atomic import remove
 from plenoscope import InputError, Reconstructor, Scope, reconstruct_to_file, simulate
 from tests.benchmarks.commands import plenoscope
 from tests.clusters import cluster
@@ -49,8 +50,8 @@ def rates(folder):
         for _ in range(_ROUNDS):
             times["bare"].append(_bare(bare, frames, bare.batch_size))
             for ending in ("tif", "zarr"):
-                output = folder / f"{method}.{ending}"
-                report = reconstruct_to_file(path, _SCOPE, output, method=method, overwrite=True)
+                remove(output := folder / f"{method}.{ending}")
+                report = reconstruct_to_file(path, _SCOPE, output, method=method)
                 times[ending].append(report.seconds_per_frame)
         yield f"{method}, 180×162: a frame, bare, ms", 1000 * np.median(times["bare"]), None
         for ending in ("tif", "zarr"):
