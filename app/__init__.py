@@ -8,25 +8,47 @@ if TYPE_CHECKING:
     from lfcore.io.volumes import Volume as Volume
     from lfcore.microscope.optics import Optics as Optics
     from lfcore.microscope.scope import Scope as Scope
+    from lfcore.plenoptic.depth_map import DepthMap as DepthMap
+    from lfcore.plenoptic.light_field import LightField as LightField
+    from lfcore.plenoptic.refocusing import all_in_focus as all_in_focus
+    from lfcore.plenoptic.refocusing import refocus as refocus
     from lfcore.workflows.batch import reconstruct as reconstruct
     from lfcore.workflows.batch import reconstruct_to_file as reconstruct_to_file
     from lfcore.workflows.calibration import calibrate as calibrate
+    from lfcore.workflows.captures import decode as decode
+    from lfcore.workflows.captures import decode_to_folder as decode_to_folder
+    from lfcore.workflows.captures import depth as depth
+    from lfcore.workflows.captures import depth_to_file as depth_to_file
+    from lfcore.workflows.depth_evaluation import evaluate_depth as evaluate_depth
+    from lfcore.workflows.depth_evaluation import score_disparity as score_disparity
     from lfcore.workflows.evaluation import evaluate as evaluate
+    from lfcore.workflows.finetuning import finetune as finetune
     from lfcore.workflows.pipeline import Reconstructor as Reconstructor
     from lfcore.workflows.simulation import simulate as simulate
     from lfcore.workflows.training import train as train
 
 # Names load on first use, so that the window and `--help` do not wait for torch.
 _HOMES = {
+    "DepthMap": "plenoptic.depth_map",
     "InputError": "errors",
+    "LightField": "plenoptic.light_field",
     "Optics": "microscope.optics",
     "Reconstructor": "workflows.pipeline",
     "Scope": "microscope.scope",
     "Volume": "io.volumes",
+    "all_in_focus": "plenoptic.refocusing",
     "calibrate": "workflows.calibration",
+    "decode": "workflows.captures",
+    "decode_to_folder": "workflows.captures",
+    "depth": "workflows.captures",
+    "depth_to_file": "workflows.captures",
     "evaluate": "workflows.evaluation",
+    "evaluate_depth": "workflows.depth_evaluation",
+    "finetune": "workflows.finetuning",
     "reconstruct": "workflows.batch",
     "reconstruct_to_file": "workflows.batch",
+    "refocus": "plenoptic.refocusing",
+    "score_disparity": "workflows.depth_evaluation",
     "simulate": "workflows.simulation",
     "train": "workflows.training",
 }

@@ -1,4 +1,4 @@
-"""Score a model beside an empty volume and Richardson-Lucy deconvolution."""
+"""Score a model beside an empty volume and Richardson-Lucy, or disparity against the truth."""
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from lfcore import choices
+from lfcore.errors import InputError
+from lfcore.plenoptic.choices import DISPARITY_METHODS
 
+from .captures import add_reading, reading_of
 from .options import add_specimens
 
 _KEYS = "specimens", "stacks", "photons", "flaws", "each", "voxels_per_lenslet", "seed", "lpips"
@@ -31,9 +34,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--seed", type=int)
     parser.add_argument("--lpips", action="store_true", help="add LPIPS; needs the extra `lpips`")
+    camera = parser.add_argument_group("scoring disparity instead")
+    scored = camera.add_mutually_exclusive_group()
+    scored.add_argument(
+        "--light-fields", type=Path, nargs="+", metavar="SCENE", help="with their true disparity"
+    )
+    scored.add_argument("--disparity", type=Path, metavar="MAP.pfm", help="a map made elsewhere")
+    camera.add_argument(
+        "--truth", type=Path, metavar="MAP.pfm", help="default: a scene's gt_disp_lowres.pfm"
+    )
+    camera.add_argument("--method", nargs="+", choices=DISPARITY_METHODS, help="default: learned")
+    add_reading(camera)
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    if arguments.light_fields or arguments.disparity:
+        return _score_disparity(arguments)
+    _refuse(arguments, ("truth", "method", *reading_of(arguments)), "needs --light-fields")
     from lfcore.workflows.evaluation import evaluate
 
     given = {key: value for key in _KEYS if (value := getattr(arguments, key)) is not None}
@@ -46,3 +63,26 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         **given,
     )
     return result.table(), asdict(result)
+
+
+def _score_disparity(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    from lfcore.workflows.depth_evaluation import DepthEvaluation, evaluate_depth, score_disparity
+
+    _refuse(arguments, ("model", "scope", "output", *_KEYS), "is for microscopes, not disparity")
+    reading = reading_of(arguments)
+    if arguments.light_fields:
+        methods = arguments.method or ["learned"]
+        result = evaluate_depth(arguments.light_fields, methods, arguments.truth, **reading)
+        return result.table(), asdict(result)
+    _refuse(arguments, ("method", *reading), "needs --light-fields")
+    if arguments.truth is None:
+        raise InputError("--disparity needs --truth")
+    scores = score_disparity(arguments.disparity, arguments.truth)
+    result = DepthEvaluation({arguments.disparity.name: {"given": scores}})
+    return result.table(), asdict(result) | scores
+
+
+def _refuse(arguments: Namespace, keys: tuple[str, ...], reason: str) -> None:
+    for key in keys:
+        if (value := getattr(arguments, key)) is not None and value is not False:
+            raise InputError(f"--{key.replace('_', '-')} {reason}")

@@ -5,7 +5,9 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +21,11 @@ from ..plenoptic.sweep import Sweep, offsets_of, star
 from ..plenoptic.weights import save_network
 from ..simulation.chance import log_uniform
 from ..simulation.scenes import Scene, photograph
+from .checkpoint import Record
 from .loop import Course, Schedule, fit
 
-STEPS = 14_000
+# Each phase's steps and learning rate. The second adds freshly decoded lenslet views.
+PHASES = (14_000, 3e-3), (4_400, 1.5e-3)
 _CROP, _SPARE = 80, 12
 _VALIDATION_SCENES = 24
 # Confidence is the chance of an error below this many labels: 0.07 px with 9×9 views.
@@ -32,6 +36,7 @@ _TOLERANCE = 0.56
 class SweptScene:
     costs: Tensor
     centre: Tensor
+    labels: range
     truth: Tensor  # in labels from the first
 
     @property
@@ -40,7 +45,8 @@ class SweptScene:
 
     def estimate(self, model: DisparityNetwork) -> Estimate:
         with reduced_precision(self.costs.device):
-            estimate: Estimate = model(*model.condense(self.costs), self.centre)
+            evidence, lowest = model.condense(self.costs, self.labels)
+            estimate: Estimate = model(evidence, lowest, self.centre, self.labels)
         return estimate
 
     def loss(self, model: DisparityNetwork, rng: np.random.Generator, batch: int) -> Tensor:
@@ -65,11 +71,11 @@ class SweptScene:
         return (weights * (labels + 2 * choice) + (2 * errors).log1p()).mean() + 0.3 * doubt
 
 
-def swept_scene(seed: tuple[int, ...], device: torch.device) -> SweptScene:
+def swept_scene(seed: tuple[int, ...], device: torch.device, *, decoded: bool) -> SweptScene:
     """A random scene through a random camera. Some sides of the crop are the image's own."""
     rng = np.random.default_rng(seed)
     side = int(rng.choice([2, 3, 4, 5, 7, 9, 13], p=[0.02, 0.12, 0.02, 0.12, 0.12, 0.56, 0.04]))
-    reach, soft = side // 2, rng.random() < 0.25
+    reach, soft = side // 2, rng.random() < (0.45 if decoded else 0.25)
     count = LABEL_MULTIPLE * round(log_uniform(rng, 12, 32 if soft else 60) / LABEL_MULTIPLE)
     first = round(-count * rng.uniform(0.2, 0.8))
     spare = rng.uniform(0.5, count * (0.44 if rng.random() < 0.2 else 0.15), 2)
@@ -81,32 +87,45 @@ def swept_scene(seed: tuple[int, ...], device: torch.device) -> SweptScene:
     if soft:  # A lenslet camera's views are not quite where they should be.
         offsets[1:] += torch.from_numpy(rng.normal(0, 0.015 * reach, offsets[1:].shape))
     noise = log_uniform(rng, 0.003, 0.04) if soft else log_uniform(rng, 0.0007, 0.015)
-    views = photograph(scene.render(offsets), rng, noise, soft=soft)
+    shared = offsets if soft and decoded and rng.random() < 0.75 else None
+    views = photograph(scene.render(offsets), rng, noise, soft=soft, offsets=shared)
     sweep = Sweep.of(views.to(device), rays, range(first, first + count))
     top, left = (int(start) for start in rng.integers(_SPARE + 1, size=2))
     window = top, left, _CROP, _CROP
     truth = scene.disparity()[top : top + _CROP, left : left + _CROP] * 2 * reach - first
     costs = sweep.costs(window, torch.empty(0, dtype=network_dtype(device), device=device))
-    return SweptScene(costs, sweep.centre(window).clone(), truth.to(device))
+    return SweptScene(costs, sweep.centre(window).clone(), sweep.labels, truth.to(device))
 
 
-def train_disparity(output: Path, steps: int = STEPS, *, progress: bool = False) -> None:
-    """An interrupted run goes on from its checkpoint beside the output."""
-    device = choose_device(None)
+def train_disparity(
+    output: Path, phases: Sequence[tuple[int, float]] = PHASES, *, progress: bool = False
+) -> None:
+    """An interrupted run goes on from its checkpoints beside the output."""
     torch.manual_seed(0)
-    model = DisparityNetwork().to(device)
-    held_out = [swept_scene((1, index), device) for index in range(_VALIDATION_SCENES)]
+    model = DisparityNetwork().to(choose_device(None))
+    checkpoints = [output.with_suffix(f".{phase}.checkpoint") for phase in range(len(phases))]
+    records = [
+        asdict(train_phase(model, phase, *phases[phase], checkpoint, progress))
+        for phase, checkpoint in enumerate(checkpoints)
+    ]
+    save_network(model, output, {"phases": records})
+    for checkpoint in checkpoints:
+        checkpoint.unlink()
+
+
+def train_phase(
+    model: DisparityNetwork, phase: int, steps: int, rate: float, checkpoint: Path, progress: bool
+) -> Record:
+    scene = partial(swept_scene, device=model.from_costs.device, decoded=phase > 0)
+    held_out = [scene((2 * phase + 1, index)) for index in range(min(steps, _VALIDATION_SCENES))]
 
     def validate(model: DisparityNetwork) -> float:
         errors = [(one.estimate(model).best() - one.truth).abs().mean() for one in held_out]
         return -20 * math.log10(torch.stack(errors).mean())
 
-    course = Course(lambda index: swept_scene((0, index), device), validate)
-    schedule = Schedule(steps, None, seed=0, rate=3e-3, batch=1, steps_per_lesson=2, pool=200)
-    checkpoint = output.with_suffix(".checkpoint")
-    record = fit(model, course, schedule, checkpoint, {"steps": steps}, progress=progress)
-    save_network(model, output, asdict(record))
-    checkpoint.unlink()
+    course = Course(lambda index: scene((2 * phase, index)), validate)
+    schedule = Schedule(steps, None, seed=phase, rate=rate, batch=1, steps_per_lesson=2, pool=200)
+    return fit(model, course, schedule, checkpoint, {"steps": steps}, progress=progress)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,66 @@
+"""What the commands for light-field cameras share."""
+
+import sys
+from argparse import Namespace, _ActionsContainer
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lfcore.plenoptic.choices import VIEW_ORDERS
+
+if TYPE_CHECKING:
+    from lfcore.workflows.captures import Options, Report
+
+INPUT_HELP = (
+    "a Lytro capture, an ESLF image, a folder of views, a .h5, .mat or .npy file, or a folder of "
+    "any of those"
+)
+
+
+def add_reading(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--calibration",
+        type=Path,
+        metavar="PATH",
+        help="the camera's caldata-*.tar or data.C.0, or their folder; default: any beside the "
+        "capture, or else none",
+    )
+    parser.add_argument(
+        "--views", type=int, metavar="N", help="the central N×N; default: all that are well lit"
+    )
+    parser.add_argument(
+        "--order",
+        choices=VIEW_ORDERS,
+        metavar="ORDER",
+        help="how to rearrange the views: %(choices)s; default: found from the pictures",
+    )
+    parser.add_argument(
+        "--interleaved", type=int, metavar="N", help="an ESLF image holds N×N views; default: found"
+    )
+
+
+def reading_of(arguments: Namespace) -> "Options":
+    return {
+        "calibration": arguments.calibration,
+        "views": arguments.views,
+        "order": arguments.order,
+        "interleaved": arguments.interleaved,
+    }
+
+
+def outcome(report: "Report", line: str) -> tuple[str, dict[str, Any]]:
+    """Tells of notes and failures. `line` is formatted with each capture's facts for the summary.
+
+    A single capture's facts are also keys of their own.
+    """
+    for facts in report.captures:
+        for note in facts["notes"]:
+            print(f"{facts['input']}: {note}", file=sys.stderr)
+    for failure in report.failed:
+        print(f"plenoscope: {failure['error']}", file=sys.stderr)
+    lines = [f"Wrote {facts['output']}: {line.format(**facts)}" for facts in report.captures]
+    if report.failed:
+        total = len(report.failed) + len(report.captures)
+        lines.append(f"{len(report.failed)} of {total} captures failed")
+    single = report.captures[0] if len(lines) == 1 and report.captures else {}
+    own = {key: value for key, value in single.items() if key != "output"}
+    return "\n".join(lines), own | vars(report)

@@ -1,0 +1,124 @@
+"""The tab's column of settings."""
+
+import math
+from pathlib import Path
+
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
+from PySide6.QtWidgets import QGroupBox, QVBoxLayout, QWidget
+
+from lfcore.plenoptic.choices import VIEW_ORDERS
+
+from ..widgets import Choice, Slider, button, check, fill, form, plain_label, row, show_value
+from .export import ExportButton
+from .subjects import FocalStack, Views
+
+_STEPS = 1000
+
+
+class Controls(QWidget):
+    open_file, open_folder, open_calibration, recentre = Signal(), Signal(), Signal(), Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.captures = Choice({}, "The captures that were opened together")
+        orders = {name.replace("-", " ").capitalize(): name for name in VIEW_ORDERS}
+        self.order = Choice(
+            {"Automatic": None} | orders,
+            "How the stored views are rearranged. If near and far are swapped, reverse them.",
+        )
+        self.about = plain_label("Open a Lytro capture or another light field, or drop one here.")
+        self.about.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.focus = Slider(0, _STEPS, _STEPS // 2, "The depth in focus. A click sets it too.")
+        self.aperture = Slider(0, 100, 50, "From a pinhole to all the views")
+        self.brightness = Slider(0, 60, 0, "Brightens what is shown, and not what is exported")
+        self.all_sharp = check(
+            "All in focus", "Everything sharp, and with less noise than one view"
+        )
+        self.epipolar = check(
+            "Epipolar images", "Slices through the last click. A line's slope is its depth.", True
+        )
+        self.centre = button(
+            "Centre the viewpoint", "Look from the centre view", self.recentre.emit
+        )
+        self.method = Choice(
+            {"Learned": "learned", "SPO": "spo"},
+            "Learned is fast and the more accurate. SPO is the spinning parallelogram operator.",
+        )
+        self.layer = Choice({}, "Which map to show")
+        self.estimate = button("Estimate depth", "Start the estimate again", lambda: None)
+        self.export = ExportButton()
+        self._focus_range = 0.0, 1.0
+
+        opening = row(
+            button("Open…", "A Lytro file, an ESLF image or an array file", self.open_file.emit),
+            button("Folder…", "A folder of views, or of captures", self.open_folder.emit),
+        )
+        calibration = button(
+            "Calibration…",
+            "The camera's caldata-*.tar or data.C.0. Raw captures also decode without it.",
+            self.open_calibration.emit,
+        )
+        sliders = (
+            ("Focus", self.focus),
+            ("Aperture", self.aperture),
+            ("Brightness", self.brightness),
+        )
+        groups = {
+            "Capture": form(opening, calibration, self.captures, ("View order", self.order)),
+            "Picture": form(*sliders, self.all_sharp, self.epipolar, self.centre),
+            "Depth": form(("Method", self.method), ("Show", self.layer), self.estimate),
+        }
+        layout = QVBoxLayout(self)
+        for title, body in groups.items():
+            group = QGroupBox(title)
+            fill(group, body, 6)
+            layout.addWidget(group)
+        layout.addWidget(self.export)
+        layout.addWidget(self.about)
+        layout.addStretch()
+        self.captures.hide()
+        self.adapt(None)
+
+    @property
+    def gain(self) -> float:
+        return float(2 ** (self.brightness.value() / 10))
+
+    @property
+    def focus_value(self) -> float:
+        low, high = self._focus_range
+        return low + (high - low) * self.focus.value() / _STEPS
+
+    def show_gain(self, gain: float) -> None:
+        self.brightness.setValue(round(10 * math.log2(gain)))
+
+    def show_focus(self, focus: float) -> None:
+        low, high = self._focus_range
+        show_value(self.focus, round(_STEPS * (focus - low) / (high - low or 1)))
+
+    def offer_captures(self, paths: list[Path]) -> None:
+        with QSignalBlocker(self.captures):
+            self.captures.clear()
+            for path in paths:
+                self.captures.addItem(path.name, str(path))
+        self.captures.setVisible(bool(paths))
+
+    def adapt(self, subject: Views | FocalStack | None) -> None:
+        """Offer what this subject can do."""
+        has_views = isinstance(subject, Views)
+        for widget in (self.aperture, self.all_sharp, self.epipolar, self.centre, self.method):
+            widget.setEnabled(has_views)
+        for widget in (self.focus, self.brightness):
+            widget.setEnabled(subject is not None)
+        self.estimate.hide()
+        shown = self.layer.currentData()
+        with QSignalBlocker(self.layer):
+            self.layer.clear()
+            for name in subject.layers if subject else ():
+                self.layer.addItem(name.capitalize(), name)
+            self.layer.setCurrentIndex(max(0, self.layer.findData(shown)))
+        self.layer.setEnabled(self.layer.count() > 0)
+        if subject is not None:
+            self._focus_range = subject.focus_range
+            self.about.setText("\n".join(subject.describe()))
+            has_picture = isinstance(subject, Views) or subject.processed.pictures
+            self.export.offer([*subject.exports(), *(["picture"] if has_picture else [])])

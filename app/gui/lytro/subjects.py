@@ -1,0 +1,165 @@
+"""What the tab shows of a light field, or of a processed picture, behind one interface."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lfcore.progress import Progress
+
+from ..images import Bytes
+
+if TYPE_CHECKING:
+    from lfcore.io.lytro import Processed
+    from lfcore.plenoptic.depth_map import DepthMap
+    from lfcore.plenoptic.light_field import LightField
+
+Map = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Lens:
+    focus: float
+    aperture: float
+    viewpoint: tuple[float, float]
+    all_sharp: bool
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A map for the pane. Near is bright, so where larger is farther, colours are `reversed`."""
+
+    values: Map
+    unit: str
+    levels: tuple[float, float]
+    reversed: bool = False
+
+    def at(self, y: int, x: int, shape: tuple[int, int]) -> float:
+        """The value under a pixel of a picture of this shape."""
+        height, width = self.values.shape
+        return float(self.values[y * height // shape[0], x * width // shape[1]])
+
+
+class Views:
+    """A light field, and its depth once that is known."""
+
+    focus_unit = "px"
+
+    def __init__(self, field: "LightField", depth: "DepthMap | None" = None) -> None:
+        self.field, self.depth, self.shape = field, depth, field.shape
+        self.focus_range = depth.span if depth else (-2.0, 2.0)
+        self.layers: dict[str, Layer] = {}
+        if depth is not None:
+            self.layers["disparity"] = Layer(depth.disparity, "px", depth.levels())
+            if (geometry := depth.geometry) is not None:
+                metric = geometry.depth(depth.disparity)
+                self.layers["depth"] = Layer(metric, geometry.unit, _levels(metric), reversed=True)
+            self.layers["confidence"] = Layer(depth.confidence, "", (0, 1))
+
+    def describe(self) -> list[str]:
+        (rows, columns), (height, width) = self.field.grid, self.shape
+        scale = "Depth is only relative: the file does not give the camera's geometry."
+        if self.field.geometry is not None:
+            scale = f"Depth is metric, in {self.field.geometry.unit}."
+        return [f"{columns}×{rows} views of {width}×{height} pixels.", scale, *self.field.notes]
+
+    def gain(self) -> float:
+        """What makes a dark light field fit to look at."""
+        centre = self.field.centre
+        top = float(np.percentile(centre[::3, ::3], 99.5)) / np.iinfo(centre.dtype).max
+        return 1 if top > 0.6 else 0.9 / max(top, 0.01)
+
+    def focus_at(self, y: int, x: int, lens: Lens) -> float | None:
+        if self.depth is None:
+            return None
+        # The picture is seen from the viewpoint, and the map from the centre.
+        place, focus = np.array([y, x]), lens.focus
+        for _ in range(3):
+            moved = place + (focus - lens.focus) * np.array(lens.viewpoint)
+            row, column = moved.round().clip(0, np.subtract(self.shape, 1)).astype(int)
+            focus = float(self.depth.disparity[row, column])
+        return focus
+
+    def picture(self, lens: Lens) -> Bytes:
+        from lfcore.plenoptic.refocusing import refocus
+
+        if lens.all_sharp and self.depth is not None and lens.viewpoint == (0, 0):
+            return self._sharp
+        aperture = 0 if lens.all_sharp else lens.aperture
+        return refocus(self.field, lens.focus, aperture, lens.viewpoint)
+
+    def exports(self) -> dict[str, Callable[[Path, Progress], None]]:
+        """What can be written, by the names of `export.KINDS`."""
+        from lfcore.plenoptic.view_folders import write_view_folder
+
+        bits = 8 * self.field.views.itemsize
+        ways: dict[str, Callable[[Path, Progress], None]] = {
+            "views": lambda path, progress: write_view_folder(self.field, path, bits, progress)
+        }
+        if (depth := self.depth) is not None:
+
+            def saver(quantity: str) -> Callable[[Path, Progress], None]:
+                return lambda path, _: depth.save(path, quantity, overwrite=True)
+
+            ways |= {name: saver(name) for name in self.layers} | {"cloud": saver("disparity")}
+        return ways
+
+    @cached_property
+    def _sharp(self) -> Bytes:
+        from lfcore.plenoptic.refocusing import all_in_focus
+
+        assert self.depth is not None
+        return all_in_focus(self.field, self.depth.disparity)
+
+
+class FocalStack:
+    """What Lytro's software left in a processed file."""
+
+    focus_unit = "λ"
+
+    def __init__(self, processed: "Processed") -> None:
+        self.processed, focus = processed, processed.focus or [0.0]
+        self.focus_range = focus[0], focus[-1]
+        self.layers: dict[str, Layer] = {}
+        if processed.depth is not None:
+            self.layers["depth"] = Layer(processed.depth, "λ", _levels(processed.depth), True)
+        if processed.confidence is not None:
+            self.layers["confidence"] = Layer(processed.confidence, "", (0, 1))
+        shapes = [picture.shape for picture in processed.pictures]
+        shapes += [layer.values.shape for layer in self.layers.values()]
+        self.shape = (shapes[0][0], shapes[0][1]) if shapes else (0, 0)
+
+    def describe(self) -> list[str]:
+        scale = "Its depth is only relative: Lytro's λ is 0 in focus, and grows with distance."
+        return [f"This {self.processed.describe()}.", scale]
+
+    def gain(self) -> float:
+        return 1
+
+    def focus_at(self, y: int, x: int, lens: Lens) -> float | None:
+        return self.layers["depth"].at(y, x, self.shape) if "depth" in self.layers else None
+
+    def picture(self, lens: Lens) -> Bytes | None:
+        if not self.processed.pictures:
+            return None
+        nearest = np.abs(np.subtract(self.processed.focus, lens.focus)).argmin()
+        return self.processed.pictures[nearest]
+
+    def exports(self) -> dict[str, Callable[[Path, Progress], None]]:
+        from lfcore.io.maps import write_map
+
+        def saver(name: str) -> Callable[[Path, Progress], None]:
+            quantity, span = ("depth, lambda", None) if name == "depth" else (name, (0, 1))
+            return lambda path, _: write_map(path, self.layers[name].values, quantity, span)
+
+        return {name: saver(name) for name in self.layers}
+
+
+def _levels(values: Map) -> tuple[float, float]:
+    known = values[np.isfinite(values)]
+    low, high = map(float, np.percentile(known, (0.5, 99.5))) if known.size else (0, 1)
+    return low, max(high, low + 1e-3)

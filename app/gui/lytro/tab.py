@@ -1,0 +1,156 @@
+"""From a light-field camera's capture to its depth."""
+
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtWidgets import QWidget
+
+from lfcore.errors import InputError
+from lfcore.io import camera_names as names
+from lfcore.progress import Progress
+
+from .. import dialogs
+from ..tasks import TaskBar
+from ..widgets import Banner, column, fill, row, scrolling, show_value
+from .controls import Controls
+from .export import ask_where
+from .subjects import FocalStack, Lens, Views
+from .viewer import Viewer
+from .work import Opened, find_depth, open_first
+
+_SUFFIXES = *names.CAPTURE_SUFFIXES, *names.ARRAY_SUFFIXES, *names.PICTURE_SUFFIXES
+_CONTROLS_WIDTH = 280
+
+
+class LytroTab(QWidget):
+    """Exports have a task bar of their own, so that opening the next capture cannot cancel one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.controls = controls = Controls()
+        self.viewer, self.banner = Viewer(controls), Banner()
+        self.tasks, self.exports = TaskBar(), TaskBar()
+        self._path: Path | None = None
+        self._calibration: Path | None = None
+        side = scrolling(controls)
+        side.setFixedWidth(_CONTROLS_WIDTH)
+        status = row(self.viewer.readout, self.exports, self.tasks, stretch=0)
+        status.setMinimumHeight(self.tasks.sizeHint().height())
+        fill(self, row(side, column(self.banner, self.viewer, status, stretch=1), stretch=1), 4)
+
+        for source in (self.tasks, self.exports, self.viewer.drawing):
+            source.failed.connect(self.banner.show_text)
+        self.tasks.ended.connect(self._offer_estimate)
+        controls.open_file.connect(self.ask_to_open)
+        controls.open_folder.connect(self._ask_for_folder)
+        controls.open_calibration.connect(self._ask_for_calibration)
+        controls.captures.currentIndexChanged.connect(self._reopen)
+        controls.order.currentIndexChanged.connect(self._reopen)
+        controls.method.currentIndexChanged.connect(self._estimate)
+        controls.estimate.clicked.connect(self._estimate)
+        controls.export.chosen.connect(self._export)
+
+    def ask_to_open(self) -> None:
+        # Cameras write their endings in capitals.
+        filters = dialogs.kinds("Light fields", (*_SUFFIXES, ".LFP", ".LFR", ".RAW"))
+        self.open_paths(dialogs.ask_for_files(self, "Open a light field", filters))
+
+    def open_paths(self, paths: list[Path]) -> None:
+        """Calibration files among them serve the captures, and any that are opened later."""
+        captures = [path for path in paths if not names.is_calibration(path)]
+        self._calibration = next((p for p in paths if p not in captures), self._calibration)
+        if captures:
+            show_value(self.controls.order, None)
+            self._open(captures, listed=False)
+        elif paths and self._path is None:
+            self.controls.about.setText(f"Raw captures will be decoded with {paths[0].name}.")
+        elif paths:
+            self._reopen()
+
+    def unfinished_work(self) -> str:
+        return "An export is still being written." if self.exports.busy else ""
+
+    def shut_down(self) -> None:
+        self.tasks.cancel()
+        self.exports.cancel()
+        self.viewer.drawing.shut_down()
+
+    def _ask_for_folder(self) -> None:
+        if folder := dialogs.ask_for_folder(self, "Open a folder of views, or of captures"):
+            self.open_paths([folder])
+
+    def _ask_for_calibration(self) -> None:
+        filters = "Lytro calibration (*.tar data.C.* MOD_*.RAW);;All files (*)"
+        if path := dialogs.ask_for_file(self, "Open the camera's calibration", filters):
+            self._calibration = path.parent if path.suffix.lower() == ".raw" else path
+            self._reopen()
+
+    def _reopen(self) -> None:
+        if chosen := self.controls.captures.currentData():
+            self._open([Path(chosen)], listed=True)
+
+    def _open(self, paths: list[Path], *, listed: bool) -> None:
+        self.banner.hide()
+        settings = {"calibration": self._calibration, "order": self.controls.order.currentData()}
+        work = partial(open_first, paths, settings)
+        self.tasks.run("Opening", work, partial(self._opened, listed=listed))
+
+    def _opened(self, opened: Opened, *, listed: bool) -> None:
+        from lfcore.io.lytro import Processed
+
+        content = opened.content
+        if not listed and (len(opened.choices) > 1 or not isinstance(content, InputError)):
+            self.controls.offer_captures(opened.choices)
+        if isinstance(content, InputError):
+            self.banner.show_text(str(content))
+            # The list names what is shown, and a calibration that failed is not tried again.
+            show_value(self.controls.captures, str(self._path))
+            if self._calibration and str(content).startswith(str(self._calibration)):
+                self._calibration = None
+            return
+        self._path = opened.path
+        subject = FocalStack(content) if isinstance(content, Processed) else Views(content)
+        self.viewer.show_subject(subject, fresh=True)
+        self._estimate()
+
+    def _estimate(self) -> None:
+        if isinstance(subject := self.viewer.subject, Views):
+            field = subject.field
+            self.tasks.run(
+                "Estimating disparity",
+                partial(find_depth, field, self.controls.method.currentData()),
+                lambda depth: self.viewer.show_subject(Views(field, depth), fresh=False),
+            )
+            self.controls.estimate.hide()
+
+    def _offer_estimate(self) -> None:
+        subject = self.viewer.subject
+        lacking = isinstance(subject, Views) and subject.depth is None
+        self.controls.estimate.setVisible(lacking and not self.tasks.busy)
+
+    def _export(self, kind: str, suffixes: tuple[str, ...]) -> None:
+        subject, source = self.viewer.subject, self._path
+        if subject is None or source is None:
+            return
+        if self.exports.busy:
+            self.banner.show_text("Wait for the last export to end, or cancel it.")
+            return
+        ways = subject.exports() | {"picture": partial(_save_picture, subject, self.viewer.lens)}
+        try:
+            path = ask_where(self, source, kind, suffixes)
+        except InputError as error:
+            self.banner.show_text(str(error))
+            return
+        if path is not None:
+            self.exports.run(
+                "Exporting",
+                partial(ways[kind], path),
+                lambda _: self.viewer.readout.setText(f"Wrote {path}"),
+            )
+
+
+def _save_picture(subject: Views | FocalStack, lens: Lens, path: Path, progress: Progress) -> None:
+    from lfcore.io.pictures import write_picture
+
+    if (picture := subject.picture(lens)) is not None:
+        write_picture(path, picture)

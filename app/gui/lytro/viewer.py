@@ -1,0 +1,134 @@
+"""The picture, the map and the point cloud of one subject, as the controls and the pointer ask."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
+
+from ..widgets import fill, plain_label, show_value
+from .cloud_pane import CloudPane
+from .controls import Controls
+from .map_pane import MapPane
+from .picture_pane import PicturePane
+from .subjects import FocalStack, Lens, Views
+from .work import Newest
+
+# Points less sure than this mostly float between a surface and what lies behind it.
+_CLOUD_CONFIDENCE = 0.1
+
+
+class Viewer(QWidget):
+    """`readout` is for the owner to place."""
+
+    def __init__(self, controls: Controls) -> None:
+        super().__init__()
+        self.subject: Views | FocalStack | None = None
+        self.lens = Lens(0, controls.aperture.value() / 100, (0, 0), all_sharp=False)
+        self.picture, self.map, self.cloud = PicturePane(), MapPane(), CloudPane()
+        self.readout, self.drawing = plain_label(), Newest(self)
+        self._controls, self._cut = controls, (0, 0)
+        self.depth_tabs = QTabWidget(documentMode=True)
+        self.depth_tabs.addTab(self.map, "Map")
+        self.depth_tabs.addTab(self.cloud, "3D")
+        self.depth_tabs.setTabToolTip(0, "Disparity, depth or confidence")
+        self.depth_tabs.setTabToolTip(1, "The scene as a cloud of points")
+        panes = QSplitter(childrenCollapsible=False)
+        for pane in (self.picture, self.depth_tabs):
+            panes.addWidget(pane)
+        panes.setSizes([10_000, 10_000])
+        fill(self, panes)
+
+        self.drawing.ready.connect(self.picture.show_picture)
+        self.picture.dragged.connect(self._move_viewpoint)
+        self.picture.picked.connect(lambda y, x: self._focus_on(y, x, self.lens))
+        self.map.picked.connect(
+            lambda y, x: self._focus_on(y, x, replace(self.lens, viewpoint=(0, 0)))
+        )
+        for view in (self.picture, self.map):
+            view.pointed.connect(self._read_out)
+        controls.focus.valueChanged.connect(lambda: self._adjust(focus=controls.focus_value))
+        controls.aperture.valueChanged.connect(lambda value: self._adjust(aperture=value / 100))
+        controls.all_sharp.toggled.connect(lambda on: self._adjust(all_sharp=on))
+        controls.recentre.connect(lambda: self._adjust(viewpoint=(0, 0)))
+        controls.epipolar.toggled.connect(self._show_epipolar)
+        controls.layer.currentIndexChanged.connect(self._show_layer)
+        controls.brightness.valueChanged.connect(lambda: self.picture.set_gain(controls.gain))
+
+    def show_subject(self, subject: Views | FocalStack, *, fresh: bool) -> None:
+        """Unless it is `fresh`, it is the same light field, and the lens stays as it is."""
+        self.subject = subject
+        self._controls.adapt(subject)
+        if fresh:
+            self.drawing.forget()
+            self.picture.show_picture(None)
+            self.map.clear()
+            self._cut = subject.shape[0] // 2, subject.shape[1] // 2
+            self.lens = replace(self.lens, focus=0, viewpoint=(0, 0))
+            self._controls.show_gain(subject.gain())
+        depth = subject.depth if isinstance(subject, Views) else None
+        cloud = depth.points(_CLOUD_CONFIDENCE) if depth else None
+        self.cloud.show_cloud(cloud, self._controls.gain)
+        self.depth_tabs.setTabEnabled(1, isinstance(subject, Views))
+        self._show_layer()
+        self._show_epipolar()
+        focus = self.lens.focus
+        if focus == 0 and (found := subject.focus_at(*self._cut, self.lens)) is not None:
+            focus = found
+        self._controls.show_focus(focus)
+        self._adjust(focus=focus)
+
+    def _adjust(self, **changes: object) -> None:
+        self.lens = replace(self.lens, **changes)  # type: ignore[arg-type]
+        if self.subject is not None:
+            self.drawing.request(partial(self.subject.picture, self.lens))
+            self._read_out(-1, -1)
+
+    def _move_viewpoint(self, down: float, across: float) -> None:
+        """Near things follow the pointer. Half the pane's width crosses the whole grid."""
+        if isinstance(self.subject, Views):
+            grid = np.array(self.subject.field.grid)
+            moved = self.lens.viewpoint - 2 * grid * (down, across)
+            self._adjust(viewpoint=tuple(moved.clip(-(grid // 2), (grid - 1) // 2).tolist()))
+
+    def _focus_on(self, y: int, x: int, lens: Lens) -> None:
+        if self.subject is None:
+            return
+        self._cut = y, x
+        self._show_epipolar()
+        if (focus := self.subject.focus_at(y, x, lens)) is not None:
+            self._controls.show_focus(focus)
+            show_value(self._controls.all_sharp, False)
+            self._adjust(focus=focus, all_sharp=False)
+
+    def _show_epipolar(self) -> None:
+        images = None
+        if isinstance(self.subject, Views) and self._controls.epipolar.isChecked():
+            from lfcore.plenoptic.refocusing import epipolar_images
+
+            images = epipolar_images(self.subject.field, *self._cut)
+        self.picture.show_epipolar(images, *self._cut)
+
+    def _show_layer(self) -> None:
+        name = self._controls.layer.currentData()
+        if self.subject is None or (layer := self.subject.layers.get(name)) is None:
+            self.map.clear()
+            return
+        title = name.capitalize() + (layer.unit and f", {layer.unit}")
+        colours = "grey" if name == "confidence" else "inferno"
+        self.map.show_map(
+            layer.values, layer.levels, title, colours, self.subject.shape, reverse=layer.reversed
+        )
+
+    def _read_out(self, y: int, x: int) -> None:
+        if (subject := self.subject) is None:
+            return
+        parts = [f"Focus {self.lens.focus:.2f} {subject.focus_unit}"]
+        if isinstance(subject, Views):
+            parts.append("viewpoint {1:+.1f}, {0:+.1f}".format(*self.lens.viewpoint))
+        if y >= 0:
+            parts = [f"x {x}, y {y}"] + [
+                f"{name} {layer.at(y, x, subject.shape):.3f} {layer.unit}".strip()
+                for name, layer in subject.layers.items()
+            ]
+        self.readout.setText("    ".join(parts))

@@ -1,0 +1,146 @@
+"""Lytro files: raw captures, in containers or as sensor dumps, and processed pictures."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, UnidentifiedImageError
+
+from ..errors import InputError, concerning
+from .frames import reading
+from .lfp import MAX_JSON_BYTES, Container, dig, dig_list, dig_number, parse_json
+from .lytro_metadata import CAMERAS, Metadata, first_frame
+
+_SIDECARS = ".txt", ".json", "_metadata.json", "_metadataref.json"
+_PRIVATE_SIDECARS = "_private_metadata.json", "_privatemetadataref.json"
+_MAX_STACK_PIXELS = 400_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    counts: NDArray[np.uint16]
+    metadata: Metadata
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Processed:
+    """What Lytro's software left of a capture. Focus and depth are in its unit, lambda, which is
+    0 in the plane of focus and grows with distance."""
+
+    pictures: list[NDArray[np.uint8]]
+    focus: list[float]
+    depth: NDArray[np.float32] | None
+    confidence: NDArray[np.float32] | None
+
+    def describe(self) -> str:
+        held = [f"a focal stack of {len(self.pictures)} pictures"] if self.pictures else []
+        if self.depth is not None:
+            held.append(f"a depth map of {self.depth.shape[1]}×{self.depth.shape[0]} pixels")
+        return (
+            "is a processed Lytro picture, without sensor data, so it gives no views; "
+            f"it holds {' and '.join(held) or 'nothing else that can be shown'}"
+        )
+
+
+def read_lytro(path: Path) -> Capture | Processed:
+    with reading(path):
+        if path.suffix.lower() == ".raw":
+            return _read_dump(path)
+        container = Container(path)
+        frame = first_frame(container.table)
+        if dig(frame, "imageRef") not in container:
+            return _read_processed(container)
+        frame = dict(frame)
+        for key in ("metadata", "privateMetadata"):
+            reference = frame.get(f"{key}Ref")
+            if key not in frame and (key == "metadata" or reference in container):
+                frame[key] = container.json(reference, "metadata")
+        metadata = Metadata.of(frame)
+        return Capture(metadata.unpack(container.read(frame["imageRef"], "sensor data")), metadata)
+
+
+def _read_dump(path: Path) -> Capture:
+    size, notes = path.stat().st_size, []
+    beside = {file.name.lower(): file for file in path.parent.iterdir()}
+    stem = path.stem.lower().removesuffix("_imageref0").removesuffix("_imageref")
+
+    def sidecar(endings: tuple[str, ...]) -> tuple[str, Any] | None:
+        for ending in endings:
+            if file := beside.get(stem + ending):
+                with file.open("rb") as stream:
+                    what = f"sidecar {file.name}"
+                    return what, parse_json(stream.read(MAX_JSON_BYTES), what)
+        return None
+
+    if found := sidecar(_SIDECARS):
+        frame, private = first_frame(found[1]), sidecar(_PRIVATE_SIDECARS)
+        with concerning(found[0]):
+            metadata = Metadata.of(frame | {"privateMetadata": private[1]} if private else frame)
+    elif cameras := [camera for camera in CAMERAS if camera.payload_bytes == size]:
+        metadata = cameras[0]
+        notes.append(f"There is no {path.stem}.json or .txt beside it, so its colours are a guess.")
+    else:
+        raise InputError(
+            f"has no sidecar {path.stem}.json or {path.stem}.txt, and its {size:,} bytes are not a "
+            "whole frame of either Lytro camera"
+        )
+    metadata.check_payload(size)
+    return Capture(metadata.unpack(path.read_bytes()), metadata, tuple(notes))
+
+
+def _read_processed(container: Container) -> Processed:
+    table = container.table
+    first_generation = dig_list(table, "picture", "accelerationArray")
+    parts = [dig(part, "vendorContent") for part in first_generation]
+    parts += [part for view in dig_list(table, "views") for part in dig_list(view, "accelerations")]
+    if not parts:
+        if dig_list(table, "files"):
+            raise InputError("is a camera's calibration archive, and not a picture")
+        raise InputError("holds no sensor data; it may be cut short")
+
+    stack: list[tuple[float, Any]] = []
+    depth = confidence = None
+    for part in parts:
+        for key, focus in (("imageArray", "lambda"), ("perImage", "focus")):
+            entries = [] if stack else dig_list(part, key)
+            if all(dig(entry, focus) is not None for entry in entries):
+                stack += [(dig_number(entry, focus), dig(entry, "imageRef")) for entry in entries]
+        for key in ("depthLut", "depthMap"):
+            found = _read_map(container, part, key)
+            if found is not None and (depth is None or found.size > depth.size):
+                depth, confidence = found, _read_map(container, part, "confidenceMap")
+    stack.sort(key=lambda entry: entry[0])
+    budget = _MAX_STACK_PIXELS // max(8, len(stack))
+    pictures = [_picture(container.read(name, "focal stack"), budget) for _, name in stack]
+    readable = [picture for picture in pictures if picture is not None]
+    if len(readable) < len(stack) or len({picture.shape for picture in readable}) > 1:
+        stack, readable = [], []
+    return Processed(readable, [focus for focus, _ in stack], depth, confidence)
+
+
+def _picture(content: bytes, most_pixels: int) -> NDArray[np.uint8] | None:
+    """None for the stacks that are stored as video."""
+    try:
+        with Image.open(io.BytesIO(content), formats=("JPEG", "PNG")) as image:
+            if image.width * image.height > most_pixels:
+                raise InputError(f"claims a focal stack of {image.width}×{image.height} pixels")
+            return np.asarray(image.convert("RGB"))
+    except UnidentifiedImageError:
+        return None
+
+
+def _read_map(container: Container, part: Any, key: str) -> NDArray[np.float32] | None:
+    entry = dig(part, key)
+    if dig(entry, "representation") not in ("raw", "packedFloat"):
+        return None
+    sized = entry if "width" in entry else part
+    height, width = (int(dig_number(sized, name)) for name in ("height", "width"))
+    content = container.read(entry.get("imageRef"), "depth map")
+    if min(height, width) < 2 or len(content) != 4 * height * width:
+        raise InputError(f"is damaged: its depth map does not hold {width}×{height} values")
+    values = np.frombuffer(content, "<f4").reshape(height, width)
+    return np.where(np.isfinite(values), values, np.float32(0))

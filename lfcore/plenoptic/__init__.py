@@ -1,0 +1,1 @@
+"""Light-field cameras: opening and decoding captures, disparity, and refocusing."""

@@ -1,0 +1,124 @@
+"""The default disparity method: a plane sweep, read by a small network, in tiles."""
+
+import itertools
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate, max_pool2d, pad
+
+from ..devices import network_dtype, reduced_precision
+from .light_field import Views
+from .network import EVIDENCE, LABEL_MULTIPLE, PIXEL_MULTIPLE
+from .pixels import pick
+from .sweep import CHANNELS, Offset, Sweep, Window, offsets_of, star
+from .weights import shipped_network
+
+Span = tuple[float, float]
+Report = Callable[[float], None]
+
+# Beyond this many labels, fewer views are used: they cover the same span with fewer labels.
+_LABELS_WANTED = 96
+_FEWEST_LABELS = 12
+_SPARE_LABELS = 2
+_TILE_VOXELS = 20_000_000
+_OVERLAP_PX = 32
+_WINDOW_VOXELS = 250_000
+_DIMMEST = 0.4
+
+
+def learned_disparity(
+    views: Views, span: Span, device: torch.device, report: Report = lambda share: None
+) -> tuple[Tensor, Tensor]:
+    """The centre view's (height, width) disparity, sought within `span`, and its confidence."""
+    return solve(sweep_over(views, span, device), views.shape[2:4], report)
+
+
+def sweep_over(views: Views, span: Span, device: torch.device) -> Sweep:
+    grid = views.shape[0], views.shape[1]
+    reach = int(min(max(grid) // 2, max(1, _LABELS_WANTED / 2 / (span[1] - span[0] + 1e-6))))
+    rays = star(grid, reach)
+    first = math.floor(2 * reach * span[0]) - _SPARE_LABELS
+    needed = math.ceil(2 * reach * span[1]) + _SPARE_LABELS + 1 - first
+    count = max(_FEWEST_LABELS, _rounded_up(needed, LABEL_MULTIPLE))
+    first -= (count - needed) // 2
+    return sweep_of(pick(views, offsets_of(rays), device), rays, range(first, first + count))
+
+
+def sweep_of(views: Tensor, rays: list[list[Offset]], labels: range) -> Sweep:
+    """Of (N, 3, height, width) views, made bright enough and padded as the network needs."""
+    # Dark views, such as ten bits kept in sixteen, count as much as bright ones.
+    top = float(views[0].amax(0).flatten()[::7].quantile(0.995))
+    if 0 < top < _DIMMEST:
+        views = views * (_DIMMEST / top)
+    below, right = (-size % PIXEL_MULTIPLE for size in views.shape[2:])
+    if below or right:
+        views = pad(views, (0, right, 0, below), mode="replicate")
+    return Sweep.of(views, rays, labels)
+
+
+def solve(
+    sweep: Sweep, shape: tuple[int, ...], report: Report = lambda share: None
+) -> tuple[Tensor, Tensor]:
+    """Disparity and confidence for views of this shape, in tiles that bound the memory."""
+    height, width = sweep.shape
+    result = sweep.views[0, 0].new_empty(2, height, width)
+    side = max(4 * _OVERLAP_PX, math.isqrt(_TILE_VOXELS // len(sweep.labels)))
+    tiles = _windows(sweep.shape, side)
+    for index, (y, x, rows, columns) in enumerate(tiles):
+        up, left = min(y, _OVERLAP_PX), min(x, _OVERLAP_PX)
+        bottom, right = min(height, y + rows + _OVERLAP_PX), min(width, x + columns + _OVERLAP_PX)
+        tile = y - up, x - left, bottom - y + up, right - x + left
+        solved = solve_tile(sweep, tile, partial(_report_part, report, index, len(tiles)))
+        result[:, y : y + rows, x : x + columns] = solved[:, up : up + rows, left : left + columns]
+    return result[0, : shape[0], : shape[1]], result[1, : shape[0], : shape[1]]
+
+
+@torch.inference_mode()
+def solve_tile(sweep: Sweep, tile: Window, report: Report = lambda share: None) -> Tensor:
+    """(2, height, width): disparity and confidence."""
+    centre, count = sweep.centre(tile), len(sweep.labels)
+    network, dtype = shipped_network(centre.device), network_dtype(centre.device)
+    evidence = centre.new_empty(EVIDENCE, count, *tile[2:], dtype=dtype)
+    lowest = centre.new_empty(CHANNELS, *tile[2:], dtype=dtype)
+    # A processor wants windows that fit its cache, and a graphics card as few as possible.
+    voxels = _WINDOW_VOXELS if centre.device.type == "cpu" else _TILE_VOXELS // 2
+    windows = _windows(tile[2:], math.isqrt(voxels // count))
+    memory = evidence.new_empty(0)
+    for index, (y, x, rows, columns) in enumerate(windows):
+        report(0.6 * index / len(windows))
+        costs = sweep.costs((tile[0] + y, tile[1] + x, rows, columns), memory)
+        part = ..., slice(y, y + rows), slice(x, x + columns)
+        with reduced_precision(centre.device):
+            evidence[part], lowest[part] = network.condense(costs, sweep.labels)
+    report(0.6)
+    with reduced_precision(centre.device):
+        estimate = network(evidence, lowest, centre, sweep.labels)
+    disparity = (estimate.best() + sweep.labels.start) / sweep.labels_per_px
+    return torch.stack([disparity, estimate.confidence.sigmoid() * _textured(centre[3:])])
+
+
+def _textured(detail: Tensor) -> Tensor:
+    """0 well inside what is blank, such as a burnt-out sky, where the network can only guess."""
+    near = max_pool2d(max_pool2d(detail.abs(), 8), 5, 1, 2)
+    share: Tensor = interpolate((255 * near).clamp(max=1)[None], scale_factor=8, mode="bilinear")
+    return share[0, 0]
+
+
+def _report_part(report: Report, index: int, count: int, share: float) -> None:
+    report((index + share) / count)
+
+
+def _windows(shape: tuple[int, int], side: int) -> list[Window]:
+    """Nearly equal parts, of about this side at most."""
+    cuts = []
+    for size in shape:
+        step = _rounded_up(size / math.ceil(size / side), PIXEL_MULTIPLE)
+        cuts.append([(start, min(step, size - start)) for start in range(0, size, step)])
+    return [(y, x, rows, columns) for (y, rows), (x, columns) in itertools.product(*cuts)]
+
+
+def _rounded_up(value: float, multiple: int) -> int:
+    return multiple * math.ceil(value / multiple)

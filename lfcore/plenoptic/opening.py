@@ -1,0 +1,138 @@
+"""Opening whatever holds a light field."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from ..errors import InputError, check_choice, check_count, concerning
+from ..io import camera_names as names
+from ..io.folders import natural_key
+from ..io.lytro import Capture, Processed, read_lytro
+from ..io.lytro_calibration import calibration_beside, find_white
+from ..io.pictures import picture_shape, read_picture
+from ..progress import Progress
+from .arrays import as_colour, read_array_file
+from .choices import VIEW_ORDERS
+from .decoding import decode_capture
+from .layouts import split_picture, without_dark_views
+from .light_field import MAX_SIDE, LightField
+from .order import in_order, reordered
+from .view_folders import read_view_folder
+
+# No view is as large, and every whole Illum ESLF image is larger.
+_ESLF_PIXELS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a light field; docs/lytro.md has the meanings. None leaves it to the data."""
+
+    calibration: Path | None = None
+    views: int | None = None
+    order: str | None = None
+    interleaved: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.order is not None:
+            check_choice("view order", self.order, VIEW_ORDERS)
+        for count in (self.views, self.interleaved):
+            if count is not None:
+                check_count("the number of views each way", count, 2, MAX_SIDE)
+        if self.calibration is not None and not self.calibration.exists():
+            raise InputError(f"{self.calibration}: no such file or folder")
+
+
+def open_path(
+    path: Path, reading: Reading, device: torch.device, progress: Progress
+) -> LightField | Processed:
+    """A file or a folder of views. One of the views stands for its folder."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    progress.report(0, "Reading")
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    if suffix in names.CAPTURE_SUFFIXES:
+        found = read_lytro(path)
+        return (
+            _decode(found, path, reading, device, progress) if isinstance(found, Capture) else found
+        )
+    conventional = False
+    if path.is_dir() or (not reading.interleaved and _is_view(path)):
+        folder = path if path.is_dir() else path.parent
+        field = read_view_folder(folder, progress)
+        conventional = names.is_hci_view(names.view_files(folder)[0])
+    elif suffix in names.ARRAY_SUFFIXES:
+        field = read_array_file(path)
+        conventional = field.geometry is not None
+    elif suffix in names.PICTURE_SUFFIXES:
+        picture = read_picture(path)
+        with concerning(path):
+            field = LightField(split_picture(as_colour(picture), path, reading.interleaved))
+    else:
+        endings = ", ".join((*names.CAPTURE_SUFFIXES, *names.ARRAY_SUFFIXES))
+        raise InputError(f"{path}: is no light field; open {endings}, an ESLF image or a folder")
+    progress.report(None, "Checking the order of the views")
+    with concerning(path):
+        return prepared(field, reading, device, conventional=conventional)
+
+
+def prepared(
+    field: LightField, reading: Reading, device: torch.device, *, conventional: bool
+) -> LightField:
+    """The views that are lit and wanted, in order."""
+    field = without_dark_views(field)
+    if reading.order is None:
+        field = in_order(field, device, conventional=conventional)
+    else:
+        field = reordered(field, reading.order)
+    return field.central(reading.views) if reading.views else field
+
+
+def captures_in(folder: Path) -> list[Path]:
+    """The light fields in a folder, or none if it is no folder or is itself one light field."""
+    if not folder.is_dir():
+        return []
+    entries = sorted(folder.glob("[!.]*"), key=natural_key)
+    files = [path for path in entries if path.is_file() and not names.is_calibration(path)]
+    raw = [path for path in files if path.suffix.lower() in names.CAPTURE_SUFFIXES]
+    # Lytro's library keeps a capture's processed pictures beside it.
+    copies = {f"{path.stem}-{ending}".lower() for path in raw for ending in ("stk", "dm")}
+    raw = [path for path in raw if path.stem.lower() not in copies]
+    views = names.view_files(folder)
+    if views and (names.is_hci_view(views[0]) or not raw) and not _is_large(views[0]):
+        return []
+    arrays = [path for path in files if path.suffix.lower() in names.ARRAY_SUFFIXES]
+    pictures = [path for path in files if names.is_eslf(path) or _is_large(path)]
+    folders = [path for path in entries if path.is_dir() and names.view_files(path)]
+    return sorted(raw + arrays + pictures + folders, key=natural_key)
+
+
+def _decode(
+    capture: Capture, path: Path, reading: Reading, device: torch.device, progress: Progress
+) -> LightField:
+    white, complaint = None, ""
+    if reading.calibration is not None:
+        white = find_white([reading.calibration], capture.metadata)
+    elif not names.is_calibration(path) and (beside := calibration_beside(path)):
+        try:
+            white = find_white(beside, capture.metadata)
+        except InputError as error:  # Nobody asked for these files, so they must not be in the way.
+            complaint = f"Not used: {error}."
+    with concerning(path):
+        field = decode_capture(capture, white, reading.views, device, progress)
+    field = field.noting(complaint) if complaint else field
+    return reordered(field, reading.order) if reading.order else field
+
+
+def _is_view(path: Path) -> bool:
+    return path in names.view_files(path.parent) and not _is_large(path)
+
+
+def _is_large(path: Path) -> bool:
+    try:
+        height, width = (
+            picture_shape(path) if path.suffix.lower() in (".png", ".tif", ".tiff") else (0, 0)
+        )
+    except InputError:
+        return False
+    return height * width > _ESLF_PIXELS

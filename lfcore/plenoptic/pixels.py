@@ -1,0 +1,41 @@
+"""Views as tensors, and looking them up between pixels."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample
+
+from .light_field import Views
+
+
+def pick(views: Views, offsets: Iterable[tuple[int, int]], device: torch.device) -> Tensor:
+    """(N, 3, height, width) from 0 to 1: the views at these offsets from the centre."""
+    row, column = views.shape[0] // 2, views.shape[1] // 2
+    chosen = np.stack([views[row + r, column + c] for r, c in offsets])
+    planes = torch.from_numpy(chosen).to(device).movedim(-1, 1)
+    floats = planes.to(torch.float32, memory_format=torch.contiguous_format)
+    return floats.div_(np.iinfo(views.dtype).max)
+
+
+def align(images: Tensor, offsets: Tensor, disparity: Tensor | float) -> Tensor:
+    """What (N, channels, height, width) views at (N, 2) offsets show of the centre view's pixels,
+    if those lie at this disparity: one number, or a map."""
+    height, width = images.shape[2:]
+    y, x = (torch.arange(size, device=images.device) + 0.5 for size in (height, width))
+    down, across = (2 * step[:, None, None] * disparity for step in offsets.to(images).T)
+    x, y = (2 * x - across) / width - 1, (2 * y[:, None] - down) / height - 1
+    at = torch.stack([part.expand(len(images), height, width) for part in (x, y)], -1)
+    return grid_sample(images, at, padding_mode="border", align_corners=False)
+
+
+def box_mean(images: Tensor, side: int) -> Tensor:
+    """The mean of each whole square in the last two axes. It is far faster than pooling."""
+    for axis in (-2, -1):
+        size = images.shape[axis] - side + 1
+        total = images.narrow(axis, 0, size).clone()
+        for start in range(1, side):
+            total += images.narrow(axis, start, size)
+        images = total
+    return images.div_(side**2)

@@ -1,0 +1,112 @@
+"""Finding the span of disparities that a scene holds, at a fraction of the cost of solving it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+from torch.nn.functional import avg_pool2d
+
+from .learned import Span, solve, solve_tile, sweep_of, sweep_over
+from .light_field import Map, Views
+from .pixels import pick
+from .sweep import Sweep, offsets_of, star
+
+_SIDE, _LABELS = 128, 48
+_SURE = 0.7
+_FEWEST = 6  # pixels that make a surface
+_PATCH, _MOST_PATCHES = 48, 5
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Maps that are smaller than the views by `factor`. Disparities are the views' own, and
+    `label_px` is the step between those that were tried."""
+
+    disparity: Map
+    confidence: Map
+    factor: int
+    label_px: float
+
+    def sure(self) -> NDArray[np.bool_]:
+        sure: NDArray[np.bool_] = self.confidence >= min(_SURE, float(np.median(self.confidence)))
+        if min(sure.shape) > 32:  # At the border, views are compared with their padding.
+            sure = np.pad(sure[2:-2, 2:-2], 2)
+        return sure if sure.sum() > _FEWEST else np.ones_like(sure)
+
+    def span(self) -> Span:
+        values = np.sort(self.disparity[self.sure()])
+        return self.widened(float(values[_FEWEST]), float(values[-_FEWEST]))
+
+    def widened(self, low: float, high: float) -> Span:
+        spare = 0.03 * abs(high - low) + 0.3 * self.label_px
+        return min(low, high) - spare, max(low, high) + spare
+
+
+def survey(views: Views, device: torch.device) -> Survey:
+    """A look at small views, over a span that widens for as long as that explains more."""
+    grid = views.shape[0], views.shape[1]
+    factor = max(1, round(math.sqrt(views.shape[2] * views.shape[3]) / _SIDE))
+    reach, count = min(4, max(grid) // 2), _LABELS
+    found: list[Survey] = []
+    while count <= 2 * _LABELS:
+        rays = star(grid, reach)
+        shrunk = (
+            avg_pool2d(pick(views, [o], device), factor, ceil_mode=True) for o in offsets_of(rays)
+        )
+        small = torch.cat(list(shrunk))
+        sweep = sweep_of(small, rays, range(-count // 2, count // 2))
+        disparity, confidence = (map.cpu().numpy() for map in solve(sweep, small.shape[2:]))
+        at_ends = np.abs(disparity) * sweep.labels_per_px > count / 2 - 2
+        confidence = confidence * ~at_ends
+        if found and confidence.mean() < found[-1].confidence.mean() + 0.03:
+            break
+        found.append(Survey(disparity * factor, confidence, factor, factor / sweep.labels_per_px))
+        if confidence.mean() > _SURE and at_ends.mean() < 0.005:
+            break
+        reach, count = (reach // 2, count) if reach > 1 else (1, 2 * count)
+    return found[-1]
+
+
+def find_span(views: Views, device: torch.device) -> Span:
+    """Shrinking averages a surface's texture away, and leaves the reflections in it, which seem to
+    lie far behind. So each end of the survey's span is checked on patches at full size."""
+    seen = survey(views, device)
+    if seen.factor == 1:
+        return seen.span()
+    sweep = sweep_over(views, seen.span(), device)
+    return seen.widened(-_checked_end(seen, sweep, -1), _checked_end(seen, sweep, 1))
+
+
+def _checked_end(seen: Survey, sweep: Sweep, sign: int) -> float:
+    """The largest of `sign` × disparity."""
+    values, left, proven = sign * seen.disparity, seen.sure(), -math.inf
+    tolerance = 1.5 * seen.label_px
+    for turn in range(_MOST_PATCHES + 1):
+        if left.sum() <= _FEWEST:
+            break
+        end = float(np.sort(values[left])[-_FEWEST])
+        if end < proven + tolerance or turn == _MOST_PATCHES:
+            return max(end, proven)
+        extreme = left & (values >= end)
+        crowd = ndimage.uniform_filter(extreme.astype(np.float32), 5) * extreme
+        place = np.unravel_index(crowd.argmax(), crowd.shape)
+        if (there := _largest_in_patch(sweep, np.multiply(place, seen.factor), sign)) is None:
+            there = float(np.median(values))
+        if there > end - tolerance:
+            return max(end, there, proven)
+        # The whole region that lies beyond what the patch holds was an illusion.
+        regions, _ = ndimage.label(values > there + tolerance)
+        left = left & (regions != regions[place])
+        proven = max(proven, there)
+    return proven
+
+
+def _largest_in_patch(sweep: Sweep, centre: NDArray[np.intp], sign: int) -> float | None:
+    size = np.minimum(_PATCH, sweep.shape)
+    top, left = np.clip(centre - size // 2, 0, sweep.shape - size).tolist()
+    disparity, confidence = solve_tile(sweep, (top, left, int(size[0]), int(size[1])))
+    values = (sign * disparity[confidence > _SURE]).sort().values
+    return float(values[-3 * _FEWEST]) if len(values) > 3 * _FEWEST else None

@@ -1,0 +1,157 @@
+"""Folders with a picture for each view, and the `parameters.cfg` of the HCI benchmark."""
+
+import configparser
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError, concerning
+from ..io.atomic import check_output, writing
+from ..io.camera_names import arrange_views, is_hci_view, view_files
+from ..io.folders import folder_files
+from ..io.frames import reading, size_text
+from ..io.pictures import encode_png, picture_shape, read_picture
+from ..progress import Progress
+from .arrays import as_colour
+from .light_field import Geometry, LightField, check_size, eight_bits
+
+PARAMETERS = "parameters.cfg"
+_THREADS = 4
+
+
+def read_view_folder(folder: Path, progress: Progress) -> LightField:
+    parameters = _read_parameters(folder / PARAMETERS)
+    stated = int(parameters.get("num_cams_y", 0)), int(parameters.get("num_cams_x", 0))
+    with concerning(folder):
+        if not (files := view_files(folder)):
+            raise InputError("holds no numbered views, such as input_Cam000.png or ROW_COLUMN.png")
+        # Views may have been left out since the file was written, and then it no longer counts.
+        fewer = round(len(files) ** 0.5) ** 2 == len(files) < stated[0] * stated[1]
+        rows = arrange_views(files, None if fewer else stated)
+    grid, files = (len(rows), len(rows[0])), [path for row in rows for path in row]
+    shapes = [picture_shape(path) for path in files]
+    shape = Counter(shapes).most_common(1)[0][0]
+    for path, own in zip(files, shapes, strict=True):
+        if own != shape:
+            raise InputError(
+                f"{path}: has {size_text(own)}, but the other views have {size_text(shape)}"
+            )
+    with concerning(folder):
+        check_size(grid, shape)
+
+    pictures: list[NDArray[Any]] = []
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        for path, picture in zip(files, pool.map(read_picture, files), strict=True):
+            progress.report(len(pictures) / len(files), "Reading the views")
+            if picture.dtype.kind == "f" and not np.isfinite(picture).all():
+                raise InputError(f"{path}: holds NaN or infinite values")
+            pictures.append(picture[..., :3] if picture.shape[2] > 2 else picture[..., [0, 0, 0]])
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if len({picture.dtype for picture in pictures}) > 1:
+        pictures = [as_colour(picture) for picture in pictures]
+        pictures = [p * np.uint16(257) if p.dtype == np.uint8 else p for p in pictures]
+    field = LightField(as_colour(np.stack(pictures)).reshape(*grid, *shape, 3))
+    if (geometry := _geometry(parameters)) is None:
+        return field
+    size = parameters["image_resolution_y_px"], parameters["image_resolution_x_px"]
+    if (stated, size) != (grid, shape):
+        return field.noting(f"{PARAMETERS} describes other views, so depth is only relative.")
+    return LightField(field.views, geometry)
+
+
+def check_view_folder(folder: Path, inputs: Iterable[object], *, overwrite: bool) -> None:
+    """Before any slow work. Other files in the folder are no obstacle, and stay."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file; give the name of a folder to write")
+    for given in inputs:
+        if (
+            isinstance(given, Path)
+            and folder.exists()
+            and given.exists()
+            and folder.samefile(given)
+        ):
+            raise InputError(f"{folder}: is also the input; give the output another name")
+    for path in (folder / PARAMETERS, *_old_views(folder)[:1]):
+        check_output(path, inputs, overwrite=overwrite)
+
+
+def write_view_folder(field: LightField, folder: Path, bits: int, progress: Progress) -> None:
+    """input_CamNNN.png in row order. None gets its name until all are written."""
+    views = [view for row in field.views for view in row]
+
+    def write(index: int) -> None:
+        view = views[index]
+        if bits == 8:
+            view = eight_bits(view)
+        elif view.dtype == np.uint8:
+            view = view * np.uint16(257)
+        (partial / f"input_Cam{index:03}.png").write_bytes(encode_png(view))
+
+    with writing(folder):
+        is_new = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        partial = Path(tempfile.mkdtemp(".partial", ".", folder))
+        pool = ThreadPoolExecutor(_THREADS)
+        try:
+            for index, _ in enumerate(pool.map(write, range(len(views)))):
+                progress.report(index / len(views), "Writing the views")
+            (partial / PARAMETERS).write_text(_parameters_text(field), encoding="utf-8")
+            for path in _old_views(folder):
+                path.unlink()
+            for path in list(partial.iterdir()):
+                path.replace(folder / path.name)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            shutil.rmtree(partial, ignore_errors=True)
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+
+
+def _old_views(folder: Path) -> list[Path]:
+    return [path for path in folder_files(folder, (".png",)) if is_hci_view(path)]
+
+
+def _read_parameters(path: Path) -> dict[str, float]:
+    """The positive numbers that the file holds, whatever their section."""
+    if not path.is_file():
+        return {}
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    with reading(path), path.open(encoding="utf-8-sig", errors="replace") as file:
+        parser.read_string(file.read(2**20))
+    numbers = {}
+    for key, text in (item for section in parser.values() for item in section.items()):
+        try:
+            numbers[key] = float(text)
+        except ValueError:
+            continue
+    return {key: value for key, value in numbers.items() if 0 < value < 1e12}
+
+
+def _geometry(parameters: dict[str, float]) -> Geometry | None:
+    try:
+        side_px = max(parameters["image_resolution_x_px"], parameters["image_resolution_y_px"])
+        focal_px = parameters["focal_length_mm"] / parameters["sensor_size_mm"] * side_px
+        return Geometry(focal_px, parameters["baseline_mm"] / 1000, parameters["focus_distance_m"])
+    except KeyError:
+        return None
+
+
+def _parameters_text(field: LightField) -> str:
+    (rows, columns), (height, width) = field.grid, field.shape
+    inner = f"[intrinsics]\nimage_resolution_x_px = {width}\nimage_resolution_y_px = {height}\n"
+    outer = f"[extrinsics]\nnum_cams_x = {columns}\nnum_cams_y = {rows}\n"
+    if (geometry := field.geometry) is not None and geometry.unit == "m":
+        # Only the ratio of the focal length to the sensor matters.
+        focal_mm = 35 * geometry.focal_length_px / max(field.shape)
+        inner += f"focal_length_mm = {focal_mm}\nsensor_size_mm = 35\n"
+        outer += f"baseline_mm = {1000 * geometry.baseline}\nfocus_distance_m = {geometry.focus}\n"
+    return f"{inner}\n{outer}"
