@@ -1,7 +1,5 @@
 """From a raw frame to the measurement that the projection operator models."""
 
-from functools import cached_property
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -40,7 +38,8 @@ class Corrector:
         if scope.white is not None:
             self._use_white(scope.white)
         self._bad, self.weight = self._hot, self._usual_weight[:, :, None]
-        self._white = scope.white
+        white = None if scope.white is None else np.where(self._hot, np.nan, scope.white)
+        self._examine = HealthCheck(layout, kernel, white, device)
 
     def __call__(self, frame: Frame) -> tuple[Tensor, Tensor]:
         """The (rows, columns, 1, P) measurement and its weights.
@@ -53,11 +52,6 @@ class Corrector:
         """The same, and what the frame tells of the microscope's state."""
         counts, bad, lost = self._counts(frame)
         return self._cells(counts, bad), self._examine(frame, lost, counts)
-
-    @cached_property
-    def _examine(self) -> HealthCheck:
-        white = None if self._white is None else np.where(self._hot, np.nan, self._white)
-        return HealthCheck(self._layout, self._kernel, white, self._device)
 
     def _counts(self, frame: Frame) -> tuple[Frame, Mask, int]:
         """The light, with NaN on the bad pixels; those; and how many of them are saturated."""

@@ -61,7 +61,7 @@ class HealthCheck:
 
     def _image(self, counts: NDArray[np.float32]) -> tuple[Tensor, float]:
         """The counts less their median, scaled to within ±1, and the median on that scale."""
-        image = torch.tensor(counts, device=self._device)
+        image = torch.tensor(counts, dtype=torch.float32, device=self._device)
         level = image[::5, ::5].nanmedian().nan_to_num()
         image.sub_(level).nan_to_num_(0, 0, 0)
         scale = max(float(image.abs().max()), abs(float(level)), 1e-30)

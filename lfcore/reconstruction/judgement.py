@@ -9,8 +9,8 @@ _MOST_MASKED, _MOST_CLIPPED = 0.05, 0.1
 # Noise alone reads up to 0.25, and the dimmest frames that the shipped model trained on over 0.4.
 _LEAST_SIGNAL_TO_NOISE = 0.35
 # Through the most flawed microscopes of the training, a model's volume leaves up to 0.3 of a frame
-# unexplained, and a deconvolution up to 0.15.
-_MOST_MISFIT, _MOST_LEAST_MISFIT = 0.35, 0.25
+# unexplained, and a deconvolution up to 0.12.
+_MOST_MISFIT, _MOST_LEAST_MISFIT = 0.35, 0.2
 _MOST_EXCESS = 5.0
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,9 +23,9 @@ from .samples import Sample
 from .sources import Source
 
 # These keep the random numbers of training and validation apart, and from any evaluation's.
-_TRAINING, _VALIDATION, _DETECTOR = 1, 3, 6
+_TRAINING, _VALIDATION = 1, 3
 # The fewest that ICD is fitted to.
-_DETECTOR_LESSONS = {"live": 5, "paper": 2}
+_DETECTOR_LESSONS = {"live": 4, "paper": 2}
 
 
 class LiveLesson:
@@ -145,16 +144,14 @@ def course_for(model: Tcd, source: Source, frames: int, seed: int) -> Course:
         microscopes = 1 if model.owner else 4
         return [lesson(_VALIDATION, i, 12 // microscopes) for i in range(microscopes)]
 
-    def fit_detector(model: Tcd, last: Sequence[LiveLesson | PaperLesson]) -> None:
-        """On the last lessons, and on further ones where a run was short."""
-        lacking = range(len(last), _DETECTOR_LESSONS[model.preset])
-        lessons = chain(last, (lesson(_DETECTOR, index, frames) for index in lacking))
+    def fit_detector(model: Tcd, lessons: Sequence[LiveLesson | PaperLesson]) -> None:
         model.detector = Detector(features_of(model, lessons))
 
     return Course(
         lambda index: lesson(_TRAINING, index, frames),
         lambda model: float(np.mean([s for part in held_out() for s in part.scores(model)])),
         fit_detector,
+        fewest_lessons=_DETECTOR_LESSONS[model.preset],
     )
 
 

@@ -47,12 +47,13 @@ class Lesson(Protocol):
 class Course:
     """`lesson(i)` depends on i alone, in a run that can be resumed. `validate` gives a model's
     score on held-out data, in dB, and only weights that are `allowed` are kept. `finish` gets the
-    model with those weights, and the last lessons."""
+    model with those weights, and the last lessons: `fewest_lessons` at least."""
 
     lesson: Callable[[int], Lesson]
     validate: Callable[[Any], float]
     finish: Callable[[Any, Sequence[Any]], None] = lambda model, lessons: None
     allowed: Callable[[Any], bool] = lambda model: True
+    fewest_lessons: int = 1
 
 
 @dataclass(frozen=True)
@@ -140,8 +141,9 @@ def fit(
             _give_up(state)
         elif record.validation_db[-1][0] < record.steps:
             _validate(state, course)
+        lessons = pool.last(course.fewest_lessons)
     model.requires_grad_(False).load_state_dict(state.kept)
-    course.finish(model, list(pool.lessons))
+    course.finish(model, lessons)
     return record
 
 
@@ -152,12 +154,12 @@ class _Pool:
         self, course: Course, schedule: Schedule, helper: ThreadPoolExecutor, step: int
     ) -> None:
         self._course, self._schedule, self._helper = course, schedule, helper
-        self.lessons: deque[Lesson] = deque(maxlen=schedule.pool)
+        self._lessons: deque[Lesson] = deque(maxlen=schedule.pool)
         self._coming: deque[Future[Lesson]] = deque()
         self._asked = max(0, step // schedule.steps_per_lesson - _LESSONS_REMADE)
 
     def pick(self, step: int, rng: np.random.Generator) -> Lesson:
-        schedule, lessons = self._schedule, self.lessons
+        schedule, lessons = self._schedule, self._lessons
         newest = step // schedule.steps_per_lesson
         while self._asked < min(newest + 1 + _LESSONS_AHEAD, schedule.lessons):
             self._coming.append(self._helper.submit(self._course.lesson, self._asked))
@@ -167,6 +169,13 @@ class _Pool:
             while len(lessons) > 1 and sum(one.nbytes for one in lessons) > schedule.pool_bytes:
                 lessons.popleft()
         return lessons[rng.integers(len(lessons))]
+
+    def last(self, fewest: int) -> list[Lesson]:
+        """Those in use, and after a short run the next ones, which may have been made already."""
+        lacking = max(0, fewest - len(self._lessons))
+        coming = [future.result() for future in list(self._coming)[:lacking]]
+        further = map(self._course.lesson, range(self._asked, self._asked + lacking - len(coming)))
+        return [*self._lessons, *coming, *further]
 
 
 def _give_up(state: Checkpoint) -> None:

@@ -30,7 +30,9 @@ from .truths import Field
 
 # What standard specimens may lose, in dB.
 MOST_LOSS_DB = 0.5
-_PIECES, _REPLAYED, _HELD_OUT_PIECES, _STANDARD = 3, 2, 6, 16
+_PIECES, _REPLAYED, _HELD_OUT_PIECES, _STANDARD = 3, 3, 6, 16
+# Each of the user's pieces weighs 2, as a truth, or by its hidden pixels and its imitation.
+_REPLAY_WEIGHT = 4
 # Frames that leave more doubt in the PSF than this come from a microscope with such flaws.
 _EXACT, _FLAWS = 0.2, 0.6
 _MOST_ROWS, _MOST_NEW_ROWS = 1000, 60
@@ -60,7 +62,7 @@ class _Mixture:
 
 class Tuning:
     """Fields with a truth teach as in the paper. The others teach by their hidden pixels and by
-    their `Imitations`. Simulated specimens of the standard kinds make a quarter of the steps.
+    their `Imitations`. Simulated specimens of the standard kinds make two fifths of the steps.
 
     `scores` holds (seconds, dB) for each validation.
     """
@@ -140,7 +142,9 @@ class Tuning:
 
         count = len(imitated) + _REPLAYED
         _, simulated = self._simulator.draw(rng, count, held_out=False, specimens=specimens)
-        return _Mixture([*parts, (self._plain(simulated), count)], own)
+        if imitated:
+            parts.append((self._plain(simulated[:-_REPLAYED]), len(imitated) * (1 + self._paper)))
+        return _Mixture([*parts, (self._plain(simulated[-_REPLAYED:]), _REPLAY_WEIGHT)], own)
 
     def _refit(self, model: Tcd, lessons: Sequence[Any]) -> None:
         """What was familiar stays so, moved as the new weights move the standard specimens."""

@@ -24,8 +24,6 @@ def enqueue(
 
     A long series gives frames at even intervals. Bad input is found before anything is added.
     """
-    if isinstance(frames, str | Path) or isinstance(stacks, str | Path):
-        raise InputError("give the frames and the stacks as lists")
     shapes = []
     for name, frame in _each(frames):
         with concerning(name):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -29,7 +30,7 @@ from .queued_fields import fields_of, read_queued
 from .tuning_process import TuningReport, Update
 from .tuning_queue import TuningQueue
 
-_SCHEDULE = Schedule(None, 5, 0, rate=3e-4, batch=1, steps_per_lesson=25, pool=24)
+_SCHEDULE = Schedule(None, 5, 0, rate=3e-4, batch=1, steps_per_lesson=30, pool=24)
 _LEAST_GAIN_DB = 0.05
 
 _log = logging.getLogger(__name__)
@@ -58,13 +59,15 @@ def finetune(
     A better model goes into the history, and a copy of it to `output`. `watch` gets an update
     after every step, and may raise to end the run.
     """
-    scope, base, device = as_scope(scope), Path(model or shipped_model()), choose_device(device)
+    frames, stacks = _listed(frames), _listed(stacks)
+    base, device = Path(model or shipped_model()), choose_device(device)
     plan = Recipe.of(
         None, {"minutes": minutes, "steps": steps, "learning_rate": learning_rate, "seed": seed}
     )
     if output is not None:
         check_model_name(Path(output))
-        check_output(Path(output), [base, *frames, *stacks], overwrite=overwrite)
+        check_output(Path(output), [scope, base, *frames, *stacks], overwrite=overwrite)
+    scope = as_scope(scope)
     tcd, queue = load_model_for(base, scope).to(device), TuningQueue(folder)
     enqueue(queue, scope, frames, stacks)
 
@@ -119,6 +122,11 @@ def finetune(
         message = "No new model: it did not get better on the held-out frames."
     outcome = record.steps, record.seconds, tuning.scores, gain, standard
     return TuningReport(path, message, len(fields), tuning.supervised, *outcome, left_out)
+
+
+def _listed(given: Any) -> Any:
+    single = isinstance(given, str | Path) or getattr(given, "ndim", 0) == 2
+    return [given] if single else given
 
 
 def _split(fields: list[Field]) -> tuple[list[Field], list[Field]]:

@@ -32,7 +32,7 @@ from .solver import Measured, Solver
 
 _VERSION = version("plenoscope")
 # A batch gains by reading the operator's matrices once, until its volumes outgrow the caches.
-_BATCH_VOXELS, _MOST_FRAMES = 4_000_000, 8
+_BATCH_VOXELS, _MOST_FRAMES = 4_600_000, 8
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class Reconstructor:
         results: list[Result] = []
         while len(results) < len(frames):
             batch = frames[len(results) : len(results) + self.batch_size]
-            if not self._settled:
+            if not self._settled and self._model is not None:
                 first = self._results(batch[:1])
                 # The frame that settles a series goes with its batch, as it does in a resumed one.
                 if not self._settled or len(batch) == 1:

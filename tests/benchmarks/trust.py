@@ -1,0 +1,115 @@
+"""The shipped model's verdicts: false alarms, faults and their causes, real frames, and cost."""
+
+import time
+from collections import Counter
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from lfcore import choices
+from lfcore.microscope.health import HealthCheck
+from lfcore.reconstruction import live
+from lfcore.reconstruction.features import PUBLISHED
+from lfcore.reconstruction.icd import Detector
+from lfcore.reconstruction.models import load_model, shipped_model
+from lfcore.training.lessons import course_for, features_of
+from lfcore.training.sources import MadeUp, Simulated
+from lfcore.workflows import pipeline
+from lfcore.workflows.evaluation import UNSEEN_OPTICS
+from plenoscope import Reconstructor
+from tests.benchmarks.tuning import SCOPE, field
+from tests.faults import OBJECTIVES, Bench
+from tests.microscopes import DATA, real_frame
+
+_REAL = "vesicle", "urchin", "mitochondria", "worm"
+
+
+def run(folder):
+    yield from false_alarms()
+    for optics in (SCOPE.optics, UNSEEN_OPTICS[2]):
+        yield from faults(optics)
+    yield from real_frames()
+    yield from cost()
+
+
+def false_alarms(microscopes=20):
+    """On frames like those of the training, from other random microscopes."""
+    model = load_model(shipped_model())
+    course = course_for(model, Simulated(MadeUp(choices.SPECIMENS), torch.device("cpu")), 8, 2)
+    rows = features_of(model, map(course.lesson, range(microscopes)))
+    five = Detector(model.detector.familiar[:, :PUBLISHED])
+    for name, detector, percentile, target in (
+        ("by default", model.detector, None, ("<=", 2)),
+        ("at the 85th percentile", model.detector, 85, None),
+        ("by the paper's five features", five, None, None),
+    ):
+        distances = [detector.distance(row[: detector.familiar.shape[1]]) for row in rows]
+        share = np.mean(np.greater(distances, detector.threshold(percentile)))
+        yield f"{len(rows)} familiar frames flagged {name}, %", 100 * share, target
+
+
+def faults(optics):
+    bench, kinds = Bench(optics, seed=1), choices.SPECIMENS
+    reconstructor = Reconstructor(bench.scope, bench.shape, refuse_wrong_grid=False)
+    objective = f"{optics.magnification:g}×/{optics.numerical_aperture:g}"
+    # An objective with the same ratio of aperture to magnification fills the same pupil.
+    ratio = optics.numerical_aperture / optics.magnification
+    wrong = [(m, na) for m, na in OBJECTIVES if abs(np.log(na / m / ratio)) > 0.1]
+    trials = {
+        "sound": ("", [bench.sound(kind) for kind in kinds * 4]),
+        "shifted": ("calibration", [bench.shifted(kind) for kind in kinds * 4]),
+        "wrong objective": ("calibration", [bench.through(k, o) for o in wrong for k in kinds]),
+        "saturated": ("saturation", [bench.saturated(kind) for kind in kinds * 2]),
+        "dark": ("dark", [bench.dark(kind) for kind in kinds * 2]),
+        "unfamiliar": ("unfamiliar", [bench.sound(k) for k in choices.UNFAMILIAR_SPECIMENS * 10]),
+    }
+    for name, (cause, frames) in trials.items():
+        causes = Counter(result.verdict.cause for result in reconstructor.process(frames))
+        target = None if name == "unfamiliar" else (">=", 95 if cause else 98)
+        label = f"{objective}, {len(frames)} frames, {name}: right cause, %"
+        yield label, 100 * causes[cause] / len(frames), target
+
+
+def real_frames():
+    for name in _REAL if DATA.is_dir() else ():
+        frame, scope = real_frame(name)
+        verdict = Reconstructor(scope, frame.shape).process([frame])[0].verdict
+        label = f"{name} ({verdict.state.lower()})"
+        yield f"{label}: distance over the threshold", verdict.distance / verdict.threshold, None
+        yield f"{label}: misfit", verdict.misfit, None
+
+
+def cost():
+    """The time in all that serves the verdict, as a share of the rest of the frame's."""
+    spent = []
+
+    def timed(function):
+        def call(*arguments):
+            start, result = time.perf_counter(), function(*arguments)
+            spent.append(time.perf_counter() - start)
+            return result
+
+        return call
+
+    frame = field("cells", 0)[0]
+    scenes = {"88×88": (frame[66:-66, 66:-66], SCOPE), "220×220": (frame, SCOPE)}
+    scenes |= {name: real_frame(name) for name in _REAL[:2] if DATA.is_dir()}
+    parts = (live, "features"), (live, "misfits"), (HealthCheck, "__call__"), (pipeline, "judge")
+    with ExitStack() as stack:
+        for owner, name in parts:
+            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
+        for name, (frame, scope) in scenes.items():
+            reconstructor = Reconstructor(scope, frame.shape)
+            reconstructor(frame)
+            spent.clear()
+            start = time.perf_counter()
+            for _ in range(3):
+                reconstructor(frame)
+            rest = time.perf_counter() - start - sum(spent)
+            yield (
+                f"{name}: the verdict adds to a frame's time, %",
+                100 * sum(spent) / rest,
+                ("<=", 10),
+            )

@@ -1,0 +1,131 @@
+"""Fine-tuning on specimens that the shipped model has never seen, through the simulated scope."""
+
+import os
+import signal
+import time
+from importlib.resources import files
+
+import numpy as np
+import torch
+
+from lfcore import choices
+from lfcore.io.arrays import file_checksum
+from lfcore.microscope.optics_file import read_optics
+from lfcore.reconstruction.live import LiveConfig, LiveTcd
+from lfcore.reconstruction.models import save_model, shipped_model
+from lfcore.training.metrics import psnr
+from lfcore.workflows.tuning_process import TuningProcess
+from lfcore.workflows.tuning_queue import TuningQueue
+from plenoscope import InputError, Reconstructor, Scope, Volume, finetune, simulate
+
+SCOPE = Scope.rectified(read_optics(str(files("plenoscope_resources") / "demo-optics.yaml")), 11)
+_SIDE = 20
+
+
+def field(kind, seed):
+    """A frame and its truth. The specimen crosses the edge, and is projected on a finer grid."""
+    made = simulate(
+        SCOPE, specimen=kind, lenslets=(_SIDE + 4,) * 2, voxels_per_lenslet=8, seed=seed
+    )
+    noise = np.random.default_rng(seed).normal(100, 1.6, made.frame.shape)
+    frame = (made.frame + noise).round().astype(np.uint16)[22:-22, 22:-22]
+    truth = made.truth.data[:, 16:-16, 16:-16].reshape(-1, 4 * _SIDE, 2, 4 * _SIDE, 2).sum((2, 4))
+    return frame, truth
+
+
+def results(model, fields):
+    """Each frame is a series of its own."""
+    reconstructor, found = Reconstructor(SCOPE, fields[0][0].shape, model=model), []
+    for frame, _ in fields:
+        reconstructor.series_state = None
+        found += reconstructor.process([frame])
+    return found
+
+
+def mean_db(found, fields):
+    pairs = zip(found, fields, strict=True)
+    return np.mean([psnr(torch.tensor(r.volume), torch.tensor(truth)) for r, (_, truth) in pairs])
+
+
+def flagged(found):
+    return 100 * np.mean([result.verdict.flagged for result in found])
+
+
+def run(folder):
+    yield from without_truths(folder / "blind")
+    yield from with_truths(folder / "true")
+    yield from mishaps(folder / "mishaps")
+
+
+def without_truths(folder, kind="epithelium", minutes=5):
+    queued, fresh = ([field(kind, seed) for seed in seeds] for seeds in (range(12), range(50, 58)))
+    standard = [field(kind, 100) for kind in choices.SPECIMENS]
+    queue, before = TuningQueue(folder), results(None, queued)
+    for (frame, _), result in zip(queued, before, strict=True):
+        queue.add(frame, SCOPE, result.verdict)
+    yield f"{kind}: frames that the shipped model flags, %", flagged(before), None
+    start = time.perf_counter()
+    report = finetune(SCOPE, minutes=minutes, folder=folder)
+    yield f"{minutes} minutes without truths: the whole call, s", time.perf_counter() - start, None
+    yield "  steps", report.steps, None
+    yield "  gain in predicting hidden pixels, dB", report.gain_db, None
+    yield "  change on its own standard specimens, dB", report.standard_db, None
+    for name, fields in (("queued frames", queued), ("new frames", fresh), ("ten kinds", standard)):
+        old = before if fields is queued else results(None, fields)
+        new, own = results(report.model, fields), fields is not standard
+        gain = mean_db(new, fields) - mean_db(old, fields)
+        yield f"  {name}: gain against the truth, dB", gain, (">=", 1) if own else None
+        yield f"  {name}: flagged afterwards, %", flagged(new), ("<=", 0) if own else None
+
+
+def with_truths(folder, kind="muscle", minutes=2):
+    """The given loss is the least that a run from scratch reaches on the held-out frames."""
+    fields, info = [field(kind, seed) for seed in range(12)], Reconstructor(SCOPE, (44, 44)).info
+    stacks = [folder / f"{index}.tif" for index in range(len(fields))]
+    for path, (_, truth) in zip(stacks, fields, strict=True):
+        Volume(truth, info).save(path)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        save_model(LiveTcd(LiveConfig()), untrained := folder / "untrained.safetensors", {})
+    frames, common = [frame for frame, _ in fields], {"stacks": stacks, "folder": folder}
+    scratch = finetune(
+        SCOPE, frames, model=untrained, minutes=minutes, learning_rate=1e-3, **common
+    )
+    tuned = finetune(SCOPE, frames, minutes=minutes / 4, **common)
+    goal = max(db for _, db in scratch.held_out_db)
+    slow, fast = (
+        next((seconds for seconds, db in report.held_out_db if db >= goal), np.inf)
+        for report in (scratch, tuned)
+    )
+    yield f"{kind} with truths: the shipped model scores, dB", tuned.held_out_db[0][1], None
+    yield f"  from scratch, the best of {minutes} minutes, dB", goal, None
+    yield "  fine-tuned for a quarter of that, dB", tuned.held_out_db[-1][1], None
+    yield "  from scratch reaches its best after, s", slow, None
+    yield "  fine-tuning reaches that, share of the time", fast / slow, ("<=", 0.25)
+
+
+def mishaps(folder):
+    def contents():
+        return {path: file_checksum(path) for path in (shipped_model(), *folder.rglob("*.*"))}
+
+    queue, rng, intact = TuningQueue(folder), np.random.default_rng(0), []
+    for _ in range(3):
+        queue.add(rng.normal(100, 2, (88, 88)).astype(np.uint16), SCOPE, by_hand=True)
+    queue.entries()[0].path.write_bytes(b"corrupt")
+    before = contents()
+    try:
+        finetune(SCOPE, folder=folder)
+    except InputError:
+        intact.append(contents() == before)
+
+    for seed in range(3):
+        queue.add(field("muscle", seed)[0][:88, :88], SCOPE, by_hand=True)
+    before = contents()
+    status = TuningProcess(SCOPE, folder=folder, steps=40, learning_rate=0.1).wait()
+    intact.append(not (status.report and status.report.model) and contents() == before)
+    process = TuningProcess(SCOPE, folder=folder)
+    while process.status.running and not process.status.curve:
+        time.sleep(0.1)
+    os.kill(process.pid, signal.SIGTERM)
+    intact.append(process.wait().failed and contents() == before)
+    yield "bad frames, divergence, a kill: leave all intact, of 3", sum(intact), (">=", 3)

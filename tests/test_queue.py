@@ -1,0 +1,144 @@
+"""The fine-tune queue and the model history, on disk."""
+
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+
+from lfcore.io.arrays import ArrayFormat
+from lfcore.reconstruction.verdict import Verdict
+from lfcore.workflows.enqueuing import enqueue
+from lfcore.workflows.model_history import ModelHistory
+from lfcore.workflows.tuning_queue import TuningQueue
+from plenoscope import InputError, Reconstructor, Scope, Volume, simulate
+from tests.microscopes import SMALL, TINY
+
+ODD = Verdict(12.0, 8.0, True, "unfamiliar", 12.0, 0.02)
+
+
+@pytest.fixture(scope="module")
+def made(scope):
+    return [simulate(scope, specimen="muscle", lenslets=(10, 12), seed=i) for i in range(6)]
+
+
+def names(queue, scope=None):
+    return [entry.name for entry in queue.entries(scope)]
+
+
+def test_only_unfamiliar_frames_come_by_themselves_and_they_survive_a_restart(scope, made):
+    queue, frame = TuningQueue(), made[0].frame
+    for verdict in (None, Verdict(1, 8, False), replace(ODD, cause="calibration")):
+        assert queue.add(frame, scope, verdict) is None
+    queue.add(frame.astype(">u2"), scope, ODD, volume=made[0].truth.data)
+    (entry,) = TuningQueue().entries(scope)
+    assert np.array_equal(entry.frame(), frame) and entry.scope().optics == SMALL
+    assert entry.verdict == ODD and entry.thumbnail.shape == (80, 96) and not entry.by_hand
+    assert queue.entries() == queue.entries(scope)
+    queue.remove(entry)
+    assert not list(queue.folder.iterdir())
+
+
+def test_near_duplicates_are_left_out_whatever_their_noise_gain_and_offset(scope, made):
+    queue, rng = TuningQueue(), np.random.default_rng(0)
+    vignetting = np.linspace(1, 0.2, 108)
+    for one in made:
+        assert queue.add(one.frame * vignetting, scope, ODD)
+        assert not queue.add(rng.poisson(one.frame * vignetting / 10) + 100, scope, ODD)
+    assert queue.add(np.zeros((90, 108)), scope, by_hand=True)
+    assert not queue.add(np.full((90, 108), 7.0), scope, by_hand=True)
+
+
+def test_microscopes_are_kept_apart_but_not_their_depths_or_frame_sizes(scope, made):
+    queue, frame = TuningQueue(), made[0].frame
+    deeper = Scope.rectified(replace(SMALL, z_max_um=14), 9)
+    other = Scope.rectified(replace(SMALL, magnification=60), 9)
+    first, second = queue.add(frame, scope, ODD), queue.add(frame[:72], deeper, ODD)
+    third = queue.add(frame, other, ODD)
+    assert names(queue, scope) == [first.name, second.name] and names(queue, other) == [third.name]
+    assert second.scope().optics.z_max_um == 14
+    with pytest.raises(InputError, match="calibrated for"):
+        queue.add(frame, replace(scope, frame_shape=(99, 99)), ODD)
+
+
+@pytest.mark.parametrize("cap", [{"most_frames": 3}, {"most_bytes": 100_000}])
+def test_a_full_queue_drops_its_oldest_but_never_the_users_own(scope, made, cap):
+    queue = TuningQueue(**cap)
+    own = queue.add(made[0].frame, scope, by_hand=True)
+    added = [queue.add(one.frame, scope, ODD).name for one in made[1:]]
+    assert names(queue) == [own.name, *added[-2:]]
+    assert sum(path.stat().st_size for path in queue.folder.iterdir()) <= queue.most_bytes
+    for one in made[1:3]:
+        queue.add(one.frame, scope, by_hand=True)
+    assert queue.add(made[3].frame, scope, ODD) is None
+    with pytest.raises(InputError, match="no room"):
+        queue.add(made[3].frame, scope, by_hand=True)
+    assert len(names(queue)) == 3
+
+
+def test_threads_may_add_and_list_at_once(scope, made):
+    queue = TuningQueue(most_frames=6)
+    with ThreadPoolExecutor(4) as pool:
+        jobs = [pool.submit(queue.add, one.frame, scope, ODD) for one in made * 3]
+        while not all(job.done() for job in jobs):
+            assert not any(entry.problem for entry in queue.entries())
+    assert sum(job.result() is not None for job in jobs) == len(names(queue)) == 6
+
+
+def test_a_true_stack_must_span_the_frames_volume(scope, made, tmp_path):
+    queue, truth, path = TuningQueue(), made[0].truth, tmp_path / "true.tif"
+    entry = queue.add(made[0].frame, scope, ODD)
+    for data, cause in ((truth.data[:7], "spans"), (0 * truth.data, "shows a specimen")):
+        Volume(data, truth.info).save(path, overwrite=True)
+        with pytest.raises(InputError, match=f"true.tif: .*{cause}"):
+            queue.attach_truth(entry, path)
+    tifffile.imwrite(path, truth.data[:, :30])
+    with pytest.raises(InputError, match="has no voxel size"):
+        queue.attach_truth(entry, path)
+    assert not queue.entries()[0].has_truth
+
+    truth.save(path, overwrite=True)
+    with pytest.raises(InputError, match="2 frames, but 1 true"):
+        enqueue(queue, scope, [made[1].frame, made[2].frame], [path])
+    assert enqueue(queue, scope, [made[0].frame], [path]) == 0
+    path.unlink()
+    (entry,) = queue.entries()
+    assert entry.has_truth and np.array_equal(entry.truth(), truth.data)
+
+
+def test_damaged_and_newer_files_are_listed_with_their_problem(scope, made):
+    queue = TuningQueue()
+    cut, newer, whole = (queue.add(one.frame, scope, ODD) for one in made[:3])
+    cut.path.write_bytes(cut.path.read_bytes()[:500])
+    ArrayFormat("queued frame", 2).write(newer.path, {}, {})
+    (queue.folder / "Thumbs.db").touch()
+    first, second, third = TuningQueue().entries(scope)
+    assert "damaged" in first.problem and "newer Plenoscope" in second.problem and not third.problem
+    queue.remove(first)
+    assert names(queue) == [newer.name, whole.name]
+
+
+def test_a_stored_queue_and_history_of_version_1_open(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored/finetune-1", tmp_path / "copy")
+    scope, history = Scope.rectified(TINY, 7), ModelHistory(folder)
+    entry = TuningQueue(folder).entries(scope)[0]
+    assert entry.truth().shape == (5, 24, 24) and entry.scope().optics == TINY
+    (model,) = history.models(scope)
+    assert history.chosen(scope) == model.path and history.offered(scope) is None
+    (result,) = Reconstructor(scope, (42, 42), model=model.path).process([entry.frame()])
+    assert result.verdict.distance < result.verdict.threshold
+    assert result.volume.sum() == pytest.approx(entry.truth().sum(), rel=0.15)
+
+
+def test_what_the_window_polls_loads_no_torch():
+    modules = "tuning_queue", "enqueuing", "model_history", "tuning_process"
+    imports = "; ".join(f"import lfcore.workflows.{module}" for module in modules)
+    subprocess.run(
+        [sys.executable, "-c", f"{imports}; import sys; assert 'torch' not in sys.modules"],
+        check=True,
+    )
