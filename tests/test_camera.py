@@ -50,6 +50,9 @@ def test_exposure_region_and_binning(camera):
     capture = wait_for(camera.poll)
     assert capture.region == camera.status.region == SensorRegion(102, 50, 298, 200, 2)
     assert capture.pixels.shape == (100, 149)
+    camera.set_binning(8)
+    camera.set_binning(1)
+    assert camera.region == SensorRegion(101, 50, 300, 200)
     with pytest.raises(InputError, match="beyond the sensor"):
         camera.set_region(400, 0, 200, 200)
     with pytest.raises(InputError, match="cannot bin by 3"):
@@ -96,6 +99,42 @@ def test_a_bad_configuration_is_explained(tmp_path, text, words):
         MicroManagerSource(tmp_path / "a.cfg")
 
 
+def test_closing_applies_the_shutdown_preset(tmp_path):
+    with (path := demo_configuration(tmp_path)).open("a") as file:
+        file.write("ConfigGroup,System,Shutdown,Camera,Gain,3\n")
+    camera = MicroManagerSource(path, 8)
+    camera.core.setPrimaryLogFile(str(log := tmp_path / "core.log"))
+    camera.core.enableDebugLog(True)
+    camera.close()
+    camera.core.setPrimaryLogFile("")
+    assert "Shutdown" in log.read_text()
+
+
+def test_an_unusual_bit_depth_gives_the_saturation_level(camera):
+    camera.core.setProperty("Camera", "BitDepth", 11)
+    camera.set_exposure(10)
+    assert camera.snap().saturation_level == 2047
+
+
+def test_a_paused_camera_is_paused_again_after_a_recording(live, tmp_path):
+    live.feed.record(tmp_path, "a", 5)
+    wait_for(lambda: live.feed.recorder)
+    assert len(recorded_times(live)) == 5
+    wait_for(lambda: not live.feed.state.playing)
+
+
+def test_a_new_scope_reaches_a_paused_frame_and_a_crop_keeps_its_place(live, scope):
+    live.preview.change(PreviewSettings(method="refocus", voxels=2))
+    live.feed.snap()
+    snapped = wait_for(lambda: live.feed.state.capture)
+    live.feed.use_scope(scope, lambda: None)
+    shown = wait_for(lambda: live.preview.state.shown)
+    assert shown.capture.pixels is snapped.pixels and shown.corner_um == (0, 0)
+    live.feed.control(lambda camera: camera.set_region(90, 45, 100, 100))
+    wait_for(lambda: live.preview.state.shown is not shown)
+    assert live.preview.state.shown.corner_um == pytest.approx((5 * 2.7, 10 * 2.7))
+
+
 def test_a_colour_camera_is_refused(tmp_path):
     with pytest.raises(InputError, match="colour"):
         MicroManagerSource(demo_configuration(tmp_path, PixelType="32bitRGB"))
@@ -133,6 +172,7 @@ def test_a_recording_has_no_gap_while_the_preview_runs(live, tmp_path, scope):
 def test_a_camera_that_overflows_or_fails_ends_the_recording(live, tmp_path, fault, words, goes_on):
     cores = []
     live.feed.control(lambda camera: cores.append(camera.core))
+    live.feed.play(True)
     live.feed.record(tmp_path, "a")
     wait_for(lambda: live.feed.recorder and live.feed.recorder.status.frames > 5)
     live.feed._commands.put(lambda: fault(cores[0]))

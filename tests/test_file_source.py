@@ -11,8 +11,9 @@ from lfcore.acquisition import watching
 from lfcore.acquisition.files import FileSource
 from lfcore.io.recordings import RecordingWriter
 from lfcore.progress import Progress
-from plenoscope import InputError
+from plenoscope import InputError, Scope
 from tests.cameras import wait_for
+from tests.microscopes import TINY
 
 
 def tiff(*values, side=32):
@@ -28,8 +29,8 @@ def frames(*values, side=32):
 def opened():
     sources = []
 
-    def opened(*paths, follow=False):
-        sources.append(FileSource(paths, Progress(), follow=follow))
+    def opened(*paths, **options):
+        sources.append(FileSource(paths, Progress(), **options))
         return sources[-1]
 
     yield opened
@@ -87,10 +88,23 @@ def test_a_folder_is_followed_past_files_that_are_half_written(tmp_path, opened,
 
 def test_a_growing_recording_is_followed_with_its_scope_and_times(tmp_path, opened, scope):
     writer = RecordingWriter(tmp_path / "a.tif", scope.encode(), {})
-    source = opened(tmp_path, follow=True)
+    source = opened(tmp_path, follow=True, usual=Scope.rectified(TINY, 7))
     for number, frame in enumerate(frames(7, 8)):
         writer.write(frame, number / 4, number)
         capture = wait_for(source.poll)
         assert (capture.pixels[0, 0], capture.time_s) == (7 + number, number / 4)
     writer.close()
     assert capture.scope.optics == scope.optics
+
+
+def test_a_folder_of_recordings_shares_a_clock_and_an_equal_scope(tmp_path, opened, scope):
+    for minute in (0, 1):
+        facts = {"started": f"2027-01-02T10:0{minute}:00+00:00"}
+        writer = RecordingWriter(tmp_path / f"{minute}.tif", scope.encode(), facts)
+        writer.write(frames(1)[0], 0.5, 0)
+        writer.close()
+    (tmp_path / "2.tif").write_bytes(tiff(1))
+    source = opened(tmp_path, usual=(usual := Scope.rectified(TINY, 7)))
+    captures = [source.seek(index) or source.snap() for index in range(3)]
+    assert [capture.time_s for capture in captures] == [0.5, 60.5, None]
+    assert captures[0].scope is captures[1].scope is not usual is captures[2].scope

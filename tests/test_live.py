@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from lfcore.microscope.views import Views
 from lfcore.progress import Progress
 from lfcore.workflows.live.detail import AutomaticDetail, Detail
 from lfcore.workflows.live.settings import PreviewSettings
+from lfcore.workflows.live.traces import Region
 from plenoscope import Optics, Reconstructor, Scope, reconstruct, simulate
 from tests.cameras import wait_for
 from tests.microscopes import SMALL, VESICLE
@@ -123,7 +125,8 @@ def test_a_pause_brings_full_detail_which_equals_the_commands(session, show, sco
     expected = reconstruct(beads.frame, scope).data
     assert coarse.volume.data.shape == (11, 36, 40)
     assert coarse.volume.data.sum() == pytest.approx(expected.sum(), rel=0.1)
-    saved = session.preview.in_full(coarse, session.preview.settings, Progress())
+    saved = session.preview.in_full(coarse, session.preview.settings, Progress()).to_save()
+    assert saved.info.provenance["icd"]["flagged"] is False
     session.feed.play(False)
     for volume in (saved, shown_when(session, lambda shown: shown.detail is None).volume):
         np.testing.assert_allclose(volume.data, expected, atol=1e-3 * expected.max())
@@ -170,6 +173,18 @@ def test_an_old_operator_is_freed_without_the_garbage_collector(session, show):
         wait_for(lambda: any(one() is None for one in operators), 10)
     finally:
         gc.enable()
+
+
+def test_detail_settles_before_it_is_held_for_the_traces(session, show):
+    session.preview.traces.set_regions([Region(1, "a", (0, 0, 0), (5, 5, 5))])
+    show(PreviewSettings(method="refocus", volumes_per_second=0.1), 10**9)
+    session.feed.control(lambda source: setattr(source, "poll", partial(slowly, source)))
+    assert shown_when(session, lambda shown: shown.detail is None and session.feed.state.playing)
+
+
+def slowly(source):
+    time.sleep(0.3)
+    return Counter.poll(source)
 
 
 def test_errors_are_told_and_the_session_goes_on(session, show, tmp_path, monkeypatch):

@@ -5,9 +5,11 @@ import csv
 import numpy as np
 import pytest
 
+from lfcore.acquisition.sources import Capture
 from lfcore.io.volumes import VolumeInfo
 from lfcore.workflows.live import traces as module
 from lfcore.workflows.live.settings import PreviewSettings
+from lfcore.workflows.live.shown import Shown
 from lfcore.workflows.live.traces import Region, Traces, write_csv
 from plenoscope import Volume, simulate
 from tests.cameras import wait_for
@@ -21,6 +23,10 @@ def even(per_um3, voxel=(2, 0.5, 0.5)):
     return Volume(np.full(shape, per_um3 * np.prod(voxel), np.float32), VolumeInfo(voxel, -8))
 
 
+def add(traces, volume, frame, series):
+    traces.add(Shown(volume, Capture(None, None, frame, None, None), None, series))
+
+
 @pytest.mark.parametrize("voxel", [(2, 0.5, 0.5), (4, 1.25, 1.25)])
 def test_the_light_of_a_box_does_not_depend_on_the_voxels(voxel):
     assert BOX.light(even(10, voxel)) == pytest.approx(10 * 3.5 * 2.2 * 4, rel=1e-5)
@@ -30,11 +36,12 @@ def test_the_light_of_a_box_does_not_depend_on_the_voxels(voxel):
 def test_each_segment_has_its_own_baseline_and_a_frame_counts_once():
     traces = Traces()
     traces.set_regions([BOX])
-    for frame, light in [(0, 9), *enumerate([10, 10, 15, 10])]:
-        traces.add(even(light), frame, None, "one exposure")
+    for frame, light in [(2, 9), (3, 10), *enumerate([10, 10, 15])]:
+        add(traces, even(light), frame, "one exposure")
     for frame, light in enumerate([30, 30, 33], 4):
-        traces.add(even(light), frame, None, "another")
+        add(traces, even(light), frame, "another")
     np.testing.assert_allclose(traces.read()[0].change, [0, 0, 0.5, 0, 0, 0, 0.1], atol=1e-5)
+    assert traces.read(1)[0].change == pytest.approx([0.1], abs=1e-5)
 
 
 def test_only_the_newest_samples_are_kept(monkeypatch):
@@ -42,7 +49,7 @@ def test_only_the_newest_samples_are_kept(monkeypatch):
     traces, volume = Traces(), even(1)
     traces.set_regions([BOX])
     for frame in range(2000):
-        traces.add(volume, frame, None, None)
+        add(traces, volume, frame, None)
     frames = traces.read()[0].frame
     assert 300 <= len(frames) <= 600 and frames.tolist() == list(range(2000))[-len(frames) :]
 

@@ -74,6 +74,8 @@ def test_open_a_frame_and_its_scope_and_save_each_thing(user, tmp_path, frame_an
     user.save(tab.commands.save_frame, tmp_path / "frame.tif")
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "frame.tif"), tifffile.imread(frame))
     before = frame.read_bytes()
+    user.drop(tmp_path)
+    user.wait(lambda: user.hub.feed.name == tmp_path.name and user.hub.preview.shown)
     user.save(tab.commands.save_volume, frame)
     assert "is also an input" in user.window.message.text() and frame.read_bytes() == before
 
@@ -92,7 +94,7 @@ def test_movies(user, tmp_path, monkeypatch):
     count = user.hub.preview.volumes
     user.wait(lambda: user.hub.preview.volumes > count + 8)
     tab.commands.film.trigger()
-    user.wait(lambda: not tab.saving.tasks.busy)
+    user.wait(lambda: not tab.filming.tasks.busy)
     tab.commands.play.trigger()
     user.wait_for_full_detail()
     user.save(tab.commands.save_tour, tmp_path / "turn.mp4")

@@ -14,7 +14,9 @@ from tests.windows import glowing, needs_display, pixels
 pytestmark = needs_display
 
 
-def test_the_camera_pane_drives_the_camera_and_the_volume_follows(user, tmp_path, frame_and_scope):
+def test_the_camera_pane_drives_the_camera_and_the_volume_follows(
+    user, tmp_path, frame_and_scope, monkeypatch
+):
     tab = user.open(demo_configuration(tmp_path, 216), frame_and_scope[1])
     pane, hub = tab.camera, user.hub
     user.wait(lambda: "Press Live" in tab.views.hint.text())
@@ -38,7 +40,14 @@ def test_the_camera_pane_drives_the_camera_and_the_volume_follows(user, tmp_path
     pane.apply_button.click()
     user.wait(lambda: user.window.message.isVisible() and pane.region[2].value() == 180)
 
+    tab.commands.add_region.trigger()
+    user.wait(lambda: hub.unsaved_traces)
+    asked = []
+    monkeypatch.setattr(
+        QMessageBox, "exec", lambda box: asked.append(box.text()) or box.StandardButton.Yes
+    )
     user.drop(frame_and_scope[0])
+    assert "not been exported" in asked[0]
     user.wait(lambda: hub.feed.name == frame_and_scope[0].name)
     pane.show_button.click()
     user.wait(lambda: hub.feed.recordable)
@@ -97,6 +106,7 @@ def test_from_the_vesicles_three_files_to_a_saved_volume(user, data, tmp_path):
     picture = pixels(dialog.view)
     assert (picture[..., 0] > picture[..., 1] + 100).sum() > 784 and not optics.warning.isVisible()
 
+    assert optics.fields["sensor_distance_um"].text() == ""
     user.answers.append(tmp_path / "vesicle")
     dialog.save_button.click()
     user.wait_for_full_detail()

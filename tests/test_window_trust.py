@@ -1,5 +1,6 @@
 """The indicator, the fine-tune queue and the model history, in the window."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -40,6 +41,8 @@ def test_the_indicator_names_the_cause_and_flagged_frames_are_handled_as_chosen(
     user.choose(tab.preview.flagged, "Reject")
     user.wait(lambda: "Rejected" in tab.views.mark.text())
     assert not glowing(tab.views.volume).any() and not user.hub.kept.entries
+    user.save(tab.commands.save_volume, tmp_path / "none.tif")
+    assert "rejected" in user.window.message.text() and not (tmp_path / "none.tif").exists()
     user.window.tabs.setCurrentIndex(1)
     assert state.isVisible()
 
@@ -47,9 +50,10 @@ def test_the_indicator_names_the_cause_and_flagged_frames_are_handled_as_chosen(
 def test_unfamiliar_frames_collect_and_fine_tuning_runs_beside_the_preview(user, tmp_path):
     tab = user.open(method="TCD")
     tab.docks["Fine-tuning"].raise_()
-    user.choose(tab.preview.detail, "3 voxels/lenslet")
     user.wait(lambda: user.hub.feed.capture)
     user.choose(tab.simulation.specimen, "muscle")
+    tab.simulation.rate.setValue(2)
+    tab.simulation.drift.setValue(5)
     user.wait(lambda: tab.queue.list.count() >= 2)
     assert user.window.indicator.state.text() == "Unfamiliar specimen"
     assert (pixels(tab.queue.list)[:60, :60].std(-1) < 1).mean() > 0.5
@@ -118,3 +122,21 @@ def test_a_new_model_is_offered_and_the_choice_is_remembered(user, frame_and_sco
     tab.preview.model.setCurrentIndex(other := int(not taken))
     tab.preview.model.activated.emit(other)
     user.wait(lambda: made_by(shipped_model().name if taken else path.name))
+
+
+def test_a_users_own_model_outlasts_a_change_of_scope_and_a_bad_one_is_not_remembered(
+    user, frame_and_scope, scope, tmp_path
+):
+    (bad := tmp_path / "bad.safetensors").write_text("no model")
+    good = shutil.copy(shipped_model(), tmp_path / "good.safetensors")
+    tab = user.open(*frame_and_scope)
+    user.wait(lambda: user.hub.kept.scope)
+    user.drop(bad)
+    user.wait(lambda: "bad.safetensors" in tab.views.hint.text())
+    assert ModelHistory().chosen(scope) is None
+    user.drop(good)
+    user.wait(lambda: user.hub.kept.chosen == good)
+    replace(scope, optics=replace(scope.optics, wavelength_nm=600)).save(tmp_path / "red.scope")
+    user.drop(tmp_path / "red.scope")
+    user.wait(lambda: user.hub.kept.scope.name == "red.scope")
+    assert tab.preview.model.currentText() == "good"

@@ -77,7 +77,7 @@ class User:
     def save(self, action, path):
         self.answers.append(path)
         action.trigger()
-        self.wait(lambda: not self.tab.saving.tasks.busy)
+        self.wait(lambda: not (self.tab.saving.tasks.busy or self.tab.filming.tasks.busy))
 
 
 def pixels(widget):

@@ -30,7 +30,7 @@ class TaskBar(QWidget):
         self._bar.setFixedSize(110, 12)
         self.cancel_button = QPushButton("Cancel")
         self.cancel_button.clicked.connect(self.cancel)
-        layout = QHBoxLayout(self)
+        self._row = layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         for widget in (self._text, self._bar, self.cancel_button):
             layout.addWidget(widget)
@@ -41,6 +41,10 @@ class TaskBar(QWidget):
     @property
     def busy(self) -> bool:
         return self._task is not None
+
+    def add(self, widget: QWidget) -> None:
+        """Put a further control before the button that cancels."""
+        self._row.insertWidget(2, widget)
 
     def run(
         self,

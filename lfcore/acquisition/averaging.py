@@ -15,11 +15,10 @@ _MOST_SATURATED = 0.01
 
 
 class Averager:
-    """`was_playing` is for its owner, who puts the source back as it was."""
+    """Whoever waits for `result` may cancel it."""
 
     def __init__(self, frames: int) -> None:
         self.result: Future[Capture] = Future()
-        self.was_playing = True
         self._wanted, self._count = frames, 0
         self._series: object = None
         self._total: Frame = np.zeros(())
@@ -36,9 +35,10 @@ class Averager:
             self._total = np.zeros(capture.pixels.shape, np.float32)
         self._total += capture.pixels
         self._count += 1
-        if self._count == self._wanted:
+        if self._count == self._wanted and self.result.set_running_or_notify_cancel():
             self.result.set_result(replace(capture, pixels=self._total / self._count))
         return self.result.done()
 
     def fail(self, why: str) -> None:
-        self.result.set_exception(InputError(why))
+        if self.result.set_running_or_notify_cancel():
+            self.result.set_exception(InputError(why))

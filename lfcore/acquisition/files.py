@@ -2,14 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError, concerning
-from ..io.folders import folder_files
+from ..io.folders import folder_files, is_zarr
 from ..io.frames import FRAME_SUFFIXES
 from ..io.series import FrameSeries
-from ..microscope.recorded import recorded_scope
+from ..microscope.recorded import recorded_scope, recorded_start_s
 from ..microscope.scope import Scope
 from ..progress import Progress
 from .sources import Capture, Pacer, Source
@@ -27,6 +28,7 @@ class FileStatus:
     following: bool = False
     finished_volumes: bool = False
     channels: int = 1
+    channel: int = 0
 
 
 class Player(Source):
@@ -62,13 +64,23 @@ class Player(Source):
 
 
 class FileSource(Player):
-    """Files and folders as one series. A recording brings its own scope."""
+    """Files and folders as one series. A frame's scope is the chosen one, or else its recording's
+    own, or else the `usual` one if that fits."""
 
-    def __init__(self, paths: Sequence[Path], progress: Progress, *, follow: bool = False) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        progress: Progress,
+        *,
+        follow: bool = False,
+        usual: Scope | None = None,
+    ) -> None:
         super().__init__(paths, None)
         self._frames = FrameSeries()
         self._watcher: Watcher | None = None
-        self._own: tuple[Path | None, Scope | None] = None, None
+        self._usual, self._offset_s = usual, 0.0
+        self._path: Path | None = None
+        self._own: Scope | None = None
         self._chosen: Scope | None = None
         files, problems = self._listing(), []
         for index, path in enumerate(files):
@@ -121,25 +133,36 @@ class FileSource(Player):
         if not len(self):
             return None
         at, frames = self.position, self._frames
-        self.scope = self._chosen or self._recorded(frames.path_of(at))
-        return Capture(frames[at], self.scope, at, frames.time_s(at), self._series)
+        if (path := frames.path_of(at)) != self._path:
+            self._enter(path)
+        pixels, time_s, self.scope = frames[at], frames.time_s(at), self._chosen or self._own
+        if self._watcher is not None:
+            frames.close()  # On Windows, the other program could not replace an open file.
+        time_s = None if time_s is None else time_s + self._offset_s
+        return Capture(pixels, self.scope, at, time_s, self._series)
 
     def close(self) -> None:
         self._frames.close()
 
-    def _recorded(self, path: Path) -> Scope | None:
-        """Each recording of a folder may have another scope."""
-        if self._own[0] != path:
-            self._own = path, recorded_scope(path)
-        return self._own[1]
+    def _enter(self, path: Path) -> None:
+        """Each recording of a folder has its own clock, and may have another scope."""
+        own = recorded_scope(path)
+        if own is None and self._usual is not None:
+            with suppress(InputError):  # Frames of another size are from another microscope.
+                self._usual.layout(self._frames.shape)
+                own = self._usual
+        # An equal scope keeps its operator.
+        if not (own and self._own and (own is self._own or own.encode() == self._own.encode())):
+            self._own = own
+        first, start = map(recorded_start_s, (self._frames.paths[0], path))
+        self._path, self._offset_s = path, start - first if first and start else 0.0
 
     def _listing(self) -> list[Path]:
-        return [
-            file
-            for path in self._paths
-            for file in (folder_files(path, FRAME_SUFFIXES) if _is_folder(path) else [path])
-        ]
+        return files_of(self._paths)
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and path.suffix.lower() not in FRAME_SUFFIXES  # A Zarr store is a file.
+def files_of(paths: Sequence[Path]) -> list[Path]:
+    """With a folder's files in its place. Unlike a job's, it may have none yet."""
+    folders = {path for path in paths if path.is_dir() and not is_zarr(path)}
+    inside = (folder_files(path, FRAME_SUFFIXES) if path in folders else [path] for path in paths)
+    return [file for some in inside for file in some]

@@ -1,25 +1,19 @@
 """A real camera, through Micro-Manager."""
 
-import logging
-import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..errors import InputError, concerning
 from ..io.frames import Frame
-from ..io.places import data_folder
 from ..microscope.reframing import placed, reframed
 from ..microscope.scope import Scope
 from ..microscope.sensor_region import SensorRegion
+from .mmcore import explained, new_core
 from .sources import Capture, Overflow, Source
-
-if TYPE_CHECKING:
-    from pymmcore_plus import CMMCorePlus
 
 BUFFER_MB = 1024
 
@@ -47,13 +41,14 @@ class MicroManagerSource(Source):
         super().__init__(configuration.stem, None)
         self._configuration = configuration
         self._chosen: Scope | None = None
+        self._fitted: object = None
         self._running = False
         self._number = self._first_number = 0
         self._born = self._started = time.monotonic()
         with concerning(configuration):
-            self.core = _new_core(configuration)
+            self.core = new_core(configuration)
             try:
-                with _explained("cannot be loaded"):
+                with explained("cannot be loaded"):
                     self._connect(buffer_mb)
             except InputError:
                 self.close()
@@ -62,6 +57,10 @@ class MicroManagerSource(Source):
     @property
     def status(self) -> CameraStatus:
         return self._status
+
+    @property
+    def waiting(self) -> int:
+        return self.core.getRemainingImageCount()
 
     def set_exposure(self, milliseconds: float) -> None:
         with self._changing():
@@ -74,11 +73,12 @@ class MicroManagerSource(Source):
             raise InputError(f"the region of {wanted} reaches beyond the sensor's {self._whole()}")
         with self._changing():
             self._apply_region(wanted)
+            self._wanted = wanted
 
     def set_binning(self, binning: int) -> None:
         if binning not in self._binnings:
             raise InputError(f"{self.name} cannot bin by {binning}")
-        wanted = replace(self._status.region, binning=binning)
+        wanted = replace(self._wanted, binning=binning)  # Rounding must not add up.
         with self._changing():
             self.core.clearROI()
             self.core.setProperty(self._device, "Binning", self._binnings[binning])
@@ -90,17 +90,17 @@ class MicroManagerSource(Source):
 
     def start(self) -> None:
         # In continuous mode an overflow drops frames without a sign. This way it ends the sequence.
-        with _explained(f"{self.name} cannot start"):
+        with explained(f"{self.name} cannot start"):
             self.core.startSequenceAcquisition(_WITHOUT_END, 0, True)
         self._running, self._started, self._first_number = True, time.monotonic(), self._number
 
     def stop(self) -> None:
         self._running = False
-        with _explained(f"{self.name} cannot stop"):
+        with explained(f"{self.name} cannot stop"):
             self.core.stopSequenceAcquisition()
 
     def poll(self) -> Capture | None:
-        with _explained(f"{self.name} failed"):
+        with explained(f"{self.name} failed"):
             # In this order, so that a frame which comes just before the end is not left behind.
             running = self.core.isSequenceRunning()
             if self.core.getRemainingImageCount():
@@ -115,14 +115,16 @@ class MicroManagerSource(Source):
         return None
 
     def snap(self) -> Capture:
-        with _explained(f"{self.name} cannot take a frame"):
+        with explained(f"{self.name} cannot take a frame"):
             return self._capture(self.core.snap(), time.monotonic())
 
     def close(self) -> None:
         with suppress(RuntimeError):
             self.core.stopSequenceAcquisition()
-        with suppress(RuntimeError):
-            self.core.unloadAllDevices()
+        # The first applies the configuration's shutdown preset, which may switch lasers off.
+        for end in (self.core.reset, self.core.unloadAllDevices):
+            with suppress(OSError, RuntimeError, ValueError):
+                end()
 
     def _connect(self, buffer_mb: int) -> None:
         core = self.core
@@ -140,11 +142,11 @@ class MicroManagerSource(Source):
             for value in core.getAllowedPropertyValues(self._device, "Binning")
             if (found := re.fullmatch(r"(\d+)(\s*x\s*\1)?", value))
         }
-        configured = self._read_region()
+        self._wanted = self._read_region()
         core.clearROI()
         whole = self._read_region()
         self._sensor_shape = whole.height, whole.width
-        self._apply_region(configured)
+        self._apply_region(self._wanted)
         self._read_settings()
 
     @contextmanager
@@ -152,7 +154,7 @@ class MicroManagerSource(Source):
         if was_running := self._running:
             self.stop()
         try:
-            with _explained(f"{self.name} refuses the setting"):
+            with explained(f"{self.name} refuses the setting"):
                 try:
                     yield
                     self.core.waitForDevice(self._device)
@@ -181,8 +183,9 @@ class MicroManagerSource(Source):
         return SensorRegion(x, y, width, height, bins)
 
     def _read_settings(self) -> None:
-        region, problem = self._read_region(), ""
-        before = getattr(self, "_fitted", None)
+        self.region = region = self._read_region()
+        bits, problem, before = self.core.getImageBitDepth(), "", self._fitted
+        self._full_scale = 2**bits - 1 if bits <= 16 else None
         self._series, self._fitted = object(), (self._chosen, region)
         if before == self._fitted:  # The same scope keeps its operator.
             problem = self._status.scope_problem
@@ -205,47 +208,10 @@ class MicroManagerSource(Source):
             return None
         scope = reframed(self._chosen, self._chosen.region, region)
         scope.layout(region.frame_shape)
-        if scope.optics.saturation_level is None and (bits := self.core.getImageBitDepth()) <= 16:
-            return replace(scope, optics=replace(scope.optics, saturation_level=2**bits - 1))
-        return scope
+        level = scope.optics.saturation_level or self._full_scale
+        return replace(scope, optics=replace(scope.optics, saturation_level=level))
 
     def _capture(self, pixels: Frame, when: float) -> Capture:
         number, self._number = self._number, self._number + 1
-        region = self._status.region
-        return Capture(pixels, self.scope, number, when - self._born, self._series, region)
-
-
-@contextmanager
-def _explained(what: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, RuntimeError, ValueError) as error:  # What Micro-Manager's errors become.
-        raise InputError(f"{what}: {' '.join(str(error).split())}") from error
-
-
-def _new_core(configuration: Path) -> "CMMCorePlus":
-    if not configuration.is_file():
-        raise InputError("no such Micro-Manager configuration")
-    os.environ.setdefault("PYMM_LOG_FILE", str(data_folder() / "camera.log"))
-    os.environ.setdefault("PYMM_SIGNALS_BACKEND", "psygnal")  # This is not Qt's thread.
-    root = logging.getLogger()
-    level = root.level
-    try:
-        from pymmcore_plus import CMMCorePlus, find_micromanager
-    except ImportError as error:
-        raise InputError(
-            'cameras need pymmcore-plus: run `pip install ".[camera]"` in Plenoscope\'s folder'
-        ) from error
-    finally:
-        root.setLevel(level)  # The import sets it to DEBUG.
-    # A configuration often lies in Micro-Manager's own folder, beside its adapters.
-    folders = configuration.absolute().parent, find_micromanager()
-    found = [str(f) for f in folders if f and any(Path(f).glob("*mmgr_dal_*"))]
-    if not found:
-        raise InputError(
-            "Micro-Manager's device adapters were not found; install Micro-Manager, or name its "
-            "folder in the environment variable MICROMANAGER_PATH"
-        )
-    return CMMCorePlus(adapter_paths=found)
+        time_s, series = when - self._born, self._series
+        return Capture(pixels, self.scope, number, time_s, series, self.region, self._full_scale)

@@ -34,8 +34,14 @@ class RecordingStatus:
     seconds: float = 0.0
     nbytes: int = 0
     backlog: float = 0.0
+    free_bytes: int = 0
     finished: bool = False
     problem: str = ""
+
+    @property
+    def seconds_left(self) -> float:
+        """Until the disk is full."""
+        return self.free_bytes * self.seconds / max(self.nbytes, 1)
 
     @property
     def summary(self) -> str:
@@ -119,11 +125,10 @@ class Recorder:
             writer.write(pixels, time_s, number)
             with self._lock:
                 self._waiting_bytes -= pixels.nbytes
-            backlog = self._waiting_bytes / QUEUE_BYTES
-            self.status = RecordingStatus(
-                writer.path, writer.frames, time_s, writer.nbytes, backlog
-            )
-            if free_bytes(writer.path.parent) <= self._waiting_bytes:
+            backlog, free = self._waiting_bytes / QUEUE_BYTES, free_bytes(writer.path.parent)
+            sizes = writer.frames, time_s, writer.nbytes, backlog, free
+            self.status = RecordingStatus(writer.path, *sizes)
+            if free <= self._waiting_bytes:
                 self.stop("the disk is full")
 
 

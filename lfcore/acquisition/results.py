@@ -19,8 +19,8 @@ class ResultSource(Player):
 
     @property
     def status(self) -> FileStatus:
-        rate, channels = self.frames_per_second, self._volumes.channels
-        return FileStatus(self._paths, len(self), self.position, rate, False, True, channels)
+        place = self._paths, len(self), self.position, self.frames_per_second
+        return FileStatus(*place, False, True, self._volumes.channels, self._volumes.channel)
 
     def choose_channel(self, channel: int) -> None:
         self._volumes.channel, self._series = channel, object()

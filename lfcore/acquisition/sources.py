@@ -28,13 +28,14 @@ class Capture:
     time_s: float | None
     series: object
     region: SensorRegion | None = None
+    full_scale: int | None = None
     volume: Volume | None = None
     verdict: Mapping[str, Any] | None = None
     arrived: float = field(default_factory=time.monotonic)
 
     @property
     def saturation_level(self) -> float | None:
-        return self.scope.optics.saturation_level if self.scope else None
+        return (self.scope.optics.saturation_level if self.scope else None) or self.full_scale
 
 
 class Overflow(InputError):
@@ -45,6 +46,7 @@ class Source(ABC):
     """It belongs to one thread. `notices` are messages for the user that wait to be collected."""
 
     recordable = False
+    region: SensorRegion | None = None
 
     def __init__(self, name: str, scope: Scope | None) -> None:
         self.name, self.scope = name, scope
@@ -60,6 +62,11 @@ class Source(ABC):
     def streams(self) -> bool:
         """False where there is nothing to play, as for a single frame."""
         return True
+
+    @property
+    def waiting(self) -> int:
+        """The frames that it has taken, and that `poll` has yet to give."""
+        return 0
 
     @abstractmethod
     def poll(self) -> Capture | None:

@@ -38,7 +38,7 @@ class CalibrationDialog(QDialog):
     def __init__(self, hub: Hub, sources: Sources, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Calibrate")
-        self.resize(1020, 640)
+        self.resize(1040, min(760, self.screen().availableGeometry().height() - 50))
         self._hub, self._sources = hub, sources
         self.scope: Scope | None = None
         self.optics = OpticsForm(hub.preferences.get("optics", {}))

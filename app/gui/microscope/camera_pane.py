@@ -34,7 +34,7 @@ class CameraPane(QWidget):
         self.connect_button = button("Connect…", "Load a configuration", sources.ask_for_camera)
         self.show_button = button("Show", "Go back to the connected camera", self._show_again)
         self.disconnect_button = button(
-            "Disconnect", "Free the camera for other programs", hub.session.feed.disconnect
+            "Disconnect", "Free the camera for other programs", sources.disconnect_camera
         )
         self.exposure = Number(0.01, 60_000, "How long each frame collects light", "ms", 2)
         self.exposure.valueChanged.connect(lambda ms: self._set(lambda c: c.set_exposure(ms)))

@@ -98,3 +98,4 @@ class FilePane(QWidget):
         if self.channel.count() != status.channels:
             self.channel.clear()
             self.channel.addItems([f"Channel {i + 1}" for i in range(status.channels)])
+        self.channel.setCurrentIndex(status.channel)

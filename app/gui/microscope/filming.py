@@ -10,6 +10,8 @@ from lfcore.io.movies import write_movie
 from lfcore.progress import Progress
 
 from ..images import Bytes, picture_of
+from ..tasks import TaskBar
+from ..widgets import button
 from .hub import Hub
 from .saving import Saving
 from .views import Views
@@ -32,7 +34,14 @@ class Filming:
         self.following = False
         self._timer = QTimer(views, interval=20)
         self._timer.timeout.connect(self._shoot)
-        saving.tasks.ended.connect(self._stop)
+        self.tasks = TaskBar()
+        self.tasks.failed.connect(hub.problem)
+        self.tasks.ended.connect(self._stop)
+        self.tasks.cancel_button.setText("Discard")
+        self.tasks.add(
+            finish := button("Finish", "End the movie, and keep it", lambda: self.follow(False))
+        )
+        hub.watch(None, lambda: self.following, lambda: finish.setVisible(self.following))
 
     def tour(self) -> None:
         """A turn around the 3D view, or else a sweep through the slices."""
@@ -47,11 +56,13 @@ class Filming:
         self.following = following and self._start(self._series(), _SERIES_RATE)
 
     def _start(self, script: _Script, per_second: float) -> bool:
-        if not (path := self._saving.ask("movie", (".mp4",))):
+        if not (path := self._saving.ask("movie", (".mp4",), self.tasks)):
             return False
         self._script, self._queue = script, SimpleQueue()
         queue = self._queue
-        self._saving.run(path, lambda p: write_movie(path, _pictures(queue, p), per_second))
+        self._saving.run(
+            path, lambda p: write_movie(path, _pictures(queue, p), per_second), self.tasks
+        )
         self._timer.start()
         return True
 

@@ -70,8 +70,11 @@ class FramePicker(QWidget):
         result = self._hub.session.feed.average(_FRAMES_AVERAGED)
 
         def work(progress: Progress) -> Picked:
-            while not wait([result], 0.1).done:
-                progress.report()
+            try:
+                while not wait([result], 0.1).done:
+                    progress.report()
+            finally:
+                result.cancel()
             mean = result.result()
             assert mean.pixels is not None
             return Picked(f"The mean of {_FRAMES_AVERAGED} frames", mean.pixels, None, mean.region)

@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QObject, QPoint, QRectF, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
+from lfcore.acquisition.micromanager import CameraStatus
 from lfcore.acquisition.recorder import RecordingStatus
 from lfcore.workflows.live.session import LiveSession
 from lfcore.workflows.live.traces import Point, Region
@@ -49,7 +49,7 @@ class Hub(QObject):
         self.feed, self.preview = self.session.feed.state, self.session.preview.state
         self.kept = self.session.keeper.state
         self.recording: RecordingStatus | None = None
-        self.look = Look()
+        self.look, self.traces_saved = Look(), 0
         self.cursor: Point | None = None
         self.frame_view = QRectF()
         self.tasks = TaskBar()
@@ -66,7 +66,6 @@ class Hub(QObject):
         keeper = self.session.keeper
         self.watch(None, lambda: self.feed.scope, lambda: keeper.use_scope(self.feed.scope))
         self.watch(None, lambda: self.preview.shown, self._collect)
-        self.watch(None, lambda: self.kept.scope, self._use_the_microscopes_model)
 
     @property
     def is_recording(self) -> bool:
@@ -77,12 +76,26 @@ class Hub(QObject):
         return self.session.preview.traces.regions
 
     @property
+    def unsaved_traces(self) -> bool:
+        """Those of a camera cannot be made again."""
+        added = self.session.preview.traces.added
+        return (
+            isinstance(self.feed.status, CameraStatus)
+            and bool(self.regions)
+            and added > self.traces_saved
+        )
+
+    @property
     def scene(self) -> Scene | None:
         shown = self.preview.shown
         if self._scene[0] != (shown, self.look):
             if shown is not None and (self.look.automatic or not self._brightest):
                 self._brightest = brightest_light(shown.volume, self._brightest)
-            scene = Scene.of(shown.volume, self.look, self._brightest) if shown else None
+            scene = (
+                Scene.of(shown.volume, self.look, self._brightest, shown.corner_um)
+                if shown
+                else None
+            )
             self._scene = (shown, self.look), scene
         return self._scene[1]
 
@@ -101,23 +114,19 @@ class Hub(QObject):
         if (settings := replace(preview.settings, **changes)) != preview.settings:
             preview.change(settings)
 
-    def use_model(self, model: Path | None) -> None:
-        """It is remembered for this microscope."""
-        self.change_preview(model=model)
-        if self.feed.scope is not None:
-            self.session.keeper.choose(self.feed.scope, model)
-
     def set_regions(self, regions: list[Region]) -> None:
         self.session.preview.traces.set_regions(regions)
 
-    def add_region(self, centre: Point | None = None) -> None:
-        """A box of a tenth of the field, by default around the cursor."""
+    def add_region(self) -> None:
+        """A box of a tenth of the field, around the cursor."""
         if (scene := self.scene) is None:
             self.notice.emit("Regions are placed in a volume, and there is none yet.")
         elif len(self.regions) >= MOST_REGIONS:
             self.problem.emit(f"There can be at most {MOST_REGIONS} regions.")
         else:
-            middle = np.array(centre or self.cursor or (scene.low + scene.high) / 2)
+            middle = np.array(self.cursor or (scene.low + scene.high) / 2).clip(
+                scene.low, scene.high
+            )
             half = np.maximum(np.ptp(scene.bounds, 0)[1:].min() / 20, scene.voxel)
             low, high = (tuple((middle + side * half).tolist()) for side in (-1, 1))
             key = self._regions_made = self._regions_made + 1
@@ -128,10 +137,6 @@ class Hub(QObject):
         shown, steady = self.preview.shown, self.preview.steady
         if shown is not None and steady is not None and steady.calls_for_fine_tuning:
             self.session.keeper.collect(shown)
-
-    def _use_the_microscopes_model(self) -> None:
-        if self.kept.scope is not None:
-            self.change_preview(model=self.kept.chosen)
 
     def _note(self, problem: str) -> None:
         self._from_session = False
@@ -152,6 +157,8 @@ class Hub(QObject):
         self.kept = session.keeper.state
         recorder = session.feed.recorder
         self.recording = now = recorder.status if recorder else None
+        if self.feed.name != name:
+            self.traces_saved = session.preview.traces.added
         if self.feed.name != name and self._from_session:
             self.problem.emit("")  # What went wrong with another source is past.
         for message in messages:

@@ -51,10 +51,12 @@ class Scene:
     look: Look
 
     @classmethod
-    def of(cls, volume: Volume, look: Look, brightest: float) -> "Scene":
+    def of(
+        cls, volume: Volume, look: Look, brightest: float, corner_um: tuple[float, float] = (0, 0)
+    ) -> "Scene":
         """`brightest` is light per µm³, so that a change of detail keeps the contrast."""
         voxel, shape = np.array(volume.info.voxel_size_um), np.array(volume.data.shape)
-        corner = np.array([volume.info.z_min_um - voxel[0] / 2, 0, 0])
+        corner = np.array([volume.info.z_min_um - voxel[0] / 2, *corner_um])
         first, last = (np.sort(look.clip).T * shape).round().astype(int)
         first = np.minimum(first, shape - 1)
         part = tuple(map(slice, first, np.maximum(last, first + 1)))

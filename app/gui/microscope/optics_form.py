@@ -1,6 +1,6 @@
 """The optics, as a preset or as typed values, with what they will resolve."""
 
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields
 from importlib.resources import files
 from typing import Any
 
@@ -34,7 +34,17 @@ _ROWS = {
         "z_max_um": "The last plane; positive is away from the objective",
         "z_step_um": "From one plane to the next",
     },
+    "Sensor distance, µm; fill": {
+        "sensor_distance_um": "From the lenslets to the sensor, if it is not their focal length",
+        "lenslet_fill_factor": "A lenslet's clear width over the pitch, if it is not 1",
+    },
+    "Lenslet shape": {"lenslet_shape": "square or round"},
+    "Dark, saturation level": {
+        "dark_level": "The camera's offset in counts, for use without a dark frame",
+        "saturation_level": "In counts, if it is not the top of the camera's range",
+    },
 }
+_OPTIONAL = {field.name: field.default for field in fields(Optics) if field.default is not MISSING}
 
 
 class OpticsForm(QWidget):
@@ -46,7 +56,6 @@ class OpticsForm(QWidget):
         super().__init__()
         self.optics: Optics | None = None
         self._frame_shape: tuple[int, ...] | None = None
-        self._other_keys: dict[str, Any] = {}
         presets = yaml.safe_load(
             (files("plenoscope_resources") / "optics-presets.yaml").read_bytes()
         )
@@ -58,7 +67,8 @@ class OpticsForm(QWidget):
         self.fields = {
             key: with_tip(QLineEdit(), tip) for keys in _ROWS.values() for key, tip in keys.items()
         }
-        for field in self.fields.values():
+        for key, field in self.fields.items():
+            field.setPlaceholderText(str(_OPTIONAL[key] or "automatic") if key in _OPTIONAL else "")
             field.setMinimumWidth(44)
             field.textEdited.connect(self._read)
         self.figures, self.warning = plain_label(), plain_label()
@@ -69,9 +79,10 @@ class OpticsForm(QWidget):
         self.show_values(start)
 
     def show_values(self, values: dict[str, Any]) -> None:
-        self._other_keys = {key: value for key, value in values.items() if key not in self.fields}
+        # A distance that equals the focal length must follow it when that is changed.
+        usual = _OPTIONAL | {"sensor_distance_um": values.get("lenslet_focal_length_um")}
         for key, field in self.fields.items():
-            value = values.get(key, "")
+            value = "" if (value := values.get(key)) in (None, usual.get(key)) else value
             field.setText(f"{value:.10g}" if isinstance(value, float) else str(value))
         self._read()
 
@@ -91,7 +102,7 @@ class OpticsForm(QWidget):
     def _read(self) -> None:
         typed = {key: field.text().strip() for key, field in self.fields.items()}
         try:
-            self.optics = optics_from(self._other_keys | {k: v for k, v in typed.items() if v})
+            self.optics = optics_from({key: text for key, text in typed.items() if text})
             self._describe()
         except InputError as error:
             self.optics = None

@@ -19,6 +19,7 @@ from ..widgets import (
     show_value,
 )
 from .hub import Hub
+from .models import Models
 
 _METHODS = {"TCD": "tcd", "Richardson-Lucy": "rld", "Refocus": "refocus", "Off": None}
 _DETAILS = {"Automatic": None} | {f"{count} voxels/lenslet": count for count in (2, 3, 4, 6)}
@@ -28,9 +29,9 @@ _OTHER = "other"
 
 
 class PreviewPane(QWidget):
-    def __init__(self, hub: Hub, choose_scope: QAction, calibrate: QAction) -> None:
+    def __init__(self, hub: Hub, models: Models, choose_scope: QAction, calibrate: QAction) -> None:
         super().__init__()
-        self._hub, change = hub, hub.change_preview
+        self._hub, self._models, change = hub, models, hub.change_preview
         self._scope = plain_label()
         self.method = Choice(_METHODS, "TCD is the sharpest. The others use no learned prior.")
         self.method.activated.connect(lambda: change(method=self.method.currentData()))
@@ -87,9 +88,9 @@ class PreviewPane(QWidget):
     def _choose_model(self) -> None:
         name = self.model.currentData()
         if name != _OTHER:
-            self._hub.use_model(Path(name) if name else None)
+            self._models.use(Path(name) if name else None)
         elif path := dialogs.ask_for_file(self, "Model", dialogs.kinds("Models", [".safetensors"])):
-            self._hub.use_model(path)
+            self._models.use(path)
         self._draw()
 
     def _set_depths(self) -> None:

@@ -14,6 +14,7 @@ from lfcore.workflows.queue_entries import Entry
 
 from .. import dialogs
 from ..images import pixmap_of
+from ..tasks import TaskBar
 from ..widgets import button, column, fill, row, tip_text, with_tip
 from .hub import Hub
 
@@ -25,6 +26,8 @@ class QueuePane(QWidget):
         super().__init__()
         self._hub, self._keeper = hub, hub.session.keeper
         self._entries: list[Entry] = []
+        self.tasks = TaskBar()
+        self.tasks.failed.connect(hub.problem)
         self.list = with_tip(QListWidget(), "Frames of an unfamiliar specimen collect here")
         self.list.setViewMode(QListWidget.ViewMode.IconMode)
         self.list.setMovement(QListWidget.Movement.Static)
@@ -66,7 +69,8 @@ class QueuePane(QWidget):
             if if_nothing and not result:
                 self._hub.notice.emit(if_nothing)
 
-        self._hub.tasks.run(text, lambda _: work(), done)
+        if not self.tasks.busy:
+            self.tasks.run(text, lambda _: work(), done)
 
     def _add(self) -> None:
         if (shown := self._hub.preview.shown) is not None:

@@ -82,8 +82,4 @@ class RecordPane(QWidget):
         self.disk.setText(text)
         if (status := hub.recording) is not None:
             sizes = f"{status.frames:,} frames, {duration_text(status.seconds)}"
-            waiting = f"\nThe disk is behind: {status.backlog:.0%} of the buffer is in use."
-            self.progress.setText(
-                f"{status.path.name}\n{sizes}, {bytes_text(status.nbytes)}"
-                + waiting * (status.backlog > 0.1)
-            )
+            self.progress.setText(f"{status.path.name}\n{sizes}, {bytes_text(status.nbytes)}")

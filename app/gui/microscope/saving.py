@@ -20,7 +20,7 @@ from .views import Views
 
 
 class Saving:
-    """Each saves what was on show when it was asked for, however long the dialog stays open."""
+    """It saves what was on show when it was asked, however long the dialog stays open."""
 
     def __init__(self, hub: Hub, sources: Sources, views: Views) -> None:
         self._hub, self._sources, self._views = hub, sources, views
@@ -35,7 +35,7 @@ class Saving:
         settings = preview.settings
 
         def write(path: Path, progress: Progress) -> None:
-            volume = preview.in_full(shown, settings, progress)
+            volume = preview.in_full(shown, settings, progress).to_save()
             progress.report()
             volume.save(path, overwrite=True)
 
@@ -57,11 +57,17 @@ class Saving:
 
     def traces(self) -> None:
         traces = self._hub.session.preview.traces
-        self._save("traces", (".csv",), lambda path, _: write_csv(path, traces.read()))
 
-    def ask(self, name: str, suffixes: Sequence[str]) -> Path | None:
+        def write(path: Path, _: Progress) -> None:
+            added = traces.added
+            write_csv(path, traces.read())
+            self._hub.traces_saved = added
+
+        self._save("traces", (".csv",), write)
+
+    def ask(self, name: str, suffixes: Sequence[str], tasks: TaskBar) -> Path | None:
         try:
-            if self.tasks.busy:
+            if tasks.busy:
                 raise InputError("Another file is still being saved.")
             return dialogs.ask_where_to_save(
                 self._views, f"Save the {name}", name + suffixes[0], suffixes, self._sources.inputs
@@ -70,13 +76,11 @@ class Saving:
             self._hub.problem.emit(str(error))
             return None
 
-    def run(self, path: Path, write: Callable[[Progress], None]) -> None:
-        self.tasks.run(
-            f"Saving {path.name}", write, lambda _: self._hub.notice.emit(f"Saved {path}")
-        )
+    def run(self, path: Path, write: Callable[[Progress], None], tasks: TaskBar) -> None:
+        tasks.run(f"Saving {path.name}", write, lambda _: self._hub.notice.emit(f"Saved {path}"))
 
     def _save(
         self, name: str, suffixes: Sequence[str], write: Callable[[Path, Progress], None]
     ) -> None:
-        if path := self.ask(name, suffixes):
-            self.run(path, lambda progress: write(path, progress))
+        if path := self.ask(name, suffixes, self.tasks):
+            self.run(path, lambda progress: write(path, progress), self.tasks)

@@ -20,12 +20,12 @@ class Panel:
     @classmethod
     def three(cls, bounds: tuple[Point, Point]) -> list[Self]:
         """XZ lies below XY and shares its x. YZ lies to its right and shares its y."""
-        (z, _, _), (_, height, width) = bounds
-        gap = 0.07 * max(height, width)
+        (z, top, left), (_, bottom, right) = bounds
+        gap = 0.07 * max(bottom - top, right - left)
         return [
             cls("XY", 2, 1, (0, 0)),
-            cls("XZ", 2, 0, (0, height + gap - z)),
-            cls("YZ", 0, 1, (width + gap - z, 0)),
+            cls("XZ", 2, 0, (0, bottom + gap - z)),
+            cls("YZ", 0, 1, (right + gap - z, 0)),
         ]
 
     @property

@@ -13,7 +13,7 @@ from .sources import Sources
 class SimulationPane(QWidget):
     def __init__(self, hub: Hub, sources: Sources) -> None:
         super().__init__()
-        self._sources, usual = sources, SimulationSettings()
+        self._hub, self._sources, usual = hub, sources, SimulationSettings()
         self._seed = usual.seed
         kinds = {kind: kind for kind in (*SPECIMENS, *UNFAMILIAR_SPECIMENS, EVEN_FIELD)}
         self.specimen = Choice(
@@ -28,9 +28,9 @@ class SimulationPane(QWidget):
         self.photons.setValue(usual.photons)
         self.drift.setValue(usual.drift)
         self.rate.setValue(usual.frames_per_second)
-        self.specimen.activated.connect(self.simulate)
+        self.specimen.activated.connect(self._changed)
         for number in (self.photons, self.drift, self.rate):
-            number.valueChanged.connect(self.simulate)
+            number.valueChanged.connect(self._changed)
         self.show_button = button("Show", "Go back to the simulation", self.simulate)
         rows = (
             plain_label("A simulated 40×/0.8 water objective, to try things out."),
@@ -51,12 +51,17 @@ class SimulationPane(QWidget):
         hub.watch(self, shown, lambda: self.show_button.setVisible(not shown()))
         hub.watch(self, lambda: hub.is_recording, lambda: self.setDisabled(hub.is_recording))
 
-    def simulate(self, *_: object) -> None:
+    def simulate(self) -> None:
         numbers = self.photons.value(), self.drift.value(), self.rate.value()
         self._sources.simulate(
             SimulationSettings(self.specimen.currentData(), *numbers, self._seed)
         )
 
+    def _changed(self, *_: object) -> None:
+        """Only the button takes another source's place."""
+        if self._hub.feed.status is None or isinstance(self._hub.feed.status, SimulationSettings):
+            self.simulate()
+
     def _another(self) -> None:
         self._seed += 1
-        self.simulate()
+        self._changed()

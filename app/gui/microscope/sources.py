@@ -1,14 +1,13 @@
 """Choosing what is shown, and the scope that it is seen through."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from PySide6.QtWidgets import QWidget
 
-from lfcore.acquisition.files import FileSource, FileStatus
+from lfcore.acquisition.files import FileSource, FileStatus, files_of
 from lfcore.acquisition.micromanager import CameraStatus, MicroManagerSource
 from lfcore.acquisition.results import ResultSource
 from lfcore.acquisition.simulation_settings import SimulationSettings
@@ -22,6 +21,7 @@ from lfcore.workflows.live.loading import preload_torch
 
 from .. import dialogs
 from .hub import Hub
+from .models import Models
 
 _OPTICS_SUFFIXES = ".yaml", ".yml"
 _NAPARI_SUFFIXES = ".lfc", ".txt"
@@ -32,8 +32,9 @@ _MOST_RECENT = 10
 class Sources:
     """Files and cameras are remembered with the scope file that they were last seen through."""
 
-    def __init__(self, hub: Hub, parent: QWidget) -> None:
+    def __init__(self, hub: Hub, models: Models, parent: QWidget) -> None:
         self._hub, self._parent, self._feed = hub, parent, hub.session.feed
+        self._models = models
         self._last_scope: Scope | None = None
         # Written on the feed's thread, once a source has taken the scope.
         self._scope_files: dict[tuple[Path, ...], Path] = {}
@@ -46,7 +47,11 @@ class Sources:
     @property
     def inputs(self) -> list[object]:
         """The files that no output may replace."""
-        return [*self._opened(), self._scope_file(), self._hub.session.preview.settings.model]
+        return [
+            *files_of(self._opened()),
+            self._scope_file(),
+            self._hub.session.preview.settings.model,
+        ]
 
     def simulate(self, settings: SimulationSettings) -> None:
         def opener(progress: Progress) -> Source:
@@ -58,18 +63,28 @@ class Sources:
 
         if isinstance(self._hub.feed.status, SimulationSettings):
             self._feed.control(lambda source: source.change(settings))
-        else:
+        elif self._may_leave():
             self._feed.open(opener)
 
     def connect_camera(self, configuration: Path, calibration: Path | None = None) -> None:
         paths = [configuration.absolute()]
-        calibration = calibration or self._scope_of(paths)
+        remembered = calibration or self._scope_of(paths)
 
         def opener(progress: Progress) -> Source:
             progress.report(None, f"Connecting to {configuration.name}")
-            return self._calibrated(MicroManagerSource(configuration), paths, calibration)
+            return self._calibrated(MicroManagerSource(configuration), paths, remembered)
 
+        if not self._may_leave():
+            return
         self._feed.open(opener, camera=paths[0])
+        if self._hub.feed.connected == paths[0]:  # It is not opened again.
+            self._feed.control(
+                lambda camera: self._calibrated(camera, paths, calibration), show=False
+            )
+
+    def disconnect_camera(self) -> None:
+        if self._may_leave():
+            self._feed.disconnect()
 
     def open_paths(self, paths: Sequence[Path], *, follow: bool = False) -> None:
         """Frames, folders, a result or a camera's configuration, with or without a scope."""
@@ -80,11 +95,11 @@ class Sources:
             self.connect_camera(rest[0], given)
         elif len(rest) == 1 and rest[0].suffix.lower() == ".safetensors":
             self._hub.change_preview(method="tcd")
-            self._hub.use_model(rest[0])
-        elif rest:
+            self._models.use(rest[0])
+        elif rest and self._may_leave():
             calibration = given or self._scope_of(rest)
             self._feed.open(lambda progress: self._files(rest, calibration, follow, progress))
-        elif given:
+        elif given and not rest:
             self.load_scope(given)
 
     def load_scope(self, path: Path) -> None:
@@ -101,14 +116,10 @@ class Sources:
         shape = feed.capture and feed.capture.pixels is not None and feed.capture.pixels.shape
         simulated = isinstance(feed.status, SimulationSettings)
         if feed.status is None or (simulated and scope.frame_shape != shape):
-            self._hub.notice.emit(f"{path.name} will serve the frames that you open next.")
+            self._hub.notice.emit(f"{path.name} will serve the files that you open next.")
             return
 
-        def use(source: Source) -> None:
-            source.use_scope(scope)
-            self._scope_files[opened] = path.absolute()
-
-        self._feed.control(use, show=not isinstance(feed.status, CameraStatus))
+        self._feed.use_scope(scope, lambda: self._scope_files.update({opened: path.absolute()}))
 
     def ask_for_frames(self) -> None:
         title, kinds = "Open frames, a recording or a result", ("Images", FRAME_SUFFIXES)
@@ -130,17 +141,18 @@ class Sources:
         if path := dialogs.ask_for_file(self._parent, title, kinds):
             self.load_scope(path)
 
+    def _may_leave(self) -> bool:
+        question = "The traces have not been exported, and will be lost. Go on?"
+        return not self._hub.unsaved_traces or dialogs.confirm(self._parent, question)
+
     def _files(
         self, paths: list[Path], calibration: Path | None, follow: bool, progress: Progress
     ) -> Source:
         progress.report(None, f"Opening {paths[0].name}")
         if len(paths) == 1 and (volumes := open_result(paths[0])) is not None:
             return ResultSource(paths[0], volumes)
-        source = FileSource(paths, progress, follow=follow)
+        source = FileSource(paths, progress, follow=follow, usual=self._last_scope)
         capture = source.snap()
-        if calibration is None and source.scope is None and self._last_scope is not None:
-            with suppress(InputError):  # Frames of another size are from another microscope.
-                source.use_scope(self._last_scope)
         return self._calibrated(source, paths, calibration, capture.pixels if capture else None)
 
     def _calibrated(
@@ -174,7 +186,7 @@ class Sources:
 
     def _remember(self) -> None:
         if names := [str(path) for path in self._opened()]:
-            scope = self._scope_file()
+            scope = self._scope_file() or self._scope_of(self._opened())
             entries = [{"paths": names, "scope": scope and str(scope)}]
             entries += [entry for entry in self._entries() if entry["paths"] != names]
             self._hub.preferences.set("recent", entries[:_MOST_RECENT])

@@ -47,7 +47,7 @@ class StatusBar(QStatusBar):
 
     def _words(self) -> str:
         feed, preview, recording = self._hub.feed, self._hub.preview, self._hub.recording
-        parts = [preview.device.upper()] if preview.device else []
+        parts = [preview.shown.device.upper()] if preview.shown and preview.shown.device else []
         if feed.playing:
             parts += [f"{'Camera' if feed.recordable else 'Files'} {feed.frames_per_second:.1f}/s"]
             if preview.shown is not None:
@@ -59,5 +59,8 @@ class StatusBar(QStatusBar):
         elif feed.streams:
             parts += ["Paused"]
         if recording is not None and not recording.finished:
-            parts += [f"Recorded {recording.frames:,} frames, {duration_text(recording.seconds)}"]
+            left = duration_text(recording.seconds_left)
+            parts[:0] = [f"Recorded {recording.frames:,}, room for {left}"]
+            if recording.backlog > 0.1:
+                parts[:0] = [f"The disk is behind: buffer {recording.backlog:.0%} full"]
         return "   ·   ".join(parts)

@@ -23,6 +23,7 @@ from .filming import Filming
 from .frame_pane import FramePane
 from .hub import Hub
 from .look_pane import LookPane
+from .models import Models
 from .preview_pane import PreviewPane
 from .queue_pane import QueuePane
 from .record_pane import RecordPane
@@ -44,24 +45,24 @@ class MicroscopeTab(QMainWindow):
         super().__init__()
         self.setWindowFlags(Qt.WindowType.Widget)
         self.hub = hub = Hub(preferences)
-        self.sources = sources = Sources(hub, self)
+        models = Models(hub)
+        self.sources = sources = Sources(hub, models, self)
         self.views = Views(hub)
         self.saving = Saving(hub, sources, self.views)
-        self.commands = do = Commands(
-            self, hub, sources, self.saving, Filming(hub, self.saving, self.views)
-        )
+        self.filming = Filming(hub, self.saving, self.views)
+        self.commands = do = Commands(self, hub, sources, self.saving, self.filming)
         self.calibration: CalibrationDialog | None = None
         do.calibrate.triggered.connect(self._calibrate)
         self.camera = CameraPane(hub, sources, do.play, do.snap)
         self.simulation = SimulationPane(hub, sources)
         self.files = FilePane(hub, sources, do.play)
-        self.preview = PreviewPane(hub, do.choose_scope, do.calibrate)
+        self.preview = PreviewPane(hub, models, do.choose_scope, do.calibrate)
         self.recording = RecordPane(hub, do.record)
         self.frame, self.aperture = FramePane(hub), AperturePane(hub)
         self.look, self.traces = LookPane(hub), TracesPane(hub, do.export)
         self.queue = QueuePane(hub)
-        self.tuning = TuningPane(hub, self.queue)
-        self.status = StatusBar(hub, self.saving.tasks)
+        self.tuning = TuningPane(hub, models, self.queue)
+        self.status = StatusBar(hub, self.saving.tasks, self.filming.tasks, self.queue.tasks)
         self.setCentralWidget(self.views)
         self.setStatusBar(self.status)
         self._build_toolbar()
@@ -81,6 +82,8 @@ class MicroscopeTab(QMainWindow):
         work = {
             "A recording is running. The frames so far will be kept.": self.hub.is_recording,
             "A file is still being saved, and would be lost.": self.saving.tasks.busy,
+            "A movie is not finished, and would be lost.": self.filming.tasks.busy,
+            "The traces have not been exported.": self.hub.unsaved_traces,
             "Fine-tuning is running, and would be cancelled.": self.tuning.running,
         }
         return " ".join(sentence for sentence, under_way in work.items() if under_way)
@@ -88,6 +91,7 @@ class MicroscopeTab(QMainWindow):
     def shut_down(self) -> None:
         self.hub.preferences.set("docks", self.saveState().toBase64().toStdString())
         self.saving.tasks.cancel()
+        self.filming.tasks.cancel()
         self.tuning.cancel()
         self.hub.stop()
 
@@ -99,7 +103,7 @@ class MicroscopeTab(QMainWindow):
         """Out of sight, the simulation and a file that loops would only slow other work."""
         feed = self.hub.feed
         live = isinstance(feed.status, CameraStatus) or getattr(feed.status, "following", False)
-        self._resume = feed.playing and not live and not self.hub.is_recording
+        self._resume = feed.playing and not (live or feed.opening or self.hub.is_recording)
         if self._resume:
             self.hub.session.feed.play(False)
 
@@ -111,7 +115,7 @@ class MicroscopeTab(QMainWindow):
             self.resizeDocks(docks, [285, 265, 310, 240, 165], Qt.Orientation.Vertical)
             self._usual_layout = self.saveState()
             self.restoreState(QByteArray.fromBase64(self.hub.preferences.get("docks", "").encode()))
-        if self._resume:
+        if self._resume and not isinstance(self.hub.feed.status, CameraStatus):
             self.hub.session.feed.play(True)
 
     def paintEvent(self, event: QPaintEvent) -> None:

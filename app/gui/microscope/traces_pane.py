@@ -68,7 +68,10 @@ class TracesPane(QWidget):
         while len(self._curves) > len(traces):
             self.plot.removeItem(self._curves.pop())
         self._curves += [self.plot.plot() for _ in traces[len(self._curves) :]]
-        timed = all(np.isfinite(trace.time_s).all() for trace in traces)
+        timed = all(
+            np.isfinite(trace.time_s).all() and (np.diff(trace.time_s) >= 0).all()
+            for trace in traces
+        )
         self.plot.setLabel("bottom", "Time, s" if timed else "Frame")
         for curve, trace in zip(self._curves, traces, strict=True):
             joined = (np.diff(trace.segment, append=0) == 0) & np.isfinite(trace.change)

@@ -7,6 +7,7 @@ from lfcore.workflows.tuning_process import TuningProcess, TuningStatus
 
 from ..widgets import Number, button, column, fill, plain_label, row, with_tip
 from .hub import Hub
+from .models import Models
 
 _INVITATION = "Fine-tuning adapts the model to the frames in the queue. It needs two or more."
 _MOST_POINTS = 600
@@ -15,9 +16,9 @@ _MOST_POINTS = 600
 class TuningPane(QWidget):
     """`queue` is shown beside it."""
 
-    def __init__(self, hub: Hub, queue: QWidget) -> None:
+    def __init__(self, hub: Hub, models: Models, queue: QWidget) -> None:
         super().__init__()
-        self._hub = hub
+        self._hub, self._models = hub, models
         self.process: TuningProcess | None = None
         self.about = plain_label()
         self.minutes = Number(0.1, 1440, "How long it may train", "min", 1)
@@ -25,7 +26,7 @@ class TuningPane(QWidget):
         self.start_button = button("Fine-tune", "The preview goes on meanwhile", self._start)
         self.cancel_button = button("Cancel", "The model and the queue stay", self.cancel)
         self.use_button = button("Use it", "Swap it in. The old one stays listed.", self._use)
-        self.decline_button = button("Not now", "It stays listed under Model", self._decline)
+        self.decline_button = button("Not now", "It stays listed under Model", models.keep)
         self.plot = pg.PlotWidget(background="k", enableMenu=False)
         with_tip(self.plot, "The training loss, step by step").setMinimumSize(80, 30)
         self.plot.hideAxis("bottom")
@@ -65,10 +66,7 @@ class TuningPane(QWidget):
 
     def _use(self) -> None:
         if offered := self._hub.kept.offered:
-            self._hub.use_model(offered.path)
-
-    def _decline(self) -> None:
-        self._hub.use_model(self._hub.session.preview.settings.model)
+            self._models.use(offered.path)
 
     def _draw(self) -> None:
         status, kept = self._status, self._hub.kept

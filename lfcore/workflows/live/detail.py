@@ -25,7 +25,7 @@ class AutomaticDetail:
     level, so that a large frame shows something soon. A `fixed` one has only the full level."""
 
     def __init__(self, full: Detail, planes: int, pixels: int, *, fixed: bool = False) -> None:
-        self._planes, self._pixels = planes, pixels
+        self._planes, self._pixels, self.gave_way = planes, pixels, False
         levels, bins = [full], max(1, pixels // _FEWEST_PIXELS)
         if not fixed:
             levels += [Detail(3), Detail(2), Detail(2, 1, bins)]
@@ -41,6 +41,7 @@ class AutomaticDetail:
             self._use([replace(level, stride=1) for level in self._costs])
         else:
             return False
+        self.gave_way = True
         return True
 
     def _use(self, levels: list[Detail]) -> None:
@@ -49,7 +50,7 @@ class AutomaticDetail:
             one: one.voxels**2 * self._planes / one.stride + (self._pixels / one.bins) ** 2 / 2
             for one in levels
         }
-        self.level = levels[-1]
+        self.level, self.settled = levels[-1], False
         self._seconds: list[float] = []
         self._unit_s: float | None = None
 
@@ -64,5 +65,6 @@ class AutomaticDetail:
         unit_s = usual / costs[self.level]
         best = next((level for level in levels if costs[level] * unit_s <= allowed_s), levels[-1])
         finer = levels.index(best) < levels.index(self.level)
-        if finer or (best != self.level and usual > _SLACK * allowed_s):
+        self.settled = not finer and (best == self.level or usual <= _SLACK * allowed_s)
+        if not self.settled:
             self.level, self._seconds, self._unit_s = best, [], unit_s

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -16,29 +16,14 @@ from ...acquisition.sources import Capture, Overflow, Source
 from ...errors import InputError, describe
 from ...microscope.scope import Scope
 from ...progress import Cancelled, Progress
+from .feed_state import FeedState
 from .preview import Preview
 from .rate import Rate
-
-Opener = Callable[[Progress], Source]
+from .slot import Opener, Slot
 
 _POLL_S = 0.003
-_SILENT_S = 3.0
-
-
-@dataclass(frozen=True)
-class FeedState:
-    """`status` is the source's own. `opening` is there while a source is being opened."""
-
-    name: str = ""
-    status: Any = None
-    scope: Scope | None = None
-    capture: Capture | None = None
-    playing: bool = False
-    streams: bool = False
-    recordable: bool = False
-    frames_per_second: float = 0.0
-    opening: Progress | None = None
-    connected: Path | None = None
+# How long no frame must come before the rate reads 0, and a recording is warned of.
+_SILENT_S = 5.0
 
 
 class Feed:
@@ -49,11 +34,11 @@ class Feed:
         self.recorder: Recorder | None = None
         self._preview, self._tell = preview, tell
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._source: Source | None = None
-        self._camera: tuple[Path, Source] | None = None
+        self._slot = Slot()
         self._averager: Averager | None = None
         self._progress, self._rate = Progress(), Rate()
         self._playing = self._stale = self._closed = self.was_opened = False
+        self._borrowed = False  # It plays only for a recording or an average.
         self.thread = threading.Thread(target=self._run, name="feed", daemon=True)
         self.thread.start()
 
@@ -79,12 +64,29 @@ class Feed:
         """Call `action` with the source. Then, if it is paused, `show` a frame."""
 
         def act() -> None:
-            if self._source is not None:
-                action(self._source)
+            if self._slot.source is not None:
+                action(self._slot.source)
                 self._stale |= show and not self._playing
                 self._play(self._playing)
 
         self._unless_recording(act)
+
+    def use_scope(self, scope: Scope, then: Callable[[], object]) -> None:
+        """A paused camera takes no new frame for it. `then` is called if the source accepts it."""
+
+        def use(source: Source) -> None:
+            source.use_scope(scope)
+            then()
+            last = self.state.capture
+            if not source.recordable:
+                self._stale = not self._playing
+            elif last is not None and last.region == source.region:
+                self._deliver(replace(last, scope=source.scope, series=object()), again=True)
+            else:
+                self.state = replace(self.state, capture=None)
+                self._preview.clear()
+
+        self.control(use, show=False)
 
     def play(self, playing: bool) -> None:
         self._unless_recording(lambda: self._play(playing))
@@ -96,7 +98,7 @@ class Feed:
 
     def record(self, folder: Path, name: str, most_frames: int | None = None) -> None:
         def start() -> None:
-            source = self._source
+            source = self._slot.source
             if source is None or not source.recordable:
                 raise InputError("only a camera or the simulation can be recorded")
             if self.recorder is not None and not self.recorder.status.finished:
@@ -104,7 +106,7 @@ class Feed:
             settings = {k: v for k, v in asdict(source.status).items() if not isinstance(v, Path)}
             facts = {"source": source.name, "settings": settings}
             self.recorder = Recorder(folder, name, source.scope, facts, most_frames)
-            self._guarded(lambda: self._play(True))
+            self._borrow()
 
         self._unless_recording(start)
 
@@ -118,11 +120,10 @@ class Feed:
         def start() -> None:
             self._end_averaging("another capture began")
             self._averager = averager
-            if self._source is None or not self._source.recordable:
+            if self._slot.source is None or not self._slot.source.recordable:
                 self._end_averaging("there is no camera to capture from")
             else:
-                averager.was_playing = self._playing
-                self._guarded(lambda: self._play(True))
+                self._borrow()
 
         self._commands.put(start)
         return averager.result
@@ -140,6 +141,11 @@ class Feed:
 
         self._commands.put(checked)
 
+    def _borrow(self) -> None:
+        """A paused camera is paused again afterwards, because its light may bleach the specimen."""
+        self._borrowed |= not self._playing
+        self._guarded(lambda: self._play(True))
+
     def _run(self) -> None:
         wait_s: float | None = None
         while not self._closed:
@@ -153,6 +159,9 @@ class Feed:
             except Exception as error:
                 wait_s = 0
                 self._tell(describe(error))
+            if self._borrowed and not self.recording and self._averager is None:
+                self._borrowed = False
+                self._guarded(lambda: self._play(False))
             self._publish()
         self._guarded(self._end_recording)
         self._guarded(lambda: self._switch(None))
@@ -174,35 +183,37 @@ class Feed:
             return overflow and self._guarded(lambda: self._play(True))
 
     def _advance(self) -> bool:
-        if self._source is None or not (self._playing or self._stale):
+        if self._slot.source is None or not (self._playing or self._stale):
             return False
         stale, self._stale = self._stale and not self._playing, False
-        capture = self._source.snap() if stale else self._source.poll()
+        capture = self._slot.source.snap() if stale else self._slot.source.poll()
         if capture is not None:
             self._deliver(capture)
         elif self.state.capture and self.state.frames_per_second:
             silent_s = time.monotonic() - self.state.capture.arrived
-            if silent_s > max(_SILENT_S, 2 / self.state.frames_per_second):
+            if silent_s > max(_SILENT_S, 5 / self.state.frames_per_second):
                 self.state = replace(self.state, frames_per_second=0.0)
+                if self.recording:  # It may be waiting for a trigger, so the recording goes on.
+                    self._tell(f"The camera has given no frame for {silent_s:.0f} s.")
         return capture is not None
 
-    def _deliver(self, capture: Capture) -> None:
-        if self.recorder is not None and self.recording:
+    def _deliver(self, capture: Capture, *, again: bool = False) -> None:
+        if not again and self.recorder is not None and self.recording:
             self.recorder.add(capture)
+        if not again and self._averager is not None and self._averager.add(capture):
+            self._averager = None
         rate = self._rate.tick() if self._playing else 0.0
         self.state = replace(self.state, capture=capture, frames_per_second=rate)
         self._preview.offer(capture, rate)
-        if self._averager is not None and self._averager.add(capture):
-            playing, self._averager = self._averager.was_playing or self.recording, None
-            self._play(playing)
 
     def _end_recording(self) -> None:
         """Frames that the camera holds already belong to it."""
-        if self.recorder is not None:
-            until = time.monotonic() + 1
-            while self.recording and time.monotonic() < until and self._guarded(self._advance):
-                pass
-            self.recorder.stop()
+        if self.recorder is not None and self._slot.source is not None and self.recording:
+            try:
+                for _ in range(self._slot.source.waiting):
+                    self._guarded(self._advance)
+            finally:
+                self.recorder.stop()
 
     def _end_averaging(self, why: str) -> None:
         if self._averager is not None:
@@ -210,7 +221,7 @@ class Feed:
             self._averager = None
 
     def _play(self, playing: bool) -> None:
-        source = self._source
+        source = self._slot.source
         playing = playing and source is not None and source.streams
         if source is None or playing == self._playing:
             return
@@ -227,18 +238,11 @@ class Feed:
         progress.report()
         self.state = replace(self.state, opening=progress)
         try:
-            if camera and self._camera and self._camera[0] == camera:
-                source = self._camera[1]
-            else:
-                if camera:  # Two configurations may share a device.
-                    self._disconnect()
-                source = opener(progress)
-            if progress.cancelled and not (self._camera and self._camera[1] is source):
-                source.close()
-            progress.report()
+            if camera not in (None, self._slot.configuration):  # Two may share a device.
+                self._disconnect()
+            source = self._slot.make(opener, camera, progress)
         finally:
             self.state = replace(self.state, opening=None)
-        self._camera = (camera, source) if camera else self._camera
         self._switch(source)
         self._publish()
         # A camera waits for the user, because its light may bleach the specimen.
@@ -250,22 +254,19 @@ class Feed:
     def _switch(self, source: Source | None) -> None:
         with suppress(InputError):
             self._play(False)
-        old, self._source = self._source, source
-        if old is not None and not (self._camera and self._camera[1] is old):
-            old.close()
+        self._slot.show(source)
         self.state = FeedState()
         self._preview.clear()
+        self._preview.traces.clear()
 
     def _disconnect(self) -> None:
-        if self._camera is not None:
-            if self._source is self._camera[1]:
-                self._switch(None)
-            self._camera[1].close()
-            self._camera = None
+        if self._slot.camera is not None and self._slot.camera is self._slot.source:
+            self._switch(None)
+        self._slot.disconnect()
 
     def _publish(self) -> None:
-        state = replace(self.state, connected=self._camera[0] if self._camera else None)
-        if (source := self._source) is not None:
+        state = replace(self.state, connected=self._slot.configuration)
+        if (source := self._slot.source) is not None:
             state = replace(
                 state,
                 name=source.name,

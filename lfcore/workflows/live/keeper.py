@@ -12,7 +12,7 @@ from ...microscope.scope import Scope
 from ..model_history import ModelHistory, TunedModel
 from ..queue_entries import Entry
 from ..tuning_queue import TuningQueue
-from .preview import Shown
+from .shown import Shown
 
 _LOOK_S = 1.0
 

@@ -21,5 +21,9 @@ class PreviewSettings:
     percentile: float | None = None
 
     @property
+    def tcd_model(self) -> Path | None:
+        return self.model if self.method == "tcd" else None
+
+    @property
     def full(self) -> Detail:
         return Detail() if self.voxels is None else Detail(self.voxels)

@@ -3,6 +3,7 @@
 import csv
 import math
 import threading
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,12 @@ from numpy.typing import NDArray
 
 from ...io.atomic import whole_or_absent
 from ...io.volumes import Volume
+from .shown import Shown
 
 MOST_SAMPLES = 500_000
 BASELINE_PERCENTILE = 20
+# A baseline is read from about this many samples, spread over its whole segment.
+_BASELINE_SAMPLES = 4000
 
 Point = tuple[float, float, float]
 Values = NDArray[np.float64]
@@ -22,17 +26,17 @@ Values = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Region:
-    """A box between two (z, y, x) corners in µm. x and y count from the volume's corner."""
+    """A box between two (z, y, x) corners in µm. x and y are on the lenslet array."""
 
     key: int
     name: str
     low_um: Point
     high_um: Point
 
-    def light(self, volume: Volume) -> float:
+    def light(self, volume: Volume, corner_um: tuple[float, float] = (0, 0)) -> float:
         """The sum of its voxels. One that the box cuts counts by the part inside."""
         sizes, data = volume.info.voxel_size_um, volume.data
-        starts = volume.info.z_min_um - sizes[0] / 2, 0, 0
+        starts = volume.info.z_min_um - sizes[0] / 2, *corner_um
         for start, size, low, high in zip(starts, sizes, self.low_um, self.high_um, strict=True):
             edges = start + size * np.arange(len(data) + 1)
             shares = np.diff(edges.clip(low, high)) / size
@@ -58,11 +62,14 @@ class Trace:
 
 
 class Traces:
-    """One thread adds volumes, while another moves the regions and reads."""
+    """One thread adds volumes, while another moves the regions and reads.
+
+    `added` counts the volumes that have been traced, ever.
+    """
 
     def __init__(self) -> None:
         self.regions: tuple[Region, ...] = ()
-        self.revision = 0
+        self.revision = self.added = 0
         self._lock = threading.Lock()
         self._samples: dict[int, _Samples] = {}
 
@@ -77,21 +84,22 @@ class Traces:
             self._samples = {region.key: _Samples() for region in self.regions}
             self.revision += 1
 
-    def add(self, volume: Volume, frame: int, time_s: float | None, settings: object) -> None:
-        """`settings` stands for all that shaped the volume besides the specimen."""
-        lights = [(region, region.light(volume)) for region in self.regions]
+    def add(self, shown: Shown) -> None:
+        """A frame that was traced before is replaced."""
+        lights = [(region, region.light(shown.volume, shown.corner_um)) for region in self.regions]
+        frame, time_s = shown.capture.number, shown.capture.time_s
         with self._lock:
             for region, light in lights:
                 if samples := self._samples.get(region.key):
-                    cause = settings, region.low_um, region.high_um
+                    cause = shown.series, shown.handling, region.low_um, region.high_um
                     samples.add(frame, math.nan if time_s is None else time_s, light, cause)
             self.revision += 1
+            self.added += bool(lights)
 
-    def read(self, newest: int = MOST_SAMPLES) -> list[Trace]:
-        """Each region's last samples. Of a frame that was shown twice, the later counts."""
+    def read(self, newest: int = 2 * MOST_SAMPLES) -> list[Trace]:
+        """Each region's last samples."""
         with self._lock:
-            rows = [(region, self._samples[region.key].last(newest)) for region in self.regions]
-        return [_trace(region, samples) for region, samples in rows]
+            return [self._samples[region.key].trace(region, newest) for region in self.regions]
 
 
 def write_csv(path: Path, traces: Sequence[Trace]) -> None:
@@ -112,30 +120,30 @@ def write_csv(path: Path, traces: Sequence[Trace]) -> None:
 
 
 class _Samples:
-    """Rows of frame, time, segment and light. Past the limit, the oldest go."""
+    """Rows of frame, time, segment and light, by frame. Past the limit, the oldest go."""
 
     def __init__(self) -> None:
         self._rows, self._count = np.empty((256, 4)), 0
         self._segments: dict[object, int] = {}
 
     def add(self, frame: int, time_s: float, light: float, cause: object) -> None:
-        segment = self._segments.setdefault(cause, len(self._segments) + 1)
         if self._count == len(self._rows):
-            kept = self.last(MOST_SAMPLES)
+            kept = self._rows[-MOST_SAMPLES:]
             self._rows, self._count = np.resize(kept, (2 * len(kept), 4)), len(kept)
-        self._rows[self._count] = frame, time_s, segment, light
-        self._count += 1
+        rows, count = self._rows, self._count
+        at = bisect_left(rows[:count, 0], frame)
+        if at == count or rows[at, 0] != frame:
+            rows[at + 1 : count + 1] = rows[at:count]
+            self._count += 1
+        rows[at] = frame, time_s, self._segments.setdefault(cause, len(self._segments) + 1), light
 
-    def last(self, count: int) -> Values:
-        return self._rows[max(0, self._count - count) : self._count].copy()
-
-
-def _trace(region: Region, samples: Values) -> Trace:
-    _, later = np.unique(samples[::-1, 0], return_index=True)
-    frame, time_s, segment, light = samples[::-1][later].T
-    change = np.full_like(light, np.nan)
-    for number in np.unique(segment):
-        part = segment == number
-        if (baseline := np.percentile(light[part], BASELINE_PERCENTILE)) > 0:
-            change[part] = light[part] / baseline - 1
-    return Trace(region, frame, time_s, segment, light, change)
+    def trace(self, region: Region, newest: int) -> Trace:
+        rows = self._rows[: self._count]
+        frame, time_s, segment, light = rows[-newest:].T.copy()
+        change = np.full_like(light, np.nan)
+        for number in np.unique(segment):
+            whole = np.flatnonzero(rows[:, 2] == number)
+            spread = rows[whole[:: len(whole) // _BASELINE_SAMPLES + 1], 3]
+            if (baseline := np.percentile(spread, BASELINE_PERCENTILE)) > 0:
+                change[segment == number] = light[segment == number] / baseline - 1
+        return Trace(region, frame, time_s, segment, light, change)

@@ -1,0 +1,82 @@
+"""A reconstructor at one level of detail."""
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from ...acquisition.sources import Capture
+from ...io.volumes import Volume
+from ...microscope.depth_range import with_depths
+from ...microscope.reframing import summed_frame, summed_scope
+from ..pipeline import Reconstructor
+from .detail import Detail
+from .interrupting import Interruptible
+from .settings import PreviewSettings
+from .shown import Shown
+
+# A volume that is quicker than this is not worth the checks for breaking it off.
+_QUICK_S = 0.3
+
+
+class Station:
+    """For frames like `capture`. Its work ends in `Cancelled` once `unwanted` says so.
+
+    `seconds` is what the last volume took.
+    """
+
+    def __init__(
+        self,
+        capture: Capture,
+        settings: PreviewSettings,
+        detail: Detail,
+        unwanted: Callable[[], bool],
+    ) -> None:
+        assert capture.scope and capture.pixels is not None and settings.method
+        height, width = capture.pixels.shape
+        scope = with_depths(capture.scope, settings.depths_um, detail.stride)
+        scope = summed_scope(scope, (height, width), detail.bins)
+        shape = height // detail.bins, width // detail.bins
+        self._detail, self._model, self.seconds = detail, settings.tcd_model, _QUICK_S
+        with Interruptible(unwanted):
+            self._reconstructor = Reconstructor(
+                scope,
+                shape,
+                method=settings.method,
+                voxels_per_lenslet=detail.voxels,
+                model=self._model,
+                refuse_wrong_grid=False,
+            )
+        (row, column), pitch = scope.layout(shape).first, scope.optics.sample_pitch_um
+        self._corner_um = row * pitch, column * pitch
+        self._series, self._since = object(), 0.0
+        self._source_series: object = None
+
+    def use(self, settings: PreviewSettings) -> None:
+        """Take the settings that need no new set-up."""
+        if self._model != settings.tcd_model:
+            self._reconstructor.use_model(settings.tcd_model)
+            self._model, self._source_series = settings.tcd_model, None
+        self._reconstructor.flagged = settings.flagged
+        self._reconstructor.percentile = settings.percentile
+
+    def run(self, capture: Capture, unwanted: Callable[[], bool], series_s: float) -> Shown:
+        """A series ends when the source's settings change, or after `series_s`."""
+        assert capture.pixels is not None
+        now, start = time.monotonic(), time.perf_counter()
+        if capture.series is not self._source_series or now - self._since >= series_s:
+            self._reconstructor.series_state = None
+            self._series, self._source_series, self._since = object(), capture.series, now
+        frame = summed_frame(capture.pixels, self._detail.bins, capture.saturation_level)
+        with nullcontext() if self.seconds < _QUICK_S else Interruptible(unwanted):
+            (result,) = self._reconstructor.process([frame])
+        self.seconds = time.perf_counter() - start
+        return Shown(
+            Volume(result.volume, result.info),
+            capture,
+            result.verdict,
+            self._series,
+            self._detail,
+            self._corner_um,
+            time.monotonic() - capture.arrived,
+            self._reconstructor.device.type,
+        )
