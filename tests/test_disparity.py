@@ -68,7 +68,7 @@ def test_the_renderer_keeps_the_convention():
 
 
 def test_the_default_beats_spo_and_knows_where_it_is_wrong():
-    views, truth = rendered(grid=(9, 9), shape=(96, 96))
+    views, truth = rendered(3, (9, 9), (96, 96))
     ours, spo = (plenoscope.depth(views, method) for method in ("learned", "spo"))
     wrong, spo_wrong = (np.abs(one.disparity - truth) > 0.07 for one in (ours, spo))
     assert wrong.mean() < min(0.08, 0.6 * spo_wrong.mean())
@@ -79,6 +79,12 @@ def test_dark_views_in_16_bits_give_the_same_map():
     views, _ = rendered()
     bright, dark = (plenoscope.depth(v).disparity for v in (views, views * np.uint16(4)))
     assert np.mean(np.abs(bright - dark) > 0.1) < 0.03
+
+
+def test_a_processor_without_bfloat16_gives_the_same_map(monkeypatch):
+    usual = plenoscope.depth(rendered()[0]).disparity
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert np.mean(np.abs(plenoscope.depth(rendered()[0]).disparity - usual) > 0.05) < 0.01
 
 
 def test_tiles_leave_no_seams(monkeypatch):

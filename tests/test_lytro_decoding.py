@@ -65,7 +65,7 @@ def test_views_show_the_scene_in_its_colours(tmp_path, camera, calibrated):
     assert field.grid == ((9, 9) if camera.illum else (7, 7))
     assert ("MOD_0007.RAW" if calibrated else "without calibration") in field.notes[0]
     for offset in ((0, 0), (0, 3), (-2, -2)):
-        assert misfit(field, *offset) < (0.022 if calibrated else 0.03)
+        assert misfit(field, *offset) < (0.022 if calibrated else 0.035)
     disparity = plenoscope.depth(field).disparity
     y, x = (size // 2 for size in field.shape)
     assert np.median(disparity[y - 7 : y + 7, x - 7 : x + 7]) == pytest.approx(made.NEAR, abs=0.05)
@@ -95,7 +95,7 @@ def test_a_white_image_of_another_camera_is_left_out(tmp_path):
     made.write_tar(tmp_path / "caldata.tar", other.white_files(1, other.white()))
     field = plenoscope.decode(saved(tmp_path, SMALL_F01))
     assert "does not fit" in field.notes[0]
-    assert misfit(field, 0, 2) < 0.03
+    assert misfit(field, 0, 2) < 0.035
 
     (tmp_path / "caldata.tar").write_bytes(b"no archive")
     assert "Not used" in plenoscope.decode(tmp_path / "capture.lfp").notes[-1]

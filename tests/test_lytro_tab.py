@@ -129,6 +129,7 @@ def test_the_point_cloud_is_drawn(qtbot, tab, scene):
         pytest.skip("needs OpenGL")
     tab.viewer.depth_tabs.setCurrentIndex(1)
     qtbot.waitUntil(lambda: 0.1 < (picture_of(tab.viewer.cloud).max(-1) > 20).mean() < 0.9)
+    assert tab.viewer.cloud.layout().count() == 1
 
 
 def test_every_export(tab, settle, scene, tmp_path, monkeypatch):

@@ -55,9 +55,10 @@ class MeanLenslet:
     @classmethod
     def of(cls, image: Image, grid: LensletGrid) -> Self:
         """Scaled to 1 at a lenslet's centre."""
-        orders = np.mgrid[-5:6, -5:6].reshape(2, -1).T[:61]  # one of each opposite pair, and 0
+        orders = np.mgrid[-7:8, -7:8].reshape(2, -1).T[:113]  # one of each opposite pair, and 0
         cycles = np.hypot(*np.linalg.solve(grid.steps_px, orders.T))
-        orders = orders[cycles < min(0.4, 4.7 / grid.pitch_px)]
+        # Lenslets fall anywhere between pixels, so waves finer than the pixels can be told too.
+        orders = orders[cycles < 7 / grid.pitch_px]
         amplitudes = wave_amplitudes(image, grid, orders) * (1 + orders.any(axis=1))
         return cls(orders, amplitudes / amplitudes.sum())
 

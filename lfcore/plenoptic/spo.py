@@ -8,14 +8,15 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import interpolate, pad
 
 from .light_field import Views
 from .pixels import box_mean, pick
 
 # The authors' settings.
 _LABELS, _BINS, _ALPHA, _SIGMA, _RADIUS, _EPSILON = 64, 64, 0.8, 0.26, 7, 1e-4
-_PIXELS_AT_ONCE = 1024
+_SAMPLES = 2
+_PIXELS_AT_ONCE = 512
 
 
 @torch.inference_mode()
@@ -28,11 +29,11 @@ def spo_disparity(
     centre = pick(views, [(0, 0)], device)[0]
     # The histograms of a dark scene would have few bins in use.
     scale = _BINS / (float(centre.max()) + 1e-3)
-    across = (pick(views, [(0, c) for c in columns], device) * scale).clamp(max=_BINS - 1).byte()
-    down = (pick(views, [(r, 0) for r in rows], device) * scale).clamp(max=_BINS - 1).byte()
+    across = _binned(pick(views, [(0, c) for c in columns], device) * scale)
+    down = _binned(pick(views, [(r, 0) for r in rows], device).mT * scale)
     both = (
         _scores(across, columns, labels, lambda share: report(0.45 * share)),
-        _scores(down.mT, rows, labels, lambda share: report(0.45 + 0.45 * share)).mT,
+        _scores(down, rows, labels, lambda share: report(0.45 + 0.45 * share)).mT,
     )
     weights = [_confidence(scores) for scores in both]
     fused = (both[0].mul_(weights[0]) + both[1].mul_(weights[1])) / (weights[0] + weights[1])
@@ -41,17 +42,25 @@ def spo_disparity(
     return labels[label], (2 * (peak - smooth.mean(0)) / (peak + 0.5)).clamp(0, 1)
 
 
+def _binned(images: Tensor) -> Tensor:
+    """Each line's histogram bins, at several samples to a pixel. With one, the score would depend
+    on where a line falls between pixels."""
+    size = images.shape[2], _SAMPLES * (images.shape[3] - 1) + 1
+    finer: Tensor = interpolate(images, size, mode="bilinear", align_corners=True)
+    return finer.clamp_(max=_BINS - 1).byte()
+
+
 def _scores(
     bins: Tensor, steps: list[int], labels: Tensor, report: Callable[[float], None]
 ) -> Tensor:
-    """(labels, lines, length), from (views, 3, lines, length) histogram bins.
+    """(labels, lines, length), from (views, 3, lines, samples) histogram bins.
 
     A window holds few of the bins. For each that it does, one product gives the bin's weight on
     both sides of all lines.
     """
-    reach = int(labels.abs().max() * max(map(abs, steps)) + 3 * _ALPHA) + 1
+    reach = _SAMPLES * int(labels.abs().max() * max(map(abs, steps)) + 3 * _ALPHA + 1)
     taps = torch.arange(-reach, reach + 1, device=bins.device)
-    distance = taps[:, None] + labels.new_tensor(steps)[:, None, None] * labels
+    distance = taps[:, None] / _SAMPLES + labels.new_tensor(steps)[:, None, None] * labels
     weights = distance * (-distance.square() / (2 * _ALPHA**2)).clamp(min=-20).exp()
     weights = weights * (distance.abs() <= 3 * _ALPHA)
     view, tap = weights.any(-1).nonzero(as_tuple=True)
@@ -59,9 +68,9 @@ def _scores(
     # With g and h on the two sides, these give g − h and g + h.
     difference, total = weights, weights.abs()
 
-    _, _, lines, length = bins.shape
     padded = pad(bins, (reach, reach, 0, 0), mode="replicate")
-    windows = padded.unfold(3, len(taps), 1).permute(2, 3, 1, 0, 4)
+    windows = padded.unfold(3, len(taps), _SAMPLES).permute(2, 3, 1, 0, 4)
+    lines, length = windows.shape[:2]
     scores = labels.new_zeros(lines, length, _LABELS)
     count = max(1, _PIXELS_AT_ONCE * (1 if bins.device.type == "cpu" else 32) // length)
     for start in range(0, lines, count):

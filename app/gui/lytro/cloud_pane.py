@@ -24,7 +24,7 @@ class CloudPane(QWidget):
         self._view: Any = None
         self._markers: Any = None
         self._cloud: tuple[NDArray[np.float32], Bytes] | None = None
-        self._gain = 1.0
+        self._gain, self._filled = 1.0, False
 
     def show_cloud(self, cloud: tuple[NDArray[np.float32], Bytes] | None, gain: float = 1) -> None:
         """(N, 3) points, with y up and z towards the camera, and their colours."""
@@ -33,7 +33,8 @@ class CloudPane(QWidget):
             self._draw()
 
     def showEvent(self, event: QShowEvent) -> None:
-        if not self._layout.count():
+        if not self._filled:
+            self._filled = True  # A window's first canvas makes Qt show the window again.
             self._layout.addWidget(self._canvas() if has_opengl() else self._apology())
         self._draw()
 
@@ -75,4 +76,9 @@ class CloudPane(QWidget):
         )
         camera = self._view.camera
         camera.set_range(*((-0.5, 0.5),) * 3)
-        camera.center, camera.scale_factor, camera.azimuth, camera.elevation = (0, 0, 0), 1, 25, 12
+        camera.center, camera.scale_factor, camera.azimuth, camera.elevation = (
+            (0, 0, 0),
+            0.9,
+            20,
+            10,
+        )

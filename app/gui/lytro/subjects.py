@@ -70,8 +70,8 @@ class Views:
     def gain(self) -> float:
         """What makes a dark light field fit to look at."""
         centre = self.field.centre
-        top = float(np.percentile(centre[::3, ::3], 99.5)) / np.iinfo(centre.dtype).max
-        return 1 if top > 0.6 else 0.9 / max(top, 0.01)
+        top = float(np.percentile(centre[::3, ::3], 97)) / np.iinfo(centre.dtype).max
+        return max(1, 0.7 / max(top, 0.01))
 
     def focus_at(self, y: int, x: int, lens: Lens) -> float | None:
         if self.depth is None:
