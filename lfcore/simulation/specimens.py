@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from ..choices import SPECIMENS, UNFAMILIAR_SPECIMENS
@@ -131,6 +130,8 @@ def _muscle(canvas: Canvas) -> Tensor:
 
 def _epithelium(canvas: Canvas) -> Tensor:
     """The junctions of one tilted layer of cells: a thin net, like a honeycomb."""
+    from scipy.spatial import KDTree  # It is slow to load, and no other kind needs it.
+
     z, y, x = canvas.coordinates()
     size = canvas.between(2, 3)
     counts = [int(length / size * 1.2) + 3 for length in canvas.extent[1:]]

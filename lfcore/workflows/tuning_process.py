@@ -118,9 +118,11 @@ def _work(pipe: Any) -> None:
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         scope, settings = pipe.recv()
         import torch
+        from tqdm import tqdm
 
         from .finetuning import finetune
 
+        tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a kill would leave behind.
         torch.set_num_threads(max(1, torch.get_num_threads() // 2))
         try:
             pipe.send(finetune(scope, watch=pipe.send, **settings))

@@ -79,7 +79,7 @@ def without_truths(folder, kind="epithelium", minutes=5):
 
 
 def with_truths(folder, kind="muscle", minutes=2):
-    """The given loss is the least that a run from scratch reaches on the held-out frames."""
+    """The given loss is that of fine-tuning, on held-out frames, after a quarter of the time."""
     fields, info = [field(kind, seed) for seed in range(12)], Reconstructor(SCOPE, (44, 44)).info
     stacks = [folder / f"{index}.tif" for index in range(len(fields))]
     for path, (_, truth) in zip(stacks, fields, strict=True):
@@ -92,16 +92,13 @@ def with_truths(folder, kind="muscle", minutes=2):
         SCOPE, frames, model=untrained, minutes=minutes, learning_rate=1e-3, **common
     )
     tuned = finetune(SCOPE, frames, minutes=minutes / 4, **common)
-    goal = max(db for _, db in scratch.held_out_db)
-    slow, fast = (
-        next((seconds for seconds, db in report.held_out_db if db >= goal), np.inf)
-        for report in (scratch, tuned)
-    )
-    yield f"{kind} with truths: the shipped model scores, dB", tuned.held_out_db[0][1], None
-    yield f"  from scratch, the best of {minutes} minutes, dB", goal, None
-    yield "  fine-tuned for a quarter of that, dB", tuned.held_out_db[-1][1], None
-    yield "  from scratch reaches its best after, s", slow, None
-    yield "  fine-tuning reaches that, share of the time", fast / slow, ("<=", 0.25)
+    (_, initial), *_, (fast, goal) = tuned.held_out_db
+    seconds, db = np.transpose(scratch.held_out_db)
+    slow = np.interp(goal, np.maximum.accumulate(db), seconds)
+    yield f"{kind} with truths: the shipped model scores, dB", initial, None
+    yield f"  fine-tuned for {15 * minutes:g} s, dB", goal, None
+    yield f"  from scratch, the best of {minutes} minutes, dB", db.max(), None
+    yield "  time to the fine-tuned score, over that from scratch", fast / slow, ("<=", 0.25)
 
 
 def mishaps(folder):
