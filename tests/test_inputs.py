@@ -14,6 +14,7 @@ import tifffile
 import zarr
 from PIL import Image
 
+from lfcore.io import ome_stacks
 from lfcore.io.frames import FrameFile, reading
 from lfcore.io.series import FrameSeries
 from lfcore.io.stacks import Channel, Selection
@@ -67,10 +68,11 @@ def test_folders_and_patterns_come_in_natural_order(night):
     same(read(night.parent / "**" / "frame 1*"), ONE[[1, 10, 11]])
 
 
-def test_what_a_shell_made_of_a_pattern_is_put_right_and_a_chosen_order_stays(night):
+def test_what_a_shell_made_of_a_pattern_is_put_right_and_a_chosen_order_stays(night, caplog):
     (night / "out.tif.unfinished").mkdir()
     same(read(sorted(night.glob("[!.]*"))), ONE)
     same(read([night / "frame 4.Tif", night / "frame 2.Tif"]), ONE[[4, 2]])
+    assert caplog.text.count("alphabetical order") == 1
     same(read([night / "frame 2.Tif", night / "Thumbs.db"]), ONE[[2]])
 
 
@@ -172,6 +174,31 @@ def test_times_and_wavelengths_in_ome_and_imagej(tmp_path):
     assert read([tmp_path / "b.tif"] * 2)[1] == pytest.approx(np.arange(24) / 4)
 
 
+def test_files_with_their_channels_in_another_order_are_not_joined(tmp_path):
+    for name, channels in (("a", ["GFP", "RFP"]), ("b", ["RFP", "GFP"])):
+        metadata = {"axes": "TCYX", "Channel": {"Name": channels}}
+        tifffile.imwrite(tmp_path / f"{name}.ome.tif", TWO, metadata=metadata)
+    with pytest.raises(InputError, match=r"b\.ome\.tif: has other channels than"):
+        read(tmp_path)
+
+
+def test_imagej_stacks_that_were_joined_lose_no_page(tmp_path):
+    for name, told in (("a.tif", "slices=6"), ("b.tif", "channels=2\nframes=3")):
+        with tifffile.TiffWriter(tmp_path / name) as tiff:
+            for frame in ONE:
+                tiff.write(frame, description=f"ImageJ=1.54f\nimages=6\n{told}\n", metadata=None)
+    same(read(tmp_path / "a.tif"), ONE)
+    with pytest.raises(InputError, match="has 12 pages, but its ImageJ description is of 6"):
+        read(tmp_path / "b.tif")
+
+
+def test_a_position_that_is_not_there_is_refused(tmp_path):
+    save_as_micromanager(tmp_path, TWO[:, :1], 12)
+    same(read(tmp_path, position=0), ONE)
+    with pytest.raises(InputError, match="no frames of position 1"):
+        read(tmp_path, position=1)
+
+
 def test_an_imagej_stack_above_4_gb(tmp_path):
     """The file is sparse: only its first page and its last frame are written."""
     path, count, last = tmp_path / "a.tif", 2200, np.resize(ONE, (1000, 1000))
@@ -233,8 +260,11 @@ def test_an_ome_series_with_a_file_for_each_channel_and_a_companion(tmp_path):
     for c in range(2):
         xml = f'{ome} UUID="urn:uuid:{c}"><BinaryOnly MetadataFile="a.companion.ome"/></OME>'
         tifffile.imwrite(tmp_path / f"{c}.ome.tif", TWO[:, c], description=xml, metadata=None)
+    before = ome_stacks._parse_file.cache_info().misses
     same(read(tmp_path), TWO)
-    same(read(tmp_path / "1.ome.tif"), TWO[:, 1])
+    for c in range(2):
+        same(read(tmp_path / f"{c}.ome.tif"), TWO[:, c])
+    assert ome_stacks._parse_file.cache_info().misses == before + 1
 
 
 @pytest.mark.parametrize("ome", [False, True])

@@ -11,15 +11,27 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tifffile
+import zarr
 
 from lfcore.io.ome_tiff import TiffVolumes
 from lfcore.io.results import open_result
 from lfcore.io.unfinished import Run, Unfinished
 from lfcore.progress import Cancelled, Progress
+from lfcore.workflows.batch import estimate
 from lfcore.workflows.batch.engine import LocalEngine
 from plenoscope import InputError, reconstruct, reconstruct_to_file
 from plenoscope.cli import main
-from tests.nights import QUICK, SCOPE, batches_done, content, series, start, volumes, wait_until
+from tests.nights import (
+    QUICK,
+    SCOPE,
+    batches_done,
+    content,
+    save_as_micromanager,
+    series,
+    start,
+    volumes,
+    wait_until,
+)
 
 FRAMES = 27
 COMMAND = "night --scope my.scope --method rld --iterations 2 -o out.tif"
@@ -179,7 +191,10 @@ def test_no_input_and_no_foreign_folder_is_replaced():
     shutil.copytree("night", "mine.zarr")
     job("made.zarr", frames=slice(1))
     shutil.copytree("night", "made.zarr/raw")
+    zarr.create_array("raw.zarr", data=series(3))
     for output, inputs, cause in (
+        ("raw.zarr", "night", "another program's"),
+        ("raw.zarr/out.zarr", "raw.zarr", "lies in the input"),
         ("night/3.tif", "night", "also an input"),
         ("mine.zarr", "night", "is a folder"),
         ("made.zarr", "made.zarr/raw", "also an input"),
@@ -232,6 +247,59 @@ def test_a_bad_stack_is_left_out_and_can_be_mended_halfway(computed):
     computed.clear()
     assert not job(inputs="?.tif").failed and len(computed) < FRAMES
     np.testing.assert_array_equal(volumes("out.tif"), reconstruct("night", SCOPE, **QUICK).data)
+
+
+def test_the_file_of_another_position_is_an_input_too():
+    for position in range(2):
+        save_as_micromanager(Path("mm"), series(3)[:, None], 3, position=position, positions=2)
+    with pytest.raises(InputError, match="also an input"):
+        job("mm/run_MMStack_Pos1.ome.tif", "mm", position=0, overwrite=True)
+
+
+def test_a_job_that_was_finishing_among_its_frames_does_not_read_its_own_work():
+    break_off("night/out.tif", inputs="night/**/*.tif", dtype="uint16")
+    Path("night/out.tif.unfinished/made/out.tif").write_bytes(bytes(99))
+    report = job("night/out.tif", "night/**/*.tif", dtype="uint16")
+    assert (report.frames, report.failed) == (FRAMES, [])
+
+
+def test_one_bad_frame_does_not_give_a_result_up_to_other_work():
+    def save(name):
+        Path(name).parent.mkdir(exist_ok=True)
+        tifffile.imwrite(name, series(11), compression="zlib")
+
+    save("one/a.tif")
+    save("two/a.tif")
+    with tifffile.TiffFile("one/a.tif") as tiff, Path("one/a.tif").open("rb+") as file:
+        file.seek(tiff.pages[9].dataoffsets[0])
+        file.write(bytes(99))
+    assert job(inputs="one").missing_frames == [9]
+    before = content(Path("out.tif"))
+    with pytest.raises(InputError, match="already exists"):
+        job(inputs="two")
+
+    save("one/a.tif")
+    Path("out.preview.mp4").write_text("somebody's")
+    with pytest.raises(InputError, match="already exists"):
+        job(inputs="one", movie=True)
+    break_off(overwrite=True, iterations=3)
+    with pytest.raises(InputError, match="was begun with other settings"):
+        job(inputs="one")
+    assert content(Path("out.tif")) == before
+    shutil.rmtree("out.tif.unfinished")
+    assert not job(inputs="one").failed
+
+
+def test_a_dry_run_refuses_what_the_run_would():
+    break_off()
+    before = content(Path("out.tif.unfinished"))
+    assert estimate("night", SCOPE, "out.tif", **QUICK).frames == FRAMES
+    with pytest.raises(InputError, match=r"was begun with other settings \(iterations\)"):
+        estimate("night", SCOPE, "out.tif", **QUICK | {"iterations": 3})
+    Path("out.tif").write_text("somebody's")
+    with pytest.raises(InputError, match="already exists"):
+        estimate("night", SCOPE, "out.tif", **QUICK)
+    assert content(Path("out.tif.unfinished")) == before
 
 
 def test_a_dry_run_tells_the_size_and_writes_nothing(capsys):

@@ -77,12 +77,22 @@ def check_output(
             inside = folder and given.resolve().is_relative_to(path.resolve())
             if inside or (given.exists() and path.samefile(given)):
                 raise InputError(f"{path}: is also an input; give the output another name")
+        if is_zarr(path) and not _holds_volumes(path):
+            raise InputError(f"{path}: is another program's Zarr store, so it is never replaced")
     if _is_recording(path):
         raise InputError(f"{path}: is a recording, and those are never replaced")
     if not overwrite:
         raise InputError(
             f"{path}: already exists; choose another name, or pass --overwrite (overwrite=True)"
         )
+
+
+def _holds_volumes(store: Path) -> bool:
+    from .ome_zarr import result_facts
+
+    with suppress(ValueError):
+        return result_facts(store) is not None
+    return False
 
 
 def _is_recording(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -17,6 +18,8 @@ from .frames import FRAME_SUFFIXES, is_tiff, open_stack
 from .stacks import Frame, IsResult, Places, Selection, Stack
 
 Inputs = Frame | str | Path | Sequence[str | Path] | Sequence[Frame]
+
+_AT_WORK = re.compile(r"(?i)\.(tiff?|zarr)\.unfinished[\\/]")
 
 _log = logging.getLogger(__name__)
 
@@ -58,7 +61,9 @@ def survey(inputs: Inputs, selection: Selection) -> Iterator[Found]:
     if not (given := given_paths(inputs)):
         yield _look_at_array(inputs, selection)
         return
-    paths = files_in(unshuffled(_without_strays(given)), FRAME_SUFFIXES)
+    if (ordered := unshuffled(named := _without_strays(given))) != named:
+        _log.warning("The files came in alphabetical order, and are read in that of their numbers")
+    paths = [path for path in files_in(ordered, FRAME_SUFFIXES) if not _AT_WORK.search(str(path))]
     for path in paths:
         try:
             found = _look_at(path, selection)
@@ -67,9 +72,14 @@ def survey(inputs: Inputs, selection: Selection) -> Iterator[Found]:
                 raise InputError(str(passed)) from None
             continue
         yield found
-        # The first file of a linked series stands for all of it, as it does in Fiji.
-        if paths == given == [path] and found[1] and found[1].members[:1] == (path.name,):
-            yield from (_look_at(path.with_name(name), selection) for name in found[1].members[1:])
+        # The first file of a stack that was split at 4 GB stands for all of it, as it does in Fiji.
+        if paths == given == [path] and found[1]:
+            yield from (_look_at(path.with_name(name), selection) for name in found[1].sequels)
+
+
+def place_of(stamp: str) -> str:
+    """The part of a file's stamp that stays when the file is mended."""
+    return stamp.partition("-")[0]
 
 
 def checksum_of(arrays: Iterable[Frame]) -> int:
@@ -129,10 +139,10 @@ def _without_strays(paths: list[Path]) -> list[Path]:
 
 
 def _stamp(path: Path) -> str:
-    digest = hashlib.sha256(bytes(path.resolve()))
+    place, digest = hashlib.sha256(bytes(path.resolve())), hashlib.sha256()
     with suppress(OSError):  # Opening it will tell what is wrong.
         for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
             if file.is_file():
                 stat = file.stat()
                 digest.update(b"%d %d," % (stat.st_size, stat.st_mtime_ns))
-    return digest.hexdigest()[:16]
+    return f"{place.hexdigest()[:12]}-{digest.hexdigest()[:12]}"

@@ -47,7 +47,7 @@ def as_micromanager_stack(tiff: tifffile.TiffFile, pages: Stack) -> Stack | None
         channels={i: Channel(str(name)) for i, name in enumerate(summary.get("ChNames") or ())},
         time_s=time_s,
         link=(prefix if found else name, summary.get("UUID"), summary.get("StartTime")),
-        members=_parts(Path(tiff.filehandle.path)),
+        sequels=_sequels(Path(tiff.filehandle.path)),
     )
 
 
@@ -72,10 +72,10 @@ def placed_by_name(path: Path, stack: Stack) -> Stack:
     )
 
 
-def _parts(first: Path) -> tuple[str, ...]:
+def _sequels(first: Path) -> tuple[str, ...]:
     """NAME.ome.tif goes on in NAME_1.ome.tif, and so on."""
     stem, dot, ending = first.name.rpartition(".ome.")
     names = [first.name]
     while dot and first.with_name(name := f"{stem}_{len(names)}{dot}{ending}").exists():
         names.append(name)
-    return tuple(names)
+    return tuple(names[1:])

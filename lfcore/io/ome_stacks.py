@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,34 +15,72 @@ from .stacks import Channel, Stack, check_frame_count
 
 _SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0}
 _NANOMETRES = {"nm": 1.0, "µm": 1e3, "Å": 0.1, "m": 1e9}
+_File = tuple[str, str]  # Its UUID and its name
 
 
 @dataclass
 class _Image:
-    """`runs` has, for each file's (UUID, name), its (first page, first cell, count or 0)."""
+    """`runs` has, for each file, its (first page, first cell, count or 0)."""
 
     axes: str
     sizes: tuple[int, ...]
     channels: dict[int, Channel]
     interval_s: float | None
     stage: tuple[str | None, ...]
-    runs: dict[tuple[str, str], list[tuple[int, int, int]]] = field(default_factory=dict)
+    runs: dict[_File, list[tuple[int, int, int]]] = field(default_factory=dict)
     times_s: dict[int, float] = field(default_factory=dict)
+
+
+class _Ome:
+    """`elsewhere` is the file that describes this one, if it does not do so itself. `files` has
+    the numbers of each file's images, and `called` the files by their UUIDs and by their names."""
+
+    def __init__(self, xml: str) -> None:
+        root = ElementTree.fromstring(xml)
+        self.uuid, link = root.get("UUID", ""), root.find("{*}BinaryOnly")
+        self.elsewhere = None if link is None else link.get("MetadataFile")
+        self.images = [
+            _image(image, pixels)
+            for image in root.iterfind("{*}Image")
+            for pixels in image.iterfind("{*}Pixels")
+        ]
+        self.places = len({image.stage for image in self.images})
+        self.files: dict[_File, list[int]] = {}
+        self.called: dict[str, list[_File]] = {}
+        for index, image in enumerate(self.images):
+            for file in image.runs:
+                self.files.setdefault(file, []).append(index)
+        for uuid, name in self.files:
+            for key in {uuid or name, name}:
+                self.called.setdefault(key, []).append((uuid, name))
+
+
+# All files of a series may share one long description, in each of them or in one file.
+_parse = lru_cache(maxsize=1)(_Ome)
+
+
+@lru_cache(maxsize=1)
+def _parse_file(path: Path, size: int, changed_ns: int) -> _Ome:
+    if path.suffix.lower() in (".ome", ".xml"):
+        return _Ome(path.read_text(encoding="utf-8"))
+    with tifffile.TiffFile(path) as tiff:
+        return _Ome(tiff.pages.first.description)
 
 
 def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: Stack) -> Stack | None:
     if not tiff.is_ome:
         return None
     try:
-        uuid, elsewhere, images = _parse(tiff.pages.first.description)
-        if elsewhere and (master := path.with_name(Path(elsewhere).name)).is_file():
-            images = _parse(_xml_in(master))[2]
+        uuid = (ome := _parse(tiff.pages.first.description)).uuid
+        if ome.elsewhere and (master := path.with_name(Path(ome.elsewhere).name)).is_file():
+            stat = master.stat()
+            ome = _parse_file(master.absolute(), stat.st_size, stat.st_mtime_ns)
     except ElementTree.ParseError:
         return None
-    files = list(dict.fromkeys(file for image in images for file in image.runs))
-    own = [file for file in files if file[0] == uuid or not file[1]]
-    own = own or [file for file in files if file[1] == path.name or len(files) == 1]
-    mine = [i for i, image in enumerate(images) if any(file in image.runs for file in own)]
+    images, files = ome.images, ome.files
+    own = ome.called.get(uuid) or ome.called.get("") or ome.called.get(path.name)
+    own = own or (list(files) if len(files) == 1 else [])
+    mine = sorted({index for file in own for index in files[file]})
     if not mine:
         return None
     image, count = images[mine[0]], math.prod(images[mine[0]].sizes)
@@ -57,7 +96,7 @@ def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: Stack) -> Stack | N
                 raise InputError("is damaged or cut short: some of its pages are missing")
             cells[page : page + run] = i * count + cell + np.arange(run)
     # Several images are places on the stage if they say so, and else follow each other in time.
-    apart = len({image.stage for image in images}) > 1 and count > 1
+    apart = ome.places > 1 and count > 1
     axes, sizes = ("P" if apart else "I") + image.axes, (len(images), *image.sizes)
     long = [axis for axis, size in zip(image.axes, image.sizes, strict=True) if size > 1]
     if not apart and long and (long[0] != "C" or not image.channels):
@@ -76,29 +115,8 @@ def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: Stack) -> Stack | N
         channels=image.channels,
         time_s=time_s,
         interval_s=image.interval_s,
-        link=tuple(files[:2]) if len(files) > 1 else None,
-        members=tuple(dict.fromkeys(Path(name).name for i in mine for _, name in images[i].runs)),
+        link=tuple(islice(files, 2)) if len(files) > 1 else None,
     )
-
-
-def _xml_in(path: Path) -> str:
-    if path.suffix.lower() in (".ome", ".xml"):
-        return path.read_text(encoding="utf-8")
-    with tifffile.TiffFile(path) as tiff:
-        return tiff.pages.first.description
-
-
-@lru_cache(maxsize=2)  # All files of a series may share one long description.
-def _parse(xml: str) -> tuple[str | None, str | None, list[_Image]]:
-    """The file's UUID, the file that describes it if it does not, and the images."""
-    root = ElementTree.fromstring(xml)
-    elsewhere = root.find("{*}BinaryOnly")
-    images = [
-        _image(image, pixels)
-        for image in root.iterfind("{*}Image")
-        for pixels in image.iterfind("{*}Pixels")
-    ]
-    return root.get("UUID"), None if elsewhere is None else elsewhere.get("MetadataFile"), images
 
 
 def _image(element: ElementTree.Element, pixels: ElementTree.Element) -> _Image:

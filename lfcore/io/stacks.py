@@ -67,7 +67,7 @@ class Stack:
     other letter where the file does not say.
 
     With `cells`, plane i lies at the grid's flat index cells[i], or nowhere if that is negative.
-    Files with the same `link` share one grid, and `members` names those that this one knows of.
+    Files with the same `link` share one grid, and `sequels` names those that this one goes on in.
     `channels` holds those that are surely channels. `time_s` takes a plane. A recording also has
     a checksum of its scope, and the moment when it `started`, in seconds.
     """
@@ -81,7 +81,7 @@ class Stack:
     time_s: Callable[[int], float | None] = lambda plane: None
     interval_s: float | None = None
     link: Hashable | None = None
-    members: tuple[str, ...] = ()
+    sequels: tuple[str, ...] = ()
     scope_checksum: int | None = None
     started: float | None = None
 
@@ -113,7 +113,7 @@ class Stack:
         for role, size, index in zip(roles, sizes, along, strict=True):
             found[role] = found[role] * size + index
         order = np.argsort(found["T"], kind="stable")
-        if "P" in roles and selection.position is not None:
+        if selection.position is not None:
             order = order[found["P"][order] == selection.position]
         positions = set(np.unique(found["P"][order]).tolist() if "P" in roles else ())
         return Places(planes[order], found["T"][order], found["C"][order], positions)

@@ -92,8 +92,14 @@ def _described(tiff: tifffile.TiffFile, pages: Stack) -> Stack | None:
     imagej = tiff.imagej_metadata or {}
     if not (imagej or tiff.flags & {"stk", "lsm", "fluoview", "scanimage", "ndtiff"}):
         return None
-    counts = (imagej.get(key, 1) for key in ("frames", "slices", "channels"))
-    check_frame_count(max(math.prod(counts), imagej.get("images", 1)))
+    counts = [imagej.get(key, 1) for key in ("frames", "slices", "channels")]
+    check_frame_count(told := max(math.prod(counts), imagej.get("images", 1)))
+    # Stacks that were joined page by page keep the description of the first.
+    if "images" in imagej and told < (count := len(tiff.pages)):
+        if told in counts[:2] or max(counts) == 1:
+            return None
+        if count > told + 1:  # One more may be a thumbnail.
+            raise InputError(f"has {count} pages, but its ImageJ description is of {told}")
     series = tiff.series[0]
     if series.is_multifile or series.kind == "generic":
         return None

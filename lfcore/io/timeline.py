@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -40,11 +41,13 @@ class Timeline:
 
     A file that cannot be opened keeps its time points where they are known: among files of one
     frame each, and in a linked series. Then it `has_gaps`. Else the later frames move up.
+    `files` are those of the sources, and those of other stage positions.
     It reads for one thread at a time, and keeps few files open.
     """
 
     def __init__(self, inputs: Inputs, selection: Selection) -> None:
         self.sources: list[Source] = []
+        self.files: list[Path] = []
         self.shape = 0, 0
         self._selection = selection
         self._open: dict[int, tuple[Stack, ExitStack]] = {}
@@ -58,11 +61,7 @@ class Timeline:
         self.channels = [channel for _, channel in groups[0].columns]
         single = all(len(tables[group.first]) == 1 and not group.linked for group in groups)
         for group in groups:
-            if len(group.columns) != len(self.channels):
-                raise InputError(
-                    f"{self.sources[group.first]}: has {len(group.columns)} channels, but "
-                    f"{self.sources[groups[0].first]} has {len(self.channels)}"
-                )
+            self._check_channels(group, self.sources[groups[0].first])
         gap = np.full((1, len(self.channels), 2), _NOWHERE)
         tables |= dict.fromkeys(unreadable if single else (), gap)
         self.table: Indices = np.concatenate([tables[first] for first in sorted(tables)])
@@ -92,6 +91,19 @@ class Timeline:
         while self._open:
             self._open.popitem()[1][1].close()
 
+    def _check_channels(self, group: "_Group", first: Source) -> None:
+        source, own = self.sources[group.first], [channel for _, channel in group.columns]
+        if len(own) != len(self.channels):
+            raise InputError(
+                f"{source}: has {len(own)} channels, but {first} has {len(self.channels)}"
+            )
+        pairs = zip(own, self.channels, strict=True)
+        if len(own) > 1 and any(a != b and Channel() not in (a, b) for a, b in pairs):
+            raise InputError(
+                f"{source}: has other channels than {first}, or has them in another order; "
+                "reconstruct them apart"
+            )
+
     def _stack(self, index: int) -> Stack:
         if index not in self._open:
             if len(self._open) > self.table.shape[1]:
@@ -105,6 +117,7 @@ class Timeline:
         groups: dict[Hashable, _Group] = {}
         positions: set[int] = set()
         for source, stack, places in survey(inputs, self._selection):
+            self.files += [source.path] if source.path else []
             if places is not None and not len(places.planes):  # It is of another position.
                 continue
             index = len(self.sources)

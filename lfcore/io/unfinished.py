@@ -57,10 +57,7 @@ class Run:
 
     def _take_up(self, journal: bytes) -> int:
         """Note the batches up to the first that is torn, and give the length of their lines."""
-        entries, kept = [], 0
-        with suppress(ValueError):
-            for line in journal.split(b"\n")[:-1]:
-                entries.append((json.loads(line), len(line) + 1))
+        entries, kept = _entries(journal), 0
         for entry, length in entries:
             if entry["clock"] > entries[-1][0]["clock"] - _BUFFERED_S and not self._holds(entry):
                 break
@@ -164,6 +161,25 @@ class Unfinished:
 
 def unfinished_folder(output: Path) -> Path:
     return output.with_name(f"{output.name}.unfinished")
+
+
+def begun_facts(output: Path) -> dict[str, Any] | None:
+    """Those of the latest run. Nothing is locked or changed, so a job may be at work on it."""
+    with suppress(OSError, ValueError):
+        job = max(unfinished_folder(output).glob("run-*/job.json"))
+        entries = _entries(job.with_name("journal").read_bytes())
+        volumes = [record for entry, _ in entries for record in entry["volumes"]]
+        return {**json.loads(job.read_bytes()), "volumes": volumes}
+    return None
+
+
+def _entries(journal: bytes) -> list[tuple[dict[str, Any], int]]:
+    """Those before the first torn line, and the lengths of their lines."""
+    entries = []
+    with suppress(ValueError):
+        for line in journal.split(b"\n")[:-1]:
+            entries.append((json.loads(line), len(line) + 1))
+    return entries
 
 
 def discard_unfinished(output: Path) -> None:

@@ -11,6 +11,7 @@ from typing import Unpack
 import numpy as np
 
 from ...errors import InputError
+from ...io.folders import is_zarr
 from ...io.inputs import Inputs
 from ...io.unfinished import check_space, unfinished_folder
 from ...io.volumes import Volume
@@ -20,7 +21,7 @@ from .engine import engine_for
 from .finishing import Outputs
 from .job import Job, Options
 from .report import Estimate, Meter, Report, failures, shown_shape
-from .resuming import check_free, input_facts, may_go_on, run_job
+from .resuming import check_earlier_work, check_free, input_facts, may_go_on, run_job
 from .stream import batches
 
 # A frame that takes longer than this is timing enough.
@@ -99,6 +100,8 @@ def estimate(
         frame, state = job.read(job.first_readable(), 0).frame, None
         assert frame is not None
         with engine_for(job) as engine:
+            if not overwrite:
+                check_earlier_work(job, engine, outputs)
             # The first frame also settles the series, and warms up the libraries.
             for count in (1, min(engine.batch_size, job.shape[0])):
                 start = time.perf_counter()
@@ -119,8 +122,11 @@ def _checked(
     options: Options,
 ) -> Iterator[Job]:
     with Job(inputs, scope, options) as job:
-        used: list[object] = [scope, options.get("model"), *(s.path for s in job.timeline.sources)]
+        used: list[object] = [scope, options.get("model"), *job.timeline.files]
         check_free(outputs, overwrite or may_go_on(outputs.path), used)
+        for store in filter(is_zarr, job.timeline.files):
+            if outputs.path.resolve().is_relative_to(store.resolve()):
+                raise InputError(f"{outputs.path}: lies in the input {store}; put it elsewhere")
         job.first_readable()
         yield job
 

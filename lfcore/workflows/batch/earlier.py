@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from ...io.inputs import place_of
 from ...io.timeline import Taken
 from ...io.volumes import Floats
 from .engine import Outcome, State
@@ -51,13 +52,17 @@ def failed_inputs(facts: Mapping[str, Any]) -> set[int]:
 
 
 def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
-    """Why a new job is not the old one, or "". Files may have been added, and bad ones mended."""
+    """Why a new job is not the old one, or "". Files may have been added, and bad ones mended.
+    Only one that gave no volume may have gone."""
     before, now = old["job"]["settings"], new["job"]["settings"]
     if keys := [key for key in before | now if before.get(key) != now.get(key)]:
         return f"other settings ({', '.join(keys)})"
     stamps, failed = {one["stamp"] for one in new["inputs"]}, failed_inputs(old)
+    places = set(map(place_of, stamps))
+    fruitful = {record["source"][0] for record in old["volumes"] if not record.get("missing")}
     for index, one in enumerate(old["inputs"]):
-        if index not in failed and one["stamp"] not in stamps:
+        mended = index in failed and (index not in fruitful or place_of(one["stamp"]) in places)
+        if not mended and one["stamp"] not in stamps:
             return f"other inputs ({one['name']} is not among these, or has changed)"
     return ""
 

@@ -60,7 +60,8 @@ def finish(
 ) -> tuple[dict[Path, Path], dict[str, Any]]:
     """Make the files in `folder`. Gives the name that each is to have, the volumes' last, and the
     volumes' facts."""
-    facts, shape = dict(run.facts), tuple(run.facts["shape"])
+    facts = run.facts | {"job": run.facts["job"] | {"beside": sorted(outputs.beside)}}
+    shape = tuple(facts["shape"])
     if outputs.dtype == "uint16":
         facts["scale"] = max(record["peak"] for record in facts["volumes"]) / 65535 or 1.0
     names = outputs.beside | ({"volumes": outputs.path} if "scale" in facts else {})

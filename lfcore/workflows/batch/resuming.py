@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from ...errors import InputError
 from ...io.atomic import check_output, writing
 from ...io.results import VolumeFile, open_result
-from ...io.unfinished import Run, Unfinished, check_space, unfinished_folder
+from ...io.unfinished import Run, Unfinished, begun_facts, check_space, unfinished_folder
 from ...io.volumes import facts_of
 from ...progress import Progress
 from .earlier import Earlier, Made, difference, failed_inputs, is_current
@@ -41,12 +41,13 @@ def run_job(job: Job, outputs: Outputs, overwrite: bool, watcher: Progress, begu
         engine = files.enter_context(engine_for(job))
         facts, ready = _facts(job, engine, outputs), time.perf_counter()
         earlier: list[Made] = []
-        if finished is not None and difference(finished.facts, facts):
+        may_replace = overwrite
+        if finished is not None and not _is_own(finished, facts, outputs):
             check_free(outputs, overwrite)
         elif finished is not None:
             if is_current(finished.facts, facts, job):
                 return report_of(job, outputs, finished.facts, ready - begun, 0.0, job.shape[0])
-            earlier, overwrite = [finished], True
+            earlier, may_replace = [finished], True
 
         with writing(outputs.path):
             run = _run_for(work, job, facts, outputs, overwrite)
@@ -58,7 +59,7 @@ def run_job(job: Job, outputs: Outputs, overwrite: bool, watcher: Progress, begu
                 folder = work.empty_folder()
                 made, facts = finish(run, outputs, folder, lambda s: watcher.report(s, "Finishing"))
                 files.close()
-                check_free(outputs, overwrite)  # Another program may have made one meanwhile.
+                check_free(outputs, may_replace)  # Another program may have made one meanwhile.
                 work.publish(made)
         except BaseException:
             if done := len(run.facts["volumes"]) // job.shape[1]:
@@ -72,6 +73,17 @@ def check_free(outputs: Outputs, overwrite: bool, inputs: list[object] | None = 
     for path in (outputs.path, *outputs.beside.values()):
         folder = path.suffix.lower() == ".zarr"
         check_output(path, inputs or (), overwrite=overwrite, folder=folder)
+
+
+def check_earlier_work(job: Job, engine: Engine, outputs: Outputs) -> None:
+    """Refuse what a run without `overwrite` would refuse, and change nothing."""
+    facts = _facts(job, engine, outputs)
+    with _to_complete(outputs.path, published=False, overwrite=False) or nullcontext() as finished:
+        if finished is None or not _is_own(finished, facts, outputs):
+            check_free(outputs, overwrite=False)
+    begun = begun_facts(outputs.path)
+    if begun and begun["volumes"] and (why := difference(begun, facts)):
+        raise _begun_otherwise(outputs.path, why)
 
 
 def may_go_on(output: Path) -> bool:
@@ -95,6 +107,19 @@ def _to_complete(output: Path, published: bool, overwrite: bool) -> VolumeFile |
         finished.close()
         return None
     return finished
+
+
+def _is_own(finished: VolumeFile, facts: Mapping[str, Any], outputs: Outputs) -> bool:
+    """Whether this same job made the output, and the files beside it."""
+    beside = finished.facts["job"].get("beside", [])
+    return beside == sorted(outputs.beside) and not difference(finished.facts, facts)
+
+
+def _begun_otherwise(output: Path, why: str) -> InputError:
+    return InputError(
+        f"{output}: was begun with {why}; run that command again to finish it, or "
+        "pass --overwrite (overwrite=True) to start afresh"
+    )
 
 
 def input_facts(job: Job) -> list[dict[str, Any]]:
@@ -123,10 +148,7 @@ def _run_for(
     """The last run if it can go on. Else a new one, which can draw on those before it."""
     if work.runs and (why := difference(work.runs[-1].facts, facts)):
         if not overwrite and any(run.facts["volumes"] for run in work.runs):
-            raise InputError(
-                f"{outputs.path}: was begun with {why}; run that command again to finish it, or "
-                "pass --overwrite (overwrite=True) to start afresh"
-            )
+            raise _begun_otherwise(outputs.path, why)
         work.clear()
     last = work.runs[-1] if work.runs and is_current(work.runs[-1].facts, facts, job) else None
     done = len(last.facts["volumes"]) if last else 0
