@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QAbstractButton, QComboBox
 
 from plenoscope.cli import main
 from plenoscope.gui.batch import tab as tab_module
+from plenoscope.gui.batch.command import Command, command_line
 from plenoscope.gui.batch.jobs import State
 from plenoscope.gui.batch.tab import BatchTab
 from tests.nights import SCOPE, batches_done, record, series, volumes
@@ -88,6 +89,28 @@ def test_a_failure_and_a_cancel_do_not_hold_up_the_other_jobs(tab, qtbot, tmp_pa
     for _ in range(3):
         press(tab, "Remove")
     assert not tab.jobs.all and (tmp_path / "c-volumes.ome.tif").exists()
+
+
+def test_no_job_and_no_work_goes_unasked(tab, tmp_path, monkeypatch):
+    monkeypatch.setattr(Command, "start", lambda *_: None)
+    monkeypatch.setattr(tab_module, "confirm", lambda *_: False)
+    tab.form.folder.setText(str(tmp_path))
+    for mouse in ("one", "one", "two"):
+        assert not tab.banner.text()
+        tab.open_paths([tmp_path / mouse / "run.tif"])
+        press(tab, "Add job")
+    (job,) = tab.jobs.all
+    assert job.inputs == [str(tmp_path / "one" / "run.tif")] and "other inputs" in tab.banner.text()
+    job.share = 0.0  # It has begun its frames.
+    press(tab, "Cancel job")
+    assert job.state is State.WAITING
+
+
+def test_the_command_for_windows_quotes_what_its_shell_acts_on(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        line = command_line(["C:\\R&D\\", "-o", "C:\\é\\b.tif", "--scope", "a (1).scope"])
+    assert line == r'plenoscope reconstruct "C:\R&D\\" -o C:\é\b.tif --scope "a (1).scope"'
 
 
 def test_it_is_small_explained_and_light(tab):

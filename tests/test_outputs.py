@@ -186,6 +186,13 @@ def test_results_of_the_first_format_open(name):
         assert result.verdict(0)["threshold"] == 1
 
 
+def test_a_result_that_states_no_version_opens():
+    with open_result(STORED / "unversioned.ome.tif") as result:
+        found, info = np.array([result[t].data for t in range(len(result))]), result[0].info
+    np.testing.assert_array_equal(found, np.arange(864).reshape(4, 3, 8, 9))
+    assert (info.voxel_size_um, info.z_min_um, info.provenance["method"]) == ((2, 1, 1), -3, "tcd")
+
+
 def test_a_result_of_a_later_format_is_refused():
     shutil.copytree(STORED / "version-1.ome.zarr", "later.zarr")
     group = zarr.open_group("later.zarr")

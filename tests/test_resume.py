@@ -290,6 +290,13 @@ def test_one_bad_frame_does_not_give_a_result_up_to_other_work():
     assert not job(inputs="one").failed
 
 
+def test_progress_does_not_start_again_while_the_files_are_finished():
+    told = []
+    job(dtype="uint16", watcher=SimpleNamespace(report=lambda *news: told.append(news)))
+    shares, texts = zip(*told, strict=True)
+    assert list(shares) == sorted(shares) and texts[-1] == "Finishing, 96%"
+
+
 def test_a_dry_run_refuses_what_the_run_would():
     break_off()
     before = content(Path("out.tif.unfinished"))

@@ -4,6 +4,7 @@ So a job can be stopped at any moment, gives its memory back, and cannot take th
 """
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -77,5 +78,12 @@ class Command(QObject):
 
 def command_line(arguments: Sequence[str]) -> str:
     """As this system's shell takes it."""
-    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return join(["plenoscope", "reconstruct", *arguments])
+    quote = _windows_word if sys.platform == "win32" else shlex.quote
+    return " ".join(map(quote, ["plenoscope", "reconstruct", *arguments]))
+
+
+def _windows_word(text: str) -> str:
+    """list2cmdline quotes only what has a space, but the shell also acts on & and the like."""
+    if re.fullmatch(r"[\w.:=\\/-]+", text):
+        return text
+    return '"' + subprocess.list2cmdline([f" {text}"])[2:]

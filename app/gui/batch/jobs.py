@@ -35,6 +35,10 @@ class Job:
     text: str = ""
     notes: str = ""
 
+    @property
+    def inputs(self) -> list[str]:
+        return self.arguments[: self.arguments.index("-o")]
+
 
 class Jobs(QObject):
     """`abandoned` carries the output of a cancelled job that has left work on the disk."""
@@ -61,6 +65,11 @@ class Jobs(QObject):
             self.all.append(job)
         elif old.state is State.RUNNING:
             raise InputError(f"{job.output}: a running job writes it; choose another name")
+        elif old.state in (State.WAITING, State.PAUSED) and old.inputs != job.inputs:
+            raise InputError(
+                f"{job.output}: a job with other inputs will write it; choose another name, or "
+                "remove that job"
+            )
         else:
             self.all[self.all.index(old)] = job
             self._stop_timing(old)

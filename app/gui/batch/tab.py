@@ -126,7 +126,8 @@ class BatchTab(QWidget):
             return
         question = f"Cancel {job.output.name}, and delete the volumes that it has made?"
         # The job may end while the question is open.
-        if (not job.share or confirm(self, question)) and job.state is not State.DONE:
+        ended = State.DONE, State.INCOMPLETE
+        if (job.share is None or confirm(self, question)) and job.state not in ended:
             self.jobs.cancel(job)
 
     def _retry(self) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from ...io.movies import write_movie
 from ...io.result_facts import Shape, interval_s
 from ...io.unfinished import Run
 from ...io.volumes import Floats, Store, is_zarr_name, store_type
+from ...progress import Progress
 from .preview import Preview
 
 # The axis of a ZYX volume along which each projection looks.
@@ -56,7 +57,7 @@ class Outputs:
 
 
 def finish(
-    run: Run, outputs: Outputs, folder: Path, report: Callable[[float], object]
+    run: Run, outputs: Outputs, folder: Path, watcher: Progress
 ) -> tuple[dict[Path, Path], dict[str, Any]]:
     """Make the files in `folder`. Gives the name that each is to have, the volumes' last, and the
     volumes' facts."""
@@ -76,7 +77,7 @@ def finish(
 
         def convert() -> Iterator[list[Floats]]:
             for index in range(count := shape[0] * shape[1] if made else 0):
-                report(index / count)
+                watcher.report(1.0, f"Finishing, {index / count:.0%}")
                 volume = run.read(index)
                 views = [volume.max(axis) for axis in _VIEWS.values() if outputs.beside]
                 for what, store in stores.items():

@@ -56,8 +56,7 @@ def run_job(job: Job, outputs: Outputs, overwrite: bool, watcher: Progress, begu
         try:
             _fill(run, job, engine, Earlier(job, earlier), outputs.path, watcher)
             with writing(outputs.path):
-                folder = work.empty_folder()
-                made, facts = finish(run, outputs, folder, lambda s: watcher.report(s, "Finishing"))
+                made, facts = finish(run, outputs, work.empty_folder(), watcher)
                 files.close()
                 check_free(outputs, may_replace)  # Another program may have made one meanwhile.
                 work.publish(made)
