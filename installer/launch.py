@@ -53,7 +53,7 @@ def install(extra: str) -> None:
                 "On Debian and Ubuntu, Python needs the package python3-venv."
             )
     # Relative paths, because pip splits some arguments at spaces and brackets.
-    target = f".[{extra}]" if extra else "."
+    target = f".[camera,{extra}]" if extra else ".[camera]"
     command = ["-m", "pip", "install", "-c", "installer/constraints.txt", "-e", target]
     # Standard output is kept for the command's own result.
     if subprocess.call([PYTHON, *command], cwd=ROOT, stdout=sys.stderr):

@@ -8,7 +8,19 @@ from pathlib import Path
 
 import torch
 
-from tests.benchmarks import ablations, batch, commands, honesty, peer, quality, window
+from tests.benchmarks import (
+    ablations,
+    batch,
+    commands,
+    honesty,
+    lytro,
+    peer,
+    quality,
+    separation,
+    trust,
+    tuning,
+    window,
+)
 from tests.microscopes import DATA
 
 PARTS = {
@@ -19,10 +31,14 @@ PARTS = {
     "peer": peer.run,
     "window": window.run,
     "batch": batch.run,
+    "lytro": lytro.run,
+    "trust": trust.run,
+    "separation": separation.run,
+    "tuning": tuning.run,
     "soak": window.run_soak,
     "ablations": ablations.run,
 }
-SLOW = "soak", "ablations"
+SLOW = "separation", "tuning", "soak", "ablations"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
