@@ -119,7 +119,8 @@ def mishaps(folder):
         queue.add(field("muscle", seed)[0][:88, :88], SCOPE, by_hand=True)
     before = contents()
     status = TuningProcess(SCOPE, folder=folder, steps=40, learning_rate=0.1).wait()
-    intact.append(not (status.report and status.report.model) and contents() == before)
+    told = "did not get better" in status.message or "diverged" in status.message
+    intact.append(told and contents() == before)
     process = TuningProcess(SCOPE, folder=folder)
     while process.status.running and not process.status.curve:
         time.sleep(0.1)
