@@ -15,6 +15,7 @@ import zarr
 from PIL import Image
 
 from lfcore.io import ome_stacks
+from lfcore.io.folders import natural_key
 from lfcore.io.frames import FrameFile, reading
 from lfcore.io.series import FrameSeries
 from lfcore.io.stacks import Channel, Selection
@@ -66,6 +67,14 @@ def test_folders_and_patterns_come_in_natural_order(night):
     same(read(night / "frame*"), ONE)
     same(read(night / "*.PNG"), ONE[1::2])
     same(read(night.parent / "**" / "frame 1*"), ONE[[1, 10, 11]])
+
+
+@pytest.mark.parametrize(
+    "names", [("t0.25", "t0.5", "t1", "t9.5", "t10.0"), ("v1.2.9", "v1.2.10", "v1.10.1")]
+)
+def test_decimals_and_versions_sort_by_their_value(names):
+    paths = [Path(f"{name}.tif") for name in names]
+    assert sorted(paths[::-1], key=natural_key) == paths
 
 
 def test_what_a_shell_made_of_a_pattern_is_put_right_and_a_chosen_order_stays(night, caplog):

@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from pathlib import Path
 
 from ..errors import InputError
@@ -32,11 +33,12 @@ def folder_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(found, key=natural_key)
 
 
-def natural_key(path: Path) -> tuple[list[str | int], str]:
-    """Sorts frame before frame-2, and that before Frame10."""
+def natural_key(path: Path) -> tuple[list[str | Decimal], str]:
+    """Sorts frame before frame-2, and that before Frame10; t0.25 comes before t0.5."""
     stem = path.stem.casefold().removesuffix(".ome")
-    parts = re.split(r"(\d+)", stem)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+    # A number with one point is a decimal. With more, it is a date or a version.
+    parts = re.split(r"((?<![\d.])\d+\.\d+(?!\.?\d)|\d+)", stem)
+    return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
 
 def unshuffled(paths: list[Path]) -> list[Path]:
@@ -68,6 +70,6 @@ def _matches(pattern: Path) -> list[Path]:
     return sorted((root / name for name in found), key=_whole_key)
 
 
-def _whole_key(path: Path) -> list[tuple[list[str | int], str]]:
+def _whole_key(path: Path) -> list[tuple[list[str | Decimal], str]]:
     # A folder's name has no ending to leave out.
     return [*(natural_key(Path(f"{part}._")) for part in path.parts[:-1]), natural_key(path)]
