@@ -74,7 +74,7 @@ def test_folders_and_patterns_come_in_natural_order(night):
 )
 def test_decimals_and_versions_sort_by_their_value(names):
     paths = [Path(f"{name}.tif") for name in names]
-    assert sorted(paths[::-1], key=natural_key) == paths
+    assert sorted(set(paths), key=natural_key) == paths
 
 
 def test_what_a_shell_made_of_a_pattern_is_put_right_and_a_chosen_order_stays(night, caplog):
