@@ -1,5 +1,6 @@
 """Lytro's containers, sidecars and calibration archives."""
 
+import gzip
 import json
 from dataclasses import replace
 
@@ -199,6 +200,30 @@ def test_names_in_archives_are_never_paths(tmp_path, monkeypatch, kind):
     assert isinstance(white, Capture)
     assert np.array_equal(white.counts, noise(FIRST, 2))
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_stray_files_do_not_spoil_a_calibration(tmp_path):
+    (folder := tmp_path / "caldata-A1").mkdir()
+    for name, content in whites(FIRST).items():
+        (folder / name).write_bytes(content)
+        (folder / f"._{name}").write_bytes(b"resource fork")
+    (tmp_path / "caldata-A1.zip").write_bytes(b"PK")
+    capture = read(tmp_path, FIRST.capture(noise(FIRST)))
+    white = find_white(calibration_beside(tmp_path / "capture.lfp"), capture.metadata)
+    assert np.array_equal(white.counts, noise(FIRST, 2))
+
+
+def test_small_files_that_ask_for_endless_work(tmp_path):
+    write_tar(tar := tmp_path / "caldata.tar", whites(FIRST))
+    tar.write_bytes(gzip.compress(tar.read_bytes()))
+    with pytest.raises(InputError, match="uncompressed"):
+        find_white([tar], CAMERAS[0])
+    write_data_c(tmp_path / "data.C.0", {f"MOD_{n}.TXT": b"{}" for n in range(6000)})
+    with pytest.raises(InputError, match="more than 5,000 files"):
+        find_white([tmp_path / "data.C.0"], CAMERAS[0])
+    for parts in ([{}] * 1000, [{"perImage": [{"focus": 0}] * 1000}]):
+        with pytest.raises(InputError, match=r"1,000.*the limit is"):
+            read(tmp_path, container({"views": [{"accelerations": parts}]}, []))
 
 
 def test_a_calibration_archive_is_not_a_picture(tmp_path):

@@ -16,7 +16,8 @@ PICTURE_SUFFIXES = ".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".ppm", ".w
 
 _NUMBER = re.compile(r"((?:(?<=_)-)?\d{1,9}(?:\.\d+)?)")
 _CALIBRATION = re.compile(
-    r"caldata.*|data\.c\.\d+|.*mod_\d+\.(raw|txt)|cal_file_manifest\.json|unitdata", re.IGNORECASE
+    r"caldata[^.]*(\.tar)?|data\.c\.\d+|(?!\.).*mod_\d+\.(raw|txt)|cal_file_manifest\.json|unitdata",
+    re.IGNORECASE,
 )
 
 
@@ -35,6 +36,11 @@ def is_eslf(path: Path) -> bool:
 def view_files(folder: Path) -> list[Path]:
     """The largest family of pictures whose names differ only in their numbers, if it could be a
     light field. Masks, depth maps and previews in the same folder belong to other families."""
+    return next(iter(view_families(folder)), [])
+
+
+def view_families(folder: Path) -> list[list[Path]]:
+    """All that have an equal claim to be the folder's views."""
     families = defaultdict(list)
     for path in folder_files(folder, PICTURE_SUFFIXES):
         if not is_eslf(path):
@@ -44,7 +50,9 @@ def view_files(folder: Path) -> list[Path]:
         other = re.search(r"depth|disp|mask|objectid|normal", files[0].stem.lower())
         return is_hci_view(files[0]), not other, len(files)
 
-    return max((f for f in families.values() if len(f) >= 3), key=rank, default=[])
+    large = [files for files in families.values() if len(files) >= 3]
+    best = max(map(rank, large), default=None)
+    return [files for files in large if rank(files) == best]
 
 
 def places_of(files: Sequence[Path]) -> dict[tuple[int, int], Path] | None:

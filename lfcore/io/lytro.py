@@ -17,6 +17,8 @@ from .lytro_metadata import CAMERAS, Metadata, first_frame
 _SIDECARS = ".txt", ".json", "_metadata.json", "_metadataref.json"
 _PRIVATE_SIDECARS = "_private_metadata.json", "_privatemetadataref.json"
 _MAX_STACK_PIXELS = 400_000_000
+# A table may name one large section over and over.
+_MAX_PARTS, _MAX_STACK = 32, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +103,8 @@ def _read_processed(container: Container) -> Processed:
         if dig_list(table, "files"):
             raise InputError("is a camera's calibration archive, and not a picture")
         raise InputError("holds no sensor data; it may be cut short")
+    if len(parts) > _MAX_PARTS:
+        raise InputError(f"claims {len(parts):,} processed parts; the limit is {_MAX_PARTS}")
 
     stack: list[tuple[float, Any]] = []
     depth = confidence = None
@@ -113,9 +117,12 @@ def _read_processed(container: Container) -> Processed:
             found = _read_map(container, part, key)
             if found is not None and (depth is None or found.size > depth.size):
                 depth, confidence = found, _read_map(container, part, "confidenceMap")
+    if len(stack) > _MAX_STACK:
+        raise InputError(f"claims a focal stack of {len(stack):,}; the limit is {_MAX_STACK}")
     stack.sort(key=lambda entry: entry[0])
     budget = _MAX_STACK_PIXELS // max(8, len(stack))
-    pictures = [_picture(container.read(name, "focal stack"), budget) for _, name in stack]
+    contents = (container.read(name, "focal stack", 4 * budget) for _, name in stack)
+    pictures = [_picture(content, budget) for content in contents]
     readable = [picture for picture in pictures if picture is not None]
     if len(readable) < len(stack) or len({picture.shape for picture in readable}) > 1:
         stack, readable = [], []

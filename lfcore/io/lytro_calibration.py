@@ -14,11 +14,12 @@ from pathlib import Path
 from ..errors import InputError, concerning
 from .camera_names import is_calibration
 from .frames import reading
-from .lfp import MAX_JSON_BYTES, Container, dig, dig_list, parse_json
+from .lfp import Container, dig, dig_list, parse_json
 from .lytro import Capture
 from .lytro_metadata import Metadata, first_frame
 
-_MAX_MEMBERS = 20_000
+# An archive holds a few hundred files, and its sidecars have about 3 kB.
+_MAX_MEMBERS, _MAX_TEXT_BYTES = 5_000, 2**18
 _MANIFEST = "cal_file_manifest.json"
 
 # Reads a file's first bytes, up to a limit.
@@ -41,7 +42,11 @@ def calibration_beside(capture: Path) -> list[Path]:
 def find_white(sources: list[Path], wanted: Metadata) -> Capture:
     """The camera's white image for this zoom and focus. Its one note says which that is."""
     with ExitStack() as stack, reading(sources[0]):
-        files = {name: read for source in sources for name, read in _members(source, stack, 3)}
+        files: dict[str, Reader] = {}
+        for source in sources:
+            for key, read in _members(source, stack, 3):
+                files[key] = read
+                _check_members(len(files))
         whites = list(_whites(files, wanted.geometry_hash))
         if not whites:
             raise InputError("holds no white image (MOD_nnnn.RAW with its .TXT)")
@@ -72,7 +77,7 @@ def _whites(files: dict[str, Reader], geometry_hash: str) -> Iterator[_White]:
     hashed = set()
     for key in files:
         if geometry_hash and key.endswith(_MANIFEST):
-            manifest = parse_json(files[key](MAX_JSON_BYTES), _MANIFEST)
+            manifest = parse_json(files[key](_MAX_TEXT_BYTES), _MANIFEST)
             for entry in dig_list(manifest, "calibrationFiles"):
                 digest = str(dig(entry, "hash")).lower().removeprefix("sha1-")
                 if digest == geometry_hash.removeprefix("sha1-"):
@@ -82,7 +87,7 @@ def _whites(files: dict[str, Reader], geometry_hash: str) -> Iterator[_White]:
         stem, name = key.removesuffix(".raw"), re.search(r"mod_\d+\.raw$", key)
         if name and f"{stem}.txt" in files:
             with concerning(name[0].upper()):
-                tree = parse_json(files[f"{stem}.txt"](MAX_JSON_BYTES), "sidecar")
+                tree = parse_json(files[f"{stem}.txt"](_MAX_TEXT_BYTES), "sidecar")
                 yield _White(name[0].upper(), Metadata.of(first_frame(tree)), read, stem in hashed)
 
 
@@ -90,7 +95,7 @@ def _members(path: Path, stack: ExitStack, depth: int) -> Iterator[tuple[str, Re
     """Each file of a folder or an archive, under a key in lower case."""
     name = path.name.lower()
     if path.is_dir():
-        for child in sorted(path.iterdir()) if depth else ():
+        for child in sorted(path.glob("[!.]*")) if depth else ():
             if child.is_dir() or is_calibration(child) or child.suffix.lower() == ".tar":
                 yield from _members(child, stack, depth - 1)
     elif re.fullmatch(r"data\.c\.\d+", name):
@@ -108,14 +113,21 @@ def _members(path: Path, stack: ExitStack, depth: int) -> Iterator[tuple[str, Re
                 yield file.as_posix().lower(), partial(_read_file, file)
     else:
         try:
-            archive = stack.enter_context(tarfile.open(path))  # noqa: SIM115
+            # Merely listing a compressed one could take any time.
+            archive = stack.enter_context(tarfile.open(path, "r:"))  # noqa: SIM115
         except tarfile.ReadError as error:
-            raise InputError("is not a calibration archive (caldata-*.tar or data.C.0)") from error
+            raise InputError(
+                "is not a calibration archive (an uncompressed caldata-*.tar, or data.C.0)"
+            ) from error
         for index, member in enumerate(archive):
-            if index > _MAX_MEMBERS:
-                raise InputError(f"holds more than {_MAX_MEMBERS:,} files")
+            _check_members(index + 1)
             if member.isfile() and "/._" not in f"/{member.name}":
                 yield f"{path}/{member.name}".lower(), partial(_read_member, archive, member)
+
+
+def _check_members(count: int) -> None:
+    if count > _MAX_MEMBERS:
+        raise InputError(f"holds more than {_MAX_MEMBERS:,} files")
 
 
 def _read_file(path: Path, limit: int) -> bytes:
