@@ -72,6 +72,39 @@ def test_views_are_replaced_only_when_asked_and_other_files_never(run):
     assert plenoscope.decode("views").geometry == plenoscope.decode("scene").geometry
 
 
+def test_dark_views_of_16_bits_keep_their_levels(run):
+    np.save("ten_bits.npy", made.rendered()[0] * np.uint16(4))
+    run("decode ten_bits.npy -o dark")
+    assert np.array_equal(plenoscope.decode("dark").views, np.load("ten_bits.npy"))
+    run("decode IMG_0001.lfp -o bright")
+    assert imagecodecs.imread("bright/input_Cam000.png").dtype == np.uint8
+
+
+def test_maps_beside_their_captures_are_neither_views_nor_inputs(run):
+    Path("some").mkdir()
+    views = made.rendered()[0][1:4, 1:4, :32, :32]
+    made.write_views(Path("some/lf3"), views)
+    for number in range(3):
+        np.save(f"some/lf{number}.npy", views)
+    for _ in range(2):
+        facts, _ = run("depth some -o some --format png --order as-stored --overwrite")
+        assert [Path(each["input"]).suffix for each in facts["captures"]] == [".npy"] * 3 + [""]
+
+
+def test_one_capture_never_replaces_another(run):
+    Path("scene").rename("eslf")
+    Path("eslf.png").write_bytes(b"mine")
+    errors = run("depth . -o . --format png --overwrite", 2)[1]
+    assert "eslf.png: is also an input" in errors
+    assert Path("eslf.png").read_bytes() == b"mine"
+
+
+def test_depth_tells_which_views_it_used(run):
+    facts, notes = run("depth IMG_0001.lfp -o a.pfm --views 9")
+    assert facts["views"] == [7, 7]
+    assert "outer views are dark" in notes
+
+
 def test_a_grid_that_is_not_square_keeps_its_shape(run):
     np.save("wide.npy", made.rendered()[0][1:4])
     run("decode wide.npy -o views")

@@ -65,6 +65,24 @@ def test_a_missing_view(tmp_path, views, naming, gone, message):
         plenoscope.decode(tmp_path)
 
 
+def test_views_that_are_not_as_many_as_their_parameters_say(tmp_path, views):
+    parameters = write_views(tmp_path, views) / "parameters.cfg"
+    parameters.write_text("[extrinsics]\nnum_cams_x = 9\nnum_cams_y = 9")
+    assert "states 9×9 views, but there are 25" in plenoscope.decode(tmp_path).notes[0]
+    parameters.write_text("[extrinsics]\nnum_cams_x = 1e9\nnum_cams_y = 1e9")
+    (tmp_path / "input_Cam007.png").unlink()
+    with pytest.raises(InputError, match=r"input_Cam007\.png is missing from a grid of 5×5"):
+        plenoscope.decode(tmp_path)
+
+
+def test_two_light_fields_in_one_folder(tmp_path, views):
+    write_views(tmp_path, views, lambda r, c, n: f"left_{r}_{c}.png")
+    write_views(tmp_path, 255 - views, lambda r, c, n: f"right_{r}_{c}.png")
+    field = plenoscope.decode(tmp_path)
+    assert np.array_equal(field.views, views)
+    assert "like left_0_0.png were read. To read those like right_0_0.png" in field.notes[0]
+
+
 def test_a_view_of_another_size_or_cut_short(tmp_path, views):
     odd = write_views(tmp_path, views) / "input_Cam000.png"
     whole = odd.read_bytes()
@@ -87,6 +105,8 @@ def test_a_16_bit_eslf_image_with_alpha_and_black_corners(tmp_path, name):
     else:
         tifffile.imwrite(tmp_path / name, picture, photometric="rgb")
     assert np.array_equal(stored(tmp_path / name), views[3:12, 3:12])
+    wanted = plenoscope.decode(tmp_path / name, views=13, order="as-stored")
+    assert np.array_equal(wanted.views, (views * lit[:, :, None, None, None])[1:, 1:])
 
 
 def test_other_pictures(tmp_path, views):
@@ -105,6 +125,10 @@ def test_array_files(tmp_path, views):
     np.save(tmp_path / "listed.npy", floats.reshape(25, 64, 80, 3))
     np.save(tmp_path / "planar.npy", np.moveaxis(views, 4, 2).astype(np.int64))
     np.save(tmp_path / "pixels_first.npy", floats.transpose(2, 3, 0, 1, 4))
+    np.save(tmp_path / "torch.npy", np.moveaxis(floats.reshape(25, 64, 80, 3), 3, 1))
+    np.save(tmp_path / "centred.npy", views / 127.5 - 1)
+    with h5py.File(tmp_path / "labelled.h5", "w") as file:
+        file["data"], file["label"] = views, rendered()[1]
     scipy.io.savemat(tmp_path / "old.mat", {"LF": np.concatenate([floats, floats[..., :1]], -1)})
     with h5py.File(tmp_path / "new.mat", "w", userblock_size=512) as file:
         file["LF"] = floats.T
@@ -138,6 +162,14 @@ def test_an_hci_file_of_2013(tmp_path):
     )
 
 
+def test_a_stored_truth_past_the_limit(tmp_path):
+    with h5py.File(tmp_path / "lf.h5", "w") as file:
+        file.create_dataset("GT_DEPTH", (9, 9, 10**6, 10**6), "f4", chunks=(1, 1, 64, 64))
+        file.attrs.update(dH=0.5, focalLength=40.0, shift=3.0)
+    with pytest.raises(InputError, match="the limit is"):
+        plenoscope.evaluate_depth(tmp_path / "lf.h5")
+
+
 def test_bad_arrays(tmp_path, views):
     np.save(tmp_path / "pickle.npy", np.array([{}], object))
     np.save(tmp_path / "flat.npy", views[0, 0, :, :, 0])
@@ -158,9 +190,12 @@ def test_every_order_is_found_and_can_be_set(tmp_path, views, order):
     np.save(tmp_path / "a.npy", mixed.swapaxes(0, 1) if swap else mixed)
     field = plenoscope.decode(tmp_path / "a.npy")
     assert np.array_equal(field.views, views)
-    assert field.notes == (
-        () if order == "as-stored" else (f"The view order was corrected: {order}.",)
-    )
+    if order == "as-stored":
+        assert field.notes == ()
+    else:
+        assert field.notes[0] == f"The view order was corrected: {order}."
+        swapped = plenoscope.decode(tmp_path / "a.npy", order=field.notes[1].split("'")[1])
+        assert np.array_equal(swapped.views, views[::-1, ::-1])
     assert np.array_equal(plenoscope.decode(tmp_path / "a.npy", order=order).views, views)
 
 

@@ -10,7 +10,9 @@ from .captures import INPUT_HELP, add_reading, outcome, reading_of
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("input", type=Path, metavar="CAPTURE", help=INPUT_HELP)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--bits", type=int, choices=(8, 16), default=8, help="default: 8")
+    parser.add_argument(
+        "--bits", type=int, choices=(8, 16), help="default: 8, or 16 for dark 16-bit views"
+    )
     add_reading(parser)
 
 

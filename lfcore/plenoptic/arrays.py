@@ -48,11 +48,14 @@ def read_stored_truth(path: Path) -> Map | None:
         with h5py.File(path, "r") as file:
             if "GT_DEPTH" not in file or (camera := _hci_camera(file)) is None:
                 return None
-            rows, columns = file["GT_DEPTH"].shape[:2]
+            rows, columns, height, width = file["GT_DEPTH"].shape
+            check_size((rows, columns), (height, width))
             depth = file["GT_DEPTH"][rows // 2, columns // 2].astype(np.float32)
             depth[depth <= 0] = np.nan
             if "GT_DEPTH_MASK" in file:
                 mask = file["GT_DEPTH_MASK"]
+                if mask.ndim not in (2, 4) or mask.shape[-2:] != depth.shape:
+                    raise InputError("its GT_DEPTH_MASK does not fit its GT_DEPTH")
                 depth[(mask[rows // 2, columns // 2] if mask.ndim == 4 else mask[()]) == 0] = np.nan
             return np.asarray(camera[0] * camera[1] / depth - camera[2], np.float32)
 
@@ -73,6 +76,8 @@ def as_views(array: Any, *, reversed_axes: bool = False) -> Views:
         if channel is None:
             raise InputError(f"holds {shape}, which has no axis of 1, 3 or 4 colours")
         axes.remove(channel)
+    elif len(shape) == 4 and shape[1] in (1, 3) and math.isqrt(shape[0]) ** 2 == shape[0]:
+        channel = axes.pop(1)  # A list of views, as torch keeps pictures.
     if len(axes) == 4 and max(shape[a] for a in axes[:2]) > max(shape[a] for a in axes[2:]):
         axes = axes[2:] + axes[:2]
     grid = tuple(shape[axis] for axis in axes[:-2])
@@ -90,7 +95,8 @@ def as_views(array: Any, *, reversed_axes: bool = False) -> Views:
 
 
 def as_colour(values: NDArray[Any]) -> NDArray[Any]:
-    """A copy as (..., 3) of 8 or 16 bits. Other numbers run to 1, to 255, or to their largest."""
+    """A copy as (..., 3) of 8 or 16 bits. Other numbers run to 1, to 255, or to their largest,
+    and from 0 unless they are centred on it."""
     values = values[..., :3] if values.shape[-1] > 2 else values[..., :1]
     colour_shape = *values.shape[:-1], 3
     if values.dtype.kind == "u" and values.dtype.itemsize <= 2:
@@ -99,9 +105,11 @@ def as_colour(values: NDArray[Any]) -> NDArray[Any]:
     if not math.isfinite(high - low):
         raise InputError("holds NaN or infinite values")
     top = 1 if high <= 1.5 else 255 if 64 < high <= 255 else high
+    bottom = min(low, -top) if low < -abs(high) / 2 else 0
+    scale = np.float32(65535 / (top - bottom))
     colour = np.empty(colour_shape, np.uint16)
     for part, source in zip(colour, values, strict=True):
-        part[...] = (source.astype(np.float32) * np.float32(65535 / top) + 0.5).clip(0, 65535)
+        part[...] = ((source.astype(np.float32) - bottom) * scale + 0.5).clip(0, 65535)
     return colour
 
 
@@ -111,7 +119,8 @@ def _read_hdf5(file: Any, *, from_matlab: bool) -> LightField:
     mosaic = next(
         (name for name in _MOSAICS if sum(n > 1 for n in shapes.get(name, ())) == 2), None
     )
-    if mosaic is not None and "LF" not in shapes:
+    has_views = any(sum(n > 1 for n in shape) > 3 for shape in shapes.values())
+    if mosaic is not None and "LF" not in shapes and not has_views:
         if math.prod(shapes[mosaic]) > MAX_VALUES // 3:
             raise InputError(f"claims {shapes[mosaic]} values in {mosaic}")
         picture = np.squeeze(file[mosaic]).T[..., None]

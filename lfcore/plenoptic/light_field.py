@@ -86,3 +86,7 @@ def check_size(grid: tuple[int, ...], shape: tuple[int, ...]) -> None:
 
 def eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     return pixels if pixels.dtype == np.uint8 else (pixels >> 8).astype(np.uint8)
+
+
+def sixteen_bits(pixels: NDArray[Any]) -> NDArray[np.uint16]:
+    return pixels * np.uint16(257) if pixels.dtype == np.uint8 else pixels

@@ -1,5 +1,6 @@
 """Opening whatever holds a light field."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,10 +80,11 @@ def open_path(
 def prepared(
     field: LightField, reading: Reading, device: torch.device, *, conventional: bool
 ) -> LightField:
-    """The views that are lit and wanted, in order."""
-    field = without_dark_views(field)
+    """The views that are wanted, or else those that are lit, in order."""
+    lit = without_dark_views(field)
+    field = field if reading.views and reading.views > min(lit.grid) else lit
     if reading.order is None:
-        field = in_order(field, device, conventional=conventional)
+        field = in_order(field, lit.views, device, conventional=conventional)
     else:
         field = reordered(field, reading.order)
     return field.central(reading.views) if reading.views else field
@@ -98,13 +100,29 @@ def captures_in(folder: Path) -> list[Path]:
     # Lytro's library keeps a capture's processed pictures beside it.
     copies = {f"{path.stem}-{ending}".lower() for path in raw for ending in ("stk", "dm")}
     raw = [path for path in raw if path.stem.lower() not in copies]
-    views = names.view_files(folder)
-    if views and (names.is_hci_view(views[0]) or not raw) and not _is_large(views[0]):
-        return []
     arrays = [path for path in files if path.suffix.lower() in names.ARRAY_SUFFIXES]
+    views = names.view_files(folder)
+    # Pictures that are named after other captures are their previews or maps.
+    others = {_subject(p) for p in entries if p.is_dir() or names.is_eslf(p)}
+    others.update(map(_subject, arrays))
+    previews = {*map(_subject, views)} <= others and not names.places_of(views)
+    if views and (names.is_hci_view(views[0]) or not (raw or previews)) and not _is_large(views[0]):
+        return []
     pictures = [path for path in files if names.is_eslf(path) or _is_large(path)]
     folders = [path for path in entries if path.is_dir() and names.view_files(path)]
     return sorted(raw + arrays + pictures + folders, key=natural_key)
+
+
+def files_of(path: Path) -> list[Path]:
+    """The path, and the views that it stands for. No output may replace any of them."""
+    if path.is_dir():
+        return [path, *names.view_files(path)]
+    is_view = path.suffix.lower() in names.PICTURE_SUFFIXES and _is_view(path)
+    return names.view_files(path.parent) if is_view else [path]
+
+
+def _subject(path: Path) -> str:
+    return re.sub(r"[_-]?eslf|_confidence", "", path.stem.lower())
 
 
 def _decode(

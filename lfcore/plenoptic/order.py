@@ -32,12 +32,15 @@ def reordered(field: LightField, order: str) -> LightField:
 
 
 @torch.inference_mode()
-def in_order(field: LightField, device: torch.device, *, conventional: bool) -> LightField:
-    """With the views put in order, and a note of what was changed or stays in doubt.
+def in_order(
+    field: LightField, lit: Views, device: torch.device, *, conventional: bool
+) -> LightField:
+    """With the views put in the order that the `lit` ones among them show, and a note of what was
+    changed or stays in doubt.
 
     A `conventional` source has a fixed order, so it is reversed only along with another change.
     """
-    order = _by_parallax(field.views, device)
+    order = _by_parallax(lit, device)
     if order is None:
         note = "The views show too little parallax to check their order."
         return field if conventional else field.noting(note)
@@ -45,14 +48,16 @@ def in_order(field: LightField, device: torch.device, *, conventional: bool) -> 
         return field
     swap, rows, columns = VIEW_ORDERS[order]
     opposite = next(k for k, v in VIEW_ORDERS.items() if v == (swap, not rows, not columns))
-    lead = _occlusion_lead(_arranged(field.views, order), device)
+    lead = _occlusion_lead(_arranged(lit, order), device)
     if lead < (-_REVERSE_MARGIN if "flip" not in order else 0):
         order, opposite = opposite, order
     if order != "as-stored":
         field = reordered(field, order).noting(f"The view order was corrected: {order}.")
     if abs(lead) < _REVERSE_MARGIN:
         doubt = "Occlusions do not tell near from far here."
-        return field.noting(f"{doubt} If they seem swapped, use the view order {opposite}.")
+        return field.noting(f"{doubt} If they seem swapped, use the view order '{opposite}'.")
+    if order != "as-stored":  # Orders start from what is stored, so 'reverse' would not do it.
+        return field.noting(f"To swap near and far, use the view order '{opposite}'.")
     return field
 
 

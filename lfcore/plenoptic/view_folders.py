@@ -2,7 +2,7 @@
 
 import configparser
 import shutil
-import tempfile
+import uuid
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,27 +14,29 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, concerning
 from ..io.atomic import check_output, writing
-from ..io.camera_names import arrange_views, is_hci_view, view_files
+from ..io.camera_names import arrange_views, is_hci_view, view_families
 from ..io.folders import folder_files
 from ..io.frames import reading, size_text
 from ..io.pictures import encode_png, picture_shape, read_picture
 from ..progress import Progress
 from .arrays import as_colour
-from .light_field import Geometry, LightField, check_size, eight_bits
+from .light_field import MAX_SIDE, Geometry, LightField, check_size, eight_bits, sixteen_bits
 
 PARAMETERS = "parameters.cfg"
 _THREADS = 4
+_DARK_LEVEL = 2**14
 
 
 def read_view_folder(folder: Path, progress: Progress) -> LightField:
     parameters = _read_parameters(folder / PARAMETERS)
     stated = int(parameters.get("num_cams_y", 0)), int(parameters.get("num_cams_x", 0))
     with concerning(folder):
-        if not (files := view_files(folder)):
+        if not (families := view_families(folder)):
             raise InputError("holds no numbered views, such as input_Cam000.png or ROW_COLUMN.png")
+        files = families[0]
         # Views may have been left out since the file was written, and then it no longer counts.
         fewer = round(len(files) ** 0.5) ** 2 == len(files) < stated[0] * stated[1]
-        rows = arrange_views(files, None if fewer else stated)
+        rows = arrange_views(files, None if fewer or max(stated) > MAX_SIDE else stated)
     grid, files = (len(rows), len(rows[0])), [path for row in rows for path in row]
     shapes = [picture_shape(path) for path in files]
     shape = Counter(shapes).most_common(1)[0][0]
@@ -57,9 +59,18 @@ def read_view_folder(folder: Path, progress: Progress) -> LightField:
     finally:
         pool.shutdown(cancel_futures=True)
     if len({picture.dtype for picture in pictures}) > 1:
-        pictures = [as_colour(picture) for picture in pictures]
-        pictures = [p * np.uint16(257) if p.dtype == np.uint8 else p for p in pictures]
+        pictures = [sixteen_bits(as_colour(picture)) for picture in pictures]
     field = LightField(as_colour(np.stack(pictures)).reshape(*grid, *shape, 3))
+    if families[1:]:
+        field = field.noting(
+            f"The views like {files[0].name} were read. To read those like "
+            f"{families[1][0].name}, give them a folder of their own."
+        )
+    if all(stated) and stated != grid:
+        field = field.noting(
+            f"{PARAMETERS} states {stated[1]}×{stated[0]} views, but there are {len(files)}, read "
+            f"as {grid[1]}×{grid[0]}. If some are missing, that is wrong."
+        )
     if (geometry := _geometry(parameters)) is None:
         return field
     size = parameters["image_resolution_y_px"], parameters["image_resolution_x_px"]
@@ -84,22 +95,27 @@ def check_view_folder(folder: Path, inputs: Iterable[object], *, overwrite: bool
         check_output(path, inputs, overwrite=overwrite)
 
 
-def write_view_folder(field: LightField, folder: Path, bits: int, progress: Progress) -> None:
-    """input_CamNNN.png in row order. None gets its name until all are written."""
+def write_view_folder(
+    field: LightField, folder: Path, bits: int | None, progress: Progress
+) -> None:
+    """input_CamNNN.png in row order. None gets its name until all are written.
+
+    By default they have 8 bits, unless they are so dark that those would keep few of their levels.
+    """
     views = [view for row in field.views for view in row]
+    if bits is None:
+        dark = field.views.itemsize == 2 and np.percentile(field.centre, 99) < _DARK_LEVEL
+        bits = 16 if dark else 8
 
     def write(index: int) -> None:
-        view = views[index]
-        if bits == 8:
-            view = eight_bits(view)
-        elif view.dtype == np.uint8:
-            view = view * np.uint16(257)
+        view = eight_bits(views[index]) if bits == 8 else sixteen_bits(views[index])
         (partial / f"input_Cam{index:03}.png").write_bytes(encode_png(view))
 
     with writing(folder):
         is_new = not folder.exists()
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(".partial", ".", folder))
+        # Not from mkdtemp: on Windows, the views would stay as private as its folder.
+        partial = folder / f".{uuid.uuid4().hex[:8]}.partial"
+        partial.mkdir(parents=True)
         pool = ThreadPoolExecutor(_THREADS)
         try:
             for index, _ in enumerate(pool.map(write, range(len(views)))):

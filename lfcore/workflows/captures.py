@@ -15,7 +15,6 @@ from tqdm import tqdm
 from ..devices import choose_device
 from ..errors import InputError, check_choice, concerning
 from ..io.atomic import check_output
-from ..io.camera_names import view_files
 from ..io.lytro import Processed
 from ..plenoptic.arrays import as_views
 from ..plenoptic.choices import DEPTH_FORMATS
@@ -24,7 +23,7 @@ from ..plenoptic.disparity import check_method, estimate_disparity
 from ..plenoptic.layouts import without_dark_views
 from ..plenoptic.learned import Span
 from ..plenoptic.light_field import LightField, Views
-from ..plenoptic.opening import Reading, captures_in, open_path, prepared
+from ..plenoptic.opening import Reading, captures_in, files_of, open_path, prepared
 from ..plenoptic.view_folders import check_view_folder, write_view_folder
 from ..progress import Progress
 
@@ -72,16 +71,20 @@ def decode_to_folder(
     source: str | Path,
     output: str | Path,
     *,
-    bits: int = 8,
+    bits: int | None = None,
     overwrite: bool = False,
     progress: bool = False,
     **options: Unpack[Options],
 ) -> Report:
-    """Write input_CamNNN.png. Each of a folder's captures gets a folder of its own name."""
-    check_choice("bit depth", str(bits), ("8", "16"))
+    """Write input_CamNNN.png. Each of a folder's captures gets a folder of its own name.
+
+    Without `bits`, views have 8, or 16 where they are too dark for 8.
+    """
+    if bits is not None:
+        check_choice("bit depth", str(bits), ("8", "16"))
 
     def one(path: Path, folder: Path, watcher: Progress) -> Facts:
-        check_view_folder(folder, [path, *view_files(path.parent)], overwrite=overwrite)
+        check_view_folder(folder, files_of(path), overwrite=overwrite)
         field = _open(path, options, watcher)
         write_view_folder(field, folder, bits, watcher)
         return _facts(field)
@@ -109,22 +112,22 @@ def depth_to_file(
     check_method(method, span)
     check_choice("format", format or "pfm", DEPTH_FORMATS)
     source, output = Path(source), Path(output)
-    if not captures_in(source):
+    if not (captures := captures_in(source)):
         check_depth_name(output)
         if format and not output.suffix.lower().startswith(f".{format}"):
             raise InputError(f"{output}: the name must end in .{format}, the format asked for")
     elif output.suffix.lower() in DEPTH_SUFFIXES and not output.is_dir():
-        raise InputError(f"{source}: holds several captures, so the output must be a folder")
+        raise InputError(f"{source}: is a folder of captures, so the output must be a folder")
 
     def one(path: Path, file: Path, watcher: Progress) -> Facts:
         files = {"depth" if metric else "disparity": file}
         if confidence:
             suffix = ".pfm" if file.suffix.lower() == ".ply" else file.suffix
             files["confidence"] = file.with_name(f"{file.stem}_confidence{suffix}")
-        inputs = [path, *view_files(path if path.is_dir() else path.parent)]
+        inputs = files_of(path) + captures
         for name in files.values():
             check_output(name, inputs, overwrite=overwrite)
-        field = _open(path, options, watcher)
+        field = without_dark_views(_open(path, options, watcher))
         if metric and field.geometry is None:
             raise InputError(f"{path}: {NO_GEOMETRY}")
         start = time.perf_counter()
