@@ -158,6 +158,30 @@ def test_a_cancelled_estimate_can_be_started_again(qtbot, tab, settle, tmp_path)
     assert tab.viewer.map.image.image.shape == (64, 80)
 
 
+def test_after_a_cancel_the_controls_name_what_is_shown(tab, settle, tmp_path):
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", made.rendered()[0])
+    tab.open_paths([tmp_path])
+    settle()
+    shown = tab.viewer.subject
+    for choice in (tab.controls.method, tab.controls.order, tab.controls.captures):
+        choice.setCurrentIndex(1)
+        tab.tasks.cancel_button.click()
+        assert choice.currentIndex() == 0
+    assert tab.viewer.subject is shown
+
+
+def test_a_choice_made_while_opening_is_for_the_new_capture(tab, settle, scene, tmp_path):
+    views = made.rendered()[0][1:4, 1:4]
+    np.save(tmp_path / "next.npy", views)
+    tab.open_paths([tmp_path / "next.npy"])
+    tab.controls.method.setCurrentIndex(1)
+    tab.controls.order.setCurrentIndex(tab.controls.order.findData("reverse"))
+    settle()
+    assert np.array_equal(tab.viewer.subject.field.views, views[::-1, ::-1])
+    assert len(np.unique(tab.viewer.subject.depth.disparity)) <= 64  # SPO's labels
+
+
 def test_a_bad_file_leaves_what_is_shown(tab, settle, scene, tmp_path):
     shown = tab.viewer.subject
     (tmp_path / "<b>.lfp").write_bytes(b"\x89LFP\r\n\x1a\n")

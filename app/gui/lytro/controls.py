@@ -24,9 +24,10 @@ class Controls(QWidget):
         orders = {name.replace("-", " ").capitalize(): name for name in VIEW_ORDERS}
         self.order = Choice(
             {"Automatic": None} | orders,
-            "How the stored views are rearranged. If near and far are swapped, reverse them.",
+            "How the stored views are rearranged. Reverse swaps near and far, unless the notes "
+            "below name another order for that.",
         )
-        self.about = plain_label("Open a Lytro capture or another light field, or drop one here.")
+        self.about = plain_label()
         self.about.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.focus = Slider(0, _STEPS, _STEPS // 2, "The depth in focus. A click sets it too.")
         self.aperture = Slider(0, 100, 50, "From a pinhole to all the views")
@@ -119,6 +120,6 @@ class Controls(QWidget):
         self.layer.setEnabled(self.layer.count() > 0)
         if subject is not None:
             self._focus_range = subject.focus_range
-            self.about.setText("\n".join(subject.describe()))
+            self.about.setText("\n\n".join(subject.describe()))
             has_picture = isinstance(subject, Views) or subject.processed.pictures
             self.export.offer([*subject.exports(), *(["picture"] if has_picture else [])])

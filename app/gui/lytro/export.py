@@ -6,7 +6,6 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMenu, QPushButton, QWidget
 
 from lfcore.errors import InputError
-from lfcore.io.camera_names import view_files
 
 from .. import dialogs
 from ..widgets import with_tip
@@ -47,9 +46,10 @@ class ExportButton(QPushButton):
 
 def ask_where(parent: QWidget, source: Path, kind: str, suffixes: tuple[str, ...]) -> Path | None:
     """Raises InputError for a place that holds the capture itself."""
+    from lfcore.plenoptic.opening import files_of
     from lfcore.plenoptic.view_folders import check_view_folder
 
-    inputs = [source, *view_files(source if source.is_dir() else source.parent)]
+    inputs = files_of(source)
     title, name = f"Export {KINDS[kind][0].lower()}", f"{source.stem}_{kind}"
     if suffixes:
         return dialogs.ask_where_to_save(parent, title, name + suffixes[0], suffixes, inputs)

@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QWidget
 
@@ -18,6 +19,10 @@ from .subjects import FocalStack, Lens, Views
 from .viewer import Viewer
 from .work import Opened, find_depth, open_first
 
+if TYPE_CHECKING:
+    from lfcore.plenoptic.depth_map import DepthMap
+    from lfcore.plenoptic.light_field import LightField
+
 _SUFFIXES = *names.CAPTURE_SUFFIXES, *names.ARRAY_SUFFIXES, *names.PICTURE_SUFFIXES
 _CONTROLS_WIDTH = 280
 
@@ -32,6 +37,10 @@ class LytroTab(QWidget):
         self.tasks, self.exports = TaskBar(), TaskBar()
         self._path: Path | None = None
         self._calibration: Path | None = None
+        # The order and the method of what is shown, and what is being opened in its place.
+        self._order: str | None = None
+        self._method: str = controls.method.currentData()
+        self._opening: tuple[list[Path], bool] | None = None
         side = scrolling(controls)
         side.setFixedWidth(_CONTROLS_WIDTH)
         status = row(self.viewer.readout, self.exports, self.tasks, stretch=0)
@@ -40,11 +49,13 @@ class LytroTab(QWidget):
 
         for source in (self.tasks, self.exports, self.viewer.drawing):
             source.failed.connect(self.banner.show_text)
-        self.tasks.ended.connect(self._offer_estimate)
+        self.tasks.ended.connect(self._task_ended)
+        for stopped in (self.tasks.cancel_button.clicked, self.tasks.failed):
+            stopped.connect(self._name_what_is_shown)
         controls.open_file.connect(self.ask_to_open)
         controls.open_folder.connect(self._ask_for_folder)
         controls.open_calibration.connect(self._ask_for_calibration)
-        controls.captures.currentIndexChanged.connect(self._reopen)
+        controls.captures.currentIndexChanged.connect(self._open_chosen)
         controls.order.currentIndexChanged.connect(self._reopen)
         controls.method.currentIndexChanged.connect(self._estimate)
         controls.estimate.clicked.connect(self._estimate)
@@ -58,14 +69,13 @@ class LytroTab(QWidget):
     def open_paths(self, paths: list[Path]) -> None:
         """Calibration files among them serve the captures, and any that are opened later."""
         captures = [path for path in paths if not names.is_calibration(path)]
-        self._calibration = next((p for p in paths if p not in captures), self._calibration)
+        calibration = next((path for path in paths if names.is_calibration(path)), None)
         if captures:
+            self._calibration = calibration or self._calibration
             show_value(self.controls.order, None)
             self._open(captures, listed=False)
-        elif paths and self._path is None:
-            self.controls.about.setText(f"Raw captures will be decoded with {paths[0].name}.")
-        elif paths:
-            self._reopen()
+        elif calibration:
+            self._calibrate_with(calibration)
 
     def unfinished_work(self) -> str:
         return "An export is still being written." if self.exports.busy else ""
@@ -82,48 +92,69 @@ class LytroTab(QWidget):
     def _ask_for_calibration(self) -> None:
         filters = "Lytro calibration (*.tar data.C.* MOD_*.RAW);;All files (*)"
         if path := dialogs.ask_for_file(self, "Open the camera's calibration", filters):
-            self._calibration = path.parent if path.suffix.lower() == ".raw" else path
-            self._reopen()
+            self._calibrate_with(path.parent if path.suffix.lower() == ".raw" else path)
+
+    def _calibrate_with(self, path: Path) -> None:
+        self._calibration = path
+        self.viewer.readout.setText(f"Raw captures will be decoded with {path.name}.")
+        self._reopen()
+
+    def _open_chosen(self) -> None:
+        self._open([Path(self.controls.captures.currentData())], listed=True)
 
     def _reopen(self) -> None:
-        if chosen := self.controls.captures.currentData():
-            self._open([Path(chosen)], listed=True)
+        if self._opening is not None:
+            self._open(self._opening[0], listed=self._opening[1])
+        elif self._path is not None:
+            self._open([self._path], listed=True)
 
     def _open(self, paths: list[Path], *, listed: bool) -> None:
         self.banner.hide()
         settings = {"calibration": self._calibration, "order": self.controls.order.currentData()}
         work = partial(open_first, paths, settings)
         self.tasks.run("Opening", work, partial(self._opened, listed=listed))
+        self._opening = paths, listed
+        self.controls.estimate.hide()
 
     def _opened(self, opened: Opened, *, listed: bool) -> None:
         from lfcore.io.lytro import Processed
 
-        content = opened.content
+        content, self._opening = opened.content, None
         if not listed and (len(opened.choices) > 1 or not isinstance(content, InputError)):
             self.controls.offer_captures(opened.choices)
         if isinstance(content, InputError):
             self.banner.show_text(str(content))
-            # The list names what is shown, and a calibration that failed is not tried again.
-            show_value(self.controls.captures, str(self._path))
+            self._name_what_is_shown()
+            # A calibration that failed is not tried again.
             if self._calibration and str(content).startswith(str(self._calibration)):
                 self._calibration = None
             return
-        self._path = opened.path
+        self._path, self._order = opened.path, self.controls.order.currentData()
         subject = FocalStack(content) if isinstance(content, Processed) else Views(content)
         self.viewer.show_subject(subject, fresh=True)
         self._estimate()
 
     def _estimate(self) -> None:
-        if isinstance(subject := self.viewer.subject, Views):
-            field = subject.field
-            self.tasks.run(
-                "Estimating disparity",
-                partial(find_depth, field, self.controls.method.currentData()),
-                lambda depth: self.viewer.show_subject(Views(field, depth), fresh=False),
-            )
+        """What is being opened gets its estimate once it is open."""
+        if isinstance(subject := self.viewer.subject, Views) and self._opening is None:
+            field, method = subject.field, self.controls.method.currentData()
+            work = partial(find_depth, field, method)
+            self.tasks.run("Estimating disparity", work, partial(self._estimated, field, method))
             self.controls.estimate.hide()
 
-    def _offer_estimate(self) -> None:
+    def _estimated(self, field: "LightField", method: str, depth: "DepthMap") -> None:
+        self._method = method
+        self.viewer.show_subject(Views(field, depth), fresh=False)
+
+    def _name_what_is_shown(self) -> None:
+        """Undo the choices whose work has failed or was cancelled."""
+        show_value(self.controls.captures, str(self._path))
+        show_value(self.controls.order, self._order)
+        if isinstance(self.viewer.subject, Views) and self.viewer.subject.depth is not None:
+            show_value(self.controls.method, self._method)
+
+    def _task_ended(self) -> None:
+        self._opening = None
         subject = self.viewer.subject
         lacking = isinstance(subject, Views) and subject.depth is None
         self.controls.estimate.setVisible(lacking and not self.tasks.busy)

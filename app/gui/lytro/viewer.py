@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QSplitter, QStackedWidget, QTabWidget, QWidget
 
 from ..widgets import fill, plain_label, show_value
 from .cloud_pane import CloudPane
@@ -16,6 +17,10 @@ from .work import Newest
 
 # Points less sure than this mostly float between a surface and what lies behind it.
 _CLOUD_CONFIDENCE = 0.1
+_INVITATION = (
+    "Drop a light field here, or choose Open or Folder.\n\n"
+    "Lytro captures (.lfp, .lfr, .raw), ESLF images, folders of views, .h5, .mat and .npy"
+)
 
 
 class Viewer(QWidget):
@@ -37,7 +42,12 @@ class Viewer(QWidget):
         for pane in (self.picture, self.depth_tabs):
             panes.addWidget(pane)
         panes.setSizes([10_000, 10_000])
-        fill(self, panes)
+        invitation = plain_label(_INVITATION)
+        invitation.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._pages = QStackedWidget()
+        for page in (invitation, panes):
+            self._pages.addWidget(page)
+        fill(self, self._pages)
 
         self.drawing.ready.connect(self.picture.show_picture)
         self.picture.dragged.connect(self._move_viewpoint)
@@ -59,6 +69,7 @@ class Viewer(QWidget):
         """Unless it is `fresh`, it is the same light field, and the lens stays as it is."""
         self.subject = subject
         self._controls.adapt(subject)
+        self._pages.setCurrentIndex(1)
         if fresh:
             self.drawing.forget()
             self.picture.show_picture(None)
