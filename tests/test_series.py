@@ -8,9 +8,12 @@ import pytest
 import torch
 
 from lfcore.choices import METHODS
+from lfcore.microscope.kernel import Kernel
 from lfcore.microscope.projector import Projector
 from lfcore.reconstruction.live import LiveConfig, LiveTcd
 from lfcore.reconstruction.models import save_model, shipped_model
+from lfcore.reconstruction.paper import PaperConfig, PaperTcd
+from lfcore.workflows import pipeline
 from plenoscope import InputError, Reconstructor, simulate
 from tests.test_reconstruction import distance
 
@@ -80,3 +83,34 @@ def test_a_model_is_swapped_on_the_same_operator_and_named(scope, frames, tmp_pa
     reconstructor.use_model(None)
     assert np.array_equal(reconstructor(frames[0]), before.volume)
     assert reconstructor.projector is projector
+
+
+def test_a_swap_that_fails_half_way_leaves_the_old_model(scope, frames, tmp_path, monkeypatch):
+    save_model(PaperTcd(PaperConfig(11, 9, 2, 6, width=8, steps=1)), tmp_path / "paper", {})
+    reconstructor = Reconstructor(scope, (90, 99))
+    before = reconstructor(frames[0])
+
+    def short_of_memory(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(pipeline, "Corrector", short_of_memory)
+    with pytest.raises(MemoryError):
+        reconstructor.use_model(tmp_path / "paper")
+    assert np.array_equal(reconstructor(frames[0]), before)
+
+
+def test_rld_stands_in_where_its_pupil_has_other_pixels(scope, frames, monkeypatch):
+    """A pixel at the pupil's edge can be lit at one number of voxels, and not at another."""
+    monkeypatch.setattr(
+        Kernel, "lit", property(lambda k: k.white >= (0.3 if k.voxels > 1 else 0.8) * k.white.max())
+    )
+    reconstructor = Reconstructor(scope, (90, 99), voxels_per_lenslet=1, flagged="rld")
+    (result,) = reconstructor.process([(frames[0] * 100.0).clip(0, 4095).astype(np.uint16)])
+    assert result.verdict.handling == "rld" and result.volume.any()
+
+
+def test_numpy_numbers_serve_as_settings(scope, frames):
+    settings = {"iterations": np.int64(3), "percentile": np.int64(85)}
+    reconstructor = Reconstructor(scope, (90, 99), method="rld", **settings)
+    assert reconstructor(frames[0]).any()
+    assert json.loads(json.dumps(reconstructor.info.provenance)).items() >= settings.items()

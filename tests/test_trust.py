@@ -149,6 +149,8 @@ def test_flagged_frames_are_kept_replaced_or_rejected_as_the_user_says(bench):
         assert np.array_equal(first.volume, kept.volume) and first.verdict == kept.verdict
         assert np.array_equal(second.volume, expected)
         assert second.verdict.handling == second.info.provenance["flagged"] == handling
+        methods = [one.info.provenance["method"] for one in (first, second)]
+        assert methods == ["tcd", "rld" if handling == "rld" else "tcd"]
     reconstructor.percentile = 85
     stricter = reconstructor.process([good, bad])[0].verdict
     assert stricter.threshold < kept.verdict.threshold and stricter.score == kept.verdict.score

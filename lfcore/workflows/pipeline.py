@@ -38,7 +38,7 @@ _BATCH_VOXELS, _MOST_FRAMES = 4_600_000, 8
 @dataclass(frozen=True)
 class Result:
     """A ZYX `volume`. `masked_share` of the frame's pixels were saturated, or not numbers. `info`
-    names the model that made it."""
+    names the method that made it, and the model that made or judged it."""
 
     volume: Floats
     masked_share: float
@@ -95,7 +95,7 @@ class Reconstructor:
         if method == "tcd":
             self.use_model(model)
         else:
-            count = 1 if method == "refocus" else iterations or choices.RLD_ITERATIONS
+            count = 1 if method == "refocus" else int(iterations or choices.RLD_ITERATIONS)
             self._made_by = {"iterations": count} if method == "rld" else {}
             self._set_up(count)
 
@@ -111,7 +111,7 @@ class Reconstructor:
         if self.flagged != "keep":
             provenance["flagged"] = self.flagged
         if self.percentile is not None:
-            provenance["percentile"] = self.percentile
+            provenance["percentile"] = float(self.percentile)
         return VolumeInfo(optics.voxel_size_um(self._voxels), optics.z_min_um, provenance)
 
     @property
@@ -165,13 +165,13 @@ class Reconstructor:
         _check_options(self._method, None, self._voxels, model or shipped_model())
         path = Path(model or shipped_model())
         tcd = load_model_for(path, self._scope).to(self.device)
+        made_by = {"model": path.name, "model_sha256": file_checksum(path)}
         if self._model is not None and self._model.preset == tcd.preset:
             self._solver.use(tcd)
         else:
             self._set_up(tcd)
             self.series_state = None
-        self._model = tcd
-        self._made_by = {"model": path.name, "model_sha256": file_checksum(path)}
+        self._model, self._made_by = tcd, made_by
 
     def __call__(self, frame: Frame) -> Floats:
         return self.process([frame])[0].volume
@@ -210,15 +210,18 @@ class Reconstructor:
 
     def _result(self, frame: Measured, health: Health, solution: Solution) -> Result:
         detector = None if self._model is None else self._model.detector
-        verdict = judge(health, solution, detector, self.percentile)
+        verdict, info = judge(health, solution, detector, self.percentile), self.info
         if verdict.flagged and self.flagged == "reject":
             verdict = replace(verdict, handling="reject")
             solution = Solution(torch.zeros_like(solution.volume))
         elif verdict.flagged and self.flagged == "rld" and self._method != "rld":
             verdict = replace(verdict, handling="rld")
-            self._fallback = self._fallback or self._solver_for(choices.RLD_ITERATIONS)[0]
+            by_rld = {"method": "rld", "iterations": choices.RLD_ITERATIONS}
+            info = replace(info, provenance={**info.provenance, **by_rld})
+            if self._fallback is None:  # The frame has the pixels that the first solver takes.
+                self._fallback = self._solver_for(choices.RLD_ITERATIONS, self.projector.kept)[0]
             (solution,) = self._fallback([frame], None)
-        return Result(self._finished(solution), health.masked_share, verdict, self.info)
+        return Result(self._finished(solution), health.masked_share, verdict, info)
 
     def _finished(self, solution: Solution) -> Floats:
         voxels = solution.volume.shape[2] // len(self._on_frame)
@@ -226,16 +229,18 @@ class Reconstructor:
         return resized(solution.volume * inside, self.volume_shape[1:])[0].cpu().numpy()
 
     def _set_up(self, how: Tcd | int) -> None:
-        self._solver, kernel = self._solver_for(how)
+        solver, kernel = self._solver_for(how)
         self._correct = Corrector(self._scope, self._layout, kernel, self.device)
+        self._solver, self._fallback = solver, None
 
-    def _solver_for(self, how: Tcd | int) -> tuple[Solver, Kernel]:
+    def _solver_for(self, how: Tcd | int, kept: Tensor | None = None) -> tuple[Solver, Kernel]:
         if isinstance(how, int):
             voxels = min(self._voxels, choices.MOST_VOXELS_SOLVED)
         else:
             voxels = how.operator_voxels(self._voxels)
         kernel = Kernel.of(self._scope, voxels, progress=self._progress)
-        return Solver(kernel, self._layout.lenslets, how, self.device, self._memory_bytes), kernel
+        kept, lenslets = kernel.lit if kept is None else kept, self._layout.lenslets
+        return Solver(kernel, kept, lenslets, how, self.device, self._memory_bytes), kernel
 
 
 def _check_options(method: str, iterations: int | None, voxels: int, model: object) -> None:

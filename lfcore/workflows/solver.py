@@ -31,13 +31,14 @@ class Solver:
     def __init__(
         self,
         kernel: Kernel,
+        kept: Tensor,
         lenslets: tuple[int, int],
         how: Tcd | int,
         device: torch.device,
         memory_bytes: int,
     ) -> None:
         self._kernel = smoothed_kernel(kernel) if isinstance(how, int) else kernel
-        self._kept, self._lenslets, self._how = kernel.lit, lenslets, how
+        self._kept, self._lenslets, self._how = kept, lenslets, how
         self._device, self._memory_bytes = device, memory_bytes
         self._method: Method | None = None
         self._coverage: Coverage | None = None
