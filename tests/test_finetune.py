@@ -19,6 +19,7 @@ from lfcore.training.metrics import psnr
 from lfcore.training.optimiser import Optimiser
 from lfcore.workflows import finetuning
 from lfcore.workflows.model_history import ModelHistory
+from lfcore.workflows.queued_fields import read_queued
 from lfcore.workflows.tuning_process import TuningProcess
 from lfcore.workflows.tuning_queue import TuningQueue
 from plenoscope import InputError, Reconstructor, Scope, finetune, simulate
@@ -61,13 +62,14 @@ def test_without_truths_it_gains_against_the_truth_and_the_frames_become_familia
         db = [psnr(torch.tensor(r.volume), torch.tensor(one.truth.data)) for r, one in pairs]
         return np.mean(db), [result.verdict.cause for result in results]
 
+    queue.add(np.zeros(SHAPE), scope, by_hand=True)
     before, history = contents(queue), ModelHistory()
     status = TuningProcess(scope, steps=60).wait()
     report, (old, flagged) = status.report, scores(None)
     new, familiar = scores(report.model)
     assert new > old + 0.5 and flagged == ["unfamiliar"] * 3 and familiar == [""] * 3
     assert [update.step for update in status.curve] == [*range(1, 61)] and not report.supervised
-    assert before.items() <= contents(queue).items()
+    assert before.items() <= contents(queue).items() and "too little light" in status.message
 
     assert history.offered(scope).path == report.model and history.chosen(scope) is None
     history.choose(scope, report.model)
@@ -183,6 +185,20 @@ def test_a_wrong_stack_and_frames_of_other_depths_are_left_out(
     report = finetune(scope, steps=1)
     assert report.frames == 5 and not report.supervised
     assert "other depths" in report.left_out[0] and "does not look like" in report.left_out[1]
+
+
+def test_the_scopes_own_depths_go_before_those_of_most_frames(scope, made, queue):
+    thin = Scope.rectified(replace(SMALL, z_max_um=4), 9)
+    for one, expected in zip(made[5:7], ([SMALL] * 5, [thin.optics] * 2), strict=True):
+        queue.add(one.frame, thin, by_hand=True)
+        assert [q.scope.optics for q in read_queued(queue.entries(thin), thin, [])] == expected
+
+
+def test_many_rounds_of_fine_tuning_forget_no_specimen():
+    rows = np.zeros((329, 1))
+    for specimen in range(1, 13):
+        rows = tuning.joined_rows(rows, np.full((30, 1), specimen))
+    assert len(rows) <= 1000 and np.bincount(rows[:, 0].astype(int)).min() > 10
 
 
 def test_a_killed_or_cancelled_process_leaves_everything_as_it_was(scope, queue):

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ import tifffile
 
 from lfcore.io.arrays import ArrayFormat
 from lfcore.reconstruction.verdict import Verdict
+from lfcore.workflows import tuning_queue
 from lfcore.workflows.enqueuing import enqueue
 from lfcore.workflows.model_history import ModelHistory
 from lfcore.workflows.tuning_queue import TuningQueue
@@ -90,6 +92,64 @@ def test_threads_may_add_and_list_at_once(scope, made):
     assert sum(job.result() is not None for job in jobs) == len(names(queue)) == 6
 
 
+def test_two_programs_share_a_queue(scope, made, monkeypatch):
+    """One takes the scope's last frame off while the other is writing the next."""
+    one, other, write, jobs = TuningQueue(), TuningQueue(), tuning_queue.whole_or_absent, []
+    first = one.add(made[0].frame, scope, ODD)
+    with ThreadPoolExecutor(1) as pool:
+
+        def slowly(path):
+            jobs.append(pool.submit(other.remove, first))
+            time.sleep(0.2)
+            return write(path)
+
+        monkeypatch.setattr(tuning_queue, "whole_or_absent", slowly)
+        second = one.add(made[1].frame, scope, ODD)
+    assert [job.result() for job in jobs] == [None] and names(other) == [second.name]
+    assert second.scope().optics == SMALL
+
+
+def test_adding_a_frame_again_mends_its_calibration_or_its_file_and_keeps_it(scope, made):
+    queue, frame = TuningQueue(most_frames=1), made[0].frame
+    queue.add(frame, scope, ODD)
+    assert enqueue(queue, scope, [frame, frame + 1]) == 1
+    assert queue.add(made[1].frame, scope, ODD) is None
+
+    assert enqueue(queue, replace(scope, grid_error_px=0.125), [frame]) == 1
+    (entry,) = queue.entries()
+    assert entry.scope().grid_error_px == 0.125 and len(list(queue.folder.iterdir())) == 2
+
+    content = bytearray(entry.path.read_bytes())
+    content[len(content) // 2] ^= 1
+    entry.path.write_bytes(content)
+    assert enqueue(queue, entry.scope(), [frame]) == 1
+    assert np.array_equal(queue.entries()[0].frame(), frame)
+
+
+def test_a_true_stack_is_never_lost_without_a_word(scope, made, tmp_path, caplog, monkeypatch):
+    frame, path = made[0].frame, tmp_path / "true.tif"
+    made[0].truth.save(path)
+    small = TuningQueue(tmp_path, most_bytes=50_000)
+    own = small.add(frame, scope, by_hand=True)
+    with pytest.raises(InputError, match="no room"):
+        enqueue(small, scope, [frame + 1], [path])
+    assert names(small) == [own.name]
+
+    queue = TuningQueue()
+    assert enqueue(queue, scope, [frame, frame + 1], [path, path]) == 1
+    assert "true.tif, as a frame like its own" in caplog.text
+    assert enqueue(queue, replace(scope, grid_error_px=0.125), [frame]) == 0
+    (entry,) = queue.entries()
+    queue.most_bytes = queue.nbytes
+    queue.attach_truth(entry, path)
+
+    read = tuning_queue.read_truth
+    monkeypatch.setattr(tuning_queue, "read_truth", lambda *a: queue.remove(entry) or read(*a))
+    with pytest.raises(InputError, match="has left the queue"):
+        queue.attach_truth(entry, path)
+    assert not queue.nbytes
+
+
 def test_a_true_stack_must_span_the_frames_volume(scope, made, tmp_path):
     queue, truth, path = TuningQueue(), made[0].truth, tmp_path / "true.tif"
     entry = queue.add(made[0].frame, scope, ODD)
@@ -105,7 +165,7 @@ def test_a_true_stack_must_span_the_frames_volume(scope, made, tmp_path):
     truth.save(path, overwrite=True)
     with pytest.raises(InputError, match="2 frames, but 1 true"):
         enqueue(queue, scope, [made[1].frame, made[2].frame], [path])
-    assert enqueue(queue, scope, [made[0].frame], [path]) == 0
+    assert enqueue(queue, scope, [made[0].frame], [path]) == 1
     path.unlink()
     (entry,) = queue.entries()
     assert entry.has_truth and np.array_equal(entry.truth(), truth.data)
@@ -114,7 +174,12 @@ def test_a_true_stack_must_span_the_frames_volume(scope, made, tmp_path):
 def test_damaged_and_newer_files_are_listed_with_their_problem(scope, made):
     queue = TuningQueue()
     cut, newer, whole = (queue.add(one.frame, scope, ODD) for one in made[:3])
-    cut.path.write_bytes(cut.path.read_bytes()[:500])
+    content, polled = cut.path.read_bytes(), TuningQueue()
+    cut.path.write_bytes(content[:500])
+    assert polled.entries()[0].problem and polled.entries() == polled.entries()
+    cut.path.write_bytes(content)
+    assert not polled.entries()[0].problem
+    cut.path.write_bytes(content[:500])
     ArrayFormat("queued frame", 2).write(newer.path, {}, {})
     (queue.folder / "Thumbs.db").touch()
     first, second, third = TuningQueue().entries(scope)

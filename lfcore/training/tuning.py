@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import choices
 from ..microscope.kernel import Kernel
 from ..microscope.projector import Projector
-from ..reconstruction.icd import Detector
+from ..reconstruction.icd import Detector, Rows
 from ..reconstruction.live import Instrument, LiveTcd
 from ..reconstruction.models import load_model, shipped_model
 from ..reconstruction.paper import PaperTcd
@@ -153,14 +153,20 @@ class Tuning:
             standard = model.detector.familiar + (standard - self._standard_features).mean(0)
         own = [self._held_out, *(part for lesson in lessons[::-1] for part in lesson.own)]
         new = features_of(model, own[: _MOST_NEW_ROWS // _PIECES])
-        # A few frames among many would stay outliers, so they count as often as a sixth takes.
-        new = np.repeat(new, max(1, len(standard) // (6 * len(new))), 0)
-        model.detector = Detector(np.concatenate([standard[: _MOST_ROWS - len(new)], new]))
+        model.detector = Detector(joined_rows(standard, new))
 
     def _plain(self, samples: list[Sample]) -> Plain:
         if self._paper:
             return PaperLesson(self._own[0], samples)
         return LiveLesson(self._instrument, samples, shared=True)
+
+
+def joined_rows(old: Rows, new: Rows) -> Rows:
+    """Where they are too many, the `old` are thinned evenly, so that no specimen is forgotten."""
+    # A few frames among many would stay outliers, so they count as often as a sixth takes.
+    new = np.repeat(new, max(1, len(old) // (6 * len(new))), 0)
+    kept = np.linspace(0, len(old) - 1, min(len(old), _MOST_ROWS - len(new)))
+    return np.concatenate([old[kept.round().astype(int)], new])
 
 
 def _mean_psnr(lesson: Plain, samples: list[Sample], model: Any) -> float:

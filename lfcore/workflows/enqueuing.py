@@ -1,5 +1,6 @@
 """Putting the user's own files and arrays into the fine-tune queue. It needs no torch."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from .tuning_queue import TuningQueue
 
 FRAMES_OF_A_FILE = 32
 
+_log = logging.getLogger(__name__)
+
 
 def enqueue(
     queue: TuningQueue,
@@ -20,7 +23,7 @@ def enqueue(
     frames: Sequence[Frame | str | Path],
     stacks: Sequence[str | Path] = (),
 ) -> int:
-    """Add frames by hand, each with its true stack if there are any, and count the new ones.
+    """Add frames by hand, each with its true stack if there are any, and count those taken.
 
     A long series gives frames at even intervals. Bad input is found before anything is added.
     """
@@ -35,17 +38,11 @@ def enqueue(
         read_truth(Path(stack), scope, shape)
     added = 0
     for index, (_, frame) in enumerate(_each(frames)):
-        entry = queue.add(frame, scope, by_hand=True)
-        added += entry is not None
-        # A stack is true of its own frame, and not of one that is only like it.
-        if stacks and not entry and (twin := queue.find(frame, scope)):
-            if np.array_equal(twin.frame(), frame, equal_nan=True):
-                entry = twin
-            elif not twin.has_truth:
-                queue.remove(twin)
-                entry = queue.add(frame, scope, by_hand=True)
-        if stacks and entry:
-            queue.attach_truth(entry, stacks[index])
+        truth = read_truth(Path(stacks[index]), scope, shapes[index]) if stacks else None
+        if queue.add(frame, scope, by_hand=True, truth=truth):
+            added += 1
+        elif stacks:
+            _log.warning("Left out: %s, as a frame like its own has a true stack", stacks[index])
     return added
 
 

@@ -26,8 +26,8 @@ from ..training.truths import Field
 from ..training.tuning import MOST_LOSS_DB, Tuning
 from .enqueuing import enqueue
 from .model_history import ModelHistory
-from .queued_fields import fields_of, read_queued
-from .tuning_process import TuningReport, Update
+from .queued_fields import FEWEST_FRAMES, fields_of, read_queued
+from .tuning_process import TuningReport, Update, left_out_text
 from .tuning_queue import TuningQueue
 
 _SCHEDULE = Schedule(None, 5, 0, rate=3e-4, batch=1, steps_per_lesson=30, pool=24)
@@ -73,7 +73,7 @@ def finetune(
 
     watch(Update("Reading the queue"))
     left_out: list[str] = []
-    queued = read_queued(queue.entries(scope), left_out)
+    queued = read_queued(queue.entries(scope), scope, left_out)
     _check_enough(len(queued), queue, scope, left_out)
     if tcd.owner:
         with concerning(base):
@@ -138,11 +138,8 @@ def _split(fields: list[Field]) -> tuple[list[Field], list[Field]]:
 
 
 def _check_enough(count: int, queue: TuningQueue, scope: Scope, left_out: list[str]) -> None:
-    if count < 2:
-        reasons = "; ".join(left_out[:3]) + "; and more" * (len(left_out) > 3)
+    if count < FEWEST_FRAMES:
         raise InputError(
             f"{queue.folder}: fine-tuning needs two or more different frames from {scope.name}, as "
-            f"one is held out, and the queue has {count} that can be used"
-            + f" (left out: {reasons})"
-            * bool(left_out)
+            f"one is held out, and the queue has {count} that can be used{left_out_text(left_out)}"
         )

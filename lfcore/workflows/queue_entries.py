@@ -85,6 +85,18 @@ class Entry:
         same = self.likeness.shape == likeness.shape
         return same and float(np.vdot(self.likeness, likeness)) > _NEAR_DUPLICATE
 
+    def gives_way_to(self, frame: Frame, scope_file: str, *, with_truth: bool) -> bool:
+        """Whether a near-duplicate that the user adds takes this one's place. A true stack gives
+        way only to another of the very same frame."""
+        try:
+            self.scope()
+            same = np.array_equal(self.frame(), frame, equal_nan=True)
+        except InputError:
+            return with_truth or not self.has_truth
+        if self.has_truth:
+            return with_truth and same
+        return with_truth or not self.by_hand or self.scope_file != scope_file
+
 
 def lenslet_picture(frame: Frame, scope: Scope) -> Floats:
     """The frame with about a pixel to each lenslet, so that the lenslets' own pattern is gone."""

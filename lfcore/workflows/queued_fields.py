@@ -23,7 +23,7 @@ from ..training.instruments import training_side
 from ..training.truths import LEAST_CORRELATION, Field, fit_stack
 from .queue_entries import Entry
 
-_FEWEST_LENSLETS = 4
+FEWEST_FRAMES, _FEWEST_LENSLETS = 2, 4
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,9 @@ class Queued:
         return self.scope.layout((self.frame.shape[0], self.frame.shape[1])).lenslets
 
 
-def read_queued(entries: Sequence[Entry], left_out: list[str]) -> list[Queued]:
-    """Those that can be read, at the depths that most of them were taken with."""
+def read_queued(entries: Sequence[Entry], scope: Scope, left_out: list[str]) -> list[Queued]:
+    """Those that can be read and have the scope's depths and PSF. Where they are too few to learn
+    from, those that have the commonest."""
     scopes: dict[str, Scope] = {}
     found = []
     for entry in entries:
@@ -54,13 +55,15 @@ def read_queued(entries: Sequence[Entry], left_out: list[str]) -> list[Queued]:
             found.append(Queued(entry, scopes[entry.scope_file], entry.frame()))
         except InputError as error:
             left_out.append(str(error))
-    usual = [depths for depths, _ in Counter(one.depths for one in found[::-1]).most_common(1)]
+    counts, usual = Counter(one.depths for one in found[::-1]), repr(scope.psf_traits)
+    if counts[usual] < FEWEST_FRAMES and found:
+        usual = counts.most_common(1)[0][0]
     left_out += [
-        f"frame {one.entry.name}: has other depths than most"
+        f"frame {one.entry.name}: has other depths, or another PSF, than those in use"
         for one in found
-        if one.depths not in usual
+        if one.depths != usual
     ]
-    return [one for one in found if one.depths in usual]
+    return [one for one in found if one.depths == usual]
 
 
 def fields_of(

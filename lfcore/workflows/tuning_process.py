@@ -59,6 +59,12 @@ class TuningStatus:
     failed: bool = False
 
 
+def left_out_text(reasons: list[str]) -> str:
+    """For the end of a message."""
+    some = "; ".join(reasons[:3]) + "; and more" * (len(reasons) > 3)
+    return f" (left out: {some})" if reasons else ""
+
+
 class TuningProcess:
     """Starts `finetune` on the scope's queue, with these `settings`. Callers poll `status`.
 
@@ -101,7 +107,8 @@ class TuningProcess:
         self._process.join()
         ended = replace(self.status, running=False)
         if isinstance(news, TuningReport):
-            self.status = replace(ended, message=news.message, share=1.0, report=news)
+            message = f"{news.message.removesuffix('.')}{left_out_text(news.left_out)}."
+            self.status = replace(ended, message=message, share=1.0, report=news)
         elif self._cancelled:
             self.status = replace(ended, message=f"Fine-tuning was cancelled. {_UNCHANGED}")
         else:

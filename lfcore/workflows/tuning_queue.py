@@ -1,17 +1,17 @@
 """The frames that wait on disk to be fine-tuned on. It needs no torch."""
 
 import hashlib
-import threading
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
-from ..io.atomic import whole_or_absent
+from ..io.atomic import whole_or_absent, writing
 from ..io.frames import Frame, check_frame
 from ..io.places import data_folder
 from ..io.volumes import Floats
@@ -30,6 +30,7 @@ from .queue_entries import (
 
 MOST_BYTES, MOST_FRAMES = 2**30, 200
 _SUFFIXES = ".frame", ".stack", ".scope"
+_PATIENCE_S = 60
 
 
 def tuning_folder(folder: str | Path | None = None) -> Path:
@@ -40,8 +41,8 @@ def tuning_folder(folder: str | Path | None = None) -> Path:
 class TuningQueue:
     """One file to a frame, each whole or absent, with the scope that it was taken with.
 
-    Any thread may call any method, and `entries` never waits for the others. When the queue is
-    full, the oldest frame that came by itself and has no true stack makes room.
+    Any thread or process may call any method, and `entries` never waits for the others. When the
+    queue is full, the oldest frame that came by itself and has no true stack makes room.
     """
 
     def __init__(
@@ -54,7 +55,6 @@ class TuningQueue:
         self.folder = tuning_folder(folder) / "queue"
         self.most_bytes, self.most_frames = most_bytes, most_frames
         self._known: dict[tuple[Path, bool], Entry] = {}
-        self._changing = threading.RLock()
 
     def entries(self, scope: Scope | None = None) -> list[Entry]:
         """Oldest first: those of the scope's microscope and the damaged ones, or else all.
@@ -64,7 +64,10 @@ class TuningQueue:
         files, known = set(self._files()), {}
         for path in sorted(path for path in files if path.suffix == ".frame"):
             key = path, path.with_suffix(".stack") in files
-            entry = self._known.get(key) or replace(Entry.read(path), has_truth=key[1])
+            entry = self._known.get(key)
+            if entry is None or entry.problem:  # Another program may have had it open.
+                read = replace(Entry.read(path), has_truth=key[1])
+                entry = entry if entry and entry.problem == read.problem else read
             if not entry.problem or path.exists():
                 known[key] = entry
         self._known, microscope = known, scope and Owner.at_any_depths(scope).key
@@ -72,11 +75,7 @@ class TuningQueue:
 
     @property
     def nbytes(self) -> int:
-        total = 0
-        for path in self._files():
-            with suppress(OSError):
-                total += path.stat().st_size
-        return total
+        return _size(self._files())
 
     def add(
         self,
@@ -86,23 +85,30 @@ class TuningQueue:
         *,
         volume: Floats | None = None,
         by_hand: bool = False,
+        truth: Floats | None = None,
     ) -> Entry | None:
         """The new entry, or None if the frame is not wanted.
 
         Unless it is added `by_hand`, only a frame whose verdict calls for fine-tuning is. Neither
-        is a near-duplicate, nor one that there is no room for; by hand, the latter is an error.
-        A ZYX `volume` gives a better thumbnail.
+        is a near-duplicate of one that does not give way, nor one that there is no room for; by
+        hand, the latter is an error. A ZYX `volume` gives a better thumbnail. A `truth` comes from
+        `read_truth`.
         """
         if not by_hand and not (verdict and verdict.calls_for_fine_tuning):
             return None
         scope.layout((check_frame(frame).shape[0], frame.shape[1]))
         picture = lenslet_picture(frame, scope)
         likeness = likeness_of(picture)
-        with self._changing:
-            if self._twin(likeness, scope):
+        with self._changing():
+            twins = [entry for entry in self.entries(scope) if entry.resembles(likeness)]
+            if twins and not by_hand:
                 return None
-            encoded = scope.encode()
+            encoded, with_truth = scope.encode(), truth is not None
             scope_path = self.folder / f"{hashlib.sha256(encoded).hexdigest()[:16]}.scope"
+            if not all(
+                e.gives_way_to(frame, scope_path.name, with_truth=with_truth) for e in twins
+            ):
+                return None
             arrays = {
                 "frame": frame.astype(frame.dtype.newbyteorder("="), copy=False),
                 "thumbnail": thumbnail_of(picture if volume is None else np.max(volume, 0)),
@@ -116,44 +122,34 @@ class TuningQueue:
                 "by_hand": by_hand,
                 "verdict": verdict and asdict(verdict),
             }
-            content = FRAME_FORMAT.encode(arrays, told)
-            if not self._make_room(len(content) + len(encoded), frames=1):
+            path = self.folder / f"{time.time_ns() // 1000:x}-{uuid.uuid4().hex[:4]}.frame"
+            files = {scope_path: encoded, path: FRAME_FORMAT.encode(arrays, told)}
+            if truth is not None:
+                files[Entry(path).truth_path] = STACK_FORMAT.encode({"stack": truth}, {})
+            replaced = [file for twin in twins for file in (twin.path, twin.truth_path)]
+            if not self._store(files, replaced, spared=twins):
                 if by_hand:
                     raise InputError(self._full)
                 return None
-            path = self.folder / f"{time.time_ns() // 1000:x}-{uuid.uuid4().hex[:4]}.frame"
-            for target, data in ((scope_path, encoded), (path, content)):
-                if not (target.exists() and target.read_bytes() == data):
-                    with whole_or_absent(target) as partial:
-                        partial.write_bytes(data)
-            return Entry.read(path)
-
-    def find(self, frame: Frame, scope: Scope) -> Entry | None:
-        """The entry that this frame is a near-duplicate of."""
-        return self._twin(likeness_of(lenslet_picture(frame, scope)), scope)
+            for twin in twins:
+                self._remove(twin)
+            return replace(Entry.read(path), has_truth=with_truth)
 
     def remove(self, entry: Entry) -> None:
         """With its true stack, and its scope unless another frame needs that."""
-        with self._changing:
-            try:
-                for path in (entry.truth_path, entry.path):
-                    path.unlink(missing_ok=True)
-                left = self.entries()
-                if not any(other.problem for other in left):
-                    for path in set(self.folder.glob("*.scope")):
-                        if all(other.scope_file != path.name for other in left):
-                            path.unlink(missing_ok=True)
-            except OSError as error:
-                raise InputError(f"{entry.path}: cannot be removed: {error.strerror}") from error
+        with self._changing():
+            self._remove(entry)
 
     def attach_truth(self, entry: Entry, stack: str | Path) -> None:
         """Keep a copy of the frame's true ZYX stack, from a TIFF. It replaces any earlier one."""
         height, width = entry.frame().shape
         data = read_truth(Path(stack), entry.scope(), (height, width))
-        with self._changing:
-            if not self._make_room(data.nbytes + 1024, frames=0, spared=entry.path):
+        files = {entry.truth_path: STACK_FORMAT.encode({"stack": data}, {})}
+        with self._changing():
+            if not entry.path.exists():
+                raise InputError(f"{stack}: its frame has left the queue meanwhile")
+            if not self._store(files, [], spared=[entry]):
                 raise InputError(f"{stack}: {self._full}")
-            STACK_FORMAT.write(entry.truth_path, {"stack": data}, {})
 
     @property
     def _full(self) -> str:
@@ -162,27 +158,58 @@ class TuningQueue:
             f"{self.most_bytes / 2**20:.0f} MB. Remove some frames"
         )
 
-    def _twin(self, likeness: Floats, scope: Scope) -> Entry | None:
-        return next((entry for entry in self.entries(scope) if entry.resembles(likeness)), None)
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        from filelock import FileLock  # It is slow to load, and the window starts without it.
 
-    def _make_room(self, size: int, *, frames: int, spared: Path | None = None) -> bool:
-        """Nothing is removed unless that makes enough."""
-        entries, leaving = self.entries(), []
-        excess, extra = (
-            self.nbytes + size - self.most_bytes,
-            len(entries) + frames - self.most_frames,
-        )
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder.with_name(".queue.lock"), timeout=_PATIENCE_S):
+                yield
+
+    def _store(
+        self, files: dict[Path, bytes], replaced: list[Path], spared: Sequence[Entry]
+    ) -> bool:
+        """Write the files, if there is room once the caller has removed the `replaced` ones.
+        Nothing is removed unless that makes enough."""
+        entries, leaving, safe = self.entries(), [], {entry.path for entry in spared}
+        others = set(self._files()) - {*files, *replaced}
+        excess = _size(others) + sum(map(len, files.values())) - self.most_bytes
+        extra = sum(path.suffix == ".frame" for path in (*others, *files)) - self.most_frames
         for entry in entries:
-            kept = entry.by_hand or entry.has_truth or entry.problem or entry.path == spared
+            kept = entry.by_hand or entry.has_truth or entry.problem or entry.path in safe
             if not kept and (excess > 0 or extra > 0):
                 leaving.append(entry)
-                with suppress(OSError):
-                    excess, extra = excess - entry.path.stat().st_size, extra - 1
+                excess, extra = excess - _size([entry.path]), extra - 1
         if excess > 0 or extra > 0:
             return False
         for entry in leaving:
-            self.remove(entry)
+            self._remove(entry)
+        for path, data in files.items():
+            if not (path.exists() and path.read_bytes() == data):
+                with whole_or_absent(path) as partial:
+                    partial.write_bytes(data)
         return True
+
+    def _remove(self, entry: Entry) -> None:
+        try:
+            for path in (entry.truth_path, entry.path):
+                path.unlink(missing_ok=True)
+            left = self.entries()
+            if not any(other.problem for other in left):
+                for path in set(self.folder.glob("*.scope")):
+                    if all(other.scope_file != path.name for other in left):
+                        path.unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(f"{entry.path}: cannot be removed: {error.strerror}") from error
 
     def _files(self) -> list[Path]:
         return [path for path in self.folder.glob("[!.]*") if path.suffix in _SUFFIXES]
+
+
+def _size(paths: Iterable[Path]) -> int:
+    total = 0
+    for path in paths:
+        with suppress(OSError):
+            total += path.stat().st_size
+    return total
