@@ -2,6 +2,8 @@
 
 import json
 import logging
+import subprocess
+import sys
 import time
 from dataclasses import replace
 
@@ -108,6 +110,14 @@ def test_closing_applies_the_shutdown_preset(tmp_path):
     camera.close()
     camera.core.setPrimaryLogFile("")
     assert "Shutdown" in log.read_text()
+
+
+def test_a_program_ends_cleanly_just_after_closing_its_camera(tmp_path):
+    script = (
+        "import sys, pathlib; from lfcore.acquisition.micromanager import MicroManagerSource; "
+        "MicroManagerSource(pathlib.Path(sys.argv[1]), 8).close()"
+    )
+    assert not subprocess.call([sys.executable, "-c", script, demo_configuration(tmp_path)])
 
 
 def test_an_unusual_bit_depth_gives_the_saturation_level(camera):

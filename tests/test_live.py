@@ -126,7 +126,7 @@ def test_a_pause_brings_full_detail_which_equals_the_commands(session, show, sco
     assert coarse.volume.data.shape == (11, 36, 40)
     assert coarse.volume.data.sum() == pytest.approx(expected.sum(), rel=0.1)
     saved = session.preview.in_full(coarse, session.preview.settings, Progress()).to_save()
-    assert saved.info.provenance["icd"]["flagged"] is False
+    assert saved.info.provenance["icd"][0]["flagged"] is False
     session.feed.play(False)
     for volume in (saved, shown_when(session, lambda shown: shown.detail is None).volume):
         np.testing.assert_allclose(volume.data, expected, atol=1e-3 * expected.max())

@@ -199,3 +199,12 @@ def test_a_result_of_a_later_format_is_refused():
     group.attrs["plenoscope"] = group.attrs["plenoscope"] | {"version": 2}
     with pytest.raises(InputError, match="newer Plenoscope"):
         open_result(Path("later.zarr"))
+
+
+def test_volumes_in_memory_tell_which_were_rejected(tmp_path, scope, beads):
+    frames = np.stack([beads.frame, np.minimum(beads.frame * 30.0, 4095).astype(np.uint16)])
+    made = reconstruct(frames, scope, method="refocus", flagged="reject")
+    assert [verdict["handling"] for verdict in made.info.provenance["icd"]] == ["keep", "reject"]
+    made.save(tmp_path / "a.tif")
+    with open_result(tmp_path / "a.tif") as saved:
+        assert saved.verdict(1)["cause"] == "saturation" and not saved[1].data.any()

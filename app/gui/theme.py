@@ -24,6 +24,7 @@ def apply_theme(name: str) -> None:
     palette.setColor(_ROLE.Highlight, QColor("#2f74c0"))
     palette.setColor(_ROLE.HighlightedText, QColor("white"))
     palette.setColor(_ROLE.PlaceholderText, disabled)
+    palette.setColor(QPalette.ColorGroup.Disabled, _ROLE.Highlight, disabled)
     for role in (_ROLE.Text, _ROLE.WindowText, _ROLE.ButtonText):
         palette.setColor(role, text)
         palette.setColor(QPalette.ColorGroup.Disabled, role, disabled)

@@ -47,4 +47,7 @@ def new_core(configuration: Path) -> "CMMCorePlus":
             "Micro-Manager's device adapters were not found; install Micro-Manager, or name its "
             "folder in the environment variable MICROMANAGER_PATH"
         )
-    return CMMCorePlus(adapter_paths=found)
+    core = CMMCorePlus(adapter_paths=found)
+    # Its events are not used, and one that comes while Python ends aborts the process.
+    super(CMMCorePlus, core).registerCallback(None)
+    return core

@@ -31,7 +31,8 @@ class ResultSource(Player):
     def snap(self) -> Capture:
         at, volumes = self.position, self._volumes
         time_s, verdict = volumes.time_s(at), volumes.verdict(at)
-        return Capture(None, None, at, time_s, self._series, volume=volumes[at], verdict=verdict)
+        series = None if volumes.missing(at) else self._series  # A lost frame is no dip in a trace.
+        return Capture(None, None, at, time_s, series, volume=volumes[at], verdict=verdict)
 
     def close(self) -> None:
         self._volumes.close()

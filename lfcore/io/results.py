@@ -58,6 +58,9 @@ class VolumeFile:
         return self._record(t).get("time_s")
 
     def verdict(self, t: int) -> dict[str, Any] | None:
+        saved = self.facts.get("icd", ())  # By `Volume.save`, which keeps no records.
+        if len(saved) == len(self) * self.channels:
+            return dict(saved[self._index(t)])
         return self._record(t).get("icd")
 
     def missing(self, t: int) -> bool:

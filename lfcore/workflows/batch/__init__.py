@@ -43,13 +43,14 @@ def reconstruct(
         job.first_readable()
         with engine_for(job) as engine:
             data, done = np.empty(shown_shape(job), np.float32), 0
-            volumes = data.reshape(-1, *job.shape[2:])
+            volumes, verdicts = data.reshape(-1, *job.shape[2:]), []
             with closing(Meter(job, 0, Progress())) as meter, closing(batches(job, engine)) as made:
                 for batch in made:
                     _refuse(batch.problems)
                     np.stack(batch.volumes, out=volumes[done : (done := done + len(batch.volumes))])
+                    verdicts += [record["icd"] for record in batch.records]
                     meter.add(batch)
-    made_by = {**engine.info.provenance, **job.provenance}
+    made_by = {**engine.info.provenance, **job.provenance, "icd": verdicts}
     return Volume(data, replace(engine.info, provenance=made_by, channels=(*job.channels,)))
 
 

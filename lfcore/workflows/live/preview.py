@@ -174,7 +174,7 @@ class Preview:
             )
 
     def _count(self, shown: Shown, generation: int) -> None:
-        if shown.handling != "reject" and generation == self._generation:
+        if shown.series and shown.handling != "reject" and generation == self._generation:
             self.traces.add(shown)
         with self._changed:
             state, steady, scores = self.state, shown.verdict, self.state.scores

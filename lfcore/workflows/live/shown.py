@@ -15,7 +15,7 @@ PREPARING, REFINING = "Preparing the reconstruction", "Computing full detail"
 class Shown:
     """A volume and the frame that it came from. `detail` is None where it is the full one.
 
-    Volumes of one `series` can be compared with one another. `corner_um` is the (y, x) of the
+    Volumes of one `series` can be compared; None is in none. `corner_um` is the (y, x) of the
     volume's corner on the lenslet array, so a place keeps its coordinates when the frame is
     cropped. `latency_s` runs from the frame's arrival to the finished volume.
     """
@@ -34,13 +34,12 @@ class Shown:
         return self.verdict.handling if self.verdict else "keep"
 
     def to_save(self) -> Volume:
-        """With its verdict, and the method that really made it."""
+        """With its verdict, as `reconstruct` gives it."""
         if self.verdict is None:
             return self.volume
         if self.handling == "reject":
             raise InputError(f"this frame was rejected ({self.verdict.state.lower()})")
-        made = {**self.volume.info.provenance, "icd": asdict(self.verdict)}
-        made |= {"method": "rld"} if self.handling == "rld" else {}
+        made = {**self.volume.info.provenance, "icd": [asdict(self.verdict)]}
         return replace(self.volume, info=replace(self.volume.info, provenance=made))
 
 
