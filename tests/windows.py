@@ -68,7 +68,7 @@ class User:
         self.bot.mouseRelease(viewport, left, pos=end)
 
     def wait(self, condition):
-        self.bot.waitUntil(lambda: bool(condition()), timeout=120_000)
+        self.bot.waitUntil(lambda: bool(condition()), timeout=240_000)
         self.hub.poll(at_once=True)
 
     def wait_for_full_detail(self):

@@ -161,11 +161,13 @@ def soak(window, _):
     for step in range(SOAK_MINUTES * 12):
         tab.views.tabs.setCurrentIndex(step // 4 % 3)
         yield 5
-        megabytes.append(psutil.Process().memory_info().rss / 1e6)
+        # Less the pages of files, which the system may take back at any time and so hide a leak.
+        memory = psutil.Process().memory_info()
+        megabytes.append((memory.rss - getattr(memory, "shared", 0)) / 1e6)
     quarters = [np.median(part) for part in np.array_split(megabytes, 4)]
     report(f"volumes in {SOAK_MINUTES} minutes live", hub.preview.volumes - before)
     for index, median in enumerate(quarters):
-        report(f"resident memory, median of quarter {index + 1}, MB", median)
+        report(f"private memory, median of quarter {index + 1}, MB", median)
     report("  the last over the first", quarters[-1] / quarters[0], ("<=", 1.03))
 
 
