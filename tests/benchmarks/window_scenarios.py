@@ -98,7 +98,7 @@ def latency(window, _):
     tab.simulation.drift.setValue(0)
     choose(tab.preview.detail, "4 voxels/lenslet")
     yield lambda: hub.preview.volumes > 4
-    tab.simulation.rate.setValue(12 * hub.preview.volumes_per_second)
+    tab.simulation.rate.setValue(15 * hub.preview.volumes_per_second)
     yield 3
     latencies, end = [], time.monotonic() + 45
     while time.monotonic() < end:

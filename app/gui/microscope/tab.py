@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
 from lfcore.acquisition.files import FileStatus
 from lfcore.acquisition.micromanager import CameraStatus
 from lfcore.acquisition.simulation_settings import SimulationSettings
+from lfcore.workflows.live.loading import preload_torch
 
 from ..preferences import Preferences
 from ..widgets import scrolling
@@ -126,8 +127,7 @@ class MicroscopeTab(QMainWindow):
 
     def _begin(self) -> None:
         if self.views.volume is not None:
-            # vispy would import it with the first volume, and hold the window for half a second.
-            threading.Thread(target=import_module, args=["OpenGL.GL"], daemon=True).start()
+            threading.Thread(target=_load_opengl, daemon=True).start()
         if not self.hub.session.feed.was_opened:
             self.simulation.simulate()
 
@@ -185,3 +185,9 @@ class MicroscopeTab(QMainWindow):
             if dock is not docks[0]:
                 self.tabifyDockWidget(docks[0], dock)
         docks[0].raise_()
+
+
+def _load_opengl() -> None:
+    """vispy would import it with the first volume, and hold the window for half a second."""
+    preload_torch()  # Else it would wait for torch's libraries with the interpreter locked.
+    import_module("OpenGL.GL")

@@ -1,5 +1,7 @@
 """The thread that reconstructs the newest frame, over and over."""
 
+import os
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -105,6 +107,8 @@ class Preview:
                 self.state = replace(self.state, **changes)  # type: ignore[arg-type]
 
     def _run(self) -> None:
+        if sys.platform == "linux":  # Where a thread has its own priority, which torch's inherit.
+            os.nice(5)  # The recorder and the window come first.
         while not self._closed:
             self._step()
         self._maker = Maker()
