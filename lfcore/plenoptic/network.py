@@ -169,7 +169,9 @@ def _in_blocks(evidence: Tensor) -> Tensor:
     """(1, 8 × channels, labels / 2, height / 2, width / 2)."""
     _, labels, height, width = evidence.shape
     blocks = evidence.view(-1, labels // 2, 2, height // 2, 2, width // 2, 2)
-    return blocks.permute(1, 3, 5, 0, 2, 4, 6).flatten(3)[None].movedim(-1, 1)
+    # Two copies along whole rows are several times faster than one that gathers pairs.
+    rows = blocks.permute(1, 3, 0, 2, 4, 6, 5).flatten(2, 5)
+    return rows.mT.contiguous()[None].movedim(-1, 1)
 
 
 def _squashed(values: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ class PreviewPane(QWidget):
             ("Method", self.method),
             ("Model", self.model),
             ("z", self._range),
-            ("Detail", row(self.detail, self.rate)),
+            ("Detail", row(self.detail, self.rate, stretch=0)),
             ("Flagged", row(self.flagged, self.threshold)),
         )
         fill(self, form(*rows), 6)
