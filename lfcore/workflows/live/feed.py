@@ -255,7 +255,7 @@ class Feed:
         with suppress(InputError):
             self._play(False)
         self._slot.show(source)
-        self.state = FeedState()
+        self.state, self._stale = FeedState(), False
         self._preview.clear()
         self._preview.traces.clear()
 
