@@ -18,6 +18,9 @@ from .sources import Capture, Overflow, Source
 BUFFER_MB = 1024
 
 _WITHOUT_END = 2**31 - 1
+# An adapter does not wait for the thread of a sequence that has ended by itself, and crashes if
+# it is unloaded meanwhile.
+_WINDING_DOWN_S = 0.3
 
 
 @dataclass(frozen=True)
@@ -95,9 +98,12 @@ class MicroManagerSource(Source):
         self._running, self._started, self._first_number = True, time.monotonic(), self._number
 
     def stop(self) -> None:
-        self._running = False
+        was_running, self._running = self._running, False
         with explained(f"{self.name} cannot stop"):
+            ended = not self.core.isSequenceRunning()
             self.core.stopSequenceAcquisition()
+            if was_running and (ended or self.core.isBufferOverflowed()):
+                time.sleep(_WINDING_DOWN_S)
 
     def poll(self) -> Capture | None:
         with explained(f"{self.name} failed"):
@@ -119,8 +125,8 @@ class MicroManagerSource(Source):
             return self._capture(self.core.snap(), time.monotonic())
 
     def close(self) -> None:
-        with suppress(RuntimeError):
-            self.core.stopSequenceAcquisition()
+        with suppress(InputError):
+            self.stop()
         # The first applies the configuration's shutdown preset, which may switch lasers off.
         for end in (self.core.reset, self.core.unloadAllDevices):
             with suppress(OSError, RuntimeError, ValueError):
