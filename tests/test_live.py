@@ -32,7 +32,7 @@ REFOCUS = PreviewSettings(method="refocus", voxels=2)
 
 
 class Counter(Source):
-    """The same frame, numbered 0, 1, 2…, as fast as it is asked for."""
+    """The same frame, numbered 0, 1, 2…, at some 500 a second."""
 
     status = None
 
@@ -46,6 +46,7 @@ class Counter(Source):
     def poll(self):
         if self.number + 1 >= self.count:
             return None
+        time.sleep(0.002)  # Like any real source, it leaves the interpreter to the others.
         self.number += 1
         return self.snap()
 
