@@ -65,7 +65,7 @@ def test_a_flashing_cell_through_the_preview_to_csv(session, scope, tmp_path):
         Region(1, name, (2, 6, 6), (10, 18, 18)),
         Region(2, "b", (-10, 29, 29), (-2, 41, 41)),
     ]
-    session.preview.change(PreviewSettings(method="rld"))
+    session.preview.change(PreviewSettings(method="rld", voxels=2))
     session.preview.traces.set_regions(regions)
     session.feed.open(lambda _: Counter(frame(1), scope, 1))
     session.feed.play(False)
