@@ -35,23 +35,19 @@ class Run:
         self._journal = (folder / "journal").open("ab")
         self._journal.truncate(self._take_up((folder / "journal").read_bytes()))
 
-    def add(self, volumes: Sequence[Floats], records: list[Any], states: list[Any]) -> None:
-        """The next volumes, with the states of the series after them."""
+    def add(self, volumes: Sequence[Floats], records: list[Any]) -> None:
+        """Write the next volumes, and then their records to the journal."""
         self.store.write(len(self.facts["volumes"]), *volumes)
         checksum = checksum_of(volumes)
-        entry = {"volumes": records, "states": states, "crc32": checksum, "clock": time.time()}
+        entry = {"volumes": records, "crc32": checksum, "clock": time.time()}
         self._journal.write(json.dumps(entry).encode() + b"\n")
         self._journal.flush()
-        self._note(entry)
+        self.facts["volumes"] += records
 
     def close(self) -> None:
         for part in (self.store, self._journal):
             with suppress(OSError):  # What a full disk refused is not in the journal.
                 part.close()
-
-    def _note(self, entry: Mapping[str, Any]) -> None:
-        self.facts["volumes"] += entry["volumes"]
-        self.facts["job"]["states"] = entry["states"]
 
     def _take_up(self, journal: bytes) -> int:
         """Note the batches up to the first that is torn, and give the length of their lines."""
@@ -59,7 +55,7 @@ class Run:
         for entry, length in entries:
             if entry["clock"] > entries[-1][0]["clock"] - _BUFFERED_S and not self._holds(entry):
                 break
-            self._note(entry)
+            self.facts["volumes"] += entry["volumes"]
             kept += length
         return kept
 

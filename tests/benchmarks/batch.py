@@ -33,7 +33,7 @@ def _night(folder, count, lenslets=(18, 20)):
 
 def _bare(reconstructor, frames, size):
     """Seconds a frame, from memory to memory."""
-    reconstructor.series_state, begun = None, time.perf_counter()
+    begun = time.perf_counter()
     for first in range(0, len(frames), size):
         reconstructor.process(frames[first : first + size])
     return (time.perf_counter() - begun) / len(frames)

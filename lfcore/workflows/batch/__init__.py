@@ -98,15 +98,15 @@ def estimate(
         size, at_work = outputs.nbytes(job.shape), outputs.bytes_at_work(job.shape)
         if not unfinished_folder(outputs.path).exists():
             check_space(outputs.path, at_work)
-        frame, state = job.read(job.first_readable(), 0).frame, None
+        frame = job.read(job.first_readable(), 0).frame
         assert frame is not None
         with engine_for(job) as engine:
             if not overwrite:
                 check_earlier_work(job, engine, outputs)
-            # The first frame also settles the series, and warms up the libraries.
+            # The first frame also warms up the libraries.
             for count in (1, min(engine.batch_size, job.shape[0])):
                 start = time.perf_counter()
-                state = engine.submit(0, [frame] * count, state)().state
+                engine.submit(0, [frame] * count)()
                 if (seconds := (time.perf_counter() - start) / count) > _SLOW_FRAME_S:
                     break
             seconds *= job.shape[0] * job.shape[1] / max(engine.depth // 2, 1)

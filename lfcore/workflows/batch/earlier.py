@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from ...io.inputs import place_of
 from ...io.timeline import Taken
 from ...io.volumes import Floats
-from .engine import Outcome, State
+from .engine import Outcome
 from .job import Job
 
 
@@ -30,15 +30,13 @@ class Earlier:
                     source, plane = record["source"]
                     self._known[run.facts["inputs"][source]["stamp"], plane] = run, index
 
-    def outcome(self, channel: int, taken: list[Taken], state: State) -> Outcome | None:
-        """None unless all were made before, in a series that had settled in this same state."""
-        outcome = Outcome([], [], state)
+    def outcome(self, taken: list[Taken]) -> Outcome | None:
+        """The volumes of these frames, or None unless all of them were made before."""
+        outcome = Outcome([], [])
         keys = [(self._stamps[one.origin[0]], one.origin[1]) for one in taken if one.origin]
-        if state is None or not all(key in self._known for key in keys):
+        if not all(key in self._known for key in keys):
             return None
         for run, index in map(self._known.__getitem__, keys):
-            if run.facts["job"]["states"][channel] != state:
-                return None
             outcome.volumes.append(run.read(index))
             outcome.records.append(run.facts["volumes"][index])
         return outcome

@@ -10,15 +10,12 @@ from ...io.volumes import Floats, VolumeInfo
 from ...microscope.scope import Scope
 from .job import Job
 
-State = dict[str, Any] | None
-
 
 class Outcome(NamedTuple):
-    """The volumes of some frames, what is known of each, and the series' state after them."""
+    """The volumes of some frames, and what is known of each."""
 
     volumes: list[Floats]
     records: list[dict[str, Any]]
-    state: State
 
 
 class Engine(Protocol):
@@ -29,7 +26,7 @@ class Engine(Protocol):
     def depth(self) -> int:
         """How many batches must be under way to keep it busy."""
 
-    def submit(self, channel: int, frames: list[Frame], state: State) -> Callable[[], Outcome]:
+    def submit(self, channel: int, frames: list[Frame]) -> Callable[[], Outcome]:
         """Gives a function that waits for the outcome."""
 
 
@@ -45,14 +42,12 @@ class LocalEngine:
         self.info = self._channels[0].info
         self.batch_size = min(channel.batch_size for channel in self._channels)
 
-    def submit(self, channel: int, frames: list[Frame], state: State) -> Callable[[], Outcome]:
-        return lambda: self.process(channel, frames, state)
+    def submit(self, channel: int, frames: list[Frame]) -> Callable[[], Outcome]:
+        return lambda: self.process(channel, frames)
 
-    def process(self, channel: int, frames: list[Frame], state: State) -> Outcome:
+    def process(self, channel: int, frames: list[Frame]) -> Outcome:
         """The outcome depends on the arguments alone, so any process can do any batch."""
-        reconstructor = self._channels[channel]
-        reconstructor.series_state = state
-        results = reconstructor.process(frames)
+        results = self._channels[channel].process(frames)
         records = [
             {
                 "masked_share": round(result.masked_share, 6),
@@ -61,7 +56,7 @@ class LocalEngine:
             }
             for result in results
         ]
-        return Outcome([result.volume for result in results], records, reconstructor.series_state)
+        return Outcome([result.volume for result in results], records)
 
 
 @contextmanager

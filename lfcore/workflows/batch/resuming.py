@@ -135,7 +135,7 @@ def _facts(job: Job, engine: Engine, outputs: Outputs) -> dict[str, Any]:
     info = replace(engine.info, provenance={**made_by, **job.provenance}, channels=(*job.channels,))
     settings = {**job.identity, **made_by, "dtype": outputs.dtype}
     return facts_of(job.shape, info) | {
-        "job": {"settings": settings, "states": [None] * job.shape[1]},
+        "job": {"settings": settings},
         "inputs": input_facts(job),
         "volumes": [],
     }
@@ -167,7 +167,7 @@ def _fill(
     with (
         ThreadPoolExecutor(1, "writer") as writer,
         closing(Meter(job, start, watcher)) as meter,
-        closing(batches(job, engine, start, run.facts["job"]["states"], earlier)) as stream,
+        closing(batches(job, engine, start, earlier)) as stream,
     ):
 
         def write(*batch: Any) -> None:
@@ -177,7 +177,7 @@ def _fill(
         for batch in stream:
             if written is not None:
                 written.result()
-            written = writer.submit(write, batch.volumes, batch.records, batch.states)
+            written = writer.submit(write, batch.volumes, batch.records)
             meter.add(batch)
         if written is not None:
             written.result()

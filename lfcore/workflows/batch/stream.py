@@ -1,7 +1,7 @@
 """A job's volumes in order, with the next frames read while the last are reconstructed."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -12,61 +12,53 @@ from ...errors import concerning
 from ...io.timeline import Taken
 from ...io.volumes import Floats
 from .earlier import Earlier
-from .engine import Engine, Outcome, State
+from .engine import Engine, Outcome
 from .job import Job
 
 _READ_AHEAD = 2
 
 
 class Batch(NamedTuple):
-    """Volumes and their records, with C fastest, and each channel's state after them.
+    """Volumes and their records, with C fastest.
 
     A frame that could not be read has a volume of NaN. `problems` tells why.
     """
 
     volumes: list[Floats]
     records: list[dict[str, Any]]
-    states: list[State]
     problems: list[str]
 
 
 def batches(
-    job: Job,
-    engine: Engine,
-    start: int = 0,
-    states: Sequence[State] = (),
-    earlier: Earlier | None = None,
+    job: Job, engine: Engine, start: int = 0, earlier: Earlier | None = None
 ) -> Generator[Batch]:
-    """From time point `start` on, where the channels have these `states`.
+    """Yields the job's batches from time point `start` on.
 
-    Batches are cut by their time points alone, and each starts from its series' state. So they
-    give the same volumes whenever and wherever they are done.
+    Batches are cut by their time points alone, so they give the same volumes whenever and
+    wherever they are done.
     """
-    now: list[State] = list(states or [None] * job.shape[1])
     waiting: deque[tuple[list[list[Taken]], list[Callable[[], Outcome]]]] = deque()
 
     def submit(channel: int, taken: list[Taken]) -> Callable[[], Outcome]:
         there = [one for one in taken if one.frame is not None]
-        known = earlier.outcome(channel, there, now[channel]) if earlier else None
+        known = earlier.outcome(there) if earlier else None
         if known or not there:
-            outcome = known or Outcome([], [], now[channel])
+            outcome = known or Outcome([], [])
             return lambda: outcome
         frames = [one.frame for one in there if one.frame is not None]
-        return engine.submit(channel, frames, now[channel])
+        return engine.submit(channel, frames)
 
     def collect() -> Batch:
         taken, waits = waiting.popleft()
         origin = next((one.origin for row in taken for one in row if one.origin), (0, 0))
         with concerning(job.timeline.sources[origin[0]]):
             outcomes = [wait() for wait in waits]
-        now[:] = [outcome.state for outcome in outcomes]
         return _joined(taken, outcomes, job.shape[2:])
 
     with closing(_read(job, start, engine.batch_size)) as chunks:
         for taken in chunks:
             waiting.append((taken, [submit(*channel) for channel in enumerate(taken)]))
-            # Until a series has settled, each batch depends on the one before.
-            while waiting and (None in now or len(waiting) >= engine.depth):
+            while len(waiting) >= engine.depth:
                 yield collect()
     while waiting:
         yield collect()
@@ -92,7 +84,7 @@ def _read(job: Job, start: int, size: int) -> Generator[list[list[Taken]]]:
 
 def _joined(taken: list[list[Taken]], outcomes: list[Outcome], shape: tuple[int, ...]) -> Batch:
     made = [zip(outcome.volumes, outcome.records, strict=True) for outcome in outcomes]
-    batch = Batch([], [], [outcome.state for outcome in outcomes], [])
+    batch = Batch([], [], [])
     for row in zip(*taken, strict=True):
         for one, results in zip(row, made, strict=True):
             if one.frame is None:
