@@ -28,7 +28,8 @@ class Feed:
         self._playback, self._tell = Playback(preview, tell), tell
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._progress = Progress()
-        self._closed = self.was_opened = False
+        self._closed = self._closing = self.was_opened = False
+        self._closing_lock = threading.Lock()
         self.thread = threading.Thread(target=self._run, name="feed", daemon=True)
         self.thread.start()
 
@@ -86,20 +87,29 @@ class Feed:
         self._commands.put(self._playback.end_recording)
 
     def average(self, frames: int) -> Future[Capture]:
-        """The mean of the next frames, for a calibration. The source plays meanwhile."""
+        """The mean of the next frames, for a calibration. The source plays meanwhile.
+
+        The result is an InputError if the feed is closed before the frames have come.
+        """
         averager = Averager(frames)
 
         def start() -> None:
             if self._playback.taps.average(self._playback.slot.source, averager):
                 self._playback.borrow()
 
-        self._commands.put(start)
+        with self._closing_lock:  # A command that came after the last one would never be run.
+            if self._closing:
+                averager.fail("the camera is closed")
+            else:
+                self._commands.put(start)
         return averager.result
 
     def close(self) -> None:
         """A recording is finished first."""
         self._progress.cancel()
-        self._commands.put(lambda: setattr(self, "_closed", True))
+        with self._closing_lock:
+            self._closing = True
+            self._commands.put(lambda: setattr(self, "_closed", True))
 
     def _unless_recording(self, command: Callable[[], None]) -> None:
         def checked() -> None:

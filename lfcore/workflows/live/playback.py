@@ -53,6 +53,7 @@ class Playback:
         self.slot.disconnect()
 
     def close(self) -> None:
+        self.taps.end_averaging("the camera is closed")
         self._guarded(self.end_recording)
         self._guarded(lambda: self._switch(None))
         self.disconnect()

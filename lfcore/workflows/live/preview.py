@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
 
@@ -20,7 +20,7 @@ from .traces import Traces
 
 # How long no frame must come before full detail is made: when paused, and when playing.
 _PAUSED_S, _IDLE_S = 0.25, 2.0
-_RETRY_S = 5.0
+_RETRY_S, _POLL_S = 5.0, 0.05
 _HISTORY = 100
 
 
@@ -81,7 +81,10 @@ class Preview:
             self._changed.notify_all()
 
     def in_full(self, shown: Shown, settings: PreviewSettings, progress: Progress) -> Shown:
-        """The same frame at full detail. It waits for it, so call it from a thread of its own."""
+        """The same frame at full detail. It waits for it, so call it from a thread of its own.
+
+        Raises `Cancelled` once `progress` is cancelled or the preview is closed.
+        """
         if shown.detail is None:
             return shown
         order = Order(shown.capture, settings, lambda: progress.cancelled or self._closed)
@@ -89,6 +92,11 @@ class Preview:
         with self._changed:
             self._requests.append((order, result))
             self._changed.notify_all()
+        while not result.done():
+            if order.unwanted():
+                result.cancel()
+                raise Cancelled("the volume is no longer wanted, or the preview is closed")
+            wait([result], _POLL_S)
         return result.result()
 
     def close(self) -> None:
@@ -149,6 +157,8 @@ class Preview:
         return None if self._closed else self._pending, False
 
     def _answer(self, order: Order, result: Future[Shown]) -> None:
+        if order.unwanted() or not result.set_running_or_notify_cancel():
+            return
         try:
             result.set_result(self._maker.full(order))
         except Exception as error:
