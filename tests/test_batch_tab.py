@@ -15,7 +15,7 @@ from lfcore.io.places import data_folder
 from plenoscope.cli import main
 from plenoscope.gui.batch import tab as tab_module
 from plenoscope.gui.batch.command import Command, command_line
-from plenoscope.gui.batch.jobs import State
+from plenoscope.gui.batch.job import State
 from plenoscope.gui.batch.tab import BatchTab
 from tests.nights import SCOPE, batches_done, record, series, volumes
 

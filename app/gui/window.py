@@ -94,7 +94,6 @@ class Window(QMainWindow):
             for tab in self._all:
                 tab.shut_down()
             self.preferences.set("window", self.saveGeometry().toBase64().toStdString())
-            self.preferences.save()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         unfinished = "" if self._shut else " ".join(tab.unfinished_work() for tab in self._all)

@@ -23,7 +23,7 @@ from ..widgets import (
     row,
     with_tip,
 )
-from .jobs import Job
+from .job import Job
 
 # The options that are typed as on the command line: title, placeholder and tooltip.
 _TYPED = {

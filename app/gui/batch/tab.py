@@ -21,9 +21,9 @@ from ..dialogs import confirm
 from ..tasks import TaskBar
 from ..widgets import Banner, button, column, fill, plain_label, row, scrolling, with_tip
 from .command import command_line
-from .job_file import JobFile
+from .job import Job, State
 from .job_form import JobForm
-from .jobs import Job, Jobs, State
+from .jobs import Jobs
 
 _COLUMNS = "Output", "Frames", "Size", "Time", "State"
 _DUE = State.WAITING, State.PAUSED, State.RUNNING
@@ -62,10 +62,8 @@ class BatchTab(QWidget):
             )
         }
         self._lay_out()
-        kept = JobFile()
-        self.jobs.all = kept.read()
-        self.banner.show_text(kept.problem)
-        self.jobs.changed.connect(lambda: kept.write(self.jobs.all))
+        self._listed: list[Job] = []
+        self.banner.show_text(self.jobs.file.problem)
         self.jobs.changed.connect(self._refresh)
         self.jobs.abandoned.connect(self._discard)
         self._tasks.failed.connect(self.banner.show_text)
@@ -94,7 +92,11 @@ class BatchTab(QWidget):
     @property
     def _chosen(self) -> Job | None:
         index = self.table.currentIndex().row()
-        return self.jobs.all[index] if 0 <= index < len(self.jobs.all) else None
+        return self._listed[index] if 0 <= index < len(self._listed) else None
+
+    def _choose(self, job: Job) -> None:
+        place = self._listed.index(job) if job in self._listed else -1
+        self.table.setCurrentIndex(self.table.model().index(place, 0))
 
     def _lay_out(self) -> None:
         scroll = scrolling(self.form)
@@ -118,7 +120,7 @@ class BatchTab(QWidget):
         try:
             for job in self.form.jobs():
                 self.jobs.add(job)
-                self.table.setCurrentIndex(self.table.model().index(self.jobs.all.index(job), 0))
+                self._choose(job)
         except InputError as error:
             self.banner.show_text(str(error))
 
@@ -126,9 +128,8 @@ class BatchTab(QWidget):
         if (job := self._chosen) is None:
             return
         question = f"Cancel {job.output.name}, and delete the volumes that it has made?"
-        # The job may end while the question is open.
-        ended = State.DONE, State.INCOMPLETE
-        if (job.share is None or confirm(self, question)) and job.state not in ended:
+        self.jobs.look()  # Another window may have begun its frames.
+        if job.share is None or confirm(self, question):
             self.jobs.cancel(job)
 
     def _retry(self) -> None:
@@ -151,12 +152,15 @@ class BatchTab(QWidget):
         self._tasks.run("Deleting unfinished volumes", lambda _: discard_unfinished(output))
 
     def _refresh(self) -> None:
-        jobs = self.jobs.all
+        chosen, jobs = self._chosen, list(self.jobs.all)
+        moved, self._listed = jobs != self._listed, jobs
         with QSignalBlocker(self.table):  # A row that goes changes the selection, which calls this.
             while self.table.topLevelItemCount() < len(jobs):
                 self.table.addTopLevelItem(QTreeWidgetItem())
             while self.table.topLevelItemCount() > len(jobs):
                 self.table.takeTopLevelItem(len(jobs))
+            if moved and chosen is not None and chosen in jobs:
+                self._choose(chosen)  # Another window may have removed a job above it.
         for index, job in enumerate(jobs):
             if item := self.table.topLevelItem(index):
                 for place, text in enumerate(_cells(job)):
@@ -177,7 +181,11 @@ class BatchTab(QWidget):
             "Open in viewer": (State.DONE, State.INCOMPLETE),
         }
         for text, states in allowed.items():
-            self.buttons[text].setEnabled(job is not None and job.state in states)
+            self.buttons[text].setEnabled(
+                job is not None
+                and job.state in states
+                and (not job.elsewhere or text == "Copy command")
+            )
         text = "" if job is None else f"{job.notes}\n\n{command_line(job.arguments)}".strip()
         if text != self.details.toPlainText():
             self.details.setPlainText(text)
@@ -189,7 +197,7 @@ def _cells(job: Job) -> list[str]:
         seconds = duration_text(max(known["seconds"], 1))
         figures = [f"{known['frames']:,}", bytes_text(known["bytes"]), seconds]
     state = ": ".join(filter(None, (job.state.value, job.text or job.notes.partition("\n")[0])))
-    return [job.output.name, *figures, state]
+    return [job.output.name, *figures, "Running in another window" if job.elsewhere else state]
 
 
 def _total(due: list[Job]) -> str:

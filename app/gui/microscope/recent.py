@@ -9,15 +9,15 @@ from ..preferences import Preferences
 
 _MOST = 10
 
+_Scopes = dict[tuple[Path, ...], Path | None]
+
 
 class Recent:
+    """All windows add to the same list."""
+
     def __init__(self, preferences: Preferences) -> None:
         self._preferences = preferences
-        self._scopes: dict[tuple[Path, ...], Path | None] = {}
-        for entry in preferences.get("recent", list[Any]()):
-            with suppress(AttributeError, LookupError, TypeError):  # Anything but names is damage.
-                if paths := tuple(map(Path, entry["paths"])):
-                    self._scopes[paths] = Path(entry["scope"]) if entry.get("scope") else None
+        self._scopes = _scopes(preferences.get("recent", list[Any]()))
 
     @property
     def paths(self) -> list[list[Path]]:
@@ -25,14 +25,26 @@ class Recent:
         return [list(paths) for paths in self._scopes]
 
     def scope_of(self, paths: Sequence[Path]) -> Path | None:
-        return self._scopes.get(tuple(paths))
+        self._preferences.sync()
+        return _scopes(self._preferences.get("recent", list[Any]())).get(tuple(paths))
 
     def add(self, paths: tuple[Path, ...], scope: Path | None) -> None:
-        others = [entry for entry in self._scopes.items() if entry[0] != paths]
-        self._scopes = dict([(paths, scope or self.scope_of(paths)), *others][:_MOST])
-        entries = [
-            {"paths": list(map(str, opened)), "scope": scope and str(scope)}
-            for opened, scope in self._scopes.items()
-        ]
-        self._preferences.set("recent", entries)
-        self._preferences.save()
+        def put_first(entries: list[Any]) -> list[Any]:
+            others = _scopes(entries)
+            earlier = others.pop(paths, None)
+            return [
+                {"paths": list(map(str, opened)), "scope": file and str(file)}
+                for opened, file in [(paths, scope or earlier), *others.items()][:_MOST]
+            ]
+
+        self._preferences.change("recent", list[Any](), put_first)
+        self._scopes = _scopes(self._preferences.get("recent", list[Any]()))
+
+
+def _scopes(entries: list[Any]) -> _Scopes:
+    scopes: _Scopes = {}
+    for entry in entries:
+        with suppress(AttributeError, LookupError, TypeError):  # Anything but names is damage.
+            if paths := tuple(map(Path, entry["paths"])):
+                scopes[paths] = Path(entry["scope"]) if entry.get("scope") else None
+    return scopes
