@@ -149,7 +149,16 @@ class FileSource(Player):
             self._frames.close()  # On Windows, the other program could not replace an open file.
         if time_s is not None and file.started:  # Each recording has its own clock.
             time_s += file.started - (self._frames.started or file.started)
-        return Capture(pixels, self.scope, self.position, time_s, self._series)
+        status = self.status
+        return Capture(
+            pixels,
+            self.scope,
+            self.position,
+            time_s,
+            self._series,
+            path=file.path,
+            channel=status.channels[status.channel],
+        )
 
     def close(self) -> None:
         self._frames.close()

@@ -32,7 +32,19 @@ class ResultSource(Player):
         at, volumes = self.position, self._volumes
         time_s, verdict = volumes.time_s(at), volumes.verdict(at)
         series = None if volumes.missing(at) else self._series  # A lost frame is no dip in a trace.
-        return Capture(None, None, at, time_s, series, volume=volumes[at], verdict=verdict)
+        volume = volumes[at]
+        name = volume.info.channels[0].name if volume.info.channels else ""
+        return Capture(
+            None,
+            None,
+            at,
+            time_s,
+            series,
+            volume=volume,
+            verdict=verdict,
+            path=volumes.path,
+            channel=name,
+        )
 
     def close(self) -> None:
         self._volumes.close()

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
@@ -20,6 +21,8 @@ class Capture:
     `number` rises by one from frame to frame unless some were lost. `time_s` is on the source's
     own clock, where it has one, and `arrived` on `time.monotonic`. Frames of one `series` were
     taken with the same settings. A source of finished volumes gives `volume`, and no `pixels`.
+    `path` is the file that holds the frame, and `channel` its channel's name. `source` names the
+    camera or the simulation that took it.
     """
 
     pixels: Frame | None
@@ -32,6 +35,9 @@ class Capture:
     volume: Volume | None = None
     verdict: Mapping[str, Any] | None = None
     arrived: float = field(default_factory=time.monotonic)
+    path: Path | None = None
+    channel: str = ""
+    source: str = ""
 
     @property
     def saturation_level(self) -> float | None:

@@ -91,6 +91,10 @@ class Scope:
             right, down = self.layout(self.frame_shape).steps_px()
         return {"right_px": right.tolist(), "down_px": down.tolist(), "centre_px": centre.tolist()}
 
+    def provenance(self) -> dict[str, Any]:
+        """What a file of volumes says of the scope that they were made through."""
+        return {"name": self.name, "optics": asdict(self.optics), **self.summary()}
+
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         if Path(path).suffix.lower() in IMAGE_SUFFIXES:
             raise InputError(f"{path}: a scope is no image; give it a name such as my.scope")

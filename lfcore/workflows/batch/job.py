@@ -121,7 +121,7 @@ class Job:
     def provenance(self) -> dict[str, Any]:
         scope, times, region = self.scope, self.times, self._region
         return {
-            "scope": {"name": scope.name, "optics": asdict(scope.optics), **scope.summary()},
+            "scope": scope.provenance(),
             "frames": [times.start, times.stop, times.step],
             "region": [region.x, region.y, region.width, region.height],
         }
