@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
-from PySide6.QtWidgets import QFileDialog
+from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from plenoscope.gui.images import picture_of
 from plenoscope.gui.window import Window
@@ -19,7 +19,7 @@ needs_display = pytest.mark.skipif(
 
 
 class User:
-    """Opens windows, answers their file dialogs, and waits for them."""
+    """Opens windows, answers their dialogs, and waits for them. Questions are noted."""
 
     def __init__(self, qtbot, monkeypatch):
         self.bot, self.windows, self.answers = qtbot, [], []
@@ -28,6 +28,12 @@ class User:
         monkeypatch.setattr(
             QFileDialog, "getOpenFileNames", lambda *_: ([str(self.answers.pop(0))], "")
         )
+        self.questions, self.agrees = [], False
+        monkeypatch.setattr(QMessageBox, "exec", lambda box: self._answer(box))
+
+    def _answer(self, box):
+        self.questions.append(box.text())
+        return box.StandardButton.Yes if self.agrees else box.StandardButton.No
 
     def open(self, *paths, method="Refocus"):
         """With no paths, it starts on the simulation."""

@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QObject, QPoint, QRectF, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
+from lfcore.acquisition.files import FileStatus
 from lfcore.acquisition.micromanager import CameraStatus
 from lfcore.acquisition.recorder import RecordingStatus
 from lfcore.workflows.live.session import LiveSession
@@ -49,7 +51,7 @@ class Hub(QObject):
         self.feed, self.preview = self.session.feed.state, self.session.preview.state
         self.kept = self.session.keeper.state
         self.recording: RecordingStatus | None = None
-        self.look, self.traces_saved = Look(), 0
+        self.look = Look()
         self.cursor: Point | None = None
         self.frame_view = QRectF()
         self.tasks = TaskBar()
@@ -77,13 +79,15 @@ class Hub(QObject):
 
     @property
     def unsaved_traces(self) -> bool:
-        """Those of a camera cannot be made again."""
-        added = self.session.preview.traces.added
-        return (
-            isinstance(self.feed.status, CameraStatus)
-            and bool(self.regions)
-            and added > self.traces_saved
-        )
+        return self.session.preview.traces.unexported()
+
+    @property
+    def opened(self) -> tuple[Path, ...]:
+        """The files on show, or the camera's configuration."""
+        status = self.feed.status
+        if isinstance(status, CameraStatus):
+            return (status.configuration.absolute(),)
+        return status.paths if isinstance(status, FileStatus) else ()
 
     @property
     def scene(self) -> Scene | None:
@@ -129,8 +133,14 @@ class Hub(QObject):
             )
             half = np.maximum(np.ptp(scene.bounds, 0)[1:].min() / 20, scene.voxel)
             low, high = (tuple((middle + side * half).tolist()) for side in (-1, 1))
-            key = self._regions_made = self._regions_made + 1
-            self.set_regions([*self.regions, Region(key, f"Region {key}", low, high)])
+            self.set_regions([*self.regions, self.new_region(low, high)])
+
+    def new_region(self, low_um: Point, high_um: Point, name: str = "") -> Region:
+        """With a key of its own. Without a `name`, it gets a number that no other region has."""
+        key = number = self._regions_made = self._regions_made + 1
+        while any(region.name == f"Region {number}" for region in self.regions):
+            number += 1
+        return Region(key, name or f"Region {number}", low_um, high_um)
 
     def _collect(self) -> None:
         """A frame that is flagged only in passing is not queued."""
@@ -157,8 +167,6 @@ class Hub(QObject):
         self.kept = session.keeper.state
         recorder = session.feed.recorder
         self.recording = now = recorder.status if recorder else None
-        if self.feed.name != name:
-            self.traces_saved = session.preview.traces.added
         if self.feed.name != name and self._from_session:
             self.problem.emit("")  # What went wrong with another source is past.
         for message in messages:

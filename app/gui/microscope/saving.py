@@ -5,11 +5,12 @@ from pathlib import Path
 
 from PIL import Image
 
+from lfcore.acquisition.files import FileStatus
 from lfcore.errors import InputError
 from lfcore.io.atomic import whole_or_absent
 from lfcore.io.volumes import write_frame
 from lfcore.progress import Progress
-from lfcore.workflows.live.traces import write_csv
+from lfcore.workflows.live.traces import check_samples
 
 from .. import dialogs
 from ..images import picture_of
@@ -57,11 +58,24 @@ class Saving:
 
     def traces(self) -> None:
         traces = self._hub.session.preview.traces
+        try:
+            check_samples(traces.read(1, earlier=1))
+        except InputError as error:
+            self._hub.problem.emit(str(error))
+            return
+        status = self._hub.feed.status
+        frames = status.frames if isinstance(status, FileStatus) else 0
 
-        def write(path: Path, _: Progress) -> None:
-            added = traces.added
-            write_csv(path, traces.read())
-            self._hub.traces_saved = added
+        def write(path: Path, _: Progress) -> str:
+            """The user is told if the preview has yet to reconstruct some frames of a file."""
+            counts = {trace.title: len(trace.frame) for trace in traces.read()}
+            traces.export(path)
+            name = min(counts, key=counts.__getitem__)
+            if counts[name] >= frames:
+                return ""
+            return (
+                f"{name} has {counts[name]:,} of the {frames:,} frames. Playing fills in the rest."
+            )
 
         self._save("traces", (".csv",), write)
 
@@ -76,11 +90,16 @@ class Saving:
             self._hub.problem.emit(str(error))
             return None
 
-    def run(self, path: Path, write: Callable[[Progress], None], tasks: TaskBar) -> None:
-        tasks.run(f"Saving {path.name}", write, lambda _: self._hub.notice.emit(f"Saved {path}"))
+    def run(self, path: Path, write: Callable[[Progress], str | None], tasks: TaskBar) -> None:
+        """`write` may give a sentence to add to the notice that the file is saved."""
+
+        def saved(remark: str | None) -> None:
+            self._hub.notice.emit(f"Saved {path}. {remark}" if remark else f"Saved {path}")
+
+        tasks.run(f"Saving {path.name}", write, saved)
 
     def _save(
-        self, name: str, suffixes: Sequence[str], write: Callable[[Path, Progress], None]
+        self, name: str, suffixes: Sequence[str], write: Callable[[Path, Progress], str | None]
     ) -> None:
         if path := self.ask(name, suffixes, self.tasks):
             self.run(path, lambda progress: write(path, progress), self.tasks)

@@ -28,6 +28,7 @@ from .models import Models
 from .preview_pane import PreviewPane
 from .queue_pane import QueuePane
 from .record_pane import RecordPane
+from .region_memory import RegionMemory
 from .saving import Saving
 from .simulation_pane import SimulationPane
 from .sources import Sources
@@ -48,7 +49,7 @@ class MicroscopeTab(QMainWindow):
         self.hub = hub = Hub(preferences)
         models = Models(hub)
         self.sources = sources = Sources(hub, models, self)
-        self.views = Views(hub)
+        self._region_memory, self.views = RegionMemory(hub), Views(hub)
         self.saving = Saving(hub, sources, self.views)
         self.filming = Filming(hub, self.saving, self.views)
         self.commands = do = Commands(self, hub, sources, self.saving, self.filming)
@@ -90,6 +91,7 @@ class MicroscopeTab(QMainWindow):
         return " ".join(sentence for sentence, under_way in work.items() if under_way)
 
     def shut_down(self) -> None:
+        self._region_memory.keep()
         self.hub.preferences.set("docks", self.saveState().toBase64().toStdString())
         self.saving.tasks.cancel()
         self.filming.tasks.cancel()

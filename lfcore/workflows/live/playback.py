@@ -151,6 +151,8 @@ class Playback:
         stale, self._stale = self._stale and not self.playing, False
         capture = self.slot.source.snap() if stale else self.slot.source.poll()
         if capture is not None:
+            if self.slot.source.recordable:
+                capture = replace(capture, source=self.slot.source.name)
             self.taps.add(capture)
             self._show(capture)
         elif self.state.capture and self.state.frames_per_second:

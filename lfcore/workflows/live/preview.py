@@ -188,8 +188,8 @@ class Preview:
             )
 
     def _count(self, shown: Shown, generation: int) -> None:
-        if shown.series and shown.handling != "reject" and generation == self._generation:
-            self.traces.add(shown)
+        if shown.series and shown.handling != "reject":
+            self.traces.add(shown, lambda: generation == self._generation)
         with self._changed:
             state, steady, scores = self.state, shown.verdict, self.state.scores
             if shown.verdict is not None and generation == self._generation:

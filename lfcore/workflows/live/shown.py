@@ -1,9 +1,11 @@
 """What the preview tells those who poll it."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from ...acquisition.sources import Capture
 from ...errors import InputError
+from ...io.stacks import Channel
 from ...io.volumes import Volume
 from ...reconstruction.verdict import Verdict
 from .detail import Detail
@@ -34,13 +36,32 @@ class Shown:
         return self.verdict.handling if self.verdict else "keep"
 
     def to_save(self) -> Volume:
-        """With its verdict, as `reconstruct` gives it."""
-        if self.verdict is None:
-            return self.volume
-        if self.handling == "reject":
+        """With its verdict, scope, input and wavelength, as `reconstruct` gives them."""
+        capture, info = self.capture, self.volume.info
+        if self.verdict is not None and self.handling == "reject":
             raise InputError(f"this frame was rejected ({self.verdict.state.lower()})")
-        made = {**self.volume.info.provenance, "icd": [asdict(self.verdict)]}
-        return replace(self.volume, info=replace(self.volume.info, provenance=made))
+        if self.series is None and capture.volume is not None:
+            raise InputError("this frame was lost, so it has no volume")
+        made, channels = {**info.provenance, **self._origin()}, info.channels
+        if self.verdict is not None:
+            made["icd"] = [asdict(self.verdict)]
+        if capture.scope is not None and capture.pixels is not None:
+            height, width = capture.pixels.shape
+            made |= {"scope": capture.scope.provenance(), "region": [0, 0, width, height]}
+            channels = (Channel(capture.channel, float(capture.scope.optics.wavelength_nm)),)
+        return replace(self.volume, info=replace(info, provenance=made, channels=channels))
+
+    def _origin(self) -> dict[str, Any]:
+        """Which frame it is. A file's folder is left out, as it is nobody else's business."""
+        capture = self.capture
+        origin: dict[str, Any] = {"frames": [capture.number, capture.number + 1, 1]}
+        if capture.path is not None:
+            origin["inputs"] = [{"name": capture.path.name}]
+        if capture.source:
+            origin["source"] = capture.source
+        if capture.time_s is not None:
+            origin["time_s"] = float(capture.time_s)
+        return origin
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,156 @@
+"""What the window makes is neither lost nor mixed up, and a saved volume says where it is from."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tifffile
+
+from lfcore.io.results import open_result
+from plenoscope import reconstruct_to_file
+from tests.test_traces import exported
+from tests.windows import needs_display
+
+pytestmark = needs_display
+
+
+@pytest.fixture
+def two_channels(tmp_path, scope, beads):
+    """Three time points and their scope. The second channel has three times the light."""
+    (folder := tmp_path / "secret project").mkdir()
+    frames = np.array([[beads.frame * gain, beads.frame * gain * 3] for gain in (1, 1, 2)])
+    channels = {"Name": ["GFP", "RFP"], "EmissionWavelength": [scope.optics.wavelength_nm, 600.0]}
+    tifffile.imwrite(folder / "run.ome.tif", frames, metadata={"axes": "TCYX", "Channel": channels})
+    scope.save(tmp_path / "a.scope")
+    return folder, tmp_path / "a.scope"
+
+
+def with_a_region(user, *paths):
+    tab = user.open(*paths)
+    user.choose(tab.preview.detail, "2 voxels/lenslet")
+    user.wait_for_full_detail()
+    tab.commands.add_region.trigger()
+    user.wait(tab.commands.export.isEnabled)
+    return tab, user.hub.session.preview.traces
+
+
+def test_a_region_on_a_still_frame_has_a_sample_and_no_export_is_empty(
+    user, frame_and_scope, tmp_path
+):
+    tab, _ = with_a_region(user, *frame_and_scope)
+    user.save(tab.commands.export, tmp_path / "one.csv")
+    light = user.hub.regions[0].light(user.hub.preview.shown.volume)
+    assert exported(tmp_path / "one.csv")["light Region 1"] == pytest.approx([light])
+    tab.traces.clear_button.click()
+    user.save(tab.commands.export, tmp_path / "none.csv")
+    assert "no traces to export" in user.window.message.text() and not user.questions
+    assert not (tmp_path / "none.csv").exists()
+
+
+def test_each_channel_method_and_scope_gets_its_own_columns(user, two_channels, scope, tmp_path):
+    replace(scope, optics=replace(scope.optics, dark_level=1)).save(tmp_path / "b.scope")
+    tab, traces = with_a_region(user, *two_channels)
+    changes = (
+        lambda: user.choose(tab.files.channel, "RFP"),
+        lambda: user.choose(tab.preview.method, "Richardson-Lucy"),
+        lambda: user.drop(tmp_path / "b.scope"),
+        lambda: None,
+    )
+    for segment, change in enumerate(changes, 1):
+        user.wait(lambda n=segment: (t := traces.read()[0]).segment == n and len(t.frame) == 3)
+        change()
+    user.save(tab.commands.export, tmp_path / "a.csv")
+    table = exported(tmp_path / "a.csv")
+    present, gfp, refocused, first_scope = (name for name in table if name.startswith("dF/F"))
+    assert present == "dF/F Region 1" and "; GFP;" in gfp and "RFP" not in refocused
+    assert "refocus" in refocused and first_scope.endswith("(segment 3; a.scope at 600 nm)")
+    for name in (gfp, refocused, first_scope):
+        assert table[name] == pytest.approx([0, 0, 1], abs=0.05)
+
+
+def test_every_way_to_lose_unexported_traces_asks_first(user, frame_and_scope, tmp_path):
+    tab, traces = with_a_region(user, *frame_and_scope)
+    ways = (
+        user.window.close,
+        lambda: user.drop(frame_and_scope[0]),
+        lambda: user.drop(tmp_path / "camera.cfg"),
+        tab.simulation.simulate,
+        tab.traces.remove_button.click,
+        tab.traces.clear_button.click,
+    )
+    for count, way in enumerate(ways, 1):
+        way()
+        assert len(user.questions) == count and "been exported" in user.questions[-1]
+    assert user.window.isVisible() and len(traces.read()[0].frame) == 1
+    user.save(tab.commands.export, tmp_path / "a.csv")
+    assert user.window.close() and len(user.questions) == len(ways)
+
+
+def test_regions_come_back_with_their_file_and_two_windows_keep_each_others(
+    user, frame_and_scope, two_channels
+):
+    def placed():
+        return [(region.name, region.box) for region in user.hub.regions]
+
+    user.agrees = True
+    tab, _ = with_a_region(user, *frame_and_scope)
+    tab.traces.names.item(0).setText("soma")
+    first, own = placed(), user.window
+    user.drop(*two_channels)
+    user.wait(lambda: user.hub.feed.streams)
+    assert placed() == first
+    tab.traces.remove_button.click()
+    user.drop(frame_and_scope[0])
+    user.wait(lambda: placed() == first and user.hub.scene)
+
+    user.open(*frame_and_scope)
+    user.wait(lambda: placed() == first and user.hub.scene)
+    user.hub.add_region()
+    own.hub.cursor = 0.0, 5.0, 5.0
+    own.hub.add_region()
+    boxes = {region.box for hub in (user.hub, own.hub) for region in hub.regions}
+    assert user.window.close() and own.close() and len(boxes) == 2
+    user.open(*frame_and_scope)
+    user.wait(lambda: user.hub.regions)
+    assert len(placed()) == 3 and {box for _, box in placed()} == boxes
+
+
+def test_a_saved_volume_says_what_a_jobs_does(user, two_channels, tmp_path):
+    tab = user.open(*two_channels)
+    user.wait(lambda: tab.files.channel.count() == 2)
+    user.choose(tab.files.channel, "RFP")
+    tab.files.position.valueChanged.emit(2)
+
+    def last_of_rfp():
+        shown = user.hub.preview.shown
+        return shown and (shown.capture.channel, shown.capture.number) == ("RFP", 2)
+
+    user.wait(lambda: not user.hub.feed.playing and last_of_rfp())
+    user.save(tab.commands.save_volume, saved := tmp_path / "saved.ome.tif")
+    job = tmp_path / "job.ome.tif"
+    reconstruct_to_file(*two_channels, job, method="refocus", frames=slice(2, 3), channels=[1])
+    with open_result(saved) as ours, open_result(job) as theirs:
+        for key in ("channels", "frames", "region", "method"):
+            assert ours.facts[key] == theirs.facts[key]
+        theirs.facts["scope"]["optics"]["wavelength_nm"] = 600
+        assert ours.facts["scope"] == theirs.facts["scope"]
+        assert ours.facts["inputs"] == [{"name": "run.ome.tif"}]
+    with tifffile.TiffFile(saved) as tiff:
+        assert 'EmissionWavelength="600' in tiff.ome_metadata
+        assert "secret" not in tiff.ome_metadata and tmp_path.name not in tiff.ome_metadata
+
+    user.drop(saved)
+    user.wait(lambda: user.hub.preview.shown and user.hub.preview.shown.capture.path == saved)
+    user.save(tab.commands.save_volume, tmp_path / "again.ome.tif")
+    with open_result(tmp_path / "again.ome.tif") as again:
+        assert again.facts["channels"] == [{"name": "RFP", "wavelength_nm": 600}]
+        assert again.facts["scope"]["name"] == "a.scope"
+
+
+def test_a_live_volume_names_its_source_and_its_time(user):
+    user.open()
+    user.wait(lambda: user.hub.preview.shown)
+    shown = user.hub.preview.shown
+    made = shown.to_save().info.provenance
+    assert made["source"].startswith("simulated") and made["time_s"] == shown.capture.time_s
+    assert made["scope"]["optics"]["magnification"] == 40 and "inputs" not in made
