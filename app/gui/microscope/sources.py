@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from lfcore.acquisition.files import FileSource, FileStatus
+from lfcore.acquisition.files import FileSource
 from lfcore.acquisition.micromanager import CameraStatus, MicroManagerSource
 from lfcore.acquisition.results import ResultSource
 from lfcore.acquisition.simulation_settings import SimulationSettings
@@ -81,7 +81,7 @@ class Sources:
             )
 
     def disconnect_camera(self) -> None:
-        if self._may_leave():
+        if not isinstance(self._hub.feed.status, CameraStatus) or self._may_leave():
             self._feed.disconnect()
 
     def open_paths(self, paths: Sequence[Path], *, follow: bool = False) -> None:
@@ -193,10 +193,7 @@ class Sources:
         return source
 
     def _opened(self) -> tuple[Path, ...]:
-        status = self._hub.feed.status
-        if isinstance(status, CameraStatus):
-            return (status.configuration.absolute(),)
-        return status.paths if isinstance(status, FileStatus) else ()
+        return self._hub.opened
 
     def _scope_file(self) -> Path | None:
         return self._scope_files.get(self._opened())
