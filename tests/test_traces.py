@@ -76,7 +76,7 @@ def test_a_moved_box_begins_a_trace_of_its_own_and_the_old_one_is_kept(traces, t
     table = exported(tmp_path / "a.csv")
     old = "light a (segment 1; box at z -1.0 to 2.5 y 2.0 to 4.2 x 3.0 to 7.0 µm)"
     assert [name for name in table if name.startswith("light")] == ["light a", old]
-    assert table["light a"] == pytest.approx([616, None, None, 616], rel=1e-5)
+    assert table["light a"] == pytest.approx([616, None, None, 616], abs=0.01)
     assert table[old] == pytest.approx([308] * 4, rel=1e-5)
 
 

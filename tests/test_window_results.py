@@ -21,14 +21,19 @@ def two_channels(tmp_path, scope, beads):
     frames = np.array([[beads.frame * gain, beads.frame * gain * 3] for gain in (1, 1, 2)])
     channels = {"Name": ["GFP", "RFP"], "EmissionWavelength": [scope.optics.wavelength_nm, 600.0]}
     tifffile.imwrite(folder / "run.ome.tif", frames, metadata={"axes": "TCYX", "Channel": channels})
-    scope.save(tmp_path / "a.scope")
+    scope.save(tmp_path / "a.scope", overwrite=True)
     return folder, tmp_path / "a.scope"
 
 
 def with_a_region(user, *paths):
     tab = user.open(*paths)
     user.choose(tab.preview.detail, "2 voxels/lenslet")
-    user.wait_for_full_detail()
+
+    def at_that_detail():
+        shown = user.hub.preview.shown
+        return shown and shown.detail is None and shown.volume.data.shape == (11, 36, 40)
+
+    user.wait(at_that_detail)
     tab.commands.add_region.trigger()
     user.wait(tab.commands.export.isEnabled)
     return tab, user.hub.session.preview.traces
