@@ -5,16 +5,15 @@ from PySide6.QtWidgets import QWidget
 
 from lfcore.acquisition.files import FileStatus
 
+from ..steady import SteadyLabel, action_button, keeping_its_room
 from ..widgets import (
     Choice,
     Number,
     Slider,
-    action_button,
     button,
     check,
     fill,
     form,
-    plain_label,
     row,
     show_value,
 )
@@ -28,7 +27,7 @@ class FilePane(QWidget):
     def __init__(self, hub: Hub, sources: Sources, play: QAction) -> None:
         super().__init__()
         self._hub, self._feed = hub, hub.session.feed
-        self._about, self._where = plain_label(), plain_label(wrap=False)
+        self._about, self._where = SteadyLabel(lines=2), SteadyLabel()
         self.recent = Choice({}, "Open again, with the scope that it had")
         self.recent.setPlaceholderText("Recent")
         self.recent.activated.connect(lambda index: sources.open_paths(sources.recent[index]))
@@ -44,15 +43,15 @@ class FilePane(QWidget):
             self.position,
             row(action_button(play), self._where, stretch=1),
             ("Rate", self.rate),
-            self.follow,
-            self.channel,
+            keeping_its_room(self.follow),
+            keeping_its_room(self.channel),
         )
         buttons = row(
             button("Open…", "Frames, a recording or finished volumes", sources.ask_for_frames),
             button("Folder…", "All frames of a folder, in natural order", sources.ask_for_folder),
             self.recent,
         )
-        fill(self, form(buttons, self._about, self._player), 6)
+        fill(self, form(buttons, self._about, keeping_its_room(self._player)), 6)
         hub.watch(self, lambda: (self._status, hub.feed.capture), self._draw)
         hub.watch(self, lambda: sources.recent, lambda: self._list(sources))
         hub.watch(self, lambda: hub.is_recording, lambda: self.setDisabled(hub.is_recording))
