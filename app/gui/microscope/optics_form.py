@@ -14,7 +14,8 @@ from lfcore.microscope.optics_file import optics_from, read_optics
 from lfcore.microscope.resolution import Resolution, f_number_mismatch, field_um
 
 from .. import dialogs
-from ..widgets import Choice, button, fill, form, plain_label, row, with_tip
+from ..steady import SteadyLabel
+from ..widgets import Choice, button, fill, form, row, with_tip
 
 # Each row's title, and the key and the tooltip of each of its fields.
 _ROWS = {
@@ -48,7 +49,10 @@ _OPTIONAL = {field.name: field.default for field in fields(Optics) if field.defa
 
 
 class OpticsForm(QWidget):
-    """`optics` is None while the values cannot be used, and the form then says why."""
+    """`optics` is None while the values cannot be used, and `warning` then says why.
+
+    `figures` and `warning` are for the owner to place.
+    """
 
     changed = Signal()
 
@@ -71,11 +75,12 @@ class OpticsForm(QWidget):
             field.setPlaceholderText(str(_OPTIONAL[key] or "automatic") if key in _OPTIONAL else "")
             field.setMinimumWidth(44)
             field.textEdited.connect(self._read)
-        self.figures, self.warning = plain_label(), plain_label()
-        self.warning.setStyleSheet("background: #f9a825; color: black; padding: 4px")
+        self.figures, self.warning = SteadyLabel(lines=3), SteadyLabel(lines=3)
+        self.warning.setStyleSheet("background: #f9a825; color: black")
+        self.warning.setMargin(4)
         rows = ((title, row(*map(self.fields.__getitem__, keys))) for title, keys in _ROWS.items())
         choosing = row(self.preset, self.load_button, stretch=0)
-        fill(self, form(choosing, *rows, self.figures, self.warning))
+        fill(self, form(choosing, *rows))
         self.show_values(start)
 
     def show_values(self, values: dict[str, Any]) -> None:
@@ -86,7 +91,7 @@ class OpticsForm(QWidget):
             field.setText(f"{value:.10g}" if isinstance(value, float) else str(value))
         self._read()
 
-    def use_frame_shape(self, shape: tuple[int, ...]) -> None:
+    def use_frame_shape(self, shape: tuple[int, ...] | None) -> None:
         self._frame_shape = shape
         self._describe()
 
