@@ -8,6 +8,7 @@ import tifffile
 
 from lfcore.io.results import open_result
 from plenoscope import reconstruct_to_file
+from tests.cameras import demo_configuration
 from tests.test_traces import exported
 from tests.windows import needs_display
 
@@ -152,10 +153,13 @@ def test_a_saved_volume_says_what_a_jobs_does(user, two_channels, tmp_path):
         assert again.facts["scope"]["name"] == "a.scope"
 
 
-def test_a_live_volume_names_its_source_and_its_time(user):
-    user.open()
+def test_a_cameras_volume_names_the_camera_and_its_time(user, frame_and_scope, tmp_path):
+    tab = user.open(demo_configuration(tmp_path, 108), frame_and_scope[1])
+    user.wait(tab.commands.snap.isEnabled)
+    tab.commands.snap.trigger()
     user.wait(lambda: user.hub.preview.shown)
-    shown = user.hub.preview.shown
-    made = shown.to_save().info.provenance
-    assert made["source"].startswith("simulated") and made["time_s"] == shown.capture.time_s
-    assert made["scope"]["optics"]["magnification"] == 40 and "inputs" not in made
+    user.save(tab.commands.save_volume, tmp_path / "saved.ome.tif")
+    with open_result(tmp_path / "saved.ome.tif") as saved:
+        assert saved.facts["source"] == "Camera of demo.cfg" and "inputs" not in saved.facts
+        assert saved.facts["time_s"] == user.hub.feed.capture.time_s
+        assert saved.facts["scope"]["name"] == "a.scope"

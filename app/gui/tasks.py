@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from PySide6.QtCore import QTimer, Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QWidget
 
 from lfcore.errors import describe
 from lfcore.progress import Progress
 
-from .widgets import plain_label
+from .steady import SteadyLabel
 
 
 class TaskBar(QWidget):
@@ -26,14 +26,15 @@ class TaskBar(QWidget):
         super().__init__()
         self._task: _Task | None = None
         self._watched: Progress | None = None
-        self._text, self._bar = plain_label(wrap=False), QProgressBar(textVisible=False)
-        self._bar.setFixedSize(110, 12)
+        self._text, self._bar = SteadyLabel(), QProgressBar(textVisible=False)
+        self._bar.setFixedSize(70, 12)
+        self._text.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.cancel_button = QPushButton("Cancel")
         self.cancel_button.clicked.connect(self.cancel)
         self._row = layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         for widget in (self._text, self._bar, self.cancel_button):
-            layout.addWidget(widget)
+            layout.addWidget(widget, int(widget is self._text))
         self._timer = QTimer(self, interval=30)
         self._timer.timeout.connect(self._poll)
         self.hide()

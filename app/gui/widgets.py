@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtGui import QAction, QWheelEvent
+from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QCheckBox,
@@ -18,7 +18,6 @@ from PySide6.QtWidgets import (
     QLabel,
     QMessageBox,
     QPushButton,
-    QScrollArea,
     QSizePolicy,
     QSlider,
     QToolButton,
@@ -157,7 +156,10 @@ def group(title: str, body: QWidget) -> QGroupBox:
 
 
 class Banner(QFrame):
-    """A message that stays until the user closes it or `show_text` replaces it."""
+    """A message that stays until the user closes it or `show_text` replaces it.
+
+    It belongs on a `Stage`, where it takes no room from the controls.
+    """
 
     def __init__(self, colour: str = "#8c1d18") -> None:
         super().__init__()
@@ -185,19 +187,3 @@ def _box(layout: QBoxLayout, widgets: tuple[QWidget, ...], stretch: int | None) 
     for index, widget in enumerate(widgets):
         layout.addWidget(widget, int(index == stretch))
     return made
-
-
-def action_button(action: QAction) -> QToolButton:
-    """A button that shares an action's text, state and tooltip."""
-    made = QToolButton()
-    made.setDefaultAction(action)
-    made.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
-    return made
-
-
-def scrolling(body: QWidget) -> QScrollArea:
-    """So that a small screen hides nothing."""
-    area = QScrollArea(widgetResizable=True)
-    area.setFrameShape(QFrame.Shape.NoFrame)
-    area.setWidget(body)
-    return area

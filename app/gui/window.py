@@ -17,13 +17,17 @@ from .microscope.indicator import Indicator
 from .microscope.scope_files import is_named_psf
 from .microscope.tab import MicroscopeTab
 from .preferences import Preferences
+from .steady import Stage
 from .theme import THEMES, apply_theme
-from .widgets import Banner, column, plain_label, row
+from .widgets import Banner, plain_label, row
 
 _NOTICE_MS = 8000
 
 
 class Tab(Protocol):
+    stage: Stage
+    """Where the window's messages float while the tab is on show."""
+
     def open_paths(self, paths: list[Path]) -> None: ...
 
     def ask_to_open(self) -> None: ...
@@ -62,7 +66,8 @@ class Window(QMainWindow):
         hub.problem.connect(self.message.show_text)
         hub.notice.connect(self._notify)
         self.message.show_text(self.preferences.problem)
-        self.setCentralWidget(column(self.message, self.notice, self.tabs, stretch=2))
+        self.setCentralWidget(self.tabs)
+        self._tab_changed()
         build_menus(self, self.microscope, lambda: self._current.ask_to_open())
         hub.watch(None, lambda: hub.is_recording, self._show_title)
 
@@ -114,6 +119,7 @@ class Window(QMainWindow):
         own = self._current is self.microscope
         self.microscope.commands.setEnabled(own)
         self._whose.setText("" if own else "Microscope:")
+        self._current.stage.host(self.message, self.notice)
 
     def _notify(self, text: str) -> None:
         self.notice.show_text(text)

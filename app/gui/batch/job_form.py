@@ -10,6 +10,7 @@ from lfcore.errors import InputError
 from lfcore.io.frames import FRAME_SUFFIXES
 
 from ..dialogs import ask_for_file, ask_for_files, ask_for_folder, kinds, typed_path
+from ..steady import SteadyLabel
 from ..widgets import (
     Choice,
     Number,
@@ -19,7 +20,6 @@ from ..widgets import (
     fill,
     form,
     group,
-    plain_label,
     row,
     with_tip,
 )
@@ -45,7 +45,7 @@ class JobForm(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.inputs: list[Path] = []
-        self._shown = plain_label("Drop files or folders here.")
+        self._shown = SteadyLabel("Drop files or folders here.")
         self.apart = check("A job for each", "Else they make one time series")
         self.scope = _line("a recording's own", "The calibrated microscope")
         self.model = _line("the shipped one", "A model file, for TCD")

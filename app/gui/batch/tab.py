@@ -18,8 +18,9 @@ from lfcore.io.unfinished import discard_unfinished
 from lfcore.units import bytes_text, duration_text
 
 from ..dialogs import confirm
+from ..steady import Stage, SteadyLabel, TaskShelf, scrolling
 from ..tasks import TaskBar
-from ..widgets import Banner, button, column, fill, plain_label, row, scrolling, with_tip
+from ..widgets import Banner, button, column, fill, row, with_tip
 from .command import command_line
 from .job import Job, State
 from .job_form import JobForm
@@ -43,7 +44,7 @@ class BatchTab(QWidget):
         self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.details = with_tip(QPlainTextEdit(readOnly=True), "The chosen job")
         self.details.setFixedHeight(130)
-        self._total, self._bar = plain_label(), QProgressBar(maximum=1000, textVisible=False)
+        self._total, self._bar = SteadyLabel(), QProgressBar(maximum=1000, textVisible=False)
         self.buttons = {
             text: button(text, tip, action)
             for text, tip, action in (
@@ -61,6 +62,7 @@ class BatchTab(QWidget):
                 ("Open in viewer", "Show the chosen job's volumes", self._view),
             )
         }
+        self.stage = Stage(self.table, self.banner)
         self._lay_out()
         self._listed: list[Job] = []
         self.banner.show_text(self.jobs.file.problem)
@@ -104,14 +106,12 @@ class BatchTab(QWidget):
         scroll.setFixedWidth(max(self.form.minimumSizeHint().width() + 24, 360))
         add, run, pause, *others = self.buttons.values()
         jobs = column(
-            self.banner,
-            row(run, pause, self._total, stretch=2),
+            row(run, pause, TaskShelf(self._total, [self._tasks]), stretch=2),
             self._bar,
-            self.table,
+            self.stage,
             row(*others, QWidget(), stretch=len(others)),
             self.details,
-            self._tasks,
-            stretch=3,
+            stretch=2,
         )
         fill(self, row(column(scroll, add, stretch=0), jobs, stretch=1), 8)
 

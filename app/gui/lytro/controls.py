@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 
 from lfcore.plenoptic.choices import VIEW_ORDERS
 
+from ..steady import keeping_its_room
 from ..widgets import Choice, Slider, button, check, form, group, plain_label, row, show_value
 from .export import ExportButton
 from .subjects import FocalStack, Views
@@ -73,7 +74,7 @@ class Controls(QWidget):
         groups = {
             "Capture": form(opening, calibration, self.captures, ("View order", self.order)),
             "Picture": form(*sliders, self.all_sharp, self.epipolar, self.centre),
-            "Depth": form(*depth, self.estimate),
+            "Depth": form(*depth, keeping_its_room(self.estimate)),
         }
         layout = QVBoxLayout(self)
         for title, body in groups.items():
@@ -81,7 +82,8 @@ class Controls(QWidget):
         layout.addWidget(self.export)
         layout.addWidget(self.about)
         layout.addStretch()
-        self.captures.hide()
+        self.captures.setPlaceholderText("Captures")
+        self.captures.setEnabled(False)
         self.adapt(None)
 
     @property
@@ -105,7 +107,8 @@ class Controls(QWidget):
             self.captures.clear()
             for path in paths:
                 self.captures.addItem(path.name, str(path))
-        self.captures.setVisible(bool(paths))
+            self.captures.setCurrentIndex(0)
+        self.captures.setEnabled(bool(paths))
 
     def adapt(self, subject: Views | FocalStack | None) -> None:
         """Offer what this subject can do."""

@@ -11,8 +11,9 @@ from lfcore.io import camera_names as names
 from lfcore.progress import Progress
 
 from .. import dialogs
+from ..steady import Stage, TaskShelf, scrolling
 from ..tasks import TaskBar
-from ..widgets import Banner, column, fill, row, scrolling, show_value
+from ..widgets import Banner, column, fill, row, show_value
 from .controls import Controls
 from .export import ask_where
 from .subjects import FocalStack, Lens, Views
@@ -44,9 +45,9 @@ class LytroTab(QWidget):
         self._opening: tuple[list[Path], bool] | None = None
         side = scrolling(controls)
         side.setFixedWidth(_CONTROLS_WIDTH)
-        status = row(self.viewer.readout, self.exports, self.tasks, stretch=0)
-        status.setMinimumHeight(self.tasks.sizeHint().height())
-        fill(self, row(side, column(self.banner, self.viewer, status, stretch=1), stretch=1), 4)
+        status = TaskShelf(self.viewer.readout, [self.exports, self.tasks])
+        self.stage = Stage(self.viewer, self.banner)
+        fill(self, row(side, column(self.stage, status, stretch=0), stretch=1), 4)
 
         for source in (self.tasks, self.exports, self.viewer.drawing):
             source.failed.connect(self.banner.show_text)

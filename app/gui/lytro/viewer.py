@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QSplitter, QStackedWidget, QTabWidget, QWidget
 
 from ..images import Bytes
+from ..steady import SteadyLabel
 from ..widgets import fill, plain_label, show_value
 from .cloud_pane import CloudPane
 from .controls import Controls
@@ -33,9 +34,11 @@ class Viewer(QWidget):
         self.subject: Views | FocalStack | None = None
         self.lens = Lens(0, controls.aperture.value() / 100, (0, 0), all_sharp=False)
         self.picture, self.map, self.cloud = PicturePane(), MapPane(), CloudPane()
-        self.readout, self.drawing = plain_label(), Newest(self)
+        self.readout, self.drawing = SteadyLabel(), Newest(self)
         self._controls, self._cut = controls, (0, 0)
-        self.depth_tabs = QTabWidget(documentMode=True)
+        self.depth_tabs = QTabWidget()
+        # The right edge stays where it is when the two maps take the picture's room.
+        self.depth_tabs.setStyleSheet("QTabWidget::tab-bar { alignment: right }")
         self.grid, self.comparison = GridPane(), ComparisonPane()
         for pane, title, tip in (
             (self.map, "Map", "Disparity, depth or confidence"),

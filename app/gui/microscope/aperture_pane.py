@@ -9,7 +9,8 @@ from PySide6.QtWidgets import QWidget
 from lfcore.microscope.views import Views
 
 from ..images import ImageView, auto_levels
-from ..widgets import column, fill, plain_label
+from ..steady import SteadyLabel
+from ..widgets import column, fill
 from .hub import Hub
 
 
@@ -18,7 +19,7 @@ class AperturePane(QWidget):
         super().__init__()
         self._hub, self._box = hub, _Box()
         self._views: Views | None = None
-        self.view, self.about = ImageView(self._box), plain_label()
+        self.view, self.about = ImageView(self._box), SteadyLabel()
         fill(self, column(self.view, self.about, stretch=0), 2)
         hub.watch(self, lambda: (hub.feed.capture, self._box.tilt), self._draw)
 

@@ -9,14 +9,13 @@ from PySide6.QtWidgets import QWidget
 
 from lfcore.acquisition.micromanager import CameraStatus, MicroManagerSource
 
+from ..steady import SteadyLabel, action_button, keeping_its_room
 from ..widgets import (
     Choice,
     Number,
-    action_button,
     button,
     fill,
     form,
-    plain_label,
     row,
     show_value,
 )
@@ -30,7 +29,7 @@ class CameraPane(QWidget):
     def __init__(self, hub: Hub, sources: Sources, live: QAction, snap: QAction) -> None:
         super().__init__()
         self._hub, self._sources, self._control = hub, sources, hub.session.feed.control
-        self._about = plain_label()
+        self._about = SteadyLabel(lines=2)
         self.connect_button = button("Connect…", "Load a configuration", sources.ask_for_camera)
         self.show_button = button("Show", "Go back to the connected camera", self._show_again)
         self.disconnect_button = button(
@@ -56,9 +55,11 @@ class CameraPane(QWidget):
             row(self.apply_button, self.crop_button, self.whole_button),
         )
         buttons = row(self.connect_button, self.show_button, self.disconnect_button)
-        fill(self, form(self._about, buttons, self._settings), 6)
+        for one in (self.connect_button, self.show_button, self.disconnect_button):
+            one.setMinimumWidth(56)
+        fill(self, form(self._about, buttons, keeping_its_room(self._settings)), 6)
         self._attempts = 0
-        hub.watch(self, lambda: (self._status, hub.feed.connected, self._attempts), self._draw)
+        hub.watch(None, lambda: (self._status, hub.feed.connected, self._attempts), self._draw)
         hub.watch(self, lambda: hub.is_recording, lambda: self.setDisabled(hub.is_recording))
 
     @property
@@ -107,9 +108,9 @@ class CameraPane(QWidget):
     def _draw(self) -> None:
         status, connected = self._status, self._hub.feed.connected
         self._settings.setVisible(status is not None)
-        self.connect_button.setVisible(connected is None)
-        self.disconnect_button.setVisible(connected is not None)
-        self.show_button.setVisible(connected is not None and status is None)
+        self.connect_button.setEnabled(connected is None)
+        self.disconnect_button.setEnabled(connected is not None)
+        self.show_button.setEnabled(connected is not None and status is None)
         if status is None:
             self._about.setText(f"{connected.name} is connected." if connected else _INVITATION)
             return

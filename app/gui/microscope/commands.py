@@ -5,10 +5,14 @@ from collections.abc import Callable
 from PySide6.QtCore import QObject
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 
+from ..steady import allow_texts
 from .filming import Filming
 from .hub import Hub
 from .saving import Saving
 from .sources import Sources
+
+_PAUSE, _LIVE, _PLAY = "❚❚ Pause", "▶ Live", "▶ Play"
+_RECORD, _STOP = "● Record", "■ Stop recording"
 
 
 class Commands(QActionGroup):
@@ -36,7 +40,7 @@ class Commands(QActionGroup):
         self.calibrate = add("Calibrate…", "Ctrl+K", "Make a scope, step by step")
         self.play = add("Live", "Space", "Run or pause", lambda: feed.play(not hub.feed.playing))
         self.snap = add("Snap", "F5", "Pause, and take one frame", feed.snap)
-        self.record = add("● Record", "Ctrl+R", "Write every raw frame to disk")
+        self.record = add(_RECORD, "Ctrl+R", "Write every raw frame to disk")
         self.add_region = add(
             "Add region", "Ctrl+T", "Trace the light at the cursor", hub.add_region
         )
@@ -50,6 +54,8 @@ class Commands(QActionGroup):
         self.film.triggered.connect(self._film)
         self.export = add("Export traces…", "Ctrl+E", "Every sample, as CSV", saving.traces)
         self.export.setIconText("Export…")
+        allow_texts(self.play, _PAUSE, _LIVE, _PLAY)
+        allow_texts(self.record, _RECORD, _STOP)
         self.record.setCheckable(True)
         self.film.setCheckable(True)
         # A recording may fail to start, which changes nothing but the button.
@@ -82,11 +88,11 @@ class Commands(QActionGroup):
             action.setEnabled(not recording)
         self.calibrate.setEnabled(not recording)
         self.play.setEnabled(streams and not recording)
-        self.play.setText("❚❚ Pause" if playing else "▶ Live" if recordable else "▶ Play")
+        self.play.setText(_PAUSE if playing else _LIVE if recordable else _PLAY)
         self.snap.setEnabled(recordable and not recording)
         self.record.setEnabled(recordable)
         self.record.setChecked(recording)
-        self.record.setText("■ Stop recording" if recording else "● Record")
+        self.record.setText(_STOP if recording else _RECORD)
         for action in (self.save_volume, self.save_picture, self.save_tour, self.add_region):
             action.setEnabled(shown)
         self.film.setEnabled(shown or filming)

@@ -9,7 +9,8 @@ from lfcore.microscope.bad_pixels import saturated
 from lfcore.microscope.reframing import summed
 
 from ..images import ImageView, auto_levels, sample_of
-from ..widgets import check, column, fill, plain_label, row, with_tip
+from ..steady import SteadyLabel
+from ..widgets import check, column, fill, row, with_tip
 from .hub import Hub
 
 _LARGE_PIXELS = 500_000
@@ -38,7 +39,7 @@ class FramePane(QWidget):
         self.band.sigRegionChanged.connect(self._set_levels)
         self.histogram.addItem(self.band, ignoreBounds=True)
         self.automatic = check("Auto", "Set the contrast from each frame", True)
-        self.about = plain_label()
+        self.about = SteadyLabel()
         footer = row(self.about, self.automatic, stretch=0)
         fill(self, column(self.view, self.histogram, footer, stretch=0), 2)
         hub.watch(self, self._inputs, self._draw, 0.06)

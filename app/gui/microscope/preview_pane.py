@@ -7,14 +7,13 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QWidget
 
 from .. import dialogs
+from ..steady import SteadyLabel, action_button
 from ..widgets import (
     Choice,
     Number,
-    action_button,
     button,
     fill,
     form,
-    plain_label,
     row,
     show_value,
 )
@@ -32,7 +31,7 @@ class PreviewPane(QWidget):
     def __init__(self, hub: Hub, models: Models, choose_scope: QAction, calibrate: QAction) -> None:
         super().__init__()
         self._hub, self._models, change = hub, models, hub.change_preview
-        self._scope = plain_label()
+        self._scope = SteadyLabel()
         self.method = Choice(_METHODS, "TCD is the sharpest. The others use no learned prior.")
         self.method.activated.connect(lambda: change(method=self.method.currentData()))
         self.model = Choice({}, "The networks that TCD runs. Fine-tuned ones stay listed.")

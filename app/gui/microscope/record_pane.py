@@ -13,7 +13,8 @@ from lfcore.acquisition.recorder import free_bytes
 from lfcore.units import bytes_text, duration_text
 
 from .. import dialogs
-from ..widgets import Number, action_button, button, fill, form, plain_label, row, with_tip
+from ..steady import SteadyLabel, action_button
+from ..widgets import Number, button, fill, form, row, with_tip
 from .hub import Hub
 
 
@@ -29,7 +30,7 @@ class RecordPane(QWidget):
         self.name = with_tip(QLineEdit("recording"), "The date and time are added to it.")
         self.frames = Number(0, 10**9, "End the recording after this many frames", "frames")
         self.frames.setSpecialValueText("when I stop it")
-        self.disk, self.progress = plain_label(), plain_label()
+        self.disk, self.progress = SteadyLabel(), SteadyLabel(lines=2)
         browse = button("…", "Choose the folder", self._browse)
         browse.setFixedWidth(28)
         self._settings = form(

@@ -48,7 +48,7 @@ class SimulationPane(QWidget):
         def shown() -> bool:
             return isinstance(hub.feed.status, SimulationSettings)
 
-        hub.watch(self, shown, lambda: self.show_button.setVisible(not shown()))
+        hub.watch(self, shown, lambda: self.show_button.setEnabled(not shown()))
         hub.watch(self, lambda: hub.is_recording, lambda: self.setDisabled(hub.is_recording))
 
     def simulate(self) -> None:

@@ -5,8 +5,9 @@ from PySide6.QtWidgets import QStatusBar
 from lfcore.progress import Progress
 from lfcore.units import duration_text
 
+from ..steady import SteadyLabel, TaskShelf
 from ..tasks import TaskBar
-from ..widgets import plain_label, with_tip
+from ..widgets import with_tip
 from .hub import Hub
 
 _TIP = (
@@ -19,15 +20,9 @@ class StatusBar(QStatusBar):
     def __init__(self, hub: Hub, *tasks: TaskBar) -> None:
         super().__init__(sizeGripEnabled=False)
         self._hub = hub
-        self.text, self.busy = with_tip(plain_label(wrap=False), _TIP), TaskBar()
-        self.text.setMinimumWidth(100)
+        self.text, self.busy = with_tip(SteadyLabel(), _TIP), TaskBar()
         self.busy.cancel_button.clicked.connect(self._cancel)
-        self.addWidget(self.text, 1)
-        for bar in (self.busy, hub.tasks, *tasks):
-            self.addPermanentWidget(bar)
-            bar.hide()
-        # So that the views do not jump when a task shows.
-        self.setMinimumHeight(self.busy.sizeHint().height() + 6)
+        self.addWidget(TaskShelf(self.text, [self.busy, hub.tasks, *tasks]), 1)
         hub.watch(self, self._words, lambda: self.text.setText(self._words()), 0.25)
         hub.watch(self, self._work, self._show_work)
 

@@ -3,10 +3,11 @@
 import threading
 from importlib import import_module
 from pathlib import Path
+from typing import cast
 
-from PySide6.QtCore import QByteArray, Qt, QTimer
+from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
 from PySide6.QtGui import QHideEvent, QPaintEvent, QShowEvent
-from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QToolButton, QWidget
 
 from lfcore.acquisition.files import FileStatus
 from lfcore.acquisition.micromanager import CameraStatus
@@ -14,7 +15,7 @@ from lfcore.acquisition.simulation_settings import SimulationSettings
 from lfcore.workflows.live.loading import preload_torch
 
 from ..preferences import Preferences
-from ..widgets import scrolling
+from ..steady import scrolling, steady_size
 from .aperture_pane import AperturePane
 from .calibration_dialog import CalibrationDialog
 from .camera_pane import CameraPane
@@ -39,6 +40,7 @@ from .views import Views
 
 _AREA = Qt.DockWidgetArea
 _RED = "QToolButton { background: #c62828; color: white; border-radius: 3px; padding: 3px }"
+_RED_PADDING = QSize(4, 2)
 _PANE_OF = {CameraStatus: "Camera", SimulationSettings: "Simulation", FileStatus: "Files"}
 
 
@@ -50,6 +52,7 @@ class MicroscopeTab(QMainWindow):
         models = Models(hub)
         self.sources = sources = Sources(hub, models, self)
         self._region_memory, self.views = RegionMemory(hub), Views(hub)
+        self.stage = self.views.stage
         self.saving = Saving(hub, sources, self.views)
         self.filming = Filming(hub, self.saving, self.views)
         self.commands = do = Commands(self, hub, sources, self.saving, self.filming)
@@ -72,7 +75,7 @@ class MicroscopeTab(QMainWindow):
         self._build_docks()
         self._usual_layout: QByteArray | None = None
         self._resume = self._painted = False
-        hub.watch(None, lambda: type(hub.feed.status), self._raise_source_pane)
+        hub.watch(None, lambda: type(hub.feed.status), self._follow_the_source)
 
     def open_paths(self, paths: list[Path]) -> None:
         self.sources.open_paths(paths)
@@ -131,12 +134,18 @@ class MicroscopeTab(QMainWindow):
         if self.views.volume is not None:
             threading.Thread(target=_load_opengl, daemon=True).start()
         if not self.hub.session.feed.was_opened:
+            self.docks["Simulation"].raise_()
             self.simulation.simulate()
 
     def _calibrate(self) -> None:
         self.calibration = self.calibration or CalibrationDialog(self.hub, self.sources, self)
         self.calibration.show()
         self.calibration.raise_()
+
+    def _follow_the_source(self) -> None:
+        """The simulation takes seconds to start, and by then the user may be in another pane."""
+        if not isinstance(self.hub.feed.status, SimulationSettings):
+            self._raise_source_pane()
 
     def _raise_source_pane(self) -> None:
         if name := _PANE_OF.get(type(self.hub.feed.status)):
@@ -154,6 +163,9 @@ class MicroscopeTab(QMainWindow):
         ):
             bar.addActions(group)
             bar.addSeparator()
+        for action in (do.play, do.record):  # Their texts change.
+            button = cast(QToolButton, bar.widgetForAction(action))
+            button.setFixedSize(steady_size(button) + _RED_PADDING)
         hub, record = self.hub, bar.widgetForAction(do.record)
         hub.watch(
             None, lambda: hub.is_recording, lambda: record.setStyleSheet(_RED * hub.is_recording)

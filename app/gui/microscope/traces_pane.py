@@ -12,7 +12,8 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
 from lfcore.workflows.live.traces import Trace
 
 from .. import dialogs
-from ..widgets import action_button, button, column, fill, row, with_tip
+from ..steady import action_button
+from ..widgets import button, column, fill, row, with_tip
 from .hub import Hub
 from .look import region_colour
 
@@ -38,13 +39,15 @@ class TracesPane(QWidget):
             hub.add_region,
         )
         self.remove_button = button("Remove", "Remove the chosen region", self._remove)
-        self.clear_button = clear = button("Clear", "Start the traces afresh", self._clear)
+        self.clear_button = button("Clear", "Start the traces afresh", self._clear)
         self.plot = pg.PlotWidget(background="k", enableMenu=False)
         self.plot.setLabel("left", "ΔF/F, %")
         self.plot.setMinimumHeight(80)
         self._curves: list[Any] = []
         side = column(
-            self.names, row(self.add_button, self.remove_button), row(clear, action_button(export))
+            self.names,
+            row(self.add_button, self.remove_button),
+            row(self.clear_button, action_button(export)),
         )
         side.setFixedWidth(190)
         self.names.setMinimumHeight(30)

@@ -5,7 +5,8 @@ from PySide6.QtWidgets import QWidget
 
 from lfcore.workflows.tuning_process import TuningProcess, TuningStatus
 
-from ..widgets import Number, button, column, fill, plain_label, row, with_tip
+from ..steady import SteadyLabel
+from ..widgets import Number, button, column, fill, row, with_tip
 from .hub import Hub
 from .models import Models
 
@@ -20,7 +21,7 @@ class TuningPane(QWidget):
         super().__init__()
         self._hub, self._models = hub, models
         self.process: TuningProcess | None = None
-        self.about = plain_label()
+        self.about = SteadyLabel(lines=2)
         self.minutes = Number(0.1, 1440, "How long it may train", "min", 1)
         self.minutes.setValue(5)
         self.start_button = button("Fine-tune", "The preview goes on meanwhile", self._start)
@@ -32,10 +33,10 @@ class TuningPane(QWidget):
         self.plot.hideAxis("bottom")
         self.plot.hideButtons()
         self._curve = self.plot.plot(pen="#4dd0e1")
-        self._starting = row(self.minutes, self.start_button)
-        self._offer = row(self.use_button, self.decline_button)
-        buttons = row(self._starting, self.cancel_button, self._offer)
-        side = column(self.about, self.plot, buttons, stretch=1)
+        buttons = self.start_button, self.cancel_button, self.use_button, self.decline_button
+        for one in buttons:
+            one.setMinimumWidth(one.fontMetrics().horizontalAdvance(one.text()) + 12)
+        side = column(self.about, self.plot, row(self.minutes, *buttons), stretch=1)
         fill(self, body := row(queue, side), 4)
         for index in (0, 1):
             body.layout().setStretch(index, 1)  # type: ignore[union-attr]
@@ -71,10 +72,12 @@ class TuningPane(QWidget):
     def _draw(self) -> None:
         status, kept = self._status, self._hub.kept
         offered = None if self.running else kept.offered
-        self._starting.setVisible(not self.running and offered is None)
-        self._offer.setVisible(offered is not None)
-        self.cancel_button.setVisible(self.running)
-        self.start_button.setEnabled(len(kept.entries) > 1)
+        idle = not self.running and offered is None
+        self.minutes.setEnabled(idle)
+        self.start_button.setEnabled(idle and len(kept.entries) > 1)
+        self.cancel_button.setEnabled(self.running)
+        for answer in (self.use_button, self.decline_button):
+            answer.setEnabled(offered is not None)
         curve = status.curve[:: len(status.curve) // _MOST_POINTS + 1] if status else ()
         self._curve.setData([update.step for update in curve], [update.loss for update in curve])
         self.plot.showAxis("left", bool(curve))

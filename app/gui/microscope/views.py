@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QLabel, QStackedWidget, QTabBar, QWidget
 from lfcore.acquisition.micromanager import CameraStatus
 
 from ..images import has_opengl, pixmap_of
+from ..steady import Stage, SteadyLabel
 from ..widgets import column, fill, plain_label, row, tip_text
 from .hub import Hub
 from .slices_view import SlicesView
@@ -22,7 +23,7 @@ _HANDLING = {"keep": "", "rld": " Richardson-Lucy is shown in its place.", "reje
 
 
 class Views(QWidget):
-    """`picture` is the part that pictures and movies show."""
+    """`picture` is the part that pictures and movies show. `stage` is around it, for messages."""
 
     def __init__(self, hub: Hub) -> None:
         super().__init__()
@@ -45,23 +46,26 @@ class Views(QWidget):
         self._add(self.slices, "Slices", _SHEET_TIP)
         self.tabs.currentChanged.connect(self._stack.setCurrentIndex)
 
-        self.caption, self.hint, self.mark = plain_label(), plain_label(), plain_label()
+        self.caption, self.hint, self.mark = SteadyLabel(), plain_label(), plain_label()
         self.caption.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.hint.setMargin(8)
         self.mark.setStyleSheet("background: #f9a825; color: black; padding: 3px")
-        self.mark.hide()
+        for label in (self.hint, self.mark):
+            label.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+            label.hide()
         self._ends, self._bar = [plain_label(wrap=False) for _ in "ab"], QLabel()
         self._bar.setFixedSize(160, 8)
         legend = row(
             QWidget(), self._ends[0], self._bar, self._ends[1], plain_label(" "), stretch=0
         )
-        self.picture = column(self.mark, self._stack, legend, stretch=1)
+        self.picture = column(Stage(self._stack, self.hint, self.mark, top=True), legend, stretch=0)
         self.picture.setObjectName("picture")
         self.picture.setStyleSheet("#picture { background: black } QLabel { color: #c8d0dc }")
         self.picture.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
         why = plain_label(_NO_OPENGL)
         heading = row(self.tabs, self.caption, stretch=1)
-        fill(self, column(heading, why, self.hint, self.picture, stretch=3))
+        self.stage = Stage(self.picture)
+        fill(self, column(heading, why, self.stage, stretch=2))
         why.setVisible(self.volume is None)
         hub.watch(self, self._words, self._write)
         hub.watch(self, lambda: hub.scene, self._draw_legend)
