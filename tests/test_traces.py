@@ -98,6 +98,12 @@ def test_an_export_never_lacks_samples_and_never_repeats_a_name(traces, tmp_path
     assert table["frame"] == [7] and table["light a"] == table["light a (2)"] != [None]
 
 
+def test_a_box_outside_the_volume_has_no_samples(traces):
+    add(traces, even(10), 0, "deep")
+    add(traces, replace(even(10), info=VolumeInfo((2, 0.5, 0.5), 30)), 1, "other planes")
+    assert [trace.frame.tolist() for trace in traces.read(earlier=None)] == [[], [0]]
+
+
 def test_only_new_samples_count_as_unexported(traces, tmp_path):
     assert not traces.unexported()
     add(traces, even(10), 0, "one")

@@ -74,6 +74,16 @@ def test_each_channel_method_and_scope_gets_its_own_columns(user, two_channels, 
         assert table[name] == pytest.approx([0, 0, 1], abs=0.05)
 
 
+def test_an_export_says_that_a_trace_lacks_frames(user, two_channels, tmp_path):
+    tab, traces = with_a_region(user, *two_channels)
+    user.wait(lambda: len(traces.read()[0].frame) == 3)
+    user.choose(tab.preview.method, "Off")
+    user.wait(lambda: user.hub.preview.shown is None)
+    user.hub.set_regions([replace(user.hub.regions[0], low_um=(-9, 0, 0))])
+    user.save(tab.commands.export, tmp_path / "a.csv")
+    assert "Region 1 has 1 of the 3 frames" in user.window.notice.text()
+
+
 def test_every_way_to_lose_unexported_traces_asks_first(user, frame_and_scope, tmp_path):
     tab, traces = with_a_region(user, *frame_and_scope)
     ways = (

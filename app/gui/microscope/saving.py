@@ -73,9 +73,7 @@ class Saving:
             name = min(counts, key=counts.__getitem__)
             if counts[name] >= frames:
                 return ""
-            return (
-                f"{name} has {counts[name]:,} of the {frames:,} frames. Playing fills in the rest."
-            )
+            return f"{name} has {counts[name]:,} of the {frames:,} frames so far."
 
         self._save("traces", (".csv",), write)
 

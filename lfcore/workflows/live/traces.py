@@ -40,14 +40,27 @@ class Region:
 
     def light(self, volume: Volume, corner_um: tuple[float, float] = (0, 0)) -> float:
         """The sum of its voxels. One that the box cuts counts by the part inside."""
-        sizes, data = volume.info.voxel_size_um, volume.data
-        starts = volume.info.z_min_um - sizes[0] / 2, *corner_um
-        for start, size, low, high in zip(starts, sizes, self.low_um, self.high_um, strict=True):
-            edges = start + size * np.arange(len(data) + 1)
-            shares = np.diff(edges.clip(low, high)) / size
+        data = volume.data
+        for shares in self._shares(volume, corner_um):
             inside = np.flatnonzero(shares)
             data = np.einsum("i,i...", shares[inside].astype(np.float32), data[inside])
         return float(data)
+
+    def sample(self, shown: Shown) -> float | None:
+        """Its light, or None if it lies outside the volume, where nothing was measured."""
+        if not all(shares.any() for shares in self._shares(shown.volume, shown.corner_um)):
+            return None
+        return self.light(shown.volume, shown.corner_um)
+
+    def _shares(self, volume: Volume, corner_um: tuple[float, float]) -> list[Values]:
+        """Along z, y and x, the part of each voxel that lies inside the box."""
+        sizes = volume.info.voxel_size_um
+        starts = volume.info.z_min_um - sizes[0] / 2, *corner_um
+        axes = zip(starts, sizes, volume.data.shape, self.low_um, self.high_um, strict=True)
+        return [
+            np.diff((start + size * np.arange(count + 1)).clip(low, high)) / size
+            for start, size, count, low, high in axes
+        ]
 
 
 @dataclass(frozen=True)
@@ -99,8 +112,7 @@ class Traces:
                 history = self._histories[region.key]
                 history.leave_box(self._last)
                 if self._last is not None:
-                    light = region.light(self._last.volume, self._last.corner_um)
-                    history.add(self._last, region, light, self.revision)
+                    history.add(self._last, region, region.sample(self._last), self.revision)
 
     def clear(self) -> None:
         """Forget all samples, and keep the regions."""
@@ -113,14 +125,14 @@ class Traces:
 
         `wanted` is asked at the last moment, so that no volume of an old source follows `clear`.
         """
-        lights = {region: region.light(shown.volume, shown.corner_um) for region in self.regions}
+        lights = {region: region.sample(shown) for region in self.regions}
         with self._lock:
             if not wanted():
                 return
             self._last, self.revision = shown, self.revision + 1
             for region in self.regions:
                 if region not in lights:  # It was placed or moved just now.
-                    lights[region] = region.light(shown.volume, shown.corner_um)
+                    lights[region] = region.sample(shown)
                 self._histories[region.key].add(shown, region, lights[region], self.revision)
 
     def read(self, newest: int = 2 * MOST_SAMPLES, *, earlier: int | None = 0) -> list[Trace]:
@@ -158,8 +170,8 @@ def check_samples(traces: Sequence[Trace]) -> None:
     """Raises InputError if there is nothing to export."""
     if not any(len(trace.frame) for trace in traces):
         raise InputError(
-            "There are no traces to export yet. Place a region, and play the frames with "
-            "reconstruction switched on. A rejected frame gives no sample."
+            "There are no traces to export yet. Place a region inside the volume, and play the "
+            "frames with reconstruction switched on. A rejected frame gives no sample."
         )
 
 
@@ -232,7 +244,11 @@ class _History:
             self.segments.remove(self.present)
         self.present, self._series = _Segment(), None
 
-    def add(self, shown: Shown, region: Region, light: float, revision: int) -> None:
+    def add(self, shown: Shown, region: Region, light: float | None, revision: int) -> None:
+        if light is None:
+            if self.present.count:
+                self.present, self._series = _Segment(), None
+            return
         cause = shown.series, shown.capture.series, shown.handling, region.box
         segment = next((one for one in reversed(self.segments) if one.cause == cause), None)
         if segment is None:
