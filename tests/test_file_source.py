@@ -14,6 +14,7 @@ from lfcore.progress import Progress
 from plenoscope import InputError, Scope
 from tests.cameras import wait_for
 from tests.microscopes import TINY
+from tests.nights import save_as_micromanager
 
 
 def tiff(*values, side=32):
@@ -136,3 +137,45 @@ def test_channels_in_files_of_their_own_do_not_take_turns(tmp_path, opened, name
         source.choose_channel(channel)
         shown = [source.seek(t) or source.snap().pixels[0, 0] for t in range(len(source))]
         assert shown == [10 * channel + t for t in range(3)]
+
+
+def test_the_first_file_of_a_split_stack_plays_all_of_it_at_each_position(tmp_path, opened):
+    data = frames(*range(12)).reshape(2, 3, 2, 32, 32)
+    for position in range(2):
+        save_as_micromanager(tmp_path, data[position], 3, ("GFP", "RFP"), position, 2)
+    source = opened(tmp_path / "run_MMStack_Pos0.ome.tif")
+    source.choose_channel(1)
+    assert [source.seek(t) or source.snap().pixels[0, 0] for t in range(len(source))] == [1, 3, 5]
+    source = opened(tmp_path)
+    assert (source.status.stage_positions, source.snap().pixels[0, 0]) == ((0, 1), 0)
+    source.choose_stage_position(1)
+    assert [source.seek(t) or source.snap().pixels[0, 0] for t in range(len(source))] == [6, 8, 10]
+
+
+def test_frames_keep_their_numbers_after_a_missing_file(tmp_path, opened):
+    for t in (0, 1, 3, 4):
+        (tmp_path / f"f{t}.tif").write_bytes(tiff(t))
+    source = opened(tmp_path)
+    source.set_rate(1000)
+    played = [source.snap(), *(wait_for(source.poll) for _ in range(4))]
+    assert [c.number for c in played] == [c.pixels[0, 0] for c in played] == [0, 1, 3, 4, 0]
+    assert "f2.tif: is missing" in source.notices[0]
+
+
+def test_a_file_that_is_rewritten_begins_another_series(tmp_path, opened):
+    (tmp_path / "a.tif").write_bytes(tiff(1, 2, 3, 4, 5))
+    source = opened(tmp_path / "a.tif")
+    source.seek(4)
+    old = source.snap()
+    (tmp_path / "a.tif").write_bytes(tiff(7, 8))
+    new = source.snap()
+    assert (len(source), new.pixels[0, 0]) == (2, 8) and new.series is not old.series
+
+
+def test_channels_that_arrive_in_turn_are_followed_apart(tmp_path, opened):
+    source = opened(tmp_path, follow=True)
+    for t in (1, 2):
+        for wave, name in enumerate(("1GFP", "2RFP")):
+            (tmp_path / f"run_w{name}_t{t}.TIF").write_bytes(tiff(10 * wave + t))
+        wait_for(lambda t=t: (capture := source.poll()) and capture.pixels[0, 0] == t)
+    assert (source.status.frames, source.status.channels) == (2, ("GFP", "RFP"))

@@ -13,7 +13,7 @@ from PIL import Image
 
 from lfcore.io.arrays import ArrayFormat
 from lfcore.io.atomic import remove
-from lfcore.io.frames import FrameFile
+from lfcore.io.series import FrameFile
 from lfcore.io.volumes import Volume, VolumeInfo, read_volume, write_volumes
 from lfcore.reconstruction.models import load_model, shipped_model
 from plenoscope import InputError, Scope

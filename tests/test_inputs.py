@@ -1,9 +1,6 @@
 """Series as users save them: every way gives the same frames in the same order."""
 
-import logging
 import struct
-import threading
-import time
 from pathlib import Path
 
 import h5py
@@ -16,31 +13,12 @@ from PIL import Image
 
 from lfcore.io import ome_stacks
 from lfcore.io.folders import natural_key
-from lfcore.io.frames import FrameFile, reading
-from lfcore.io.series import FrameSeries
+from lfcore.io.series import FrameFile, Series
 from lfcore.io.stacks import Channel, Selection
-from lfcore.io.timeline import Timeline
 from lfcore.io.volumes import Volume, VolumeInfo
 from plenoscope import InputError
 from tests.nights import record, save_as_micromanager
-
-TWO = np.random.default_rng(0).integers(0, 60_000, (12, 2, 20, 30), np.uint16)
-ONE = TWO[:, 0]
-
-
-def read(inputs, *selection, **named):
-    """The TCYX frames, with -1 for a missing one, and the first channel's times."""
-    timeline = Timeline(inputs, Selection(*selection, **named))
-    frames, channels = timeline.table.shape[:2]
-    taken = [[timeline.read(t, c) for c in range(channels)] for t in range(frames)]
-    timeline.close()
-    gap = np.full(timeline.shape, -1)
-    pixels = np.array([[gap if one.frame is None else one.frame for one in row] for row in taken])
-    return pixels[:, 0] if channels == 1 else pixels, [row[0].time_s for row in taken]
-
-
-def same(found, expected):
-    np.testing.assert_array_equal(found[0], expected)
+from tests.reading import ONE, TWO, read, same
 
 
 def hdf5(path, arrays, **options):
@@ -120,9 +98,7 @@ def test_zarr(tmp_path, version):
     zarr.create_array(path, data=ONE, chunks=(5, 10, 30), zarr_format=version)
     same(read(path), ONE)
     same(read(tmp_path), ONE)
-    with FrameSeries([path, hdf5(tmp_path / "b.h5", {"a": ONE})]) as frames:
-        assert (len(frames), frames.locate(12)[0].path.name) == (24, "b.h5")
-        np.testing.assert_array_equal(frames[11], ONE[11])
+    same(read([path, hdf5(tmp_path / "b.h5", {"a": ONE[::-1]})]), [*ONE, *ONE[::-1]])
 
 
 def test_ome_zarr_gives_its_finest_level_with_its_channels_and_times(tmp_path):
@@ -167,8 +143,6 @@ def test_ambiguous_axes_are_asked_for(tmp_path, array):
 def test_channels_in_a_tiff(tmp_path, array, options, selection):
     tifffile.imwrite(tmp_path / "a.tif", array, **options)
     np.testing.assert_array_equal(read(tmp_path / "a.tif", **selection)[0][:, :2], TWO)
-    with FrameFile(tmp_path / "a.tif", Selection(**selection), channel=1) as frames:
-        np.testing.assert_array_equal(list(frames), TWO[:, 1])
 
 
 def test_times_and_wavelengths_in_ome_and_imagej(tmp_path):
@@ -177,7 +151,7 @@ def test_times_and_wavelengths_in_ome_and_imagej(tmp_path):
     metadata["Channel"] = {"Name": ["GCaMP", "tdTomato"], "EmissionWavelength": [515, 581]}
     tifffile.imwrite(tmp_path / "a.ome.tif", TWO, metadata=metadata)
     assert read(tmp_path / "a.ome.tif")[1] == pytest.approx(np.divide(stamps[::2], 1000))
-    channels = Timeline(tmp_path / "a.ome.tif", Selection()).channels
+    channels = Series.of(tmp_path / "a.ome.tif", Selection()).channels
     assert channels == [Channel("GCaMP", 515), Channel("tdTomato", 581)]
     tifffile.imwrite(tmp_path / "b.tif", ONE, imagej=True, metadata={"finterval": 0.25})
     assert read([tmp_path / "b.tif"] * 2)[1] == pytest.approx(np.arange(24) / 4)
@@ -347,27 +321,3 @@ def test_an_absurd_header_is_refused_against_a_limit(tmp_path, make):
     make(tmp_path / "huge")
     with pytest.raises(InputError, match=r"huge: claims .*the limit is"):
         read(tmp_path / "huge")
-
-
-def test_one_threads_damaged_file_is_not_blamed_on_another(caplog):
-    inside, ends = threading.Barrier(2), {}
-
-    def work(name):
-        try:
-            with reading(Path(name)):
-                inside.wait()
-                if name == "bad":
-                    logging.getLogger("tifffile").error("invalid page offset")
-                inside.wait()
-        except InputError as error:
-            ends[name] = str(error)
-
-    threads = [threading.Thread(target=work, args=[name]) for name in ("good", "bad")]
-    for thread in threads:
-        thread.start()
-        time.sleep(0.01)
-    for thread in threads:
-        thread.join()
-    assert list(ends) == ["bad"]
-    logging.getLogger("tifffile").error("somebody else's")
-    assert caplog.messages == ["somebody else's"]

@@ -83,6 +83,16 @@ def test_each_ablation_is_a_setting():
     assert all(weight.grad.any() for weight in model.parameters())
 
 
+def test_the_papers_network_learns_without_onednn_as_on_a_mac(monkeypatch):
+    views, gradients = torch.linspace(0, 99, 2 * 12 * 32 * 32).sin().view(2, 2, 2, 3, 32, 32), []
+    for enabled in (True, False):
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", enabled)
+        model = narrow("ddasr-s", blocks=(1,))
+        model(views, {}).square().mean().backward()
+        gradients.append(torch.cat([weight.grad.flatten() for weight in model.parameters()]))
+    torch.testing.assert_close(*gradients, atol=1e-3 * float(gradients[0].abs().max()), rtol=0)
+
+
 @pytest.mark.parametrize(
     ("grid", "disparity"), [((2, 2), 0.7), ((2, 5), -5.3), ((4, 3), 3.1), ((6, 4), -1.4)]
 )

@@ -1,6 +1,7 @@
 """Optics and grids as people type them and as other tools write them."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -159,6 +160,17 @@ def test_a_training_file_from_notepad(saved):
             Recipe.of(saved(text), {})
     with pytest.raises(InputError, match=r"line 2: scope has .*UTF-8"):
         Recipe.of(saved("steps: 1\nscope: Müller.scope".encode("cp1252")), {})
+
+
+def test_an_olaf_file_with_a_comment_or_a_list_of_focal_lengths(saved):
+    expected = read_optics(saved(OLAF))
+    assert read_optics(saved(OLAF + "comment: 'beads: 1 µm'")) == expected
+    listed = re.sub(r"fm: .*", "fm: [2000.0, 2450.0, 3000]", OLAF)
+    assert read_optics(saved(listed)) == replace(expected, lenslet_focal_length_um=2450)
+    with pytest.raises(InputError, match=r"fm lists 3 focal lengths.* 2450 if the sensor"):
+        read_optics(saved(listed.replace("2450.0,", "2600,")))
+    with pytest.raises(InputError, match="multi-focus"):
+        read_optics(saved(listed.replace("'single'", "multi")))
 
 
 def test_letter_case_in_an_olaf_file(saved):

@@ -69,7 +69,7 @@ def break_off(output="out.tif", share=0.5, **options):
 
 
 @pytest.mark.parametrize("name", ["out.tif", "out.zarr"])
-def test_a_resumed_series_keeps_what_it_picked_from_its_first_frames(name, computed):
+def test_a_resumed_series_has_the_bytes_of_an_unbroken_one(name, computed):
     frames = series(FRAMES).copy()
     frames[:2], frames[12:] = 0, frames[12:] // 100
     options = {"inputs": frames, "method": "tcd", "iterations": None}
@@ -230,23 +230,64 @@ def test_a_bad_file_keeps_its_place_in_time_until_it_is_mended(capsys, computed,
     Path("night/20.tif").write_bytes(good)
     computed.clear()
     assert main(["reconstruct", *COMMAND.split()]) == 0
-    assert len(computed) == 16  # The batch that settles the series, and the mended one.
+    assert len(computed) == 8  # The batch with the mended frame.
     np.testing.assert_array_equal(volumes("out.tif"), volumes("whole/out.tif"))
 
 
-def test_a_bad_stack_is_left_out_and_can_be_mended_halfway(computed):
+def test_a_bad_stack_asks_for_its_length_and_can_be_mended_halfway(computed):
     for name, part in zip("abc", np.split(series(FRAMES), [20, 22]), strict=True):
         tifffile.imwrite(f"{name}.tif", part)
     good = Path("b.tif").read_bytes()
     Path("b.tif").write_bytes(good[:9000])
-    report = job("without.tif", "?.tif")
-    assert report.frames == FRAMES - 2 and "later frames move up" in report.failed[0]["message"]
+    with pytest.raises(InputError, match=r"b\.tif: is damaged.*--lost-frames N"):
+        job(inputs="?.tif")
+    report = job("without.tif", "?.tif", lost_frames=2)
+    assert (report.frames, report.missing_frames) == (FRAMES, [20, 21])
+    assert job("closed.tif", "?.tif", lost_frames=0).frames == FRAMES - 2
 
-    break_off(inputs="?.tif")
+    break_off(inputs="?.tif", lost_frames=2)
     Path("b.tif").write_bytes(good)
     computed.clear()
     assert not job(inputs="?.tif").failed and len(computed) < FRAMES
     np.testing.assert_array_equal(volumes("out.tif"), reconstruct("night", SCOPE, **QUICK).data)
+
+
+def test_a_file_that_is_missing_keeps_its_time_point_until_it_is_back(capsys):
+    Path("night/5.tif").rename("aside.tif")
+    assert main(["reconstruct", *COMMAND.split(), "--frame-interval", "0.5"]) == 2
+    assert "5.tif: is missing" in capsys.readouterr().err
+    with open_result(Path("out.tif")) as result:
+        assert len(result) == FRAMES and result.missing(5) and result.time_s(6) == 3
+    assert job("closed.tif", in_order=True).frames == FRAMES - 1
+    Path("aside.tif").rename("night/5.tif")
+    assert main(["reconstruct", *COMMAND.split(), "--frame-interval", "0.5"]) == 0
+    np.testing.assert_array_equal(volumes("out.tif"), reconstruct("night", SCOPE, **QUICK).data)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.zarr", "night"])
+def test_an_input_that_is_rewritten_during_a_job_stops_it(name):
+    def save(frames):
+        if name == "night":
+            for t, frame in enumerate(frames):
+                tifffile.imwrite(f"night/{t}.tif", frame)
+        elif name == "a.tif":
+            tifffile.imwrite(name, frames)
+        else:
+            zarr.create_array(name, data=frames, chunks=(1, *frames.shape[1:]), overwrite=True)
+
+    class Rewriter(Progress):
+        def report(self, done=None, text=""):
+            if text.startswith("8 of"):
+                save(frames[::-1])
+
+    save(frames := np.concatenate([series(FRAMES)] * 2))
+    with pytest.raises(InputError, match="has changed since the job began"):
+        job(inputs=name, watcher=Rewriter())
+    assert not Path("out.tif").exists()
+    job(inputs=name, overwrite=True)
+    np.testing.assert_array_equal(
+        volumes("out.tif"), reconstruct(frames[::-1], SCOPE, **QUICK).data
+    )
 
 
 def test_the_file_of_another_position_is_an_input_too():

@@ -41,12 +41,19 @@ def test_a_job_of_version_1_goes_on(job):
     np.testing.assert_allclose(made, fresh, atol=0.05 * fresh.max())
 
 
+def test_a_job_of_an_earlier_release_is_finished_with_this_ones_volumes(job, caplog):
+    arguments, _ = job
+    assert reconstruct_to_file(*arguments, **SETTINGS).frames == 9
+    made, fresh = tifffile.imread(arguments[2]), reconstruct(*arguments[:2], **SETTINGS).data
+    np.testing.assert_array_equal(made, fresh)
+    assert "begun with Plenoscope 0.1.0" in caplog.text
+
+
 @pytest.mark.parametrize("run", [reconstruct_to_file, estimate])
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
         ('"version": 1', '"version": 2', "unfinished: was made by a newer Plenoscope"),
-        ("0.1.0", "0.0.9", "begun with Plenoscope 0.0.9"),
         ("{", "", "unfinished: is damaged; delete it"),
         ('"version"', '"vexsion"', "unfinished: is damaged; delete it"),
     ],

@@ -22,8 +22,15 @@ from tests.microscopes import SMALL, TINY, real_frame
 
 
 @pytest.fixture(scope="module")
-def bench():
+def shared_bench():
     return Bench(SMALL, side=12)
+
+
+@pytest.fixture
+def bench(shared_bench):
+    """Each test draws the same specimens, whichever tests ran before it."""
+    shared_bench.rng = np.random.default_rng(0)
+    return shared_bench
 
 
 def verdicts(scope, frames, **options):

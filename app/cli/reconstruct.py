@@ -15,7 +15,8 @@ from lfcore.units import bytes_text, duration_text
 
 # The arguments that are options of the library's functions, by the same names.
 _OPTIONS = """overwrite dtype projections movie method iterations voxels_per_lenslet model flagged
-percentile frames region channels wavelengths_nm axes dataset position frame_interval_s scheduler"""
+percentile frames region channels wavelengths_nm axes dataset position in_order lost_frames
+frame_interval_s scheduler"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -56,6 +57,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--axes", help="such as TCYX, where the files do not tell")
     add("--dataset", metavar="NAME", help="the array to read, of several in HDF5 or Zarr")
     add("--position", type=int, metavar="P", help="the stage position to read, from 0")
+    add("--in-order", action="store_true", help="each file follows the last, whatever its name")
+    add("--lost-frames", type=int, metavar="N", help="the time points in each missing or bad file")
     add(
         "--frame-interval",
         dest="frame_interval_s",

@@ -2,14 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
+
 from ..errors import InputError, concerning
-from ..io.folders import opened_out
-from ..io.frames import FRAME_SUFFIXES, FrameFile
-from ..io.series import FrameSeries
+from ..io import inputs
+from ..io.series import Changed, Series
+from ..io.stacks import Selection
+from ..io.timeline import NOWHERE, sized_like
 from ..microscope.recorded import recorded_scope
 from ..microscope.scope import Scope
 from ..microscope.wavelength import at_wavelength
@@ -20,7 +23,8 @@ from .watching import Watcher
 
 @dataclass(frozen=True)
 class FileStatus:
-    """`position` is the frame on show, from 0. `channel` counts among the named `channels`."""
+    """`position` is the frame on show, from 0. `channel` counts among the named `channels`,
+    and `stage_position` is one of the `stage_positions`."""
 
     paths: tuple[Path, ...]
     frames: int
@@ -30,6 +34,8 @@ class FileStatus:
     finished_volumes: bool = False
     channels: tuple[str, ...] = ()
     channel: int = 0
+    stage_positions: tuple[int, ...] = ()
+    stage_position: int = 0
 
 
 class Player(Source):
@@ -66,7 +72,7 @@ class Player(Source):
 
 class FileSource(Player):
     """Files and folders as one series. A frame's scope is the chosen one, or else its recording's
-    own, or else the `usual` one if that fits."""
+    own, or else the `usual` one if that fits. Playing skips the time points that are lost."""
 
     def __init__(
         self,
@@ -77,36 +83,35 @@ class FileSource(Player):
         usual: Scope | None = None,
     ) -> None:
         super().__init__(paths, None)
-        self._frames = FrameSeries()
+        self._files: list[inputs.Source] = []
+        self._frames: Series | None = None
+        self._selection, self._channel = Selection(), 0
         self._watcher: Watcher | None = None
         self._usual = usual
         self._chosen: Scope | None = None
         self._recorded: tuple[int | None, Scope | None] = None, None
         self._in_channel = lru_cache(1)(self._at)  # The same scope keeps its operator.
-        files, problems = self._listing(), []
-        for index, path in enumerate(files):
-            progress.report(index / len(files))
-            try:
-                self._frames.append(path)
-            except InputError as error:
-                problems.append(error)
-        if not len(self) and not follow:
-            endings = ", ".join(FRAME_SUFFIXES)
-            raise problems[0] if problems else InputError(f"{paths[0]}: holds no {endings} file")
-        if problems and not follow:
-            self.notices.append(f"Left out {len(problems)} of {len(files)} files. {problems[0]}")
+        if not follow or self._listing():
+            self._survey(progress, follow)
         self.follow(follow)
 
     def __len__(self) -> int:
-        return len(self._frames)
+        return 0 if self._frames is None else len(self._frames)
 
     @property
     def status(self) -> FileStatus:
-        frames, keys = self._frames, sorted(self._frames.channels)
-        names = tuple(frames.channels[key].name for key in keys)
-        chosen = keys.index(frames.channel) if frames.channel in keys else 0
         place = self._paths, len(self), self.position, self.frames_per_second
-        return FileStatus(*place, self._watcher is not None, False, names, chosen)
+        status = FileStatus(*place, self._watcher is not None)
+        if self._frames is None:
+            return status
+        timeline = self._frames.timeline
+        return replace(
+            status,
+            channels=tuple(channel.name for channel in timeline.channels),
+            channel=self._channel,
+            stage_positions=tuple(timeline.positions),
+            stage_position=timeline.position or 0,
+        )
 
     @property
     def streams(self) -> bool:
@@ -115,19 +120,19 @@ class FileSource(Player):
     def follow(self, following: bool) -> None:
         """While it follows, playing shows each newest frame."""
         tell = self.notices.append
-        self._watcher = Watcher(self._frames, self._listing, tell) if following else None
+        self._watcher = Watcher(self._files, self._listing, self._grow, tell) if following else None
         if following:
             self.seek(len(self))
 
     def choose_channel(self, channel: int) -> None:
-        old, self._series = self._frames, object()
-        old.close()
-        self._frames = FrameSeries(old.paths, sorted(old.channels)[channel])
-        self.seek(self.position)
-        self.follow(self._watcher is not None)
+        self._channel, self._series = channel, object()
+
+    def choose_stage_position(self, position: int) -> None:
+        self._lay_out(self._files, replace(self._selection, position=position))
+        self._series = object()
 
     def use_scope(self, scope: Scope) -> None:
-        if len(self):
+        if self._frames is not None:
             with concerning(self.name):
                 scope.layout(self._frames.shape)
         self.scope = self._chosen = scope
@@ -141,27 +146,77 @@ class FileSource(Player):
         return self.snap()
 
     def snap(self) -> Capture | None:
-        if not len(self):
-            return None
-        file, page = self._frames.locate(self.position)
-        pixels, time_s, self.scope = file[page], file.time_s(page), self._scope_of(file)
-        if self._watcher is not None:
-            self._frames.close()  # On Windows, the other program could not replace an open file.
-        if time_s is not None and file.started:  # Each recording has its own clock.
-            time_s += file.started - (self._frames.started or file.started)
-        return Capture(pixels, self.scope, self.position, time_s, self._series)
+        try:
+            return self._capture()
+        except Changed:  # The old frames are gone, so the new ones are another series.
+            self._survey(Progress(), following=False)
+            self._series = object()
+            return self._capture()
 
     def close(self) -> None:
-        self._frames.close()
+        if self._frames is not None:
+            self._frames.close()
 
-    def _scope_of(self, file: FrameFile) -> Scope | None:
-        """As in a job, a file's wavelength counts only among several channels."""
-        frames = self._frames
-        if (scope := self._chosen or self._own_scope(file)) is None:
+    def _capture(self) -> Capture | None:
+        if (frames := self._frames) is None:
             return None
-        if frames.channel is None or len(frames.channels) < 2:
+        following, origins = self._watcher is not None, frames.timeline.table[:, self._channel, 0]
+        if origins[self.position] == NOWHERE:
+            if following or not len(there := np.flatnonzero(origins != NOWHERE)):
+                return None
+            self.position = int(there[np.searchsorted(there, self.position) % len(there)])
+        origin, pixels, time_s, problem = frames.read(
+            self.position, self._channel, may_grow=following
+        )
+        if following:
+            frames.close()  # On Windows, the other program could not replace an open file.
+        if origin is None or pixels is None:
+            raise InputError(problem)
+        self.scope = self._scope_of(frames, frames.sources[origin[0]])
+        return Capture(pixels, self.scope, self.position, time_s, self._series)
+
+    def _survey(self, progress: Progress, following: bool) -> None:
+        """Files that are still being written may not open yet, and are not worth a notice."""
+        files = inputs.survey(self._paths, self._selection, progress.report)
+        first = next((file for file in files if file.stack), None)
+        if first is None and following:
+            return
+        self._lay_out([sized_like(file, first or file) for file in files], self._selection)
+        assert self._frames is not None
+        if not following:
+            sources, timeline = self._frames.sources, self._frames.timeline
+            problems = [source.problem for source in sources if source.problem]
+            if problems:
+                lost = f"Left out {len(problems)} of {len(sources)} files."
+                if (timeline.steps == NOWHERE).any():
+                    lost += " The frames after them have moved up, by an unknown number."
+                self.notices.append(f"{lost} {problems[0]}")
+            self.notices += timeline.notes
+
+    def _grow(self, files: list[inputs.Source]) -> None:
+        before = self.status
+        self._lay_out(files, self._selection)
+        now = self.status
+        # A second channel or position may sort before the one on show.
+        if before.frames and (before.channels[before.channel], before.stage_position) != (
+            now.channels[now.channel],
+            now.stage_position,
+        ):
+            self._series = object()
+
+    def _lay_out(self, files: list[inputs.Source], selection: Selection) -> None:
+        frames = Series(files, selection, lenient=True)
+        self.close()
+        self._files, self._frames, self._selection = files, frames, selection
+        self._channel = min(self._channel, len(frames.channels) - 1)
+        self.seek(self.position)
+
+    def _scope_of(self, frames: Series, file: inputs.Source) -> Scope | None:
+        """As in a job, a file's wavelength counts only among several channels."""
+        scope = self._chosen or self._own_scope(file, frames.shape)
+        if scope is None or len(frames.channels) < 2:
             return scope
-        return self._in_channel(scope, frames.channels[frames.channel].wavelength_nm)
+        return self._in_channel(scope, frames.channels[self._channel].wavelength_nm)
 
     def _at(self, scope: Scope, wavelength_nm: float | None) -> Scope | None:
         try:
@@ -170,14 +225,14 @@ class FileSource(Player):
             self.notices.append(str(error))
             return None
 
-    def _own_scope(self, file: FrameFile) -> Scope | None:
-        if file.scope_checksum is not None:
+    def _own_scope(self, file: inputs.Source, shape: tuple[int, int]) -> Scope | None:
+        if file.path and file.scope_checksum is not None:
             if file.scope_checksum != self._recorded[0]:
                 self._recorded = file.scope_checksum, recorded_scope(file.path)
             return self._recorded[1]
         # Frames of another size are from another microscope.
-        fits = self._usual is not None and self._usual.frame_shape in (None, file.shape)
+        fits = self._usual is not None and self._usual.frame_shape in (None, shape)
         return self._usual if fits else None
 
     def _listing(self) -> list[Path]:
-        return opened_out(self._paths, FRAME_SUFFIXES)
+        return inputs.present_files(self._paths)

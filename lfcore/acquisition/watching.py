@@ -1,58 +1,75 @@
 """Following the files that another program is writing."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ..errors import InputError
-from ..io.series import FrameSeries
+from ..io.damage import reading
+from ..io.inputs import Source, look_at
+from ..io.stacks import Selection
+from ..io.timeline import sized_like
 
 # A file is read once it has kept its size for the first time, or has grown for the second.
 _SETTLED_S, _GROWING_S = 0.2, 1.5
 # A file that stays unreadable for this long is passed over, until it changes again.
 _GIVE_UP_S = 5.0
+# This many of the latest files may still grow, as those of several channels or positions do.
+_GROWING_FILES = 16
 
 _Stamp = tuple[int, int]
 
 
 class Watcher:
-    """Adds to a series the files that appear in `listing`, and the frames that its last gains."""
+    """Looks at the files that appear in `listing`, and again at the latest ones when they grow.
+
+    `sources` are in the order in which they came. `use` is called with them after each change.
+    """
 
     def __init__(
-        self, series: FrameSeries, listing: Callable[[], list[Path]], tell: Callable[[str], None]
+        self,
+        sources: Sequence[Source],
+        listing: Callable[[], list[Path]],
+        use: Callable[[list[Source]], None],
+        tell: Callable[[str], None],
     ) -> None:
-        self._series, self._listing, self._tell = series, listing, tell
-        self._taken = set(series.paths)
+        self._listing, self._use, self._tell = listing, use, tell
+        self._sources = {source.path: source for source in sources if source.path}
         self._read: dict[Path, _Stamp] = {}
         # Of each file that waits: its stamp, and since when it has that stamp and has waited.
         self._waiting: dict[Path, tuple[_Stamp, float, float]] = {}
         self._next = 0.0
 
     def look(self) -> bool:
-        """Whether the series has a new last frame."""
+        """Whether the series has gained frames."""
         if (start := time.monotonic()) < self._next:
             return False
-        paths = self._series.paths[-1:] + [p for p in self._listing() if p not in self._taken]
-        self._next = start + max(0.1, 10 * (time.monotonic() - start))
-        gained = False
-        for path in paths:
+        sources = self._sources
+        unread = [p for p in self._listing() if p not in sources or sources[p].problem]
+        paths, gained = [*dict.fromkeys([*sources][-_GROWING_FILES:] + unread)], False
+        busy_s = time.monotonic() - start
+        for index, path in enumerate(paths):
             with suppress(OSError):  # It was renamed or removed meanwhile.
-                stat = path.stat()
-                if self._read.get(path) == (stamp := (stat.st_size, stat.st_mtime_ns)):
+                if self._read.get(path) == (stamp := _stamp(path)):
                     continue
                 # While one is being written, those after it wait their turn.
                 if not self._ready(path, stamp, start) or (took := self._take(path)) is None:
-                    for later in paths[paths.index(path) + 1 :]:
+                    for later in paths[index + 1 :]:
                         self._note(later, start)
                     break
                 gained |= took
+        if gained:
+            begun = time.monotonic()
+            self._use([*sources.values()])
+            busy_s += time.monotonic() - begun
+        self._next = start + max(0.1, 10 * busy_s)
         return gained
 
     def _note(self, path: Path, now: float) -> None:
         with suppress(OSError):
-            stat = path.stat()
-            self._ready(path, (stat.st_size, stat.st_mtime_ns), now)
+            if self._read.get(path) != (stamp := _stamp(path)):
+                self._ready(path, stamp, now)
 
     def _ready(self, path: Path, stamp: _Stamp, now: float) -> bool:
         old, steady_since, since = self._waiting.get(path, (stamp, now, now))
@@ -61,21 +78,36 @@ class Watcher:
         return now - steady_since >= _SETTLED_S or now - since >= _GROWING_S
 
     def _take(self, path: Path) -> bool | None:
-        """None if the file is not whole yet, and False if it is passed over."""
-        stamp, steady_since, _ = self._waiting[path]
-        try:
-            self._series.append(path, check_end=True)
-        except InputError as error:
+        """None if the file is not whole yet, and False if it brings no new frames."""
+        (stamp, steady_since, _), old = self._waiting[path], self._sources.get(path)
+        source = old if old and not old.problem and not old.has_changed() else self._looked(path)
+        if source and source.problem:
             if time.monotonic() - steady_since < _GIVE_UP_S:
                 return None
-            self._tell(f"Passed over {error}")
-            took = False
-        else:
-            for earlier in self._series.paths[-2:-1]:
-                self._read.pop(earlier, None)
-            self._taken.add(path)
-            self._series.close()  # On Windows, the other program could not replace an open file.
-            took = True
+            self._tell(f"Passed over {source.problem}")
+        if source and not (source.problem and old and not old.problem):
+            self._sources[path] = source
         self._read[path] = stamp
         del self._waiting[path]
-        return took
+        return bool(source and source is not old and not source.problem)
+
+    def _looked(self, path: Path) -> Source | None:
+        """A file whose last frame cannot be read yet has that as its problem."""
+        source = Source(path, "")
+        try:
+            if (found := look_at(path, Selection())) is None:
+                return None
+            first = next((one for one in self._sources.values() if one.stack), found)
+            if (source := sized_like(found, first)).places and len(source.places.planes):
+                with ExitStack() as files:
+                    stack = source.open(Selection(), files)
+                    with reading(path):
+                        stack.frame(int(source.places.planes.max()))
+        except InputError as error:
+            return source.with_problem(str(error))
+        return source
+
+
+def _stamp(path: Path) -> _Stamp:
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns

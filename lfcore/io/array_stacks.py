@@ -6,13 +6,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from .damage import header_values
 from .folders import is_zarr, natural_key
+from .numbering import TwoFields, count_of
 from .ome_zarr import result_facts
 from .stacks import Channel, Frame, IsResult, Selection, Stack, ambiguous, check_block_size
 
@@ -58,6 +61,7 @@ def array_stack(array: Any, names: Sequence[object], selection: Selection) -> St
     return Stack(size, read, "".join(axes[i] for i in stacked), sizes, channels=channels)
 
 
+@header_values()
 def hdf5_stack(path: Path, selection: Selection, files: ExitStack) -> Stack:
     import h5py
 
@@ -75,9 +79,25 @@ def hdf5_stack(path: Path, selection: Selection, files: ExitStack) -> Stack:
     names = _chosen(arrays, selection)
     if len(names) == 1:
         return one(names[0])
-    return Stack(one(names[0]).shape, lambda plane: one(names[plane]).read(0), "T", (len(names),))
+    steps = _time_points(names, selection)
+    shape, sizes = one(names[0]).shape, (steps[-1] + 1,)
+    return Stack(shape, lambda plane: one(names[plane]).read(0), "T", sizes, np.array(steps))
 
 
+def _time_points(names: list[str], selection: Selection) -> list[int]:
+    """Numbered arrays keep their time points where a number is skipped."""
+    try:
+        count = None if selection.in_order else count_of(names)
+    except TwoFields as error:
+        raise InputError(
+            f"holds arrays, and {error}; choose a group with --dataset (dataset=), or pass "
+            "--in-order (in_order=True) to take them all as time points"
+        ) from None
+    skipped = (count and count.skipped()) or {}
+    return [*accumulate((1 + len(skipped.get(name, ())) for name in names[1:]), initial=0)]
+
+
+@header_values()
 def zarr_stack(path: Path, selection: Selection) -> Stack:
     if result_facts(path) is not None:
         raise IsResult

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import safetensors.numpy
@@ -40,33 +40,42 @@ class ArrayFormat:
     def open(
         self, path: Path, only: Collection[str] | None = None
     ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
-        """Yield the arrays and settings. If the block cannot use them, the file is damaged.
+        """Yield the arrays and settings. If the block asks for one that the file lacks, the file
+        is damaged. Any error of the block's own passes as it is.
 
         Reading `only` some of the arrays is quick, and leaves the checksum unchecked.
         """
         with concerning(path):
+            if not path.is_file():
+                raise InputError(f"no such {self.kind} file")
             try:
-                if not path.is_file():
-                    raise InputError(f"no such {self.kind} file")
-                with safetensors.safe_open(path, "numpy") as file:
-                    header = json.loads((file.metadata() or {})["plenoscope"])
-                    if header["kind"] != self.kind:
-                        raise InputError(f"is a {header['kind']} file, not a {self.kind}")
-                    check_version(header["version"], self.version)
-                    names = file.keys() if only is None else only
-                    arrays = {name: file.get_tensor(name) for name in names}
-                if only is None and header["crc32"] != _checksum(arrays):
-                    raise InputError("is damaged: its checksum does not match")
-                yield arrays, header["settings"]
+                arrays, settings, checksum = self._read(path, only)
             except InputError:
                 raise
             except OSError as error:
                 raise InputError(f"cannot be read: {error}") from error
-            except (safetensors.SafetensorError, *_MISUSE) as error:
+            except (safetensors.SafetensorError, TypeError, ValueError) as error:
                 raise InputError(f"is not a Plenoscope {self.kind}, or is damaged") from error
+            if only is None and checksum != _checksum(arrays):
+                raise InputError("is damaged: its checksum does not match")
+            yield arrays, settings
+
+    def _read(self, path: Path, only: Collection[str] | None) -> tuple[Arrays, dict[str, Any], int]:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {}).get("plenoscope", ""), object_hook=_Stored)
+            if header["kind"] != self.kind:
+                raise InputError(f"is a {header['kind']} file, not a {self.kind}")
+            check_version(header["version"], self.version)
+            names = file.keys() if only is None else only
+            arrays = _Stored({name: file.get_tensor(name) for name in names})
+        return arrays, _Stored(header["settings"]), header["crc32"]
 
 
-_MISUSE = AttributeError, LookupError, RuntimeError, TypeError, ValueError
+class _Stored(dict[str, Any]):
+    """What a file holds, by name."""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise InputError(f"is damaged: it lacks its {name!r}")
 
 
 def file_checksum(path: Path) -> str:

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from ..errors import InputError
 
+# A number with one point is a decimal. With more, it is a date or a version.
+NUMBER = r"(?<![\d.])\d+\.\d+(?!\.?\d)|\d+"
+
 
 def files_in(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
     """Files as they are given, and of folders and patterns those with these endings, in natural
@@ -19,6 +22,7 @@ def files_in(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
         elif matches := _matches(path):
             once = dict.fromkeys(opened_out(matches, suffixes))
             found = [file for file in once if file.suffix.lower() in suffixes]
+            found = [file for file in found if not is_thumbnail(file)] or found
         else:
             raise InputError(f"{path}: no such file or folder")
         if not found:
@@ -34,15 +38,18 @@ def opened_out(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
 
 
 def folder_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Without hidden files and MetaMorph's thumbnails. Version 2 of NDTiff keeps its files in a
+    folder of their own."""
+    if (folder / "Full resolution").is_dir():
+        folder = folder / "Full resolution"
     found = (path for path in folder.glob("[!.]*") if path.suffix.lower() in suffixes)
-    return sorted(found, key=natural_key)
+    return sorted((path for path in found if not is_thumbnail(path)), key=natural_key)
 
 
 def natural_key(path: Path) -> tuple[list[str | Decimal], str]:
     """Sorts frame before frame-2, and that before Frame10; t0.25 comes before t0.5."""
     stem = path.stem.casefold().removesuffix(".ome")
-    # A number with one point is a decimal. With more, it is a date or a version.
-    parts = re.split(r"((?<![\d.])\d+\.\d+(?!\.?\d)|\d+)", stem)
+    parts = re.split(f"({NUMBER})", stem)
     return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
 
@@ -62,6 +69,11 @@ def unshuffled(paths: list[Path]) -> list[Path]:
 
 def is_zarr(path: Path) -> bool:
     return path.is_dir() and any((path / n).is_file() for n in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def is_thumbnail(path: Path) -> bool:
+    """MetaMorph saves one beside each image, as run_w1GFP_thumb_t1.tif or run_t1_thumb.tif."""
+    return bool(re.search(r"(?i)_thumb(_|$)", path.stem))
 
 
 def _is_folder(path: Path) -> bool:

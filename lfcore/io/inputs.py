@@ -4,17 +4,20 @@ import hashlib
 import logging
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
 from ..errors import InputError, concerning
 from .array_stacks import array_stack
-from .folders import files_in, folder_files, is_zarr, unshuffled
+from .folders import files_in, folder_files, is_thumbnail, is_zarr, opened_out, unshuffled
 from .frames import FRAME_SUFFIXES, is_tiff, open_stack
+from .metamorph import belongs_to
+from .ndtiff_stacks import INDEX_NAME
 from .stacks import Frame, IsResult, Places, Selection, Stack
 
 Inputs = Frame | str | Path | Sequence[str | Path] | Sequence[Frame]
@@ -24,19 +27,31 @@ _AT_WORK = re.compile(r"(?i)\.(tiff?|zarr)\.unfinished[\\/]")
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
-    """A file, or an array. `stamp` changes with it. `problem` is why it cannot be opened."""
+    """A file, or an array. `stamp` changes with it, and `problem` is why it cannot be opened.
+
+    A source that opens has the `places` of its planes, and a `stack` that describes them and
+    cannot be read. `part` is the number of the folder or pattern by which the user named it.
+    """
 
     path: Path | None
     stamp: str
     problem: str = ""
-    scope_checksum: int | None = None
-    started: float | None = None
-    array: Frame | None = field(default=None, compare=False)
+    stack: Stack | None = None
+    places: Places | None = None
+    part: int = 0
+    array: Frame | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return str(self.path or "the given array")
+
+    @property
+    def scope_checksum(self) -> int | None:
+        return self.stack.scope_checksum if self.stack else None
+
+    def with_problem(self, problem: str) -> "Source":
+        return replace(self, problem=problem, stack=None, places=None)
 
     def open(self, selection: Selection, files: ExitStack) -> Stack:
         if self.path is not None:
@@ -44,8 +59,9 @@ class Source:
         assert self.array is not None
         return array_stack(self.array, "TYX"[-self.array.ndim :], selection)
 
-
-Found = tuple[Source, Stack | None, Places | None]
+    def has_changed(self) -> bool:
+        """Whether the file is still there, but is not the one that was looked at."""
+        return self.path is not None and _stamp(self.path) != self.stamp and self.path.exists()
 
 
 def given_paths(inputs: Inputs) -> list[Path]:
@@ -56,25 +72,53 @@ def given_paths(inputs: Inputs) -> list[Path]:
     return paths
 
 
-def survey(inputs: Inputs, selection: Selection) -> Iterator[Found]:
-    """Each source with what it holds, if it opens. The stacks are closed, and cannot be read."""
+def survey(
+    inputs: Inputs, selection: Selection, report: Callable[[float], object] = lambda share: None
+) -> list[Source]:
+    """Look at each source once. `report` is told the share of them that is done."""
     if not (given := given_paths(inputs)):
-        yield _look_at_array(inputs, selection)
-        return
+        return [_look_at_array(inputs, selection)]
     if (ordered := unshuffled(named := _without_strays(given))) != named:
         _log.warning("The files came in alphabetical order, and are read in that of their numbers")
-    paths = [path for path in files_in(ordered, FRAME_SUFFIXES) if not _AT_WORK.search(str(path))]
-    for path in paths:
-        try:
-            found = _look_at(path, selection)
-        except _Passed as passed:  # An earlier output lies among the frames.
-            if len(paths) == 1:
-                raise InputError(str(passed)) from None
-            continue
-        yield found
-        # The first file of a stack that was split at 4 GB stands for all of it, as it does in Fiji.
-        if paths == given == [path] and found[1]:
-            yield from (_look_at(path.with_name(name), selection) for name in found[1].sequels)
+    # Files that are named one by one are one part, as a shell's pattern is.
+    paths = [
+        (path, 0 if path == one else part)
+        for part, one in enumerate(ordered, 1)
+        for path in _files_of(one)
+        if not _AT_WORK.search(str(path))
+    ]
+    sources = []
+    for index, (path, part) in enumerate(paths):
+        report(index / len(paths))
+        if source := look_at(path, selection, part):
+            sources.append(source)
+        elif len(paths) == 1:
+            raise InputError(f"{path}: {IsResult()}")
+    # The first file of a stack that was split at 4 GB stands for all of it, as it does in Fiji.
+    if [path for path, _ in paths] == given[:1] == given and (stack := sources[0].stack):
+        sequels = (look_at(given[0].with_name(name), selection) for name in stack.sequels)
+        sources += filter(None, sequels)
+    return sources
+
+
+def look_at(path: Path, selection: Selection, part: int = 0) -> Source | None:
+    """What a file holds, or why it does not open. An earlier result among the frames gives None."""
+    stamp = _stamp(path)
+    try:
+        with ExitStack() as files:
+            stack = open_stack(path, selection, files)
+    except InputError as error:
+        if isinstance(error.__cause__, IsResult):
+            return None
+        return Source(path, stamp, str(error), part=part)
+    with concerning(path):
+        places = stack.places(selection)
+    # Without its functions, a stack lets go of the library's objects, which are large.
+    return Source(path, stamp, "", replace(stack, read=_closed, time_s=_closed), places, part)
+
+
+def missing_source(path: Path) -> Source:
+    return Source(path, _stamp(path), f"{path}: is missing from its series")
 
 
 def place_of(stamp: str) -> str:
@@ -89,25 +133,40 @@ def checksum_of(arrays: Iterable[Frame]) -> int:
     return total
 
 
-class _Passed(Exception):
-    pass
+def is_index(path: Path) -> bool:
+    """Whether the file is an acquisition's index, which stands for the images beside it."""
+    return path.name == INDEX_NAME or path.suffix.lower() == ".nd"
 
 
-def _look_at(path: Path, selection: Selection) -> Found:
-    stamp = _stamp(path)
-    try:
-        with ExitStack() as files:
-            stack = open_stack(path, selection, files)
-    except InputError as error:
-        if isinstance(error.__cause__, IsResult):
-            raise _Passed(error) from error
-        return Source(path, stamp, str(error)), None, None
-    with concerning(path):
-        places = stack.places(selection)
-    return Source(path, stamp, "", stack.scope_checksum, stack.started), stack, places
+def present_files(given: Iterable[Path]) -> list[Path]:
+    """The files that some files, folders and indices stand for now, which may be none."""
+    return [
+        file
+        for path in given
+        for file in (_indexed_by(path) if is_index(path) else opened_out([path], FRAME_SUFFIXES))
+    ]
 
 
-def _look_at_array(inputs: Inputs, selection: Selection) -> Found:
+def _indexed_by(index: Path) -> list[Path]:
+    beside = folder_files(index.parent, FRAME_SUFFIXES)
+    if index.name == INDEX_NAME:
+        return [path for path in beside if "NDTiffStack" in path.name]
+    return [path for path in beside if belongs_to(index, path)]
+
+
+def _files_of(given: Path) -> list[Path]:
+    if not (is_index(given) and given.is_file()):
+        return files_in([given], FRAME_SUFFIXES)
+    if not (own := _indexed_by(given)):
+        raise InputError(f"{given}: none of its images lies beside it")
+    return own
+
+
+def _closed(plane: int) -> NoReturn:
+    raise ValueError("the stack of a source is closed")
+
+
+def _look_at_array(inputs: Inputs, selection: Selection) -> Source:
     try:
         array = np.asarray(inputs)
     except ValueError as error:
@@ -118,24 +177,32 @@ def _look_at_array(inputs: Inputs, selection: Selection) -> Found:
         raise InputError("there are no frames to reconstruct")
     stack = Source(None, "", array=array).open(selection, ExitStack())
     stamp = f"{array.dtype} {array.shape} {checksum_of(array)}"
-    return Source(None, stamp, array=array), stack, stack.places(selection)
+    return Source(None, stamp, "", stack, stack.places(selection), array=array)
 
 
 def _without_strays(paths: list[Path]) -> list[Path]:
-    """A shell's * takes in Thumbs.db and notes. Among frames they are no input, and no failure."""
+    """A shell's * takes in Thumbs.db and notes. Among frames they are no input, and no failure.
+    An index stands for its images only where none of them is named itself."""
 
     def is_stray(path: Path) -> bool:
         with suppress(OSError):
             if path.is_dir():
                 return not is_zarr(path) and not folder_files(path, FRAME_SUFFIXES)
-            return path.suffix.lower() not in FRAME_SUFFIXES and not is_tiff(path)
+            is_frames = path.suffix.lower() in FRAME_SUFFIXES or is_tiff(path)
+            return is_thumbnail(path) or not is_frames
         return False
 
-    strays = set(filter(is_stray, paths))
+    indices = set(filter(is_index, paths))
+    strays = set(filter(is_stray, paths)) - indices
     if strays and strays != set(paths):
         _log.warning("Passed over, as no frames: %s", ", ".join(sorted(map(str, strays))))
-        return [path for path in paths if path not in strays]
-    return paths
+        paths = [path for path in paths if path not in strays]
+    folders = (
+        {path if path.is_dir() else path.parent for path in paths if path not in indices}
+        if indices
+        else set()
+    )
+    return [path for path in paths if not (path in indices and path.parent in folders)]
 
 
 def _stamp(path: Path) -> str:

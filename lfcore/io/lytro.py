@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from ..errors import InputError, concerning
-from .frames import reading
+from .damage import reading
 from .lfp import MAX_JSON_BYTES, Container, dig, dig_list, dig_number, parse_json
 from .lytro_metadata import CAMERAS, Metadata, first_frame
 

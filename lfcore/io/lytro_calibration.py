@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..errors import InputError, concerning
 from .camera_names import is_calibration
-from .frames import reading
+from .damage import reading
 from .lfp import Container, dig, dig_list, parse_json
 from .lytro import Capture
 from .lytro_metadata import Metadata, first_frame

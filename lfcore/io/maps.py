@@ -11,7 +11,8 @@ from PIL.PngImagePlugin import PngInfo
 
 from ..errors import InputError
 from .atomic import whole_or_absent
-from .frames import is_tiff, reading
+from .damage import header_values, reading
+from .frames import is_tiff
 from .pictures import read_picture
 
 Map = NDArray[np.float32]
@@ -75,6 +76,7 @@ def write_points(path: Path, points: Map, colours: NDArray[np.uint8], unit: str)
         partial.write_bytes("\n".join(header).encode() + vertices.tobytes())
 
 
+@header_values()
 def _read_pfm(content: bytes) -> Map:
     header = _PFM_HEADER.match(content)
     if not header:
@@ -87,6 +89,7 @@ def _read_pfm(content: bytes) -> Map:
     return np.frombuffer(content, f"{order}f4", count, header.end()).reshape(shape)[::-1, :, 0]
 
 
+@header_values()
 def _read_png(path: Path) -> Map:
     with Image.open(path, formats=("PNG",)) as image:
         if not {"black", "white"} <= image.info.keys():

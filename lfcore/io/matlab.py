@@ -10,6 +10,7 @@ import h5py
 import scipy.io
 
 from ..errors import InputError
+from .damage import is_from_a_decoder
 
 # Before version 7.3 a variable cannot be read in parts, and MATLAB keeps it under 2 GB.
 _MOST_VALUES_AT_ONCE = 2**29
@@ -33,11 +34,11 @@ def matlab_arrays(path: Path, names: Collection[str]) -> Iterator[dict[str, Any]
             stream.seek(0)
             stored = scipy.io.loadmat(stream, variable_names=list(names))
         yield {name: stored[name].T for name in names if name in stored}
-    except InputError:
-        raise
     except FileNotFoundError as error:
         raise InputError("no such file") from error
-    except Exception as error:  # The two readers have a dozen ways of meeting a damaged file.
+    except Exception as error:
+        if not isinstance(error, OSError) and not is_from_a_decoder(error):
+            raise
         raise InputError(
             f"is not a MATLAB file of plain arrays, or is damaged ({error})"
         ) from error

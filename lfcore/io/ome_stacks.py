@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 
-from ..errors import InputError
+from .damage import header_values
 from .stacks import Channel, Stack, check_frame_count
 
 _SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0}
@@ -26,6 +26,7 @@ class _Image:
     sizes: tuple[int, ...]
     channels: dict[int, Channel]
     interval_s: float | None
+    label: tuple[str | None, ...]
     stage: tuple[str | None, ...]
     runs: dict[_File, list[tuple[int, int, int]]] = field(default_factory=dict)
     times_s: dict[int, float] = field(default_factory=dict)
@@ -35,7 +36,8 @@ class _Ome:
     """`elsewhere` is the file that describes this one, if it does not do so itself. `files` has
     the numbers of each file's images, and `called` the files by their UUIDs and by their names."""
 
-    def __init__(self, xml: str) -> None:
+    @header_values()
+    def __init__(self, xml: str | bytes) -> None:
         root = ElementTree.fromstring(xml)
         self.uuid, link = root.get("UUID", ""), root.find("{*}BinaryOnly")
         self.elsewhere = None if link is None else link.get("MetadataFile")
@@ -44,7 +46,7 @@ class _Ome:
             for image in root.iterfind("{*}Image")
             for pixels in image.iterfind("{*}Pixels")
         ]
-        self.places = len({image.stage for image in self.images})
+        self.are_positions = _are_positions(self.images)
         self.files: dict[_File, list[int]] = {}
         self.called: dict[str, list[_File]] = {}
         for index, image in enumerate(self.images):
@@ -53,6 +55,7 @@ class _Ome:
         for uuid, name in self.files:
             for key in {uuid or name, name}:
                 self.called.setdefault(key, []).append((uuid, name))
+        self.names = tuple(Path(name).name for _, name in self.files if name)
 
 
 # All files of a series may share one long description, in each of them or in one file.
@@ -62,41 +65,49 @@ _parse = lru_cache(maxsize=1)(_Ome)
 @lru_cache(maxsize=1)
 def _parse_file(path: Path, size: int, changed_ns: int) -> _Ome:
     if path.suffix.lower() in (".ome", ".xml"):
-        return _Ome(path.read_text(encoding="utf-8"))
+        return _Ome(path.read_bytes())
     with tifffile.TiffFile(path) as tiff:
         return _Ome(tiff.pages.first.description)
 
 
 def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: Stack) -> Stack | None:
+    """None for any other TIFF, and where the XML does not fit pages that can only be time."""
     if not tiff.is_ome:
         return None
     try:
         uuid = (ome := _parse(tiff.pages.first.description)).uuid
-        if ome.elsewhere and (master := path.with_name(Path(ome.elsewhere).name)).is_file():
+        if ome.elsewhere:
+            if not (master := path.parent / Path(ome.elsewhere).name).is_file():
+                return replace(pages, doubt=f"{master.name}, which describes it, is missing")
             stat = master.stat()
             ome = _parse_file(master.absolute(), stat.st_size, stat.st_mtime_ns)
     except ElementTree.ParseError:
-        return None
+        return replace(pages, doubt="its OME description is damaged")
     images, files = ome.images, ome.files
+    unfitting = None
+    if ome.are_positions or any(
+        sum(n > 1 for n in i.sizes) > 1 or len(i.channels) > 1 for i in images
+    ):
+        unfitting = replace(
+            pages, doubt="its OME description has several axes, and does not fit it"
+        )
     own = ome.called.get(uuid) or ome.called.get("") or ome.called.get(path.name)
     own = own or (list(files) if len(files) == 1 else [])
     mine = sorted({index for file in own for index in files[file]})
     if not mine:
-        return None
+        return unfitting
     image, count = images[mine[0]], math.prod(images[mine[0]].sizes)
     if any(images[i].sizes != image.sizes for i in mine):
-        return None
+        return unfitting
     cells = np.full(len(tiff.pages), -1)
     for i in mine:
         for page, cell, run in (run for file in own for run in images[i].runs.get(file, ())):
             run = run or count - cell
             if not 0 <= cell < cell + run <= count:  # ImageJ leaves such XML when it crops.
-                return None
-            if page + run > len(cells):
-                raise InputError("is damaged or cut short: some of its pages are missing")
+                return unfitting
+            run = min(run, max(len(cells) - page, 0))  # A run may have been stopped early.
             cells[page : page + run] = i * count + cell + np.arange(run)
-    # Several images are places on the stage if they say so, and else follow each other in time.
-    apart = ome.places > 1 and count > 1
+    apart = ome.are_positions
     axes, sizes = ("P" if apart else "I") + image.axes, (len(images), *image.sizes)
     long = [axis for axis, size in zip(image.axes, image.sizes, strict=True) if size > 1]
     if not apart and long and (long[0] != "C" or not image.channels):
@@ -105,7 +116,8 @@ def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: Stack) -> Stack | N
 
     def time_s(page: int) -> float | None:
         which, cell = divmod(int(cells[page]), count)
-        return images[which].times_s.get(cell)
+        own = images[which].times_s.get(cell)
+        return pages.time_s(page) if own is None else own
 
     return replace(
         pages,
@@ -116,7 +128,18 @@ def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: Stack) -> Stack | N
         time_s=time_s,
         interval_s=image.interval_s,
         link=tuple(islice(files, 2)) if len(files) > 1 else None,
+        members=ome.names if len(files) > 1 else (),
     )
+
+
+def _are_positions(images: list[_Image]) -> bool:
+    """Several images are places on the stage if they say so, or if they were taken side by side.
+    Else they follow each other in time. Images of one plane may note a stage that drifts."""
+    if all(math.prod(image.sizes) == 1 for image in images):
+        return len({image.label for image in images}) > 1
+    spans = [(min(i.times_s.values()), max(i.times_s.values())) for i in images if i.times_s]
+    overlap = any(begun < later < ended for (begun, ended), (later, _) in pairwise(spans))
+    return overlap or len({(image.label, image.stage) for image in images}) > 1
 
 
 def _image(element: ElementTree.Element, pixels: ElementTree.Element) -> _Image:
@@ -129,13 +152,15 @@ def _image(element: ElementTree.Element, pixels: ElementTree.Element) -> _Image:
         i: Channel(one.get("Name", ""), _quantity(one, "EmissionWavelength", _NANOMETRES))
         for i, one in enumerate(told)
     }
-    marks = element.findall("{*}StageLabel") + pixels.findall("{*}Plane")[:1]
+    labels = element.findall("{*}StageLabel")
+    marks = labels + pixels.findall("{*}Plane")[:1]
     image = _Image(
         axes,
         tuple(sizes),
         {i: channel for i, channel in channels.items() if channel != Channel()},
         _quantity(pixels, "TimeIncrement", _SECONDS),
-        tuple(mark.get(key) for mark in marks for key in ("Name", "PositionX", "PositionY")),
+        tuple(label.get("Name") for label in labels),
+        tuple(mark.get(key) for mark in marks for key in ("X", "Y", "PositionX", "PositionY")),
     )
 
     def cell(of: ElementTree.Element, prefix: str) -> int:

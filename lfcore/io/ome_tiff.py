@@ -17,6 +17,7 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
+from .damage import header_values
 from .result_facts import Shape, interval_s, times_s
 
 _START = 16
@@ -108,10 +109,11 @@ def is_result_xml(description: str) -> bool:
     return bool(re.search('<OME.*<Description>{("|&quot;)z_min_um', description[:2000]))
 
 
+@header_values()
 def parse_result_xml(description: str) -> dict[str, Any]:
     """The facts of a result, with its `shape` and `voxel_size_um`."""
     root = ElementTree.fromstring(description)
-    pixels = next(root.iterfind("{*}Image/{*}Pixels")).attrib
+    pixels = root.findall("{*}Image/{*}Pixels")[0].attrib
     return {
         **json.loads(root.findtext("{*}Image/{*}Description", "")),
         "shape": [int(pixels[f"Size{axis}"]) for axis in "TCZYX"],

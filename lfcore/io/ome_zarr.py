@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .result_facts import Shape, channel_colours, interval_s
+from .damage import header_values
+from .result_facts import Shape, channel_colours, interval_s, usual_interval_s
 
 _CHUNK_BYTES = 2**24
 
@@ -80,7 +81,7 @@ class ZarrVolumes:
         return tuple(map(int, np.unravel_index(index, self._outer)))
 
     def _ome(self, facts: Mapping[str, Any]) -> dict[str, Any]:
-        interval = interval_s(facts)
+        interval = interval_s(facts) or usual_interval_s(facts)
         kinds = {axis: {"type": "space", "unit": "micrometer"} for axis in "zyx"}
         kinds["t"] = {"type": "time"} | ({"unit": "second"} if interval else {})
         kinds["c"] = {"type": "channel"}
@@ -112,6 +113,7 @@ class ZarrVolumes:
         return {"version": "0.5", "multiscales": [image], **display}
 
 
+@header_values()
 def result_facts(path: Path) -> dict[str, Any] | None:
     """None for any other store."""
     if not (path / "zarr.json").is_file():

@@ -10,7 +10,9 @@ from PIL import Image, UnidentifiedImageError
 
 from ..errors import InputError
 from .atomic import whole_or_absent
-from .frames import MAX_PIXELS, is_tiff, reading, size_text
+from .damage import reading
+from .frames import MAX_PIXELS, is_tiff, size_text
+from .tiff_pages import page_shape, read_page
 
 _FORMATS = "PNG", "JPEG", "BMP", "PPM", "WEBP"
 
@@ -20,7 +22,7 @@ def picture_shape(path: Path) -> tuple[int, int]:
     with reading(path):
         if is_tiff(path):
             with tifffile.TiffFile(path) as tiff:
-                shape = tiff.pages.first.imagelength, tiff.pages.first.imagewidth
+                shape = page_shape(tiff.pages.first)
         else:
             with _opened(path) as image:
                 shape = image.height, image.width
@@ -35,9 +37,7 @@ def read_picture(path: Path) -> NDArray[Any]:
     with reading(path):
         if is_tiff(path):
             with tifffile.TiffFile(path) as tiff:
-                page = tiff.pages.first
-                pixels = page.asarray()
-            return np.atleast_3d(np.moveaxis(pixels, 0, -1) if page.axes == "SYX" else pixels)
+                return np.atleast_3d(read_page(tiff.pages, 0))
         with _opened(path) as image:
             if image.format == "PNG" and image.mode not in ("P", "1"):
                 import imagecodecs  # Pillow would cut 16-bit colour down to 8 bits.

@@ -13,6 +13,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from ..errors import check_version
+from .damage import header_values
 
 VERSION = 1
 
@@ -90,6 +91,7 @@ class _LinkedLast(io.FileIO):
         self.whole = self.seek(0, os.SEEK_END)
 
 
+@header_values()
 def is_recording(tiff: tifffile.TiffFile) -> bool:
     if not tiff.pages or tiff.pages.first.software != _SOFTWARE:
         return False

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 Shape = tuple[int, int, int, int, int]  # TCZYX
 
@@ -32,13 +33,25 @@ def times_s(facts: Mapping[str, Any]) -> list[float | None]:
 
 def interval_s(facts: Mapping[str, Any]) -> float | None:
     """The step between time points, if no frame is half a step off the even pace."""
-    times = np.array(times_s(facts)[:: facts["shape"][1]], float)
-    known = np.flatnonzero(np.isfinite(times))
-    if len(known) < 2:
+    elapsed, steps = _known_times(facts)
+    if len(steps) < 2:
         return None
-    elapsed, steps = times[known] - times[known[0]], known - known[0]
     step = elapsed[-1] / steps[-1]
     return round(float(step), 9) if np.abs(elapsed - step * steps).max() < step / 2 else None
+
+
+def usual_interval_s(facts: Mapping[str, Any]) -> float | None:
+    """The median step between time points, for a format that can state only one."""
+    elapsed, steps = _known_times(facts)
+    paces = np.diff(elapsed) / np.diff(steps)
+    return round(float(np.median(paces[paces > 0])), 9) if (paces > 0).any() else None
+
+
+def _known_times(facts: Mapping[str, Any]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """The times of the first channel that are known, and their time points, both from 0."""
+    times = np.array(times_s(facts)[:: facts["shape"][1]], float)
+    known = np.flatnonzero(np.isfinite(times))
+    return times[known] - times[known[:1]], known - known[:1]
 
 
 def channel_colours(count: int) -> list[str]:

@@ -9,19 +9,22 @@ from typing import Any, Self
 import numpy as np
 import tifffile
 
-from ..errors import check_version
+from ..errors import InputError, check_version
+from .damage import header_values, reading
 from .folders import is_zarr
-from .frames import is_tiff, reading
+from .frames import is_tiff
 from .ome_tiff import is_result_xml, parse_result_xml
 from .ome_zarr import result_facts
 from .result_facts import STRUCTURE, VERSION
 from .stacks import Channel
+from .tiff_pages import read_page
 from .volumes import Floats, Volume, VolumeInfo, check_volume_size
 
 
 class VolumeFile:
     """`channels` is their number, and `channel` the one that is read. `shape` is ZYX."""
 
+    @header_values()
     def __init__(self, path: Path, facts: dict[str, Any], tiff: tifffile.TiffFile | None) -> None:
         check_version(facts.get("version", VERSION), VERSION)
         self.path, self.facts, self.channel = path, facts, 0
@@ -75,7 +78,9 @@ class VolumeFile:
             else:
                 data = np.empty(self.shape, np.float32)
                 for z, plane in enumerate(data, index * len(data)):
-                    plane[...] = self._tiff.pages[z].asarray()
+                    if (pixels := read_page(self._tiff.pages, z)).shape != plane.shape:
+                        raise InputError(f"is damaged: its page {z + 1} has another size")
+                    plane[...] = pixels
         if "scale" in self.facts:
             data *= np.float32(self.facts["scale"])
         return data

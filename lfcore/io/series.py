@@ -1,37 +1,66 @@
-"""The frames of several files as one time series, read on demand."""
+"""The frames of a series, read on demand. The window, jobs and Python all read through this."""
 
-from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import InputError
-from .frames import Frame, FrameFile, size_text
-from .stacks import Channel, ChannelKey
+from .damage import reading
+from .inputs import Inputs, Source, look_at, survey
+from .stacks import Frame, IsResult, Selection, Stack
+from .timeline import NOWHERE, Timeline
 
 
-class FrameSeries:
-    """One `channel` of the files, by default the first that is met. `channels` are all that were.
+class Changed(InputError):
+    """A file is no longer the one that the series was laid out from."""
 
-    `started` is when its first recording did. One file is open at a time. It is for one thread.
+    def __init__(self, source: Source) -> None:
+        super().__init__(
+            f"{source}: has changed since the job began, so its frames would not belong together; "
+            "run the job again once nothing writes to it"
+        )
+
+
+class Taken(NamedTuple):
+    """A frame from a plane of a source, or the `problem` with it. Where there is no frame to read,
+    as in the place of a lost file, `origin` is None."""
+
+    origin: tuple[int, int] | None
+    frame: Frame | None = None
+    time_s: float | None = None
+    problem: str = ""
+
+
+class Series:
+    """The frames of some sources by time point and channel, as their `timeline` lays them out.
+
+    Frames keep their own type. It reads for one thread at a time, and keeps few files open.
     """
 
-    def __init__(self, paths: Iterable[Path] = (), channel: ChannelKey | None = None) -> None:
-        self.paths: list[Path] = []
-        self.shape, self.channel = (0, 0), channel
-        self.channels: dict[ChannelKey, Channel] = {}
-        self.started: float | None = None
-        self._starts = [0]
-        self._file: FrameFile | None = None
-        for path in paths:
-            self.append(path)
+    def __init__(
+        self, sources: Sequence[Source], selection: Selection, *, lenient: bool = False
+    ) -> None:
+        self.timeline = timeline = Timeline(sources, selection, lenient=lenient)
+        self.shape, self.channels, self.sources = (
+            timeline.shape,
+            timeline.channels,
+            timeline.sources,
+        )
+        self._selection = selection
+        self._open: dict[int, tuple[Stack, ExitStack]] = {}
+        starts = (source.stack.started for source in self.sources if source.stack)
+        self._origin_s = min(filter(None, starts), default=0.0)
+
+    @classmethod
+    def of(cls, inputs: Inputs, selection: Selection) -> Self:
+        return cls(survey(inputs, selection), selection)
 
     def __len__(self) -> int:
-        return self._starts[-1]
-
-    def __getitem__(self, index: int) -> Frame:
-        file, page = self.locate(index)
-        return file[page]
+        return len(self.timeline.table)
 
     def __enter__(self) -> Self:
         return self
@@ -39,43 +68,80 @@ class FrameSeries:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def append(self, path: Path, *, check_end: bool = False) -> None:
-        """Add a file's frames. The last file may be given again when it has grown. With
-        `check_end`, one whose last frame cannot be read yet is refused."""
-        file = self._opened(path)
+    def read(self, t: int, channel: int, *, may_grow: bool = False) -> Taken:
+        """Raises Changed if the frame's file has been written to, unless it `may_grow`."""
+        index, plane = self.timeline.table[t, channel].tolist()
+        if index == NOWHERE:
+            return Taken(None)
+        source, step = self.sources[index], int(self.timeline.steps[t])
         try:
-            if self.paths and file.shape != self.shape:
-                raise InputError(
-                    f"{path}: has {size_text(file.shape)}, but {self.paths[0]} has "
-                    f"{size_text(self.shape)}; frames of one series must have one size"
-                )
-            if check_end and len(file):
-                file[len(file) - 1]
-        except InputError:
-            self.close()
+            stack = self._stack(index)
+            with reading(source):
+                frame, time_s = stack.frame(plane), stack.time_of(plane, None if step < 0 else step)
+            if time_s is not None and stack.started:  # Files with the time of day share one clock.
+                time_s = round(time_s + (stack.started - self._origin_s), 6)
+            taken = Taken((index, plane), frame, time_s)
+        except InputError as error:
+            taken = Taken((index, plane), problem=str(error))
+        except IndexError:  # A file that was rewritten may have fewer planes.
+            if source.has_changed():
+                raise Changed(source) from None
             raise
-        if self.paths[-1:] == [path]:
-            del self.paths[-1], self._starts[-1]
-        self.shape, self.channel = file.shape, self.channel or min(file.channels)
-        self.channels, self.started = file.channels | self.channels, self.started or file.started
-        self.paths.append(path)
-        self._starts.append(len(self) + len(file))
+        # A Zarr store has too many files to look at for each frame. `check_unchanged` does it.
+        if not may_grow and source.path and source.path.is_file() and source.has_changed():
+            raise Changed(source)
+        if taken.frame is not None and taken.frame.shape != self.shape:
+            raise Changed(source)
+        return taken
 
-    def locate(self, index: int) -> tuple[FrameFile, int]:
-        """A frame's file, which stays open until another is, and its place in that."""
-        if not 0 <= index < len(self):
-            raise IndexError(index)
-        which = bisect_right(self._starts, index) - 1
-        if (file := self._file) is None or file.path != self.paths[which]:
-            file = self._opened(self.paths[which])
-        return file, index - self._starts[which]
+    def check_unchanged(self) -> None:
+        for source in self.sources:
+            if not source.problem and source.has_changed():
+                raise Changed(source)
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        """Close the files. They open again if more frames are read."""
+        while self._open:
+            self._open.popitem()[1][1].close()
 
-    def _opened(self, path: Path) -> FrameFile:
-        self.close()
-        self._file = FrameFile(path, channel=self.channel or 0)
-        return self._file
+    def _stack(self, index: int) -> Stack:
+        if index not in self._open:
+            if len(self._open) > len(self.channels):
+                self._open.pop(next(iter(self._open)))[1].close()
+            with ExitStack() as files:
+                stack = self.sources[index].open(self._selection, files)
+                self._open[index] = stack, files.pop_all()
+        return self._open[index][0]
+
+
+class FrameFile(Series):
+    """The frames of one file with one channel, as a sequence. A bad frame is an InputError."""
+
+    def __init__(self, path: str | Path) -> None:
+        if (source := look_at(Path(path), Selection())) is None:
+            raise InputError(f"{path}: {IsResult()}")
+        super().__init__([source], Selection(in_order=True))
+        if (count := len(self.channels)) > 1:
+            raise InputError(f"{path}: has {count} channels; save each channel as its own series")
+        self._times = np.flatnonzero(self.timeline.table[:, 0, 0] != NOWHERE)
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+    def __getitem__(self, index: int) -> Frame:
+        taken = self.read(int(self._times[index]), 0, may_grow=True)
+        if taken.frame is None:
+            raise InputError(taken.problem)
+        return taken.frame
+
+    def __iter__(self) -> Iterator[Frame]:
+        return (self[index] for index in range(len(self)))
+
+
+def read_mean_frame(path: str | Path) -> NDArray[np.float32]:
+    """The mean of a file's frames, as for a white or dark frame recorded several times."""
+    with FrameFile(path) as frames:
+        total = np.zeros(frames.shape)
+        for frame in frames:
+            total += frame
+        return (total / len(frames)).astype(np.float32)

@@ -12,11 +12,11 @@ from ..errors import InputError, check_count
 
 Frame = NDArray[Any]
 Indices = NDArray[np.int64]
-# A channel's number. Some programs give each its own files and number all 0, so also its name.
-ChannelKey = tuple[int, str]
 
 MAX_PIXELS = 80_000_000
 MAX_FRAMES = 10_000_000
+# A number that takes more values than this counts something else than channels.
+MAX_CHANNELS = 8
 
 
 class IsResult(InputError):
@@ -33,14 +33,22 @@ class Channel:
 @dataclass(frozen=True)
 class Selection:
     """What only the user can tell: the names of a file's `axes`, which of its arrays and stage
-    positions to read, and how many channels take turns on pages that do not say so."""
+    positions to read, and how many channels take turns on pages that do not say so.
+
+    With `in_order`, files follow each other in time whatever their names say. `lost_frames` is
+    the number of time points in each file that is missing or does not open.
+    """
 
     axes: str | None = None
     dataset: str | None = None
     position: int | None = None
     interleaved: int = 1
+    in_order: bool = False
+    lost_frames: int | None = None
 
     def __post_init__(self) -> None:
+        if self.lost_frames is not None:
+            check_count("the number of lost frames", self.lost_frames, 0, MAX_FRAMES)
         if self.position is not None:
             check_count("the position", self.position, 0, MAX_FRAMES)
         if (axes := self.axes) is not None and (
@@ -55,12 +63,15 @@ class Selection:
 
 
 class Places(NamedTuple):
-    """For some planes of a file, in the order of time: their time points and channels."""
+    """The planes of a file in the order of time, with their time points, channels and stage
+    positions. `positions` is None where the file tells of none. `planned_steps` is the number of
+    time points that the whole acquisition was to have."""
 
     planes: Indices
     steps: Indices
     channels: Indices
-    positions: set[int]
+    positions: Indices | None
+    planned_steps: int
 
 
 @dataclass
@@ -69,9 +80,13 @@ class Stack:
     other letter where the file does not say.
 
     With `cells`, plane i lies at the grid's flat index cells[i], or nowhere if that is negative.
-    Files with the same `link` share one grid, and `sequels` names those that this one goes on in.
-    `channels` holds those that are surely channels, and may be `told_by_name` alone. `time_s` takes
-    a plane. A recording also has a checksum of its scope, and when it `started`, in seconds.
+    `channels` holds those that are surely channels. `time_s` gives a plane's time in seconds,
+    which counts from `started` where the file has the time of day. `doubt` is a reason to think
+    that the planes are not what `axes` says, so that the user must name them.
+
+    Files with the same `link` are one acquisition, and share one grid. `members` names all of its
+    files, which may have been renamed unless `all_members_existed` under those very names.
+    `sequels` names the files that this one stands for when it is given alone.
     """
 
     shape: tuple[int, int]
@@ -83,8 +98,11 @@ class Stack:
     time_s: Callable[[int], float | None] = lambda plane: None
     interval_s: float | None = None
     link: Hashable | None = None
+    members: tuple[str, ...] = ()
+    all_members_existed: bool = False
     sequels: tuple[str, ...] = ()
-    told_by_name: bool = False
+    doubt: str = ""
+    is_recording: bool = False
     scope_checksum: int | None = None
     started: float | None = None
 
@@ -101,13 +119,10 @@ class Stack:
             )
         return frame
 
-    def keyed(self, numbers: list[int]) -> dict[ChannelKey, Channel]:
-        channels = {number: self.channels.get(number, Channel()) for number in numbers}
-        return {(n, one.name * self.told_by_name): one for n, one in channels.items()}
-
-    def time_of(self, plane: int, step: int) -> float | None:
+    def time_of(self, plane: int, step: int | None) -> float | None:
+        """The plane's own time, or else that of its time point `step`, if that is known."""
         stamp = self.time_s(plane)
-        if stamp is None and self.interval_s and math.prod(self.sizes) > 1:
+        if stamp is None and step is not None and self.interval_s and math.prod(self.sizes) > 1:
             stamp = round(step * self.interval_s, 9)
         return stamp if stamp is not None and math.isfinite(stamp) else None
 
@@ -120,10 +135,9 @@ class Stack:
         for role, size, index in zip(roles, sizes, along, strict=True):
             found[role] = found[role] * size + index
         order = np.argsort(found["T"], kind="stable")
-        if selection.position is not None:
-            order = order[found["P"][order] == selection.position]
-        positions = set(np.unique(found["P"][order]).tolist() if "P" in roles else ())
-        return Places(planes[order], found["T"][order], found["C"][order], positions)
+        positions = found["P"][order] if "P" in roles else None
+        planned = math.prod(size for role, size in zip(roles, sizes, strict=True) if role == "T")
+        return Places(planes[order], found["T"][order], found["C"][order], positions, planned)
 
     def _roles(self, selection: Selection) -> tuple[str, list[int]]:
         """T, C or P for each axis that is longer than 1, and its size."""
@@ -156,14 +170,6 @@ def ambiguous(shape: str, examples: str) -> InputError:
         f"holds {shape} values, and does not say what its axes are; name them with --axes "
         f"(axes=), such as {examples}"
     )
-
-
-def check_one_position(positions: set[int]) -> None:
-    if len(positions) > 1:
-        raise InputError(
-            f"holds {len(positions)} stage positions, from {min(positions)} to {max(positions)}; "
-            "choose one with --position (position=)"
-        )
 
 
 def check_frame_size(shape: tuple[int, ...]) -> None:

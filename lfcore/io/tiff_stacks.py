@@ -12,23 +12,23 @@ import numpy as np
 import tifffile
 
 from ..errors import InputError
+from .damage import header_values
 from .mm_stacks import as_micromanager_stack
+from .ndtiff_stacks import is_ndtiff, ndtiff_stack
 from .ome_stacks import as_ome_stack
 from .ome_tiff import is_result_xml
 from .recordings import is_recording, page_facts, stored_scope
-from .stacks import (
-    Channel,
-    Frame,
-    IsResult,
-    Selection,
-    Stack,
-    check_block_size,
-    check_frame_count,
-    check_frame_size,
-    size_text,
+from .stacks import Channel, Frame, IsResult, Selection, Stack, check_frame_count, size_text
+from .tiff_pages import (
+    check_whole,
+    cut_short,
+    has_lost_its_description,
+    page_shape,
+    raw_reader,
+    read_page,
 )
+from .vendor_stacks import as_scanimage_stack, with_page_times, with_stk_planes
 
-_Pages = tifffile.TiffPages | tifffile.TiffPageSeries
 _SECONDS = {"sec": 1.0, "s": 1.0, "ms": 1e-3, "msec": 1e-3, "min": 60.0}
 
 
@@ -40,11 +40,21 @@ def tiff_stack(tiff: tifffile.TiffFile, path: Path, selection: Selection) -> Sta
         raise IsResult
     if selection.axes and "YX" not in selection.axes:
         raise InputError("is a TIFF, so its axes must have Y just before X")
-    pages = Stack(_shape(first), partial(_read_page, tiff.pages), "I", (len(tiff.pages),))
+    pages = Stack(page_shape(first), partial(read_page, tiff.pages), "I", (len(tiff.pages),))
+    pages = with_page_times(tiff, pages)
+    # An index vouches for its images, even where a run that was killed has left a loose last link.
+    if is_ndtiff(tiff):
+        lost = replace(pages, doubt="the NDTiff.index beside it is missing, or lacks its images")
+        return ndtiff_stack(tiff, path) or lost
+    if stack := as_micromanager_stack(tiff, path, pages):
+        return stack
+    check_whole(tiff)
+    if has_lost_its_description(tiff):
+        pages.doubt = "it is cut short, and has lost its description"
     stack = (
         _recording(tiff, pages)
-        or as_micromanager_stack(tiff, pages)
         or as_ome_stack(tiff, path, pages)
+        or as_scanimage_stack(tiff, pages)
         or _shaped(tiff, pages)
         or _described(tiff, pages)
         or _plain(tiff, pages)
@@ -52,18 +62,26 @@ def tiff_stack(tiff: tifffile.TiffFile, path: Path, selection: Selection) -> Sta
     return _with_samples_as_channels(stack, first, selection)
 
 
+@header_values()
 def _recording(tiff: tifffile.TiffFile, pages: Stack) -> Stack | None:
     if not is_recording(tiff):
         return None
+
+    @header_values()
+    def time_s(page: int) -> float:
+        return float(page_facts(tiff.pages[page].aspage())["time_s"])
+
     scope, started = stored_scope(tiff), page_facts(tiff.pages.first).get("started")
     return replace(
         pages,
-        time_s=lambda page: float(page_facts(tiff.pages[page].aspage())["time_s"]),
+        time_s=time_s,
+        is_recording=True,
         scope_checksum=None if scope is None else zlib.crc32(scope),
         started=started and datetime.fromisoformat(started).timestamp(),
     )
 
 
+@header_values()
 def _shaped(tiff: tifffile.TiffFile, pages: Stack) -> Stack | None:
     """tifffile's own description of an array, of which the file may hold several."""
     first, count = tiff.pages.first, len(tiff.pages)
@@ -79,7 +97,7 @@ def _shaped(tiff: tifffile.TiffFile, pages: Stack) -> Stack | None:
     if told.get("truncated"):
         return _contiguous(first, replace(pages, axes=axes, sizes=sizes))
     if planes > count:
-        raise InputError("is damaged or cut short: some of its pages are missing")
+        return _stopped_early(replace(pages, axes=axes, sizes=sizes), count)
     if planes == count > 1:
         return replace(pages, axes=axes, sizes=sizes)
     if planes > 1 and count % planes == 0 and ("C" in axes or max(sizes) < planes):
@@ -87,15 +105,29 @@ def _shaped(tiff: tifffile.TiffFile, pages: Stack) -> Stack | None:
     return None
 
 
+@header_values()
 def _described(tiff: tifffile.TiffFile, pages: Stack) -> Stack | None:
     """ImageJ's stacks, and those of other programs whose axes tifffile knows."""
     imagej = tiff.imagej_metadata or {}
-    if not (imagej or tiff.flags & {"stk", "lsm", "fluoview", "scanimage", "ndtiff"}):
+    if not (imagej or tiff.flags & {"stk", "lsm", "fluoview"}):
         return None
     counts = [imagej.get(key, 1) for key in ("frames", "slices", "channels")]
     check_frame_count(told := max(math.prod(counts), imagej.get("images", 1)))
+    count, coloured = len(tiff.pages), imagej.get("mode") in ("composite", "color")
+    described = replace(
+        pages,
+        channels=dict.fromkeys(range(imagej.get("channels", 1) * coloured), Channel()),
+        interval_s=imagej.get("finterval", 0) * _SECONDS.get(imagej.get("tunit", "sec"), 0),
+    )
+    if count < told:
+        sizes = tuple(counts) if math.prod(counts) == told else (told, 1, 1)
+        planned = replace(described, axes="TZC", sizes=sizes)
+        # ImageJ gives a very large stack a first page only.
+        return (
+            _stopped_early(planned, count) if count > 1 else _contiguous(tiff.pages.first, planned)
+        )
     # Stacks that were joined page by page keep the description of the first.
-    if "images" in imagej and told < (count := len(tiff.pages)):
+    if "images" in imagej and told < count:
         if told in counts[:2] or max(counts) == 1:
             return None
         if count > told + 1:  # One more may be a thumbnail.
@@ -104,43 +136,43 @@ def _described(tiff: tifffile.TiffFile, pages: Stack) -> Stack | None:
     if series.is_multifile or series.kind == "generic":
         return None
     stacked = series.ndim - series.keyframe.ndim
-    coloured = imagej.get("mode") in ("composite", "color")
-    stack = replace(
-        pages,
-        read=partial(_read_page, series),
-        axes=series.axes[:stacked],
-        sizes=series.shape[:stacked],
-        channels=dict.fromkeys(range(imagej.get("channels", 1) * coloured), Channel()),
-        interval_s=imagej.get("finterval", 0) * _SECONDS.get(imagej.get("tunit", "sec"), 0),
-    )
-    # ImageJ describes only the first page of a very large stack.
-    return _contiguous(series.keyframe, stack) if math.prod(stack.sizes) > len(series) else stack
+    axes, sizes = series.axes[:stacked], series.shape[:stacked]
+    stack = replace(described, read=partial(read_page, series), axes=axes, sizes=sizes)
+    if math.prod(sizes) > len(series):
+        stack = _contiguous(series.keyframe, stack)
+    return with_stk_planes(tiff, stack)
+
+
+def _stopped_early(planned: Stack, count: int) -> Stack:
+    """A file that is whole, with fewer pages than its description plans. Where the first page is
+    the only one, it describes all that follow it, and they have been cut off."""
+    if count == 1:
+        raise cut_short()
+    return replace(planned, cells=np.arange(count))
 
 
 def _contiguous(first: tifffile.TiffPage, stack: Stack) -> Stack:
-    start, file = first.dataoffsets[0], first.parent.filehandle
-    if start + math.prod(stack.sizes) * first.nbytes > file.size:
+    """Planes that follow the first page's pixels, with no pages of their own."""
+    start = first.dataoffsets[0]
+    if start + math.prod(stack.sizes) * first.nbytes > first.parent.filehandle.size:
         raise InputError("is cut short")
-    dtype = np.dtype(first.dtype).newbyteorder(first.parent.byteorder)
-
-    def read(plane: int) -> Frame:
-        pixels = file.read_array(dtype, first.size, start + plane * first.nbytes)
-        return _samples_last(pixels.reshape(first.shape), first)
-
-    return replace(stack, read=read)
+    read = raw_reader(first, lambda plane: start + plane * first.nbytes)
+    return replace(stack, read=read, time_s=lambda plane: None)
 
 
 def _plain(tiff: tifffile.TiffFile, pages: Stack) -> Stack:
     """The pages in their order, less any thumbnails."""
     count = len(tiff.pages)
     some = [tiff.pages[i].aspage() for i in {*range(min(count, 8)), count - 1}]
-    if all(not p.is_reduced and not _holds_frames(p) and _shape(p) == pages.shape for p in some):
+    if all(
+        not p.is_reduced and not _holds_frames(p) and page_shape(p) == pages.shape for p in some
+    ):
         return pages
     found: list[tuple[int, int | None]] = []
     shapes: dict[tuple[int, int], None] = {}
     for index in range(count):
         if not (page := tiff.pages[index].aspage()).is_reduced:
-            shapes[_shape(page)] = None
+            shapes[page_shape(page)] = None
             samples = range(page.samplesperpixel) if _holds_frames(page) else [None]
             found += [(index, sample) for sample in samples]
     check_frame_count(len(found))
@@ -149,10 +181,13 @@ def _plain(tiff: tifffile.TiffFile, pages: Stack) -> Stack:
 
     def read(plane: int) -> Frame:
         index, sample = found[plane]
-        pixels = _read_page(tiff.pages, index)
+        pixels = read_page(tiff.pages, index)
         return pixels if sample is None else pixels[..., sample]
 
-    return Stack(next(iter(shapes)), read, "I", (len(found),))
+    def time_s(plane: int) -> float | None:
+        return pages.time_s(found[plane][0])
+
+    return replace(pages, shape=next(iter(shapes)), read=read, sizes=(len(found),), time_s=time_s)
 
 
 def _holds_frames(page: tifffile.TiffPage) -> bool:
@@ -171,25 +206,7 @@ def _with_samples_as_channels(stack: Stack, first: tifffile.TiffPage, told: Sele
     return replace(
         stack,
         read=lambda plane: stack.read(plane // samples)[..., plane % samples],
+        time_s=lambda plane: stack.time_s(plane // samples),
         axes=f"{stack.axes}C",
         sizes=(*stack.sizes, samples),
     )
-
-
-def _shape(page: tifffile.TiffPage) -> tuple[int, int]:
-    check_frame_size(shape := (page.imagelength, page.imagewidth))
-    check_block_size(page.shape)
-    check_block_size(page.chunks)
-    return shape
-
-
-def _read_page(pages: _Pages, index: int) -> Frame:
-    page = pages[index]
-    if page is None or page.keyframe is None:
-        raise InputError(f"page {index + 1} is missing")
-    _shape(page.keyframe)
-    return _samples_last(page.asarray(), page.keyframe)
-
-
-def _samples_last(pixels: Frame, like: tifffile.TiffPage) -> Frame:
-    return np.moveaxis(pixels, 0, -1) if like.axes == "SYX" else pixels

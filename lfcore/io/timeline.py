@@ -1,180 +1,209 @@
-"""The frames of a job, by time point and channel, across all its files."""
+"""Where each frame of a series lies: its time point and channel, across all the files."""
 
-from collections.abc import Hashable
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, concerning
-from .frames import reading
-from .inputs import Inputs, Source, survey
-from .stacks import (
-    Channel,
-    Frame,
-    Indices,
-    Places,
-    Selection,
-    Stack,
-    check_frame_count,
-    check_one_position,
-    size_text,
-)
+from ..errors import InputError
+from .acquisitions import NOWHERE as NOWHERE
+from .acquisitions import Acquisition, Layout, acquisitions_of
+from .file_names import FileNames, stopped_early
+from .inputs import Source, missing_source
+from .stacks import Channel, Indices, Selection, check_frame_count, size_text
 
-_NOWHERE = -1
-
-
-class Taken(NamedTuple):
-    """A frame from a plane of a source, or the `problem` with it. Of a frame that only holds the
-    place of an unreadable file, `origin` is None."""
-
-    origin: tuple[int, int] | None
-    frame: Frame | None = None
-    time_s: float | None = None
-    problem: str = ""
+# The acquisitions that were taken side by side, one for each channel that the names tell of.
+_Row = list[Acquisition | None]
+_MOST_NOTES = 5
 
 
 class Timeline:
-    """`table` has, for each time point and channel: a source and its plane.
+    """`table` has, for each time point and channel, the index of a source and its plane, or
+    NOWHERE twice where there is no frame. `steps` numbers the time points as the acquisition did,
+    and is NOWHERE after a loss of unknown length.
 
-    A file that cannot be opened keeps its time points where they are known: among files of one
-    frame each, and in a linked series. Then it `has_gaps`. Else the later frames move up.
-    `files` are those of the sources, and those of other stage positions.
-    It reads for one thread at a time, and keeps few files open.
+    An acquisition's own index places its files, and else their names do. A file that is missing
+    or does not open is one of the `sources`, with its problem, and keeps its time points.
+    `positions` are all the stage positions that were found. `notes` are for the user.
+
+    For a viewer, which cannot be given options, a `lenient` timeline takes the first of several
+    positions, and closes up a loss of unknown length.
     """
 
-    def __init__(self, inputs: Inputs, selection: Selection) -> None:
-        self.sources: list[Source] = []
-        self.files: list[Path] = []
-        self.shape = 0, 0
-        self._selection = selection
-        self._open: dict[int, tuple[Stack, ExitStack]] = {}
-        groups = self._groups(inputs)
-        if not groups:
-            problems = [source.problem for source in self.sources if source.problem]
-            wanted = "" if selection.position is None else f" of position {selection.position}"
-            raise InputError(problems[0] if problems else f"the inputs hold no frames{wanted}")
-        unreadable = [i for i, source in enumerate(self.sources) if source.problem]
-        tables = {group.first: self._table(group, bool(unreadable)) for group in groups}
-        self.channels = [channel for _, channel in groups[0].columns]
-        single = all(len(tables[group.first]) == 1 and not group.linked for group in groups)
-        for group in groups:
-            self._check_channels(group, self.sources[groups[0].first])
-        gap = np.full((1, len(self.channels), 2), _NOWHERE)
-        tables |= dict.fromkeys(unreadable if single else (), gap)
-        self.table: Indices = np.concatenate([tables[first] for first in sorted(tables)])
-        check_frame_count(len(self.table))
-        self.has_gaps = bool((self.table == _NOWHERE).any())
-        starts = [source.started for source in self.sources if source.started]
-        self._origin_s = min(starts, default=0.0)
+    def __init__(
+        self, sources: Sequence[Source], selection: Selection, *, lenient: bool = False
+    ) -> None:
+        self.notes: list[str] = []
+        self._selection = replace(selection, lost_frames=0) if lenient else selection
+        self.shape = _checked_shape(sources, selection)
+        found = acquisitions_of(sources)
+        parts = {one.path: one.sources[0].part for one in found if one.path}
+        names = FileNames(parts, self._selection) if parts and not selection.in_order else None
+        found = self._of_one_position(found, names.positions if names else {}, lenient)
+        rows, named = self._rows(found, names)
+        self.sources = [source for row in rows for one in row if one for source in one.sources]
+        indices = {source: index for index, source in enumerate(self.sources)}
+        self._layouts = {one: one.layout(self.position, indices) for one in found if one.opens}
+        self._first = next(one for row in rows for one in row if one and one.opens)
+        self.channels = self._channels(rows, named)
+        self.table, self.steps = self._joined(rows)
+        self._note_what_is_absent(rows[-1])
 
-    def read(self, t: int, channel: int) -> Taken:
-        index, plane = self.table[t, channel].tolist()
-        if index == _NOWHERE:
-            return Taken(None)
-        source = self.sources[index]
-        try:
-            stack = self._stack(index)
-            with reading(source):
-                frame, time_s = stack.frame(plane), stack.time_of(plane, t)
-                if frame.shape != self.shape:
-                    raise InputError("has changed since the job began")
-        except InputError as error:
-            return Taken((index, plane), problem=str(error))
-        if time_s is not None and source.started:  # Several recordings share one clock.
-            time_s = round(time_s + (source.started - self._origin_s), 6)
-        return Taken((index, plane), frame, time_s)
-
-    def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1][1].close()
-
-    def _check_channels(self, group: "_Group", first: Source) -> None:
-        source, own = self.sources[group.first], [channel for _, channel in group.columns]
-        if len(own) != len(self.channels):
+    def _of_one_position(
+        self, found: list[Acquisition], named: dict[Path, int], lenient: bool
+    ) -> list[Acquisition]:
+        places = {one: one.positions or {named.get(one.path or Path(), NOWHERE)} for one in found}
+        self.positions = sorted(set().union(*places.values()) - {NOWHERE})
+        chosen, first = self._selection.position, found[0].sources[0]
+        if chosen is None and len(self.positions) > 1 and not lenient:
+            is_alone = len(found) == len(found[0].sources) == 1
             raise InputError(
-                f"{source}: has {len(own)} channels, but {first} has {len(self.channels)}"
+                f"{first if is_alone or not first.path else first.path.parent}: holds "
+                f"{len(self.positions)} stage positions, from {self.positions[0]} to "
+                f"{self.positions[-1]}; choose one with --position (position=)"
             )
-        pairs = zip(own, self.channels, strict=True)
-        if len(own) > 1 and any(a != b and Channel() not in (a, b) for a, b in pairs):
-            raise InputError(
-                f"{source}: has other channels than {first}, or has them in another order; "
-                "reconstruct them apart"
-            )
+        self.position = min(self.positions, default=0) if chosen is None else chosen
+        # A file that tells of no position is of position 0. One that does not open may be of any.
+        kept = [
+            one
+            for one, own in places.items()
+            if self.position in own or (own == {NOWHERE} and not (chosen and one.opens))
+        ]
+        if not any(one.opens for one in kept):
+            problems = (source.problem for one in kept for source in one.sources)
+            raise InputError(next(problems, f"the inputs hold no frames of position {chosen}"))
+        return kept
 
-    def _stack(self, index: int) -> Stack:
-        if index not in self._open:
-            if len(self._open) > self.table.shape[1]:
-                self._open.pop(next(iter(self._open)))[1].close()
-            with ExitStack() as files:
-                stack = self.sources[index].open(self._selection, files)
-                self._open[index] = stack, files.pop_all()
-        return self._open[index][0]
+    def _rows(
+        self, found: list[Acquisition], names: FileNames | None
+    ) -> tuple[list[_Row], list[Channel]]:
+        """The acquisitions in the order of time, and the channels that their names tell of."""
+        if names is None:
+            return [[one] for one in found], []
+        # Recordings carry the time of day, and their names need not count anything.
+        numbered = not all(one.stack.is_recording for one in found if one.opens)
+        arranged = names.arranged([one.path for one in found if one.path], numbered=numbered)
+        self.notes += arranged.notes
+        waiting: dict[Path | None, list[Acquisition]] = {}  # A file may be given more than once.
+        for one in found:
+            waiting.setdefault(one.path, []).append(one)
 
-    def _groups(self, inputs: Inputs) -> list["_Group"]:
-        groups: dict[Hashable, _Group] = {}
-        positions: set[int] = set()
-        for source, stack, places in survey(inputs, self._selection):
-            self.files += [source.path] if source.path else []
-            if places is not None and not len(places.planes):  # It is of another position.
-                continue
-            index = len(self.sources)
-            self.sources.append(source)
-            if stack is None or places is None:
-                continue
-            if groups and stack.shape != self.shape:
+        def at(path: Path | None) -> Acquisition | None:
+            if path is None:
+                return None
+            return waiting[path].pop(0) if path in waiting else Acquisition([missing_source(path)])
+
+        return [[*map(at, row)] for row in arranged.rows], arranged.channels
+
+    def _channels(self, rows: list[_Row], named: list[Channel]) -> list[Channel]:
+        first, usual = self._first.first, self._layouts[self._first].channels
+        for one, (own, *_) in self._layouts.items():
+            if len(own) != len(usual):
                 raise InputError(
-                    f"{source}: has {size_text(stack.shape)}, but "
-                    f"{self.sources[next(iter(groups.values())).first]} has "
-                    f"{size_text(self.shape)}; frames of one series must have one size"
+                    f"{one.first}: has {len(own)} channels, but {first} has {len(usual)}"
                 )
-            self.shape, positions = stack.shape, positions | places.positions
-            with concerning(source.path.parent if source.path and groups else source):
-                check_one_position(positions)
-            linked = stack.link is not None
-            key = (source.path.parent, stack.link) if source.path and linked else index
-            groups.setdefault(key, _Group(index, linked)).add(index, stack, places)
-        return list(groups.values())
-
-    def _table(self, group: "_Group", some_are_unreadable: bool) -> Indices:
-        rows = np.concatenate(group.rows)
-        steps = np.unique(rows[:, 2])
-        if some_are_unreadable and group.linked:
-            check_frame_count(steps[-1] + 1 - steps[0])
-            steps = np.arange(steps[0], steps[-1] + 1)
-        table = np.full((len(steps), len(group.seen), 2), _NOWHERE)
-        table[np.searchsorted(steps, rows[:, 2]), rows[:, 3]] = rows[:, :2]
-        table = table[:, [group.seen[column] for column in group.columns]]
-        if some_are_unreadable:
-            return table
-        # An acquisition may begin a file, or break off, between the channels of a time point.
-        whole = np.flatnonzero((table[..., 0] != _NOWHERE).all(1))
-        if not len(whole) or whole[-1] + 1 - whole[0] > len(whole):
+            pairs = zip(own, usual, strict=True)
+            if len(own) > 1 and any(a != b and Channel() not in (a, b) for a, b in pairs):
+                raise InputError(
+                    f"{one.first}: has other channels than {first}, or has them in another order; "
+                    "reconstruct them apart"
+                )
+        if named and len(usual) > 1:
             raise InputError(
-                f"{self.sources[group.first]}: some time points of its series lack a channel; "
-                "give all its files"
+                f"{first}: has several channels, and its name tells of more; give the files whose "
+                "names have one channel"
             )
-        return table[whole[0] : whole[-1] + 1]
+        # A file of one channel may tell its wavelength, or a name that the file's own name lacks.
+        channels = []
+        for channel, column in zip(named, zip(*rows, strict=True), strict=False):
+            told = next(
+                (self._layouts[one].channels[0] for one in column if one and one.opens), channel
+            )
+            channels.append(replace(told, name=channel.name or told.name))
+        return channels or usual
+
+    def _joined(self, rows: list[_Row]) -> tuple[Indices, Indices]:
+        layouts = [[self._layouts.get(one) if one else None for one in row] for row in rows]
+        longest = [max(filter(None, row), key=_length, default=None) for row in layouts]
+        known = sorted({_length(layout) for layout in longest if layout})
+        last = max(index for index, layout in enumerate(longest) if layout)
+        tables, steps, next_step, count = [], [], 0, 0
+        for index, (row, full) in enumerate(zip(rows, longest, strict=True)):
+            own_steps = full.steps if full else np.arange(self._lost(row, known, index > last))
+            check_frame_count(max(count := count + len(own_steps), 1))
+            tables.append(table := np.full((len(own_steps), len(self.channels), 2), NOWHERE))
+            for column, (one, layout) in enumerate(zip(row, layouts[index], strict=True)):
+                if one and layout:
+                    if _length(layout) < len(table) and index < last:
+                        raise InputError(
+                            f"{one.first}: has {_length(layout)} time points, but another "
+                            f"channel's file has {len(table)}; reconstruct the channels apart"
+                        )
+                    table[: _length(layout), column : column + len(layout.channels)] = layout.table
+            is_known = len(own_steps) and next_step != NOWHERE
+            steps.append(own_steps + next_step if is_known else np.full(len(own_steps), NOWHERE))
+            next_step = int(steps[-1][-1]) + 1 if is_known else NOWHERE
+        return np.concatenate(tables), np.concatenate(steps)
+
+    def _lost(self, row: _Row, known: list[int], is_last: bool) -> int:
+        """The number of time points in files that are lost, given the `known` lengths of others."""
+        told, stack = self._selection.lost_frames, self._first.stack
+        if known == [1] and stack.link is None:
+            return told or 1
+        if told is not None or is_last or stack.is_recording:
+            return told or 0
+        others = f"{known[0]:,}" + (f" to {known[-1]:,}" if len(known) > 1 else "")
+        raise InputError(
+            f"{next(one.sources[0].problem for one in row if one)}, so the time points of the "
+            "frames after it are not known; mend it, or say how many it held with --lost-frames N "
+            f"(lost_frames=). The other files hold {others}, and 0 leaves no gap"
+        )
+
+    def _note_what_is_absent(self, last_row: _Row) -> None:
+        """A run may break off between the channels of its last time point, which is then dropped.
+        Other holes stay, and are noted unless a file with a problem explains them."""
+        for one, layout in self._layouts.items():
+            if layout.steps[-1] + 1 < layout.planned_steps:
+                self.notes.append(stopped_early(one.first, _length(layout), layout.planned_steps))
+        whole = (self.table[..., 0] != NOWHERE).all(1)
+        is_lost = any(source.problem for one in last_row if one for source in one.sources)
+        if len(whole) > 1 and whole[:-1].all() and not whole[-1] and not is_lost:
+            self.notes.append("The last time point lacks a channel, and is left out")
+            self.table, self.steps, whole = self.table[:-1], self.steps[:-1], whole[:-1]
+        if not whole.all() and not any(source.problem for source in self.sources):
+            holes = np.count_nonzero(~whole)
+            self.notes.insert(0, f"Time points that lack a frame, whose volume is empty: {holes:,}")
+        if len(self.notes) > _MOST_NOTES:
+            self.notes[_MOST_NOTES:] = [f"There are {len(self.notes) - _MOST_NOTES:,} more notes"]
 
 
-@dataclass
-class _Group:
-    """One file, or all that are linked. `rows` are (source, plane, time point, column)."""
+def sized_like(source: Source, first: Source) -> Source:
+    """The source, with a problem if its frames have another size than those of the first."""
+    if not source.stack or not first.stack or source.stack.shape == first.stack.shape:
+        return source
+    return source.with_problem(
+        f"{source}: has {size_text(source.stack.shape)}, but {first} has "
+        f"{size_text(first.stack.shape)}; frames of one series must have one size"
+    )
 
-    first: int
-    linked: bool
-    rows: list[Indices] = field(default_factory=list)
-    seen: dict[tuple[int, Channel], int] = field(default_factory=dict)
 
-    @property
-    def columns(self) -> list[tuple[int, Channel]]:
-        return sorted(self.seen, key=lambda column: (column[0], column[1].name))
+def _checked_shape(sources: Sequence[Source], selection: Selection) -> tuple[int, int]:
+    """The frames' height and width, once every file is known to be what it seems."""
+    opened = [(source, source.stack) for source in sources if source.stack]
+    if not opened:
+        raise InputError(sources[0].problem if sources else "the inputs hold no frames")
+    planes = sum(len(source.places.planes) for source in sources if source.places)
+    for source, stack in opened:
+        if problem := sized_like(source, opened[0][0]).problem:
+            raise InputError(problem)
+        if stack.doubt and planes > 1 and not selection.axes:
+            raise InputError(
+                f"{source}: {stack.doubt}, so its pages may be more than time points; if you know "
+                "their axes, name them with --axes (axes=), such as TYX"
+            )
+    return opened[0][1].shape
 
-    def add(self, index: int, stack: Stack, places: Places) -> None:
-        numbers, which = np.unique(places.channels, return_inverse=True)
-        keys = [(number, stack.channels.get(number, Channel())) for number in numbers.tolist()]
-        columns = np.array([self.seen.setdefault(key, len(self.seen)) for key in keys])
-        source = np.full_like(places.planes, index)
-        self.rows.append(np.stack([source, places.planes, places.steps, columns[which]], 1))
+
+def _length(layout: Layout) -> int:
+    return len(layout.table)

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from .atomic import check_output, whole_or_absent
-from .frames import reading
+from .damage import header_values, reading
 from .ome_tiff import TiffVolumes
 from .ome_zarr import ZarrVolumes
 from .result_facts import VERSION, Shape
 from .stacks import Channel
+from .tiff_pages import check_whole, cut_short, has_lost_its_description, open_tiff, page_shape
 
 Floats = NDArray[np.float32]
 Store = TiffVolumes | ZarrVolumes
@@ -109,8 +110,15 @@ def write_frame(path: Path, frame: NDArray[Any]) -> None:
 
 def read_volume(path: Path) -> tuple[Floats, tuple[float, float, float] | None]:
     """A ZYX stack, and its (z, y, x) voxel size in µm where OME or ImageJ metadata give it."""
-    with reading(path), tifffile.TiffFile(path) as tiff:
+    with reading(path), open_tiff(path) as tiff:
+        if not tiff.pages:
+            raise InputError("holds no image")
+        check_whole(tiff)
+        page_shape(tiff.pages.first)
         series = tiff.series[0]
+        told = (tiff.imagej_metadata or {}).get("images", 1) * series.keyframe.size
+        if has_lost_its_description(tiff) or series.size < told or None in series.pages:
+            raise cut_short()
         check_volume_size(series.shape)
         if series.ndim > 3 or series.axes.endswith("S"):
             raise InputError(f"has the axes {series.axes}, but must be one grey ZYX stack")
@@ -118,6 +126,7 @@ def read_volume(path: Path) -> tuple[Floats, tuple[float, float, float] | None]:
         return data.reshape(-1, *data.shape[-2:]), _voxel_size_um(tiff)
 
 
+@header_values()
 def _voxel_size_um(tiff: tifffile.TiffFile) -> tuple[float, float, float] | None:
     sizes = [0.0] * 3
     if tiff.ome_metadata:

@@ -23,12 +23,11 @@ def read_optics(path: str | Path) -> Optics:
         content = read_small(Path(path))
         if (napari := parse_napari_metadata(content)) is not None:
             return _from_napari(napari)
-        settings = parse_settings(content)
-        return (
-            _from_olaf(settings)
-            if {"lenspitch", "pixelpitch"} & set(settings)
-            else optics_from(settings)
-        )
+        settings = parse_settings(content, lists=("fm", "comment"))
+        settings.pop("comment", None)
+        if {"lenspitch", "pixelpitch"} & set(settings):
+            return _from_olaf(settings)
+        return optics_from(settings)
 
 
 def optics_from(settings: Mapping[str, Any]) -> Optics:
@@ -85,7 +84,7 @@ def _from_olaf(settings: Mapping[str, str]) -> Optics:
         medium_index=number(settings, "n"),
         wavelength_nm=1000 * number(settings, "wavelength"),
         lenslet_pitch_um=number(settings, "lenspitch"),
-        lenslet_focal_length_um=number(settings, "fm"),
+        lenslet_focal_length_um=_focal_length_um(settings),
         pixel_size_um=number(settings, "pixelpitch"),
         z_min_um=0,
         z_max_um=0,
@@ -102,6 +101,21 @@ def _from_olaf(settings: Mapping[str, str]) -> Optics:
         low, high = -12 * step, 12 * step
     own: dict[str, Any] = {key: number(settings, key) for key in _OWN_OPTIONS if key in settings}
     return replace(optics, z_min_um=low, z_max_um=high, z_step_um=step, **own)
+
+
+def _focal_length_um(settings: Mapping[str, str]) -> float:
+    """A file of a single focus may still have the list of a multi-focus array. Then the sensor's
+    distance tells the focal length, if it is one of the list."""
+    listed = {number({"fm": text}, "fm") for text in settings["fm"].split("\n")}
+    if len(listed) == 1:
+        return listed.pop()
+    if (distance := _optional(settings, "mla2sensor")) in listed:
+        return float(distance or 0)
+    hint = f", which is {distance:g} if the sensor is in their focal plane" if distance else ""
+    raise InputError(
+        f"fm lists {len(listed)} focal lengths, but focus is single; give the lenslets' one focal "
+        f"length{hint}"
+    )
 
 
 def _optional(settings: Mapping[str, Any], key: str) -> float | None:

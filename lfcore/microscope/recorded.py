@@ -7,7 +7,8 @@ from pathlib import Path
 import tifffile
 
 from ..errors import InputError
-from ..io.frames import is_tiff, reading
+from ..io.damage import reading
+from ..io.frames import is_tiff
 from ..io.recordings import stored_scope
 from .scope import Scope
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..io.arrays import ArrayFormat
 from ..io.atomic import check_output, whole_or_absent
+from ..io.damage import header_values
 from ..io.frames import IMAGE_SUFFIXES, size_text
 from ..lenslets.grid import LensletGrid
 from ..lenslets.layout import Layout, check_grid
@@ -115,19 +116,24 @@ class Scope:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         with _FORMAT.open(Path(path)) as (arrays, settings):
-            shape, optics, psf = settings["frame_shape"], optics_from(settings["optics"]), None
-            if pixels := settings.get("psf_pixels"):
-                psf = GivenPsf(int(pixels), [arrays[f"psf {i}"] for i in range(optics.planes)])
+            with header_values():
+                shape, told, psf = settings["frame_shape"], dict(settings["optics"]), None
+                shape = shape and (int(shape[0]), int(shape[1]))
+                pixels, region = int(settings.get("psf_pixels") or 0), settings.get("region")
+                region = SensorRegion(**region) if region else None
+            optics = optics_from(told)
+            if pixels:
+                psf = GivenPsf(pixels, [arrays[f"psf {i}"] for i in range(optics.planes)])
             return cls(
                 optics,
                 LensletGrid(arrays["grid"]),
-                shape and (int(shape[0]), int(shape[1])),
+                shape,
                 arrays.get("dark"),
                 arrays.get("white"),
                 settings["grid_error_px"],
                 psf,
                 Path(path).name,
-                SensorRegion(**region) if (region := settings.get("region")) else None,
+                region,
             )
 
 

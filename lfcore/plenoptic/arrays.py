@@ -10,7 +10,7 @@ import scipy.io
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..io.frames import reading
+from ..io.damage import reading
 from ..io.matlab import matlab_arrays
 from .layouts import split_tiles
 from .light_field import MAX_SIDE, MAX_VALUES, Geometry, LightField, Map, Views, check_size

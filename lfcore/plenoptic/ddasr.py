@@ -149,7 +149,9 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor, gates: Gates) -> Tensor:
         # Transposing the kernel does what transposing the image would.
-        kernels = self.epipolar.weight, self.epipolar.weight.mT
+        # The copy has regular strides, which the backward pass needs wherever oneDNN is not used.
+        weight = self.epipolar.weight
+        kernels = weight, weight.mT.clone(memory_format=torch.channels_last)
         found = [self.angular(x, gates), *(self._along(x, kernel) for kernel in kernels)]
         fused = _active(self.fuse(torch.cat(found, 1)))
         result: Tensor = self.spatial(fused, gates).add_(fused)

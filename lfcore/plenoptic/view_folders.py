@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from ..errors import InputError, check_choice, concerning
 from ..io.atomic import check_output, writing
 from ..io.camera_names import arrange_views, is_hci_view, view_families
+from ..io.damage import reading
 from ..io.folders import folder_files
-from ..io.frames import reading, size_text
+from ..io.frames import size_text
 from ..io.pictures import encode_png, picture_shape, read_picture
 from ..progress import Progress
 from .arrays import as_colour

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 
 from ..errors import InputError, concerning
+from ..io.damage import header_values
 from ..io.frames import IMAGE_SUFFIXES
+from ..io.weights import fill_weights
 from ..microscope.owner import Owner
 from ..microscope.scope import Scope
 from . import features
@@ -52,22 +54,15 @@ def save_model(model: Tcd, path: Path, training: Mapping[str, Any]) -> None:
 
 def load_model(path: Path) -> Tcd:
     with MODEL_FORMAT.open(path) as (arrays, settings):
-        preset, config = _PRESETS[settings["preset"]]
+        with header_values():
+            preset, kind = _PRESETS[settings["preset"]]
+            config, told = kind(**settings["config"]), settings["owner"]
+            owner = Owner(str(told["name"]), dict(told["traits"])) if told else None
         # Without memory of its own, a model that is far larger than its file costs nothing.
         with torch.device("meta"):
-            model: Tcd = preset(config(**settings["config"]))
-        weights = {
-            name: torch.empty_strided(like.shape, like.stride()).copy_(
-                torch.from_numpy(arrays[name])
-            )
-            for name, like in model.state_dict().items()
-            if arrays[name].shape == like.shape
-        }
-        model.load_state_dict(weights, assign=True)
-        if not all(weight.isfinite().all() for weight in weights.values()):
-            raise InputError("holds weights that are not numbers")
-        if owner := settings["owner"]:
-            model.owner = Owner(str(owner["name"]), dict(owner["traits"]))
+            model: Tcd = preset(config)
+        fill_weights(model, arrays)
+        model.owner = owner
         if _FAMILIAR in arrays:
             model.detector = Detector(arrays[_FAMILIAR].reshape(-1, features.COUNT))
     return model.requires_grad_(False)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..io.arrays import ArrayFormat
+from ..io.damage import header_values
 from .optimiser import Optimiser
 
 _FORMAT = ArrayFormat("checkpoint", 1)
@@ -68,5 +69,6 @@ class Checkpoint:
                 groups[group][name] = torch.from_numpy(value)
             self.model.load_state_dict(groups["model"])
             self.optimiser.restore(groups["moments"])
-            self.record, self.kept = Record(**settings["record"]), groups["kept"]
+            with header_values():
+                self.record, self.kept = Record(**settings["record"]), groups["kept"]
             self.record.validation_db = [(step, db) for step, db in self.record.validation_db]

@@ -13,7 +13,8 @@ from tqdm import tqdm
 
 from ..errors import InputError, concerning
 from ..io.folders import files_in
-from ..io.frames import IMAGE_SUFFIXES, FrameFile, size_text
+from ..io.frames import IMAGE_SUFFIXES, size_text
+from ..io.series import FrameFile
 from ..io.volumes import TIFF_SUFFIXES, read_volume
 from ..microscope.correction import Corrector
 from ..microscope.kernel import Kernel

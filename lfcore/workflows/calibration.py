@@ -12,8 +12,9 @@ from scipy import ndimage
 
 from ..acquisition.averaging import MOST_SATURATED_IN_WHITE
 from ..errors import InputError, concerning
-from ..io.frames import IMAGE_SUFFIXES, Frame, check_frame, read_mean_frame, size_text
+from ..io.frames import IMAGE_SUFFIXES, Frame, check_frame, size_text
 from ..io.peers import Lfc, parse_lfdisplay, parse_napari_metadata, read_lfc
+from ..io.series import read_mean_frame
 from ..io.settings import read_small
 from ..lenslets.fit import PITCH_TOLERANCE, fit_grid
 from ..lenslets.grid import LensletGrid

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, concerning
-from ..io.frames import Frame, FrameFile, check_frame
+from ..io.frames import Frame, check_frame
+from ..io.series import FrameFile
 from ..microscope.scope import Scope
 from .queue_entries import read_truth
 from .tuning_queue import TuningQueue

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import InputError, NewerVersion
 from ..io.arrays import ArrayFormat
+from ..io.damage import header_values
 from ..microscope.owner import Owner
 from ..microscope.scope import Scope
 from ..reconstruction.model_format import MODEL_FORMAT
@@ -47,7 +48,7 @@ class ModelHistory:
         """Those of the scope's microscope that can be read, newest first."""
         paths = list(self._home(scope).glob("*.safetensors"))
         for path in set(paths) - set(self._known):
-            with self._noting(path), MODEL_FORMAT.open(path, ()) as (_, settings):
+            with self._noting(path), MODEL_FORMAT.open(path, ()) as (_, settings), header_values():
                 self._known[path] = TunedModel(path, **settings["training"]["fine-tuned"])
         found = (self._known[path] for path in paths if path in self._known)
         return sorted(found, key=lambda model: -model.made)

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ..errors import InputError, concerning
 from ..io.arrays import ArrayFormat
+from ..io.damage import header_values
 from ..io.frames import Frame
 from ..io.volumes import Floats, read_volume
 from ..microscope.scope import Scope
@@ -47,7 +48,10 @@ class Entry:
     def read(cls, path: Path) -> Self:
         """Without the frame itself."""
         try:
-            with FRAME_FORMAT.open(path, ("thumbnail", "likeness")) as (arrays, told):
+            with (
+                FRAME_FORMAT.open(path, ("thumbnail", "likeness")) as (arrays, told),
+                header_values(),
+            ):
                 return cls(
                     path,
                     str(told["microscope"]),

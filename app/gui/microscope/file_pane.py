@@ -40,12 +40,15 @@ class FilePane(QWidget):
         self.follow.toggled.connect(self._follow)
         self.channel = Choice({}, "The channel on show")
         self.channel.activated.connect(lambda i: self._feed.control(lambda s: s.choose_channel(i)))
+        self.stage = Choice({}, "The stage position on show")
+        self.stage.activated.connect(self._choose_stage_position)
         self._player = form(
             self.position,
             row(action_button(play), self._where, stretch=1),
             ("Rate", self.rate),
             self.follow,
             self.channel,
+            self.stage,
         )
         buttons = row(
             button("Open…", "Frames, a recording or finished volumes", sources.ask_for_frames),
@@ -69,6 +72,11 @@ class FilePane(QWidget):
     def _follow(self, following: bool) -> None:
         self._feed.control(lambda source: source.follow(following))
         self._feed.play(following)
+
+    def _choose_stage_position(self, index: int) -> None:
+        if status := self._status:
+            position = status.stage_positions[index]
+            self._feed.control(lambda source: source.choose_stage_position(position))
 
     def _list(self, sources: Sources) -> None:
         self.recent.clear()
@@ -95,8 +103,15 @@ class FilePane(QWidget):
         show_value(self.follow, status.following)
         self.follow.setVisible(not status.finished_volumes)
         names = [name or f"Channel {index}" for index, name in enumerate(status.channels)]
-        self.channel.setVisible(len(names) > 1)
-        if [self.channel.itemText(index) for index in range(self.channel.count())] != names:
-            self.channel.clear()
-            self.channel.addItems(names)
-        self.channel.setCurrentIndex(status.channel)
+        _offer(self.channel, names, status.channel)
+        stages = status.stage_positions
+        at = stages.index(status.stage_position) if status.stage_position in stages else 0
+        _offer(self.stage, [f"Position {position}" for position in stages], at)
+
+
+def _offer(choice: Choice, names: list[str], chosen: int) -> None:
+    choice.setVisible(len(names) > 1)
+    if [choice.itemText(index) for index in range(choice.count())] != names:
+        choice.clear()
+        choice.addItems(names)
+    choice.setCurrentIndex(chosen)

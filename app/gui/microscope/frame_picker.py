@@ -7,7 +7,8 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from lfcore.io.frames import FRAME_SUFFIXES, Frame, read_mean_frame
+from lfcore.io.frames import FRAME_SUFFIXES, Frame
+from lfcore.io.series import read_mean_frame
 from lfcore.microscope.sensor_region import SensorRegion
 from lfcore.progress import Progress
 

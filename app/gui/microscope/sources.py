@@ -11,8 +11,8 @@ from lfcore.acquisition.results import ResultSource
 from lfcore.acquisition.simulation_settings import SimulationSettings
 from lfcore.acquisition.sources import Source
 from lfcore.errors import InputError
-from lfcore.io.folders import opened_out
 from lfcore.io.frames import FRAME_SUFFIXES, Frame
+from lfcore.io.inputs import present_files
 from lfcore.io.results import open_result
 from lfcore.microscope.scope import Scope
 from lfcore.progress import Progress
@@ -44,7 +44,7 @@ class Sources:
     def inputs(self) -> list[object]:
         """The files that no output may replace."""
         return [
-            *opened_out(self._opened(), FRAME_SUFFIXES),
+            *present_files(self._opened()),
             self._scope_file(),
             self._hub.session.preview.settings.model,
         ]
@@ -139,7 +139,7 @@ class Sources:
         self._feed.use_scope(scope, lambda: self._scope_files.update({opened: path.absolute()}))
 
     def ask_for_frames(self) -> None:
-        title, kinds = "Open frames, a recording or a result", ("Images", FRAME_SUFFIXES)
+        title, kinds = "Open frames, a recording or a result", ("Images", (*FRAME_SUFFIXES, ".nd"))
         self.open_paths(dialogs.ask_for_files(self._parent, title, dialogs.kinds(*kinds)))
 
     def ask_for_folder(self, *, follow: bool = False) -> None:

@@ -39,7 +39,7 @@ def reconstruct(
     recording needs no `scope`. Any file that cannot be read is an InputError.
     """
     with Job(inputs, scope, options) as job:
-        _refuse([source.problem for source in job.timeline.sources if source.problem])
+        _refuse([source.problem for source in job.series.sources if source.problem])
         job.first_readable()
         with engine_for(job) as engine:
             data, done = np.empty(shown_shape(job), np.float32), 0
@@ -75,7 +75,7 @@ def reconstruct_to_file(
         raise TypeError("reconstruct_to_file() needs an output")
     begun, outputs = time.perf_counter(), Outputs(Path(output), dtype, projections, movie)
     with _checked(inputs, scope, outputs, overwrite, options) as job:
-        for source in job.timeline.sources:
+        for source in job.series.sources:
             if source.problem:
                 _log.warning("Going on without %s", source.problem)
         return run_job(job, outputs, overwrite, watcher or Progress(), begun)
@@ -123,9 +123,9 @@ def _checked(
     options: Options,
 ) -> Iterator[Job]:
     with Job(inputs, scope, options) as job:
-        used: list[object] = [scope, options.get("model"), *job.timeline.files]
+        used: list[object] = [scope, options.get("model"), *job.files]
         check_free(outputs, overwrite or may_go_on(outputs.path), used)
-        for store in filter(is_zarr, job.timeline.files):
+        for store in filter(is_zarr, job.files):
             if outputs.path.resolve().is_relative_to(store.resolve()):
                 raise InputError(f"{outputs.path}: lies in the input {store}; put it elsewhere")
         job.first_readable()

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
-from ...io.frames import reading
+from ...io.damage import reading
 from ...io.stacks import Frame
 from ...io.volumes import VolumeInfo
 from ...microscope.scope import Scope

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from ...io.inputs import place_of
-from ...io.timeline import Taken
+from ...io.series import Taken
 from ...io.volumes import Floats
 from .engine import Outcome
 from .job import Job
@@ -22,7 +22,7 @@ class Earlier:
     """Finds volumes by the frames that they came from, wherever those now lie in time."""
 
     def __init__(self, job: Job, runs: Sequence[Made]) -> None:
-        self._stamps = [source.stamp for source in job.timeline.sources]
+        self._stamps = [source.stamp for source in job.series.sources]
         self._known: dict[tuple[str, int], tuple[Made, int]] = {}
         for run in runs:
             for index, record in enumerate(run.facts["volumes"]):
@@ -53,9 +53,8 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     """Why a new job is not the old one, or "". Files may have been added, and bad ones mended.
     Only one that gave no volume may have gone."""
     before, now = old["job"]["settings"], new["job"]["settings"]
-    if before.get("plenoscope") != now.get("plenoscope"):
-        return f"Plenoscope {before.get('plenoscope')}, whose volumes may differ from this one's"
-    if keys := [key for key in before | now if before.get(key) != now.get(key)]:
+    keys = [key for key in before | now if before.get(key) != now.get(key) and key != "plenoscope"]
+    if keys:
         return f"other settings ({', '.join(keys)})"
     stamps, failed = {one["stamp"] for one in new["inputs"]}, failed_inputs(old)
     places = set(map(place_of, stamps))
@@ -67,9 +66,16 @@ def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     return ""
 
 
+def version_of(facts: Mapping[str, Any]) -> str:
+    """The version of Plenoscope that ran a job. The volumes of two versions are never mixed."""
+    return str(facts["job"]["settings"].get("plenoscope"))
+
+
 def is_current(old: Mapping[str, Any], new: Mapping[str, Any], job: Job) -> bool:
-    """Whether the files are the same, and no frame that was missing can be read now."""
+    """Whether the version and the files are the same, and no missing frame can be read now."""
+    if version_of(old) != version_of(new):
+        return False
     missing = (i for i, record in enumerate(old["volumes"]) if record.get("missing"))
-    return old["inputs"] == new["inputs"] and all(
+    return all(old[key] == new[key] for key in ("inputs", "shape")) and all(
         job.read(*divmod(index, job.shape[1])).frame is None for index in missing
     )

@@ -1,5 +1,6 @@
 """What a job reads, through which scopes, and the shape of what it makes. It needs no torch."""
 
+import logging
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -8,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from ... import choices
 from ...errors import InputError, check_count, check_range, concerning
-from ...io.inputs import Inputs
+from ...io.inputs import Inputs, survey
 from ...io.result_facts import Shape
+from ...io.series import Series, Taken
 from ...io.stacks import Selection
-from ...io.timeline import Taken, Timeline
 from ...io.volumes import check_volume_size
 from ...microscope.optics_file import optics_from
 from ...microscope.reframing import reframed
@@ -22,6 +23,8 @@ from .choosing import chosen_channels, chosen_region, chosen_times, scope_for
 
 if TYPE_CHECKING:
     import torch
+
+_log = logging.getLogger(__name__)
 
 
 class Settings(TypedDict, total=False):
@@ -48,12 +51,17 @@ class Options(Settings, total=False):
     axes: str | None
     dataset: str | None
     position: int | None
+    in_order: bool
+    lost_frames: int | None
     frame_interval_s: float | None
     scheduler: str | None
 
 
 class Job:
-    """Checks every input before any slow work. `scopes` has one for each of the `channels`."""
+    """Checks every input before any slow work. `scopes` has one for each of the `channels`.
+
+    `files` are all that were given, among them those of other stage positions.
+    """
 
     def __init__(self, inputs: Inputs, scope: Scope | str | Path | None, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__:
@@ -71,18 +79,24 @@ class Job:
             options.get("dataset"),
             options.get("position"),
             len(wavelengths_nm),
+            options.get("in_order", False),
+            options.get("lost_frames"),
         )
-        self.timeline = timeline = Timeline(inputs, self._selection)
-        self.times = chosen_times(len(timeline.table), options.get("frames"))
-        readable = [source for source in timeline.sources if not source.problem]
+        sources = survey(inputs, self._selection)
+        self.files = [source.path for source in sources if source.path]
+        self.series = series = Series(sources, self._selection)
+        for note in series.timeline.notes:
+            _log.warning("%s", note)
+        self.times = chosen_times(len(series), options.get("frames"))
+        readable = [source for source in series.sources if not source.problem]
         self.scope = scope_for(readable, given)
         with concerning(readable[0]):
-            self.scope.layout(timeline.shape)
-        whole = SensorRegion(0, 0, *timeline.shape[::-1])
+            self.scope.layout(series.shape)
+        whole = SensorRegion(0, 0, *series.shape[::-1])
         self._region = chosen_region(whole, options.get("region"))
         self.frame_shape, cut = self._region.frame_shape, reframed(self.scope, whole, self._region)
         self._columns, self.channels = chosen_channels(
-            timeline.channels, options.get("channels"), wavelengths_nm, cut
+            series.channels, options.get("channels"), wavelengths_nm, cut
         )
         self.scopes = [at_wavelength(cut, channel.wavelength_nm) for channel in self.channels]
 
@@ -97,7 +111,7 @@ class Job:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.timeline.close()
+        self.series.close()
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -114,6 +128,7 @@ class Job:
             "axes": self._selection.axes,
             "dataset": self._selection.dataset,
             "position": self.options.get("position"),
+            "in order": self._selection.in_order or None,
             "frame interval": self.options.get("frame_interval_s"),
         }
 
@@ -127,7 +142,7 @@ class Job:
         }
 
     def read(self, t: int, channel: int) -> Taken:
-        taken = self.timeline.read(self.times[t], self._columns[channel])
+        taken = self.series.read(self.times[t], self._columns[channel])
         if interval_s := self.options.get("frame_interval_s"):
             taken = taken._replace(time_s=round(self.times[t] * interval_s, 9))
         if taken.frame is None:
@@ -136,9 +151,9 @@ class Job:
         return taken._replace(frame=taken.frame[y : y + height, x : x + width])
 
     def first_readable(self) -> int:
-        problems = [source.problem for source in self.timeline.sources if source.problem]
+        problems = [source.problem for source in self.series.sources if source.problem]
         for t in range(self.shape[0]):
             if (taken := self.read(t, 0)).frame is not None:
                 return t
-            problems = problems or [taken.problem]
-        raise InputError(problems[0])
+            problems += [taken.problem] if taken.problem and not problems else []
+        raise InputError(problems[0] if problems else "the chosen time points hold no frames")

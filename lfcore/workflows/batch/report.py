@@ -8,6 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ...io.timeline import NOWHERE
 from ...progress import Progress
 from ...units import duration_text
 from .earlier import failed_inputs
@@ -76,7 +77,7 @@ class Meter:
                 self._overexposed = True
                 _log.warning(
                     "%s: %.0f%% of frame %d is saturated or not a number, and is left out",
-                    self._job.timeline.sources[record["source"][0]],
+                    self._job.series.sources[record["source"][0]],
                     100 * record["masked_share"],
                     self._done + index // self._job.shape[1],
                 )
@@ -135,7 +136,7 @@ def report_of(
 
 def shown_shape(job: Job) -> tuple[int, ...]:
     """ZYX, TZYX or TCZYX. An array of frames is a series, however short."""
-    array = job.timeline.sources[0].array
+    array = job.series.sources[0].array
     if job.shape[1] > 1:
         return job.shape
     is_series = job.shape[0] > 1 or (array is not None and array.ndim > 2)
@@ -144,7 +145,7 @@ def shown_shape(job: Job) -> tuple[int, ...]:
 
 def failures(job: Job, facts: Mapping[str, Any]) -> list[dict[str, str]]:
     """Each bad file, with a `message` that says what is wrong and what became of its frames."""
-    sources, lost = job.timeline.sources, dict[int, list[int]]()
+    sources, lost = job.series.sources, dict[int, list[int]]()
     for index, record in enumerate(facts.get("volumes", ())):
         if record.get("missing") and record["source"]:
             lost.setdefault(record["source"][0], []).append(index)
@@ -156,7 +157,7 @@ def failures(job: Job, facts: Mapping[str, Any]) -> list[dict[str, str]]:
             fate = f"empty time points: {len({i // job.shape[1] for i in lost[index]})}"
         else:
             problem = sources[index].problem
-            fate = "it is left out, and later frames move up"
-            fate = "its time points stay empty" if job.timeline.has_gaps else fate
+            has_gaps = (job.series.timeline.table == NOWHERE).any()
+            fate = "its time points stay empty" if has_gaps else "it is left out"
         found.append({"file": str(sources[index]), "message": f"{problem}; {fate}"})
     return found

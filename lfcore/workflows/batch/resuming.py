@@ -16,7 +16,7 @@ from ...io.results import VolumeFile, open_result
 from ...io.unfinished import Run, Unfinished, begun_facts, check_space, unfinished_folder
 from ...io.volumes import facts_of
 from ...progress import Progress
-from .earlier import Earlier, Made, difference, failed_inputs, is_current
+from .earlier import Earlier, Made, difference, failed_inputs, is_current, version_of
 from .engine import Engine, engine_for
 from .finishing import Outputs, finish
 from .job import Job
@@ -52,6 +52,10 @@ def run_job(job: Job, outputs: Outputs, overwrite: bool, watcher: Progress, begu
         with writing(outputs.path):
             run = _run_for(work, job, facts, outputs, overwrite)
         earlier += work.runs[:-1]
+        if others := {version_of(made.facts) for made in earlier} - {version_of(facts)}:
+            words = "%s was begun with Plenoscope %s, so its volumes are made again by this one"
+            _log.warning(words, outputs.path, min(others))
+            earlier = [made for made in earlier if version_of(made.facts) not in others]
         resumed = len(run.facts["volumes"]) // job.shape[1]
         try:
             _fill(run, job, engine, Earlier(job, earlier), outputs.path, watcher)
@@ -126,7 +130,7 @@ def input_facts(job: Job) -> list[dict[str, Any]]:
     return [
         {"name": source.path.name if source.path else "", "stamp": source.stamp}
         | ({"unreadable": True} if source.problem else {})
-        for source in job.timeline.sources
+        for source in job.series.sources
     ]
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import concerning
-from ...io.timeline import Taken
+from ...io.series import Taken
 from ...io.volumes import Floats
 from .earlier import Earlier
 from .engine import Engine, Outcome
@@ -51,7 +51,7 @@ def batches(
     def collect() -> Batch:
         taken, waits = waiting.popleft()
         origin = next((one.origin for row in taken for one in row if one.origin), (0, 0))
-        with concerning(job.timeline.sources[origin[0]]):
+        with concerning(job.series.sources[origin[0]]):
             outcomes = [wait() for wait in waits]
         return _joined(taken, outcomes, job.shape[2:])
 
@@ -60,6 +60,7 @@ def batches(
             waiting.append((taken, [submit(*channel) for channel in enumerate(taken)]))
             while len(waiting) >= engine.depth:
                 yield collect()
+    job.series.check_unchanged()
     while waiting:
         yield collect()
 
