@@ -207,26 +207,45 @@ def test_the_mean_of_frames_and_its_refusal_of_saturated_ones(live):
         live.feed.average(16).result(60)
 
 
+def read_out(frame, region):
+    part = frame[region.y : region.y + region.height, region.x : region.x + region.width]
+    rows, columns = region.frame_shape
+    return part.reshape(rows, region.binning, columns, -1).mean((1, 3)).astype(np.float32)
+
+
 @pytest.mark.parametrize(
     "region", [SensorRegion(61, 40, 300, 341), SensorRegion(30, 62, 360, 320, 2)]
 )
 def test_a_real_calibration_follows_as_a_new_one_would(data, region):
-    def read_out(frame):
-        part = frame[region.y : region.y + region.height, region.x : region.x + region.width]
-        rows, columns = region.frame_shape
-        return part.reshape(rows, region.binning, columns, -1).mean((1, 3)).astype(np.float32)
-
     files = real.VESICLE_FRAME, real.VESICLE_WHITE, real.VESICLE_DARK
     frame, white, dark = (tifffile.imread(data / name) for name in files)
     optics = replace(real.VESICLE, z_min_um=-4, z_max_um=4, z_step_um=2)
     whole = SensorRegion(0, 0, *frame.shape[::-1])
     followed = reframed(calibrate(optics, white=white, dark=dark), whole, region)
-    fresh = calibrate(followed.optics, white=read_out(white), dark=read_out(dark))
+    fresh = calibrate(followed.optics, white=read_out(white, region), dark=read_out(dark, region))
     centres = fresh.grid.to_pixels(*np.mgrid[-8:9, -8:9])
     places = followed.grid.to_lenslets(centres[..., 0], centres[..., 1])
     assert np.abs(places - places.round()).max() * followed.grid.pitch_px < 0.1
-    one, other = (reconstruct(read_out(frame), s, method="rld").data for s in (followed, fresh))
+    one, other = (
+        reconstruct(read_out(frame, region), s, method="rld").data for s in (followed, fresh)
+    )
     assert np.corrcoef(one.ravel(), other.ravel())[0, 1] > 0.97
+
+
+def test_a_binned_calibration_follows_a_region_that_begins_inside_a_bin(data):
+    """An Andor's binned regions do."""
+    files = real.VESICLE_FRAME, real.VESICLE_WHITE, real.VESICLE_DARK
+    frame, white, dark = (tifffile.imread(data / name) for name in files)
+    whole, region = SensorRegion(0, 0, 420, 420, 2), SensorRegion(31, 61, 360, 320, 2)
+    optics = replace(real.VESICLE, z_min_um=-4, z_max_um=4, z_step_um=2)
+    optics = replace(optics, pixel_size_um=2 * optics.pixel_size_um)
+    scope = calibrate(optics, white=read_out(white, whole), dark=read_out(dark, whole))
+    followed = reframed(scope, whole, region)
+    exact = replace(followed, white=read_out(white, region), dark=read_out(dark, region))
+    one, other = (
+        reconstruct(read_out(frame, region), s, method="rld").data for s in (followed, exact)
+    )
+    assert np.linalg.norm(one - other) < 0.03 * np.linalg.norm(other)
 
 
 def test_a_scope_from_files_is_placed_only_where_that_is_clear(tmp_path, scope):

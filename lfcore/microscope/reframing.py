@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from ..errors import InputError
 from ..io.frames import Frame, size_text
@@ -59,7 +60,7 @@ def reframed(scope: Scope, old: SensorRegion, new: SensorRegion) -> Scope:
         grid=LensletGrid(coefficients),
         frame_shape=new.frame_shape,
         dark=_cut(scope.dark, old, new) if same else None,
-        white=_cut(scope.white, old, new),
+        white=_cut(scope.white, old, new, order=3),  # A straight line would blur the pupils.
         grid_error_px=scope.grid_error_px and scope.grid_error_px * scale,
         region=new,
     )
@@ -96,10 +97,18 @@ def _regions(shape: tuple[int, ...], bins: int) -> tuple[SensorRegion, SensorReg
 
 
 def _cut(
-    frame: NDArray[np.float32] | None, old: SensorRegion, new: SensorRegion
+    frame: NDArray[np.float32] | None, old: SensorRegion, new: SensorRegion, order: int = 1
 ) -> NDArray[np.float32] | None:
-    steps, rests = np.divmod((new.y - old.y, new.x - old.x, new.binning), old.binning)
-    if frame is None or rests.any():
+    """The part of a frame of `old` that `new` shows, or None if its bins cannot make the new ones.
+
+    If `new` begins inside a bin, the frame is moved there with a spline of this `order`.
+    """
+    bins, rest = divmod(new.binning, old.binning)
+    if frame is None or rest:
         return None
-    (top, left, bins), (height, width) = steps, new.frame_shape
+    corner = np.subtract((new.y, new.x), (old.y, old.x)) / old.binning
+    top, left = whole = corner.astype(int)
+    if (corner != whole).any():
+        frame = ndimage.shift(frame, whole - corner, order=order, mode="nearest")
+    height, width = new.frame_shape
     return summed(frame[top : top + height * bins, left : left + width * bins], bins)
