@@ -12,7 +12,7 @@ from pathlib import Path
 from lfcore.errors import InputError
 from lfcore.io.atomic import existing_folder
 from lfcore.io.places import cache_folder, data_folder
-from lfcore.nvidia import NO_CONSOLE, find_card
+from lfcore.nvidia import NO_CONSOLE, PIP, find_card
 from lfcore.units import bytes_text
 
 from .programs import STANDALONE, own_command, typed_command
@@ -86,8 +86,9 @@ def _device() -> Finding:
     else:
         # The window's own Python on Windows is pythonw, under which pip would show nothing.
         python = sys.executable.replace("pythonw.exe", "python.exe")
-        command = typed_command([python, "-m", "pip", *card.pip_arguments(version)])
-        advice = f"Install the build for it:\n{command}"
+        steps = ["install", PIP], card.pip_arguments(version)
+        commands = (typed_command([python, "-m", "pip", *step]) for step in steps)
+        advice = "\n".join(["Install the build for it:", *commands])
     return Finding(False, f"{cpu}. The {card.name} cannot be used by {build}", advice)
 
 
@@ -116,12 +117,12 @@ def _opengl() -> Finding:
 
 
 def _camera() -> Finding:
-    from lfcore.acquisition.mmcore import adapter_folders, adapter_names, check_adapters
+    from lfcore.acquisition.mmcore import adapter_folders, adapter_names
 
     try:
-        check_adapters(folder := adapter_folders()[0])
+        folder = adapter_folders()[0]
     except InputError as error:
-        found, _, advice = str(error).partition("; ")
+        found, _, advice = str(error).rpartition("; ")
         return Finding(False, found, f"Only cameras need it: {advice}.")
     return Finding(True, f"{len(adapter_names(folder))} Micro-Manager adapters in {folder}")
 

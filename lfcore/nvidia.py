@@ -10,6 +10,9 @@ from dataclasses import dataclass
 # For `creationflags`. Else Windows opens a console for a program that the window starts.
 NO_CONSOLE = 0x08000000 if sys.platform == "win32" else 0
 
+# pytorch.org's index spells some packages' names in a way that older versions of pip refuse.
+PIP = "pip>=23.3"
+
 _QUERY = "nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"
 
 

@@ -1,9 +1,15 @@
-"""Starting Micro-Manager's core, and its errors."""
+"""Starting Micro-Manager's core with adapters and paths that it can use, and its errors."""
 
+import atexit
 import logging
 import os
+import re
+import shutil
+import tempfile
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,42 +32,86 @@ def explained(what: str) -> Iterator[None]:
 
 
 def new_core(configuration: Path) -> "CMMCorePlus":
+    """A core that can find the adapters of this configuration. Nothing is loaded yet."""
     if not configuration.is_file():
         raise InputError("no such Micro-Manager configuration")
-    # A configuration often lies in Micro-Manager's own folder, beside its adapters.
-    return _core(adapter_folders(configuration.absolute().parent))
+    with explained("cannot be loaded"):
+        return _core(adapter_folders(configuration))
 
 
-def adapter_folders(*first: Path) -> list[Path]:
-    """Those of the `first` that hold device adapters, and then Micro-Manager's installation."""
+def load_configuration(core: "CMMCorePlus", configuration: Path) -> None:
+    path = configuration.resolve()
+    if not str(path).isascii():  # A link would not do, because pymmcore-plus resolves it.
+        path = shutil.copyfile(path, _ascii_folder() / f"{uuid.uuid4().hex[:8]}.cfg")
+    core.loadSystemConfiguration(path)
+
+
+def adapter_folders(configuration: Path | None = None) -> list[Path]:
+    """The folders whose device adapters can be loaded, in the order in which to search them.
+
+    These are the one that MICROMANAGER_PATH names, the configuration's own, and Micro-Manager's
+    installation. The core takes the first adapter of a name that it finds, and gives up if that
+    one is of another version. So a folder of such adapters is left out.
+    """
     _load_library()
     from pymmcore_plus import find_micromanager
 
-    folders = [*first, *map(Path, filter(None, [find_micromanager()]))]
-    if found := [folder for folder in folders if adapter_names(folder)]:
-        return found
-    others = [name for name in find_micromanager(False) if adapter_names(Path(name))]
-    if chosen := folders[len(first) :]:  # Only a folder that the user has named can be empty.
-        raise _no_adapters(f"MICROMANAGER_PATH names {chosen[0]}, which holds no device adapters")
-    if others:
+    installed = [Path(name) for name in [find_micromanager()] if name]
+    beside = [configuration.absolute().parent] if configuration else []
+    named = bool(os.environ.get("MICROMANAGER_PATH"))
+    folders = dict.fromkeys([*installed, *beside] if named else [*beside, *installed])
+    missing = _adapters_named_in(configuration) if configuration else set()
+    usable: list[Path] = []
+    troubles = {}
+    for folder in filter(adapter_names, folders):
+        if usable and not missing & adapter_names(folder):
+            continue  # It is not needed, and its libraries might be loaded in place of the others'.
+        if trouble := _trouble(folder, missing):
+            troubles[folder] = trouble
+        else:
+            usable.append(folder)
+            missing -= adapter_names(folder)
+    for folder, trouble in troubles.items():
+        if not usable or missing & adapter_names(folder):
+            raise _no_adapters(trouble)
+    if usable:
+        return usable
+    if installed:  # Only a folder that the user has named can be empty.
+        (empty,) = installed
+        raise _no_adapters(f"MICROMANAGER_PATH names {empty}, which holds no device adapters")
+    if others := [name for name in find_micromanager(False) if adapter_names(Path(name))]:
         raise _no_adapters(f"the Micro-Manager in {others[0]} is too old or too new")
     raise _no_adapters("Micro-Manager's device adapters were not found")
 
 
-def check_adapters(folder: Path) -> None:
-    """pymmcore-plus takes MICROMANAGER_PATH on trust. The demo's adapter touches no hardware."""
+def adapter_names(folder: Path) -> set[str]:
+    """The names by which a configuration calls the adapters in this folder."""
+    files = folder.glob("*mmgr_dal_*")
+    return {path.name.partition("mmgr_dal_")[2].partition(".")[0] for path in files}
+
+
+def _adapters_named_in(configuration: Path) -> set[str]:
+    text = configuration.read_text(encoding="utf-8", errors="replace")
+    return set(re.findall(r"(?m)^Device,[^,\n]*,([^,\n]+),", text))
+
+
+def _trouble(folder: Path, needed: set[str]) -> str:
+    """Why the `needed` adapters that this folder holds cannot be used, or "" if they can.
+
+    Asking an adapter for its devices touches no hardware. The demo's adapter is asked first, so
+    that an old Micro-Manager is found out before it has loaded a maker's driver.
+    """
+    held, search_path = adapter_names(folder), os.environ["PATH"]
     core = _core([folder])
     try:
-        if "DemoCamera" in core.getDeviceAdapterNames():
-            core.getAvailableDevices("DemoCamera")
+        for name in [*held & {"DemoCamera"}, *sorted(held & needed)]:
+            core.getAvailableDevices(name)
     except (OSError, RuntimeError) as error:
-        raise _no_adapters(
-            f"the Micro-Manager in {folder} is too old, too new or damaged"
-        ) from error
-
-
-def adapter_names(folder: Path) -> list[str]:
-    return [path.name for path in folder.glob("*mmgr_dal_*")]
+        cause = " ".join(str(error).split())
+        return f"the Micro-Manager in {folder} is too old, too new or damaged ({cause})"
+    finally:
+        os.environ["PATH"] = search_path  # pymmcore-plus has put the folder first in it.
+    return ""
 
 
 def _no_adapters(trouble: str) -> InputError:
@@ -75,7 +125,7 @@ def _no_adapters(trouble: str) -> InputError:
 def _core(folders: list[Path]) -> "CMMCorePlus":
     from pymmcore_plus import CMMCorePlus
 
-    core = CMMCorePlus(adapter_paths=[str(folder) for folder in folders])
+    core = CMMCorePlus(adapter_paths=[str(_ascii_path(folder)) for folder in folders])
     # Its events are not used, and one that comes while Python ends aborts the process.
     super(CMMCorePlus, core).registerCallback(None)
     return core
@@ -89,6 +139,11 @@ def _load_library() -> None:
     level = root.level
     try:
         import_module("pymmcore_plus")
+        # Each new core opens the same file as this handler.
+        for handler in logging.getLogger("pymmcore-plus").handlers:
+            if isinstance(handler, logging.FileHandler):
+                log = Path(handler.baseFilename)
+                handler.baseFilename = str(_ascii_path(log.parent) / log.name)
     except ImportError as error:
         raise InputError(
             'pymmcore-plus is missing; run `pip install ".[camera]"` in Plenoscope\'s folder'
@@ -100,3 +155,40 @@ def _load_library() -> None:
         ) from error
     finally:
         root.setLevel(level)  # The import sets it to DEBUG.
+
+
+@cache
+def _ascii_path(folder: Path) -> Path:
+    """A path to this folder that has only ASCII characters: its own, or else a link.
+
+    The core is given paths in UTF-8, and Windows reads them in the computer's own code page. So
+    the core cannot open anything under a folder such as C:/Users/Müller by its real name.
+    """
+    if str(folder).isascii():
+        return folder
+    link = _ascii_folder() / uuid.uuid4().hex[:8]
+    if os.name == "nt":  # Unlike a symbolic link, a junction needs no administrator.
+        import_module("_winapi").CreateJunction(str(folder), str(link))
+    else:
+        link.symlink_to(folder)
+    return link
+
+
+@cache
+def _ascii_folder() -> Path:
+    """A private folder with an ASCII path, which lasts as long as the process.
+
+    The usual temporary folder of Windows lies under the user's name, but its shared ones do not.
+    """
+    shared = os.environ.get("PUBLIC"), os.environ.get("PROGRAMDATA"), "/tmp"
+    for place in filter(None, (tempfile.gettempdir(), *shared)):
+        folder = Path(place).resolve() / f"plenoscope-{uuid.uuid4().hex[:8]}"
+        if str(folder).isascii():
+            with suppress(OSError):
+                folder.mkdir(0o700)
+                atexit.register(shutil.rmtree, folder, ignore_errors=True)
+                return folder
+    raise InputError(
+        "Micro-Manager can open only paths of plain ASCII letters; name a folder with such a path "
+        "in the environment variable TMPDIR"
+    )

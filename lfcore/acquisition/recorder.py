@@ -86,7 +86,7 @@ class Recorder:
         if not self._taken:
             self._first = capture.number, capture.time_s
         if lost := capture.number - self._first[0] - self._taken:
-            self.stop(f"the camera lost {lost} frames")
+            self.stop(f"the camera lost {lost} {'frame' if lost == 1 else 'frames'}")
         elif self._waiting_bytes + capture.pixels.nbytes > QUEUE_BYTES:
             self.stop("the disk is too slow; use a faster one, a smaller region or a lower rate")
         with self._lock:
