@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from ..errors import InputError
 from ..io.frames import Frame, size_text
@@ -109,6 +108,8 @@ def _cut(
     corner = np.subtract((new.y, new.x), (old.y, old.x)) / old.binning
     top, left = whole = corner.astype(int)
     if (corner != whole).any():
+        from scipy import ndimage  # It is slow to load, and seldom needed.
+
         frame = ndimage.shift(frame, whole - corner, order=order, mode="nearest")
     height, width = new.frame_shape
     return summed(frame[top : top + height * bins, left : left + width * bins], bins)
