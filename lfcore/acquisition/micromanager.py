@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from ..errors import InputError, concerning
 from ..io.frames import Frame
@@ -119,7 +120,8 @@ class MicroManagerSource(Source):
             # In this order, so that a frame which comes just before the end is not left behind.
             running = self.core.isSequenceRunning()
             if self.core.getRemainingImageCount():
-                return self._capture_in_sequence(*self.core.popNextImageAndMD())
+                pixels, tags = self.core.popNextImageAndMD()
+                return self._capture_in_sequence(pixels, cast(Mapping[str, str], tags))
             if self.core.isBufferOverflowed():
                 raise Overflow(f"{self.name} gave frames faster than they could be taken")
         if not running and self._received >= self._sequence_frames:
