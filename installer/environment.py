@@ -1,5 +1,6 @@
 """Python environments that hold the tested versions, with a torch that suits the computer."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -12,6 +13,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 CONSTRAINTS = ROOT / "installer" / "constraints.txt"
 
+sys.path.append(str(ROOT))
+from lfcore import long_paths, nvidia  # noqa: E402
+
+# The longest path below site-packages. It is that of a licence in torch 2.13's CUDA builds.
+_LONGEST_FILE = 173
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -21,7 +28,13 @@ class Environment:
     def python(self) -> Path:
         return self.folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
+    @property
+    def packages(self) -> Path:
+        """Where Windows has them."""
+        return self.folder / "Lib" / "site-packages"
+
     def make(self) -> None:
+        check_path_length(self.packages, "Name a folder with a shorter path in PLENOSCOPE_VENV")
         if not self.python.exists() or subprocess.call([self.python, "-c", "import pip"]):
             try:
                 venv.create(self.folder, with_pip=True, symlinks=os.name != "nt")
@@ -30,11 +43,40 @@ class Environment:
                     f"Could not make {self.folder}: {error}\n"
                     "On Debian and Ubuntu, Python needs the package python3-venv."
                 )
+        self.update_pip()
 
-    def install(self, *plenoscope: str) -> None:
-        if (cuda := cuda_arguments()) and not self.pip(*cuda):
-            print("Going on without CUDA; see `plenoscope doctor`.", file=sys.stderr)
+    def update_pip(self, *options: str) -> None:
+        """Nothing is fetched if pip is new enough for the CUDA builds' index."""
+        self.pip("install", "--quiet", nvidia.PIP, *options)
+
+    def install(self, *plenoscope: str) -> bool:
+        """Returns whether the environment has a torch that can use an NVIDIA card."""
+        has_cuda = self.install_cuda()
         self.add(*plenoscope)
+        return has_cuda
+
+    def install_cuda(self, *, again: bool = False) -> bool:
+        """Install the torch that the NVIDIA card needs, if PyPI's is not that one: PyPI's has CUDA
+        13 on Linux, and no CUDA on Windows. Returns whether the card can then be used.
+
+        A try that is made `again` gives up soon, so that an offline computer still starts quickly.
+        """
+        card = nvidia.find_card()
+        if card is None or card.build is None:
+            return False
+        if card.build == "cu130" and sys.platform == "linux":
+            return True
+        (version,) = re.findall(r"(?m)^torch==(\S+)", CONSTRAINTS.read_text())
+        options = ("--retries", "0", "--timeout", "10") if again else ()
+        if again:
+            self.update_pip(*options)
+        if not (installed := self.pip(*card.pip_arguments(version), *options)):
+            print(
+                "Going on without CUDA. The next start tries to install it again, unless the "
+                "environment variable CUDA_VISIBLE_DEVICES is -1.",
+                file=sys.stderr,
+            )
+        return installed
 
     def add(self, *requirements: str) -> None:
         # Relative paths, because pip splits some arguments at spaces and brackets.
@@ -47,16 +89,28 @@ class Environment:
         return not subprocess.call(command, cwd=ROOT, stdout=sys.stderr)
 
 
-def cuda_arguments() -> list[str]:
-    """For pip, where PyPI's torch cannot use the NVIDIA card: it has CUDA 13 on Linux, and no CUDA
-    on Windows."""
-    sys.path.append(str(ROOT))
-    from lfcore.nvidia import find_card
+def own_environment() -> Environment:
+    """The launcher's. It lies in the checkout, unless its paths would be too long there."""
+    if chosen := os.environ.get("PLENOSCOPE_VENV"):
+        return Environment(Path(chosen).absolute())
+    if not _excess_characters((usual := Environment(ROOT / ".venv")).packages):
+        return usual
+    # Not in AppData, where the Microsoft Store's Python is redirected to a far longer path.
+    name = hashlib.sha256(os.fsencode(ROOT)).hexdigest()[:8]
+    return Environment(Path.home() / ".plenoscope" / name)
 
-    card, from_pypi = find_card(), "cu130" if sys.platform == "linux" else None
-    if card is None or card.build in (None, from_pypi):
-        return []
-    return card.pip_arguments(re.findall(r"(?m)^torch==(\S+)", CONSTRAINTS.read_text())[0])
+
+def check_path_length(packages: Path, remedy: str) -> None:
+    """Stop before gigabytes are downloaded for a folder in which torch cannot be unpacked."""
+    if excess := _excess_characters(packages):
+        sys.exit(
+            f"The paths of torch's files in {packages} would be {excess} characters too long for "
+            f"Windows. {remedy}, or {long_paths.LONG_PATHS_ADVICE}."
+        )
+
+
+def _excess_characters(packages: Path) -> int:
+    return long_paths.excess_characters(len(str(packages)) + 1 + _LONGEST_FILE)
 
 
 def virtual_screen() -> list[str]:

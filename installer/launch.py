@@ -9,7 +9,8 @@ python installer/launch.py wheel       build the wheel in dist/, and try it in a
 python installer/launch.py git         try an installation from the checkout's git URL
 python installer/launch.py bundle      build the standalone app in dist/, and try it
 
-The environment is `.venv` in the checkout, or the folder that PLENOSCOPE_VENV names.
+The environment is `.venv` in the checkout, or the folder that PLENOSCOPE_VENV names. If the
+checkout's path is too long for Windows, it lies in `.plenoscope` in the user's home folder.
 """
 
 import hashlib
@@ -22,10 +23,10 @@ from pathlib import Path
 if sys.version_info < (3, 11):  # noqa: UP036
     sys.exit(f"Plenoscope needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
 
-from environment import CONSTRAINTS, ROOT, Environment, virtual_screen
+from environment import CONSTRAINTS, ROOT, own_environment, virtual_screen
 from packages import PACKAGES
 
-OWN = Environment(Path(os.environ.get("PLENOSCOPE_VENV") or ROOT / ".venv").absolute())
+OWN = own_environment()
 
 # What each task runs, from the checkout. It installs the optional extra of the same name.
 TASKS = {
@@ -41,17 +42,32 @@ TASKS = {
 
 
 def install(extra: str) -> None:
-    """Install the tested versions, unless this checkout has done so with the same lists."""
+    """Install the tested versions, unless this checkout has done so with the same lists.
+
+    CUDA has a stamp of its own, so that it is still installed if a download failed, or if the card
+    or its driver came later.
+    """
     lists = CONSTRAINTS.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
     wanted = hashlib.sha256(lists + os.fsencode(ROOT)).hexdigest()
-    stamp = OWN.folder / f"installed-{extra or 'app'}.txt"
-    if OWN.python.exists() and stamp.exists() and stamp.read_text() == wanted:
+
+    def stamp(part: str) -> Path:
+        return OWN.folder / f"installed-{part}.txt"
+
+    def has(part: str) -> bool:
+        return OWN.python.exists() and stamp(part).exists() and stamp(part).read_text() == wanted
+
+    if not has(extra or "app"):
+        print(f"Installing Plenoscope into {OWN.folder}. This happens once.", file=sys.stderr)
+        OWN.make()
+        has_cuda = OWN.install("-e", f".[camera,cluster,{extra}]" if extra else ".[camera,cluster]")
+        for part in {extra or "app", "app"}:
+            stamp(part).write_text(wanted)
+    elif has("cuda") or os.environ.get("CUDA_VISIBLE_DEVICES") == "-1":
         return
-    print(f"Installing Plenoscope into {OWN.folder}. This happens once.", file=sys.stderr)
-    OWN.make()
-    OWN.install("-e", f".[camera,cluster,{extra}]" if extra else ".[camera,cluster]")
-    for done in {stamp, OWN.folder / "installed-app.txt"}:
-        done.write_text(wanted)
+    else:
+        has_cuda = OWN.install_cuda(again=True)
+    if has_cuda:
+        stamp("cuda").write_text(wanted)
 
 
 def run_task(task: str, arguments: list[str]) -> int:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from environment import ROOT, Environment, virtual_screen
+from environment import ROOT, Environment, check_path_length, virtual_screen
 
 DIST = ROOT / "dist"
 
@@ -28,6 +28,7 @@ def git() -> int:
 
 
 def bundle() -> int:
+    check_path_length(DIST / "plenoscope" / "_internal", "Move the checkout to a shorter path")
     with _empty() as environment:
         environment.install(f"{_built_wheel(environment)}[camera,cluster,bundle]")
         recipe, work = ROOT / "installer" / "plenoscope.spec", environment.folder / "work"

@@ -83,6 +83,7 @@ def test_a_card_that_is_not_used_gets_its_remedy(driver, monkeypatch, answer, ad
     finding = checkup._device()
     assert not finding.ok and "Quadro" in finding.found and advice in finding.advice
     assert "pythonw" not in finding.advice
+    assert ("--index-url" in finding.advice) == (nvidia.PIP in finding.advice)
 
 
 @needs_display
