@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -11,24 +12,68 @@ from .errors import InputError
 
 _log = logging.getLogger(__name__)
 
+# What is left free on a card, for the driver's own needs and for the desktop.
+_SPARE_SHARE, _MOST_SPARE_BYTES = 0.1, 2**30
+
 
 @cache
 def default_device() -> torch.device:
     """A CUDA card that this build of torch can compute on, or else the processor."""
     if torch.cuda.is_available():
         try:
-            torch.ones(1, device="cuda").add_(1).item()
-            return torch.device("cuda")
+            return _prepared(torch.device("cuda"))
         except RuntimeError as error:
             _log.warning("The GPU cannot be used; see `plenoscope doctor`. %s", error)
     return torch.device("cpu")
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
+    """The device of this name, or the default one, ready for a new piece of work."""
     try:
-        return default_device() if name is None else torch.empty(0, device=name).device
-    except (AssertionError, RuntimeError) as error:
-        raise InputError(f"the device {name} cannot be used: {error}") from error
+        if name is None:
+            _cap_memory(default_device())
+            return default_device()
+        return _prepared(torch.empty(0, device=name).device)
+    except (AssertionError, ImportError, RuntimeError) as error:
+        cause = re.split(r"\n|\. ", str(error))[0]  # Some of torch's messages fill a screen.
+        raise InputError(
+            f"the device {name or default_device()} cannot be used: {cause.rstrip('.')}. "
+            "The device cpu always can, and `plenoscope doctor` tells of a GPU"
+        ) from error
+
+
+def _prepared(device: torch.device) -> torch.device:
+    """Raises RuntimeError if torch cannot compute on it."""
+    torch.ones(1, device=device).add_(1).item()
+    _cap_memory(device)
+    return device
+
+
+def _cap_memory(device: torch.device) -> None:
+    """Keep torch within the memory that the card has free now.
+
+    When a card is full, NVIDIA's driver for Windows and WSL goes on in the computer's own memory,
+    many times slower. With a cap torch raises OutOfMemoryError, so the work is cut smaller instead.
+    """
+    if device.type == "cuda":
+        free, total = torch.cuda.mem_get_info(device.index)
+        usable = free + torch.cuda.memory_reserved(device.index)
+        share = (usable - min(_SPARE_SHARE * usable, _MOST_SPARE_BYTES)) / total
+        share = min(share, _share_set_by_the_program(device.index or 0))
+        torch.cuda.set_per_process_memory_fraction(share, device.index)
+
+
+@cache
+def _share_set_by_the_program(index: int) -> float:
+    """A cap that a program using Plenoscope had set already is never raised."""
+    started = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return torch.cuda.get_per_process_memory_fraction(index) if started else 1.0
+
+
+def has_onednn(device: torch.device) -> bool:
+    """Whether the work goes to oneDNN, the library for processors that a Mac's torch lacks."""
+    onednn = torch.backends.mkldnn
+    return device.type == "cpu" and onednn.is_available() and bool(onednn.enabled)  # type: ignore[no-untyped-call]
 
 
 def network_dtype(device: torch.device) -> torch.dtype:
@@ -36,7 +81,7 @@ def network_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = _processor_has_bfloat16()
+        native = has_onednn(device) and _processor_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 

@@ -1,10 +1,14 @@
-"""Keeping the memory that one frame has freed for the next."""
+"""Keeping the memory that one frame has freed for the next, and running out of a GPU's."""
 
 import ctypes
 import platform
+import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+from .errors import InputError
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -2, -3, -4
 # The padding keeps the heaps of threads other than the first.
@@ -13,6 +17,7 @@ _KEEPING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1, _M_TOP_PAD: 2**26}
 _USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 2**25, _M_TRIM_THRESHOLD: 2**26, _M_TOP_PAD: 2**17}
 
 _owners: set[int] = set()
+_T = TypeVar("_T")
 
 
 def reuse_freed_memory(owner: object) -> None:
@@ -33,6 +38,42 @@ def reusing_memory() -> Iterator[None]:
         yield
     finally:
         del owner  # An error's traceback would keep it alive.
+
+
+def is_gpu_full(error: BaseException) -> bool:
+    """torch has a class for its own allocator's refusal, but CUDA, cuBLAS, cuDNN and cuFFT tell of
+    theirs only in words. The class is known by its name, so that asking does not load torch."""
+    text = f"{type(error).__name__} {error}"
+    found = re.search(r"OutOfMemoryError|out of memory|ALLOC(ATION)?_FAILED", text)
+    return isinstance(error, RuntimeError) and bool(found)
+
+
+@contextmanager
+def explaining_full_gpu(remedy: str = "") -> Iterator[None]:
+    """Turn a GPU that has run out of memory into a message, with any further `remedy` in it."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_gpu_full(error):
+            raise
+        further = f"{remedy}, " if remedy else ""
+        raise InputError(
+            "the GPU has too little free memory; close other programs that use it, "
+            f'{further}or work on the processor with --device cpu (device="cpu")'
+        ) from error
+
+
+def shrinking_to_fit(work: Callable[[int], _T], size: int, least: int) -> _T:
+    """Do work in parts of this `size`. While the GPU runs out of memory, do it again in parts of
+    half the size, down to the `least`."""
+    while True:
+        try:
+            return work(size)
+        except RuntimeError as error:
+            if size <= least or not is_gpu_full(error):
+                raise
+        # Only out here has the error let go of the tensors that were in use.
+        size = max(least, size // 2)
 
 
 def _release(owner: int) -> None:

@@ -6,6 +6,8 @@ On a CPU they go to oneDNN. torch's own go to MKL, which takes twice as long on 
 import torch
 from torch import Tensor
 
+from ..devices import has_onednn
+
 _POINTWISE = [0, 0], [1, 1], [1, 1]
 
 
@@ -63,4 +65,4 @@ def fastest_product(matrices: Tensor, columns: int) -> Product:
 
 
 def _has_onednn(tensor: Tensor) -> bool:
-    return tensor.device == torch.device("cpu") and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return tensor.device == torch.device("cpu") and has_onednn(tensor.device)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..memory import reusing_memory
+from ..memory import explaining_full_gpu, reusing_memory, shrinking_to_fit
 from ..progress import Progress
 from .ddasr import Gates
 from .guide import Guide, anchor_of
@@ -60,6 +60,7 @@ def with_new_views(field: LightField, model: ViewModel, progress: Progress) -> L
     )
 
 
+@explaining_full_gpu()
 @torch.inference_mode()
 def upsampled(
     field: LightField,
@@ -90,19 +91,23 @@ def upsampled(
         span = span or survey(field.central(5).views, device).span()
         margin += math.ceil(max(map(abs, span)))
         gain = gain_of(field.views, device)
-    tiles = _tiles(field.shape, model, margin, tile_px)
-    # The central tile comes first, and its channel attention serves the others.
-    gates: dict[Offset, Gates] = defaultdict(dict)
-    for count, tile in enumerate(tiles):
-        views = field.views[:, :, *tile.outer]
-        given: Callable[[int, int], object] = partial(_corners, views, model.config.inputs, device)
-        if span and isinstance(model, SlimModel):
-            given = Guide(views, span, gain, device).warped
-        means = _Means(dense[:, :, *tile.core], makers, gain)
-        for index, (block, places) in enumerate(made.items()):
-            report((count + index / len(made)) / len(tiles))
-            means.add(places, model(given(*block), gates[block])[0, :, :, *tile.kept])
 
+    def in_tiles(side: int) -> None:
+        tiles = _tiles(field.shape, model, margin, side)
+        # The central tile comes first, and its channel attention serves the others.
+        gates: dict[Offset, Gates] = defaultdict(dict)
+        for count, tile in enumerate(tiles):
+            views = field.views[:, :, *tile.outer]
+            given: Callable[[int, int], object]
+            given = partial(_corners, views, model.config.inputs, device)
+            if span and isinstance(model, SlimModel):
+                given = Guide(views, span, gain, device).warped
+            means = _Means(dense[:, :, *tile.core], makers, gain)
+            for index, (block, places) in enumerate(made.items()):
+                report((count + index / len(made)) / len(tiles))
+                means.add(places, model(given(*block), gates[block])[0, :, :, *tile.kept])
+
+    shrinking_to_fit(in_tiles, tile_px or _tile_side(field.shape, model, margin), _SMALLEST_TILE_PX)
     geometry = field.geometry and replace(field.geometry, baseline=field.geometry.baseline / factor)
     return replace(field, views=dense, geometry=geometry)
 
@@ -114,14 +119,17 @@ def _blocks(grid: tuple[int, int], side: int) -> list[Offset]:
     return sorted(blocks, key=lambda block: (*map(anchor_of, block, grid), *block))
 
 
-def _tiles(shape: tuple[int, int], model: ViewModel, margin: int, side: int | None) -> list[Tile]:
+def _tile_side(shape: tuple[int, int], model: ViewModel, margin: int) -> int:
     pixels = model.tile_pixels
     if model.device.type == "cuda":
         shares = torch.cuda.get_device_properties(model.device).total_memory // _CARD_SHARE_BYTES
         pixels *= max(1, min(shares, _MOST_SHARES))
-    if side is None:
-        whole = shape[0] * shape[1] <= pixels
-        side = max(shape) if whole else max(_SMALLEST_TILE_PX, math.isqrt(pixels) - 2 * margin)
+    if shape[0] * shape[1] <= pixels:
+        return max(shape)
+    return max(_SMALLEST_TILE_PX, math.isqrt(pixels) - 2 * margin)
+
+
+def _tiles(shape: tuple[int, int], model: ViewModel, margin: int, side: int) -> list[Tile]:
     multiple = PIXEL_MULTIPLE if isinstance(model, SlimModel) else model.config.inputs
     tiles = tiles_of(shape, side, margin, multiple)
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, leaky_relu, pad
 
+from ..convolutions import Conv2d
 from ..errors import check_choice, check_count
 
 # Each channel attention's weights, once found. Tiles that share them join without a seam.
@@ -167,7 +168,7 @@ class _Angular(nn.Module):
         super().__init__()
         self.side, width, size = config.inputs, config.width, config.angular_kernel
         self.within = _initialised(nn.Conv2d(width, width, self.side, self.side))
-        self.across = _initialised(nn.Conv2d(width, self.side**2 * width, size, padding=size // 2))
+        self.across = _initialised(Conv2d(width, self.side**2 * width, size, padding=size // 2))
 
     def forward(self, x: Tensor, gates: Gates) -> Tensor:
         return shuffled(_active(self.across(_active(self.within(x)))), self.side, self.side)
@@ -184,7 +185,7 @@ class _Spatial(nn.Module):
 
 def _spatial(channels: int, width: int, side: int) -> nn.Conv2d:
     """The spatial extractor. Its taps skip the other views' pixels."""
-    return nn.Conv2d(channels, width, 3, dilation=side, padding=side)
+    return Conv2d(channels, width, 3, dilation=side, padding=side)
 
 
 def _attention(channels: int) -> Callable[[Tensor], Tensor]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError, check_choice
-from ..memory import reusing_memory
+from ..memory import explaining_full_gpu, reusing_memory
 from ..progress import Progress
 from .btas import MAKING
 from .choices import DISPARITY_METHODS
@@ -35,6 +35,7 @@ def check_method(method: str, span: Span | None) -> None:
         )
 
 
+@explaining_full_gpu()
 @reusing_memory()
 def estimate_disparity(
     field: LightField, method: str, span: Span | None, device: torch.device, progress: Progress
@@ -48,6 +49,7 @@ def estimate_disparity(
     return DepthMap(_map(disparity), _map(confidence), colour, field.geometry, span)
 
 
+@explaining_full_gpu()
 @reusing_memory()
 def revised_by_new_views(
     first: DepthMap,

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate, max_pool2d, pad
 
 from ..devices import network_dtype, reduced_precision
+from ..memory import shrinking_to_fit
 from .light_field import Views
 from .network import EVIDENCE, LABEL_MULTIPLE, PIXEL_MULTIPLE
 from .pixels import pick
@@ -27,6 +28,7 @@ _FEWEST_LABELS = 12
 _SPARE_LABELS = 2
 _TILE_VOXELS = 20_000_000
 _OVERLAP_PX = 32
+_SMALLEST_TILE_PX = 4 * _OVERLAP_PX
 _WINDOW_VOXELS = 250_000
 _DIMMEST, _GAIN_SAMPLES = 0.4, 1000
 
@@ -82,13 +84,16 @@ def solve(
     sweep: Sweep, shape: tuple[int, ...], report: Report = lambda share: None
 ) -> tuple[Tensor, Tensor]:
     """Disparity and confidence for views of this shape, in tiles that bound the memory."""
-    height, width = sweep.shape
-    result = sweep.views[0, 0].new_empty(2, height, width)
-    side = max(4 * _OVERLAP_PX, math.isqrt(_TILE_VOXELS // len(sweep.labels)))
-    tiles = tiles_of(sweep.shape, side, _OVERLAP_PX)
-    for index, tile in enumerate(tiles):
-        solved = solve_tile(sweep, tile.window, partial(_report_part, report, index, len(tiles)))
-        result[:, *tile.core] = solved[:, *tile.kept]
+    result = sweep.views[0, 0].new_empty(2, *sweep.shape)
+
+    def in_tiles(side: int) -> None:
+        tiles = tiles_of(sweep.shape, side, _OVERLAP_PX)
+        for index, tile in enumerate(tiles):
+            part = partial(_report_part, report, index, len(tiles))
+            result[:, *tile.core] = solve_tile(sweep, tile.window, part)[:, *tile.kept]
+
+    largest = min(max(sweep.shape), math.isqrt(_TILE_VOXELS // len(sweep.labels)))
+    shrinking_to_fit(in_tiles, max(_SMALLEST_TILE_PX, largest), _SMALLEST_TILE_PX)
     return result[0, : shape[0], : shape[1]], result[1, : shape[0], : shape[1]]
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, interpolate, max_pool2d, pad, relu
 
+from ..convolutions import Conv2d, Conv3d
 from .sweep import CHANNELS
 
 LABEL_MULTIPLE, PIXEL_MULTIPLE = 4, 16
@@ -43,7 +44,7 @@ class DisparityNetwork(nn.Module):
         # A lenslet camera's noise mimics a surface at no disparity, so that label is marked.
         self.mark_hidden = nn.Parameter(torch.zeros(_HIDDEN, 5, 1))
         self.mark_coarse = nn.Parameter(torch.zeros(_WIDTH, 1, 1))
-        self.guide = nn.Conv2d(CHANNELS + 8, _GUIDE, 3, padding=1)
+        self.guide = Conv2d(CHANNELS + 8, _GUIDE, 3, padding=1)
         self.guide_half = nn.Conv2d(_GUIDE, _WIDTH, 4, 2, 1)
         self.guide_quarter = nn.Conv2d(_WIDTH, _WIDTH, 4, 2, 1)
         self.down = nn.Conv3d(8 * EVIDENCE, _WIDTH, 2, 2)
@@ -53,11 +54,11 @@ class DisparityNetwork(nn.Module):
         self.fine = nn.Conv3d(_WIDTH, _WIDTH, (1, 3, 3), padding=(0, 1, 1))
         self.label_head = nn.Conv3d(_WIDTH, 8, 1)
         self.edges = nn.Sequential(
-            nn.Conv2d(_GUIDE + 3 * EVIDENCE + 8, _WIDTH, 3, padding=1),
+            Conv2d(_GUIDE + 3 * EVIDENCE + 8, _WIDTH, 3, padding=1),
             nn.ReLU(inplace=True),
-            nn.Conv2d(_WIDTH, _WIDTH, 3, padding=1),
+            Conv2d(_WIDTH, _WIDTH, 3, padding=1),
             nn.ReLU(inplace=True),
-            nn.Conv2d(_WIDTH, _WIDTH, 3, padding=2, dilation=2),
+            Conv2d(_WIDTH, _WIDTH, 3, padding=2, dilation=2),
             nn.ReLU(inplace=True),
         )
         self.edge_head = nn.Conv2d(_WIDTH, 7, 1)
@@ -151,7 +152,7 @@ class _Level(nn.Module):
     def __init__(self, width: int, inner: "_Level | None") -> None:
         super().__init__()
         self.width, self.inner = width, inner
-        self.before, self.after = (nn.Conv3d(width, width, 3, padding=1) for _ in range(2))
+        self.before, self.after = (Conv3d(width, width, 3, padding=1) for _ in range(2))
         self.rivals = nn.Conv3d(width, width, 1)
         if inner is not None:
             self.down = nn.Conv3d(width, inner.width, (1, 2, 2), (1, 2, 2))

@@ -12,6 +12,7 @@ from ..io.folders import natural_key
 from ..io.lytro import Capture, Processed, read_lytro
 from ..io.lytro_calibration import calibration_beside, find_white
 from ..io.pictures import picture_shape, read_picture
+from ..memory import explaining_full_gpu
 from ..progress import Progress
 from .arrays import as_colour, read_array_file
 from .choices import VIEW_ORDERS
@@ -44,6 +45,7 @@ class Reading:
             raise InputError(f"{self.calibration}: no such file or folder")
 
 
+@explaining_full_gpu()
 def open_path(
     path: Path, reading: Reading, device: torch.device, progress: Progress
 ) -> LightField | Processed:
@@ -77,6 +79,7 @@ def open_path(
         return prepared(field, reading, device, conventional=conventional)
 
 
+@explaining_full_gpu()
 def prepared(
     field: LightField, reading: Reading, device: torch.device, *, conventional: bool
 ) -> LightField:

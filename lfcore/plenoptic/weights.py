@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ..errors import InputError
+from ..memory import explaining_full_gpu
 from .ddasr import DdasrConfig
 from .network import DisparityNetwork
 from .view_models import PRESETS, ViewModel
@@ -42,6 +43,7 @@ def save_view_model(model: ViewModel, path: Path, training: Mapping[str, Any]) -
     _format(*_VIEWS).write(path, _halves(model), settings)
 
 
+@explaining_full_gpu()
 def load_view_model(path: str | Path | None, device: torch.device) -> ViewModel:
     """Without a path, the shipped one, which all callers share."""
     if not path:

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, scaled_dot_product_attention, silu
 
+from ..convolutions import Conv2d
 from .tcd import Injector
 
 _BLOCKS_PER_STAGE = 2
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, padding=1)
+    return Conv2d(inputs, outputs, 3, padding=1)
 
 
 def _norm(channels: int) -> nn.GroupNorm:
@@ -106,7 +107,7 @@ class UNet(nn.Module):
         )
         self.stem, self.views = _conv(planes, width), _conv(views, width)
         self.downs = nn.ModuleList(_Stage(max(width, w // 2), w, times, injected) for w in widths)
-        self.halve = nn.ModuleList(nn.Conv2d(w, w, 3, 2, 1) for w in widths[:-1])
+        self.halve = nn.ModuleList(Conv2d(w, w, 3, 2, 1) for w in widths[:-1])
         self.middle = nn.ModuleList(_Residual(widths[-1], widths[-1], times) for _ in range(2))
         self.attention = _Attention(widths[-1])
         self.ups = nn.ModuleList(_Stage(2 * w, w, times, injected) for w in widths)

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
+from ..convolutions import Conv3d
+from ..memory import shrinking_to_fit
 from .tcd import Injector
 
 # The deepest level's voxel, in (z, y, x), and the network's lateral reach in whole such voxels.
@@ -15,7 +17,7 @@ _FEWEST_PLANES = 12
 
 
 def _conv(channels: int) -> nn.Conv3d:
-    return nn.Conv3d(channels, channels, 3, padding=1)
+    return Conv3d(channels, channels, 3, padding=1)
 
 
 class _Level(nn.Module):
@@ -51,7 +53,7 @@ class UNet(nn.Module):
     ) -> None:
         super().__init__()
         width = widths[0]
-        self.stem = nn.Conv3d(4 * inputs, width, 3, padding=1)
+        self.stem = Conv3d(4 * inputs, width, 3, padding=1)
         self.encoder = nn.Conv3d(4 * conditions, width, 1)
         self.describe = nn.Sequential(nn.Linear(plane_features, 32), nn.SiLU())
         self.planes = nn.Linear(32, width)
@@ -61,14 +63,28 @@ class UNet(nn.Module):
         self.head = nn.Conv3d(width, 4 * outputs, 1)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.get_parameter("bias"))
+        self._voxels_at_once = _MAX_VOXELS_AT_ONCE
 
     def forward(self, inputs: list[Tensor], conditions: list[Tensor], planes: Tensor) -> Tensor:
         """Lists of (batch, z, y, x) volumes and (z, features) to (outputs, batch, z, y, x).
 
         A large volume goes through in overlapping strips, which gives the same result.
         """
+
+        def in_strips(voxels: int) -> Tensor:
+            result = self._in_strips(inputs, conditions, planes, voxels)
+            self._voxels_at_once = voxels
+            return result
+
+        # Once a GPU has proved too small, later frames begin with the strips that fitted.
+        voxels = min(_MAX_VOXELS_AT_ONCE, self._voxels_at_once)
+        return shrinking_to_fit(in_strips, voxels, _MAX_VOXELS_AT_ONCE // 8)
+
+    def _in_strips(
+        self, inputs: list[Tensor], conditions: list[Tensor], planes: Tensor, voxels: int
+    ) -> Tensor:
         height = inputs[0].shape[2]
-        rows = _MAX_VOXELS_AT_ONCE * height // inputs[0].numel() // _STRIDE[1] * _STRIDE[1]
+        rows = voxels * height // inputs[0].numel() // _STRIDE[1] * _STRIDE[1]
         if rows >= height:
             return self._whole(inputs, conditions, planes)
         rows = max(rows - 2 * _REACH, _REACH)
