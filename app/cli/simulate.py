@@ -1,6 +1,7 @@
 """Project a specimen or a volume through the microscope."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.io.atomic import check_output
+    from lfcore.io.atomic import check_output, write_all
     from lfcore.io.volumes import check_tiff_name, write_frame
     from lfcore.workflows.simulation import simulate
 
@@ -53,8 +54,9 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         seed=arguments.seed,
         progress=True,
     )
+    writes = [partial(write_frame, arguments.output, result.frame)]
     if arguments.truth:
-        result.truth.save(arguments.truth, overwrite=True)
-    write_frame(arguments.output, result.frame)
+        writes.insert(0, partial(result.truth.save, arguments.truth, overwrite=True))
+    write_all(*writes)
     height, width = result.frame.shape
     return f"Wrote {arguments.output}: {width} x {height} pixels", {"shape": result.frame.shape}

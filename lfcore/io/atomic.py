@@ -1,37 +1,103 @@
-"""Outputs that are whole or absent."""
+"""Outputs that are whole or absent.
 
+Windows cannot rename, replace or delete a file while a program has it open. A virus scanner has
+each new file open for a moment, so such a step is tried again. A viewer has its file open for good,
+so that is looked for before the work. If it happens later, the result gets another name.
+"""
+
+import hashlib
+import itertools
 import os
+import re
 import shutil
+import sys
+import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from ..errors import InputError, NewerVersion
+from ..long_paths import LONG_PATHS_ADVICE, excess_characters
 from .folders import is_zarr
+
+# The longest name of a file on the usual file systems.
+_NAME_BYTES = 255
+# How long to wait for another program to let go of a file, and how often to try meanwhile.
+_PATIENCE_S, _RETRY_S = 5.0, 0.05
+_IN_USE = "is open in another program, or is protected"
+
+
+class KeptElsewhere(InputError):
+    """A finished result could not be given its name, and lies at `kept`."""
+
+    kept: Path
 
 
 @contextmanager
 def whole_or_absent(path: Path, *, durable: bool = True, folder: bool = False) -> Iterator[Path]:
     """Yield a temporary file or `folder` beside `path`, which replaces it if the block succeeds.
 
-    A `durable` file is on the disk before it gets its name, so a power cut cannot tear it.
+    A `durable` result is on the disk before it gets its name, so a power cut cannot tear it, and
+    it is kept under another name if `path` cannot be replaced.
     """
-    partial = path.parent / f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.partial"
-    aside = partial.with_suffix(".replaced")
+    made = path.parent / f".{_cut(path.name, 40)}.{uuid.uuid4().hex[:8]}.partial"
+    with writing(path), removed_unless_kept(made):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        made.mkdir() if folder else made.touch()
+        yield made
+        if durable and not folder:
+            with suppress(PermissionError):  # The rename meets the same lock.
+                patiently(partial(_flush, made))
+        try:
+            put_in_place(made, path, aside := made.with_suffix(".replaced"))
+        except OSError as error:
+            if not durable:
+                raise
+            raise keep_elsewhere(made, path, error) from error
+        with suppress(OSError):
+            remove(aside)
+
+
+@contextmanager
+def removed_unless_kept(temporary: Path) -> Iterator[None]:
+    """Remove a temporary file or folder after the block, unless a finished result is left in it."""
+    kept = False
     try:
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial.mkdir() if folder else partial.touch()
-            yield partial
-            if durable and not folder:
-                with partial.open("rb+") as file:
-                    os.fsync(file.fileno())
-            put_in_place(partial, path, aside)
+        yield
+    except KeptElsewhere as error:
+        kept = error.kept == temporary
+        raise
     finally:
-        for left in (partial, aside):
+        if not kept:
             with suppress(OSError):
-                remove(left)
+                remove(temporary)
+
+
+def keep_elsewhere(made: Path, path: Path, cause: OSError) -> KeptElsewhere:
+    """Give a result that cannot replace `path` a free name beside it, such as "a (2).ome.tif".
+    The error that is returned tells the user where it is."""
+    with suppress(OSError):  # It then stays where it is.
+        numbered = (_beside(path, f" ({count})", "") for count in itertools.count(2))
+        made = made.rename(next(name for name in numbered if not name.exists()))
+    why = _IN_USE if isinstance(cause, PermissionError) else f"cannot be written: {cause.strerror}"
+    error = KeptElsewhere(f"{path}: {why}. The result is in {made} instead")
+    error.kept = made
+    return error
+
+
+def write_all(*writes: Callable[[], object]) -> None:
+    """Write several results of one piece of work. One that cannot have its name does not keep the
+    others from being written."""
+    problems = []
+    for write in writes:
+        try:
+            write()
+        except KeptElsewhere as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError("\n".join(problems))
 
 
 @contextmanager
@@ -42,34 +108,88 @@ def writing(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[None]:
+    """Explain the system's refusal to let the block replace this file or folder."""
+    try:
+        yield
+    except PermissionError as error:
+        raise InputError(f"{path}: {_IN_USE}; close it there, and try again") from error
+
+
 def put_in_place(made: Path, path: Path, aside: Path) -> None:
     """Rename `made` to `path`. No folder is replaced in one step, so an old one goes `aside`."""
-    if made.is_dir() and path.exists():
-        path.replace(aside)
-    made.replace(path)
+    rename_all([(path, aside), (made, path)] if made.is_dir() and path.exists() else [(made, path)])
 
 
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def rename_all(renames: Sequence[tuple[Path, Path]]) -> None:
+    """Give each file or folder its new name. If one cannot have it, all get their old ones back."""
+    done = []
+    try:
+        for old, new in renames:
+            patiently(partial(old.replace, new))
+            done.append((old, new))
+    except BaseException:
+        for old, new in reversed(done):
+            patiently(partial(new.replace, old))
+        raise
+
+
+def remove(path: Path, *, wait: bool = True) -> None:
+    """Delete a file or a folder. With `wait`, another program is given time to close it."""
+    is_folder = path.is_dir() and not path.is_symlink()
+    step = partial(shutil.rmtree, path) if is_folder else partial(path.unlink, missing_ok=True)
+    patiently(step) if wait else step()
+
+
+def work_path(output: Path, suffix: str) -> Path:
+    """Where the work towards an output is kept: under its name and this suffix, shortened if that
+    is too long. The same output always gives the same path."""
+    if len(os.fsencode(output.name + suffix)) <= _NAME_BYTES:
+        return output.with_name(output.name + suffix)
+    return _beside(output, f"-{hashlib.sha256(os.fsencode(output.name)).hexdigest()[:8]}", suffix)
 
 
 def existing_folder(path: Path) -> Path:
     """The nearest above `path`."""
-    return next(parent for parent in path.absolute().parents if parent.exists())
+    # Unlike Path.exists, this raises nothing for a name that is too long.
+    return next(filter(os.path.exists, path.absolute().parents), path.absolute())
+
+
+def check_name(path: Path) -> None:
+    """Refuse a path that is too long, or has a name that is, also in folders yet to be made."""
+    # After the prefix, Windows takes a path of any length.
+    if (excess := excess_characters(len(str(path.absolute())))) and str(path)[:4] != "\\\\?\\":
+        raise InputError(
+            f"{path}: the path is {excess} characters too long for Windows; choose a shorter "
+            f"one, or {LONG_PATHS_ADVICE}"
+        )
+    above = existing_folder(path)
+    with writing(path):
+        for name in path.absolute().relative_to(above).parts:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                (above / name).lstat()
 
 
 def check_output(
-    path: Path, inputs: Iterable[object], *, overwrite: bool, folder: bool = False
+    path: Path,
+    inputs: Iterable[object],
+    *,
+    overwrite: bool,
+    folder: bool = False,
+    finished: bool = False,
 ) -> None:
     """Before any slow work: never replace an input or a recording, nor anything else unless asked
-    to. With `folder`, the output is a Zarr store."""
+    to. With `folder`, the output is a Zarr store.
+
+    An output that another program has open is refused too, unless the result is `finished`
+    already. Writing that one keeps it under another name.
+    """
+    check_name(path)
     with writing(path):
+        if not (above := existing_folder(path)).is_dir() or not os.access(above, os.W_OK):
+            raise InputError(f"{path}: cannot be written: {above} is no writable folder")
         if not path.exists():
-            if not (above := existing_folder(path)).is_dir() or not os.access(above, os.W_OK):
-                raise InputError(f"{path}: cannot be written: {above} is no writable folder")
             return
         if path.is_dir() and not (folder and (is_zarr(path) or not any(path.iterdir()))):
             raise InputError(f"{path}: is a folder; give the name of a file to write")
@@ -85,6 +205,46 @@ def check_output(
         raise InputError(
             f"{path}: already exists; choose another name, or pass --overwrite (overwrite=True)"
         )
+    if not finished:
+        check_replaceable(path)
+
+
+def check_replaceable(path: Path) -> None:
+    """Giving a file the name that it has changes nothing, but Windows refuses that whenever it
+    would refuse any other rename."""
+    if sys.platform == "win32" and not os.access(path, os.W_OK):
+        raise InputError(f"{path}: is read-only, so Windows does not let it be replaced")
+    with writing(path), replacing(path):
+        rename_all([(path, path)])
+
+
+def patiently(step: Callable[[], object]) -> None:
+    """Do a step, and repeat it for a few seconds while Windows refuses because a file is open."""
+    for _ in range(round(_PATIENCE_S / _RETRY_S)):
+        with suppress(PermissionError):
+            step()
+            return
+        time.sleep(_RETRY_S)
+    step()
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _beside(path: Path, mark: str, suffix: str) -> Path:
+    """The path with a `mark` before its ending and a `suffix` after it, cut short to fit."""
+    stem, ending = re.split(r"(?i)((?:\.ome)?\.\w{1,12})?$", path.name, maxsplit=1)[:2]
+    rest = mark + (ending or "") + suffix
+    return path.with_name(_cut(stem, _NAME_BYTES - len(os.fsencode(rest))) + rest)
+
+
+def _cut(name: str, most_bytes: int) -> str:
+    """The start of a name, in whole characters."""
+    while len(os.fsencode(name)) > most_bytes:
+        name = name[:-1]
+    return name
 
 
 def _holds_volumes(store: Path) -> bool:

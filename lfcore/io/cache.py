@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from .atomic import remove
+from .atomic import remove, rename_all
 from .places import cache_folder
 
 LIMIT_BYTES = 6 * 10**9
@@ -56,7 +56,7 @@ def _write(path: Path, tensors: list[Tensor]) -> None:
     (own := path.with_name(f"{uuid.uuid4().hex}{_SUFFIX}.partial")).mkdir(parents=True)
     try:
         safetensors.torch.save_file(named | {"checksums": _checksums(tensors)}, own / "entry")
-        (own / "entry").replace(path)
+        rename_all([(own / "entry", path)])
     finally:
         remove(own)
 
@@ -83,5 +83,5 @@ def _drop_least_recently_used() -> None:
     for path in sorted(entries, key=lambda path: -entries[path].st_mtime_ns):
         total += entries[path].st_size
         if total > LIMIT_BYTES:
-            with suppress(OSError):
-                remove(path)
+            with suppress(OSError):  # On Windows, an entry that is in use stays.
+                remove(path, wait=False)

@@ -12,7 +12,15 @@ from filelock import FileLock, Timeout
 
 from ..errors import InputError, check_version, concerning
 from ..units import bytes_text
-from .atomic import existing_folder, put_in_place, remove, whole_or_absent, writing
+from .atomic import (
+    existing_folder,
+    put_in_place,
+    remove,
+    replacing,
+    whole_or_absent,
+    work_path,
+    writing,
+)
 from .inputs import checksum_of
 from .result_facts import VERSION
 from .volumes import Floats, Store, store_type
@@ -104,6 +112,7 @@ class Unfinished:
     def take_up(self) -> None:
         if self._ready.exists():
             self._move()
+            self.clear()
             self.published = True
         for job in self._in("job.json"):
             self.runs.append(Run(job.parent, self.output))
@@ -129,21 +138,23 @@ class Unfinished:
         with whole_or_absent(self._ready) as partial:
             partial.write_text(json.dumps(moves))
         self._move()
+        with suppress(OSError):  # The job has succeeded, and the next one clears what is left.
+            self.clear()
 
     def clear(self) -> None:
         self._close_runs()
         for job in reversed(self._in("job.json")):  # Without it, the rest of a run is rubbish.
-            job.unlink()
+            remove(job)
         for pattern in ("run-*", "made", "replaced-*", ".*.partial", self._ready.name):
             for path in self.folder.glob(pattern):
                 remove(path)
 
     def _move(self) -> None:
-        for made, name in json.loads(self._ready.read_bytes()).items():
+        """A file that cannot have its name yet stays here, for the next run to move."""
+        for index, (made, name) in enumerate(json.loads(self._ready.read_bytes()).items()):
             if (self.folder / made).exists():
-                aside = self.folder / f"replaced-{name}"
-                put_in_place(self.folder / made, self.output.with_name(name), aside)
-        self.clear()
+                with replacing(path := self.output.with_name(name)):
+                    put_in_place(self.folder / made, path, self.folder / f"replaced-{index}")
 
     def _in(self, name: str) -> list[Path]:
         return sorted(self.folder.glob(f"run-*/{name}"))
@@ -154,7 +165,7 @@ class Unfinished:
 
 
 def unfinished_folder(output: Path) -> Path:
-    return output.with_name(f"{output.name}.unfinished")
+    return work_path(output, ".unfinished")
 
 
 def begun_facts(output: Path) -> dict[str, Any] | None:

@@ -82,7 +82,7 @@ class DepthMap:
         ending; or the point cloud, as PLY."""
         path = Path(path)
         check_depth_name(path)
-        check_output(path, [], overwrite=overwrite)
+        check_output(path, [], overwrite=overwrite, finished=True)
         if path.suffix.lower() == ".ply":
             unit = self.geometry.unit if self.geometry else "none, depth is relative"
             write_points(path, *self.points(), unit)

@@ -1,11 +1,11 @@
 """Folders with a picture for each view, and the `parameters.cfg` of the HCI benchmark."""
 
 import configparser
-import shutil
 import uuid
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, check_choice, concerning
-from ..io.atomic import check_output, writing
+from ..io.atomic import (
+    check_name,
+    check_output,
+    check_replaceable,
+    keep_elsewhere,
+    remove,
+    removed_unless_kept,
+    rename_all,
+    writing,
+)
 from ..io.camera_names import arrange_views, is_hci_view, view_families
 from ..io.folders import folder_files
 from ..io.frames import reading, size_text
@@ -87,6 +96,7 @@ def read_view_folder(folder: Path, progress: Progress) -> LightField:
 
 def check_view_folder(folder: Path, inputs: Iterable[object], *, overwrite: bool) -> None:
     """Before any slow work. Other files in the folder are no obstacle, and stay."""
+    check_name(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file; give the name of a folder to write")
     for given in inputs:
@@ -99,6 +109,8 @@ def check_view_folder(folder: Path, inputs: Iterable[object], *, overwrite: bool
             raise InputError(f"{folder}: is also the input; give the output another name")
     for path in (folder / PARAMETERS, *_old_views(folder)[:1]):
         check_output(path, inputs, overwrite=overwrite)
+    for path in _old_views(folder):
+        check_replaceable(path)
 
 
 def write_view_folder(
@@ -124,18 +136,36 @@ def write_view_folder(
         partial.mkdir(parents=True)
         pool = ThreadPoolExecutor(_THREADS)
         try:
-            for index, _ in enumerate(pool.map(write, range(len(views)))):
-                progress.report(index / len(views), "Writing the views")
-            (partial / PARAMETERS).write_text(_parameters_text(field), encoding="utf-8")
-            for path in _old_views(folder):
-                path.unlink()
-            for path in list(partial.iterdir()):
-                path.replace(folder / path.name)
+            with removed_unless_kept(partial):
+                try:
+                    for index, _ in enumerate(pool.map(write, range(len(views)))):
+                        progress.report(index / len(views), "Writing the views")
+                finally:
+                    pool.shutdown(cancel_futures=True)
+                (partial / PARAMETERS).write_text(_parameters_text(field), encoding="utf-8")
+                _replace_views(partial, folder)
         finally:
-            pool.shutdown(cancel_futures=True)
-            shutil.rmtree(partial, ignore_errors=True)
             if is_new and not any(folder.iterdir()):
                 folder.rmdir()
+
+
+def _replace_views(made: Path, folder: Path) -> None:
+    """The folder ends up with all of the new files, or else with all of its old ones."""
+    aside = made.with_suffix(".replaced")
+    aside.mkdir()
+    old = [path for path in (*_old_views(folder), folder / PARAMETERS) if path.exists()]
+    try:
+        rename_all(
+            [(path, aside / path.name) for path in old]
+            + [(path, folder / path.name) for path in made.iterdir()]
+        )
+    except OSError as error:
+        raise keep_elsewhere(made, folder.resolve(), error) from error
+    finally:
+        with suppress(OSError):
+            aside.rmdir()
+    with suppress(OSError):
+        remove(aside)
 
 
 def _old_views(folder: Path) -> list[Path]:

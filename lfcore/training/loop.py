@@ -7,8 +7,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..errors import InputError
+from ..io.atomic import KeptElsewhere, remove
 from ..plenoptic.workers import take_cores
 from .checkpoint import Checkpoint, Record
 from .optimiser import Optimiser
@@ -101,6 +102,10 @@ def fit(
     If a run of the same `identity` left a checkpoint, it goes on from there. `on_step` gets the
     running mean of the loss.
     """
+    device = next(model.parameters()).device
+    if device.type == "cuda":  # The lessons lie on the card, and must leave room for a step.
+        room = torch.cuda.get_device_properties(device).total_memory // 3
+        schedule = replace(schedule, pool_bytes=min(schedule.pool_bytes, room))
     optimiser = Optimiser(model.requires_grad_(), schedule.rate, schedule.optimiser)
     state = Checkpoint(checkpoint_path, identity or {}, model, optimiser)
     state.resume()
@@ -111,7 +116,7 @@ def fit(
     layout = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     done = schedule.progress(record)
     with (
-        _helper(next(model.parameters()).device) as helper,
+        _helper(device) as helper,
         tqdm(total=1, initial=done, bar_format=layout, smoothing=0, disable=not progress) as bar,
     ):
         pool = _Pool(course, schedule, helper, record.steps)
@@ -130,7 +135,7 @@ def fit(
             if due and since >= _FEWEST_STEPS_BETWEEN_VALIDATIONS:
                 _validate(state, course)
             if time.monotonic() - saved > _CHECKPOINT_SECONDS:
-                state.save()
+                _save(state)
                 saved = time.monotonic()
             loss_now += 0.02 * (loss.item() - loss_now)
             loss_now = loss_now if math.isfinite(loss_now) else loss.item()
@@ -180,12 +185,22 @@ class _Pool:
         return [*self._lessons, *coming, *further]
 
 
+def _save(state: Checkpoint) -> None:
+    """A checkpoint that a backup program has open is no reason to end the training."""
+    try:
+        state.save()
+    except KeptElsewhere as error:
+        _log.warning("%s cannot be replaced now, and keeps an earlier step", state.path)
+        with suppress(OSError):
+            remove(error.kept)
+
+
 def _give_up(state: Checkpoint) -> None:
     """A run that has diverged would only do so again, so it ends with what it had gained."""
     message = f"the training diverged by step {state.record.steps}; try a lower learning_rate"
     if not state.record.kept_step:
         if state.path:
-            state.path.unlink(missing_ok=True)
+            remove(state.path)
         raise InputError(message)
     _log.warning("%s. The weights of step %d are kept", message, state.record.kept_step)
 

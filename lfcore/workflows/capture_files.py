@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 from ..errors import InputError, check_choice, concerning
-from ..io.atomic import check_output
+from ..io.atomic import check_name, check_output, write_all
 from ..plenoptic.btas import with_new_views
 from ..plenoptic.choices import DEPTH_FORMATS
 from ..plenoptic.depth_map import DEPTH_SUFFIXES, NO_GEOMETRY, check_depth_name
@@ -96,6 +97,7 @@ def depth_to_file(
     finder = DepthFinder(method, span, upsample, model, opener.device)
     check_choice("format", format or "pfm", DEPTH_FORMATS)
     source, output = Path(source), Path(output)
+    check_name(output)
     if not (captures := captures_in(source)):
         check_depth_name(output)
         if format and not output.suffix.lower().startswith(f".{format}"):
@@ -120,8 +122,7 @@ def depth_to_file(
         with concerning(path):
             result = finder.find(field, watcher)
         seconds = time.perf_counter() - start
-        for quantity, name in files.items():
-            result.save(name, quantity, overwrite=True)
+        write_all(*(partial(result.save, files[kind], kind, overwrite=True) for kind in files))
         return _facts(field) | {
             "method": method,
             "searched_px": list(result.span),
@@ -146,6 +147,7 @@ def _to_folders(
 ) -> Report:
     if bits is not None:
         check_choice("bit depth", str(bits), ("8", "16"))
+    check_name(output)
 
     def one(path: Path, folder: Path, watcher: Progress) -> Facts:
         check_view_folder(folder, files_of(path), overwrite=overwrite)

@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import torch
 from .. import choices
 from ..devices import choose_device
 from ..errors import InputError
-from ..io.atomic import check_output
+from ..io.atomic import check_output, remove, work_path
+from ..memory import explaining_full_gpu
 from ..microscope.kernel import Kernel
 from ..microscope.owner import Owner
 from ..microscope.projector import Projector
@@ -56,6 +58,7 @@ class TrainingReport:
     kept_step: int
 
 
+@explaining_full_gpu("give the training file a smaller batch or width")
 def train(
     output: str | Path,
     recipe: str | Path | None = None,
@@ -86,10 +89,11 @@ def train(
     )
     identity["the checksum of the files' names and sizes"] = zlib.crc32(os.fsencode(listing))
     identity["the optics"] = task.optics
-    checkpoint = output.with_name(f"{output.name}.checkpoint")
+    checkpoint = work_path(output, ".checkpoint")
     record = fit(model.to(device), task.course, schedule, checkpoint, identity, progress=progress)
     task.save(model, output, {"recipe": told, **asdict(record)})
-    checkpoint.unlink(missing_ok=True)
+    with suppress(PermissionError):  # The model is saved, whoever may have this file open.
+        remove(checkpoint)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     return TrainingReport(
         task.preset,
