@@ -3,12 +3,14 @@
 import json
 import math
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .atomic import patiently
 from .result_facts import Shape, channel_colours, interval_s
 
 _CHUNK_BYTES = 2**24
@@ -27,7 +29,8 @@ class ZarrVolumes:
         pieces = math.ceil(np.dtype(dtype).itemsize * math.prod(shape[2:]) / _CHUNK_BYTES)
         if not (path / "0" / "zarr.json").exists():
             floats = dtype == "float32"
-            zarr.create_array(
+            create = partial(
+                zarr.create_array,
                 path / "0",
                 shape=self._outer + shape[2:],
                 chunks=(*(1 for _ in self._outer), math.ceil(shape[2] / pieces), *shape[3:]),
@@ -38,13 +41,14 @@ class ZarrVolumes:
                 compressors=None if floats else BloscCodec(cname="lz4", shuffle="shuffle"),
                 dimension_names=list(self._axes),
             )
+            patiently(create)  # zarr renames each new file, which a virus scanner may have open.
         array = zarr.open_array(path / "0", mode="r+")
         self._array = array.with_config({"write_empty_chunks": True})
 
     def write(self, index: int, *volumes: NDArray[Any]) -> None:
         for at, volume in enumerate(volumes, index):
             if self._array.compressors:
-                self._array[self._place(at)] = volume
+                patiently(partial(self._array.__setitem__, self._place(at), volume))
             else:
                 self._write_plain(self._place(at), volume)
 
@@ -57,7 +61,8 @@ class ZarrVolumes:
         for torn in self._path.rglob("*.partial"):  # Chunks that a killed writer had begun.
             torn.unlink()
         attributes = {"ome": self._ome(facts), "plenoscope": dict(facts)}
-        zarr.open_group(self._path, mode="a", zarr_format=3).update_attributes(attributes)
+        group = partial(zarr.open_group, self._path, mode="a", zarr_format=3)
+        patiently(lambda: group().update_attributes(attributes))
 
     def close(self) -> None:
         pass

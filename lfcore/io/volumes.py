@@ -48,7 +48,8 @@ class Volume:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write OME-TIFF, or OME-Zarr if the name ends in .zarr."""
-        check_output(Path(path), (), overwrite=overwrite, folder=is_zarr_name(Path(path)))
+        folder = is_zarr_name(Path(path))
+        check_output(Path(path), (), overwrite=overwrite, folder=folder, finished=True)
         volumes = self.data.reshape(-1, *self.data.shape[-3:])
         write_volumes(Path(path), volumes, self.data.shape, self.info)
 

@@ -94,7 +94,7 @@ class Scope:
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         if Path(path).suffix.lower() in IMAGE_SUFFIXES:
             raise InputError(f"{path}: a scope is no image; give it a name such as my.scope")
-        check_output(Path(path), (), overwrite=overwrite)
+        check_output(Path(path), (), overwrite=overwrite, finished=True)
         with whole_or_absent(Path(path)) as partial:
             partial.write_bytes(self.encode())
 

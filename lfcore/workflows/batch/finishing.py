@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import check_choice
+from ...io.atomic import check_name
 from ...io.movies import write_movie
 from ...io.result_facts import Shape, interval_s
 from ...io.unfinished import Run
@@ -36,6 +37,7 @@ class Outputs:
 
     def __post_init__(self) -> None:
         is_zarr_name(self.path)
+        check_name(self.path)
         check_choice("type of value", self.dtype, ("float32", "uint16"))
 
     @property

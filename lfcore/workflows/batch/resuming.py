@@ -43,6 +43,7 @@ def run_job(job: Job, outputs: Outputs, overwrite: bool, watcher: Progress, begu
         earlier: list[Made] = []
         may_replace = overwrite
         if finished is not None and not _is_own(finished, facts, outputs):
+            finished.close()  # Windows would take it for a file that is in use.
             check_free(outputs, overwrite)
         elif finished is not None:
             if is_current(finished.facts, facts, job):
