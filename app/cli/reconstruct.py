@@ -15,7 +15,8 @@ from lfcore.units import bytes_text, duration_text
 
 # The arguments that are options of the library's functions, by the same names.
 _OPTIONS = """overwrite dtype projections movie method iterations voxels_per_lenslet model flagged
-percentile frames region channels wavelengths_nm axes dataset position frame_interval_s scheduler"""
+percentile frames region channels wavelengths_nm axes dataset position frame_interval_s scheduler
+device"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
