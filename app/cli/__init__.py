@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from lfcore.errors import InputError
+from lfcore.memory import explaining_full_gpu
 
 from . import (
     calibrate,
@@ -22,8 +23,10 @@ from . import (
     train,
     upsample,
 )
+from .options import add_device
 
 _WRITERS = calibrate, reconstruct, simulate, train, finetune, evaluate, decode, upsample, depth
+_ON_A_DEVICE = reconstruct, train, finetune, evaluate, decode, upsample, depth
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return open_window()
         # Like Ctrl-C, a request to end unwinds the stack, which removes an unfinished output.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        summary, facts = arguments.run(arguments)
+        with explaining_full_gpu():
+            summary, facts = arguments.run(arguments)
     except InputError as error:
         print(f"plenoscope: {error}", file=sys.stderr)
         return 2
@@ -61,6 +65,8 @@ def _parser() -> argparse.ArgumentParser:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
+        if module in _ON_A_DEVICE:
+            add_device(command)
         if module in _WRITERS:
             command.add_argument(
                 "--overwrite", action="store_true", help="replace the output if it exists"

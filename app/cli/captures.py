@@ -60,7 +60,7 @@ def write_views(write: Callable[..., "Report"], arguments: Namespace) -> tuple[s
         bits=arguments.bits,
         overwrite=arguments.overwrite,
         progress=True,
-        **reading_of(arguments),
+        **options_of(arguments),
     )
     return outcome(report, "{views[1]} x {views[0]} views of {shape[1]} x {shape[0]} pixels")
 
@@ -72,6 +72,10 @@ def reading_of(arguments: Namespace) -> "Options":
         "order": arguments.order,
         "interleaved": arguments.interleaved,
     }
+
+
+def options_of(arguments: Namespace) -> "Options":
+    return {**reading_of(arguments), "device": arguments.device}
 
 
 def outcome(report: "Report", line: str) -> tuple[str, dict[str, Any]]:

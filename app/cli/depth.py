@@ -6,7 +6,7 @@ from typing import Any
 
 from lfcore.plenoptic.choices import DEPTH_FORMATS, DISPARITY_METHODS
 
-from .captures import INPUT_HELP, add_reading, add_view_model, outcome, reading_of
+from .captures import INPUT_HELP, add_reading, add_view_model, options_of, outcome
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -58,7 +58,7 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         format=arguments.format,
         overwrite=arguments.overwrite,
         progress=True,
-        **reading_of(arguments),
+        **options_of(arguments),
     )
     return outcome(
         report,

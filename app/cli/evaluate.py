@@ -9,7 +9,7 @@ from lfcore import choices
 from lfcore.errors import InputError
 from lfcore.plenoptic.choices import DISPARITY_METHODS
 
-from .captures import add_reading, reading_of
+from .captures import add_reading, options_of, reading_of
 from .options import add_specimens
 
 _KEYS = "specimens", "stacks", "photons", "flaws", "each", "voxels_per_lenslet", "seed", "lpips"
@@ -70,6 +70,7 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         arguments.scope,
         figure=arguments.output,
         overwrite=arguments.overwrite,
+        device=arguments.device,
         progress=True,
         **given,
     )
@@ -86,7 +87,7 @@ def _score_new_views(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         arguments.truth,
         model=arguments.model,
         progress=True,
-        **reading_of(arguments),
+        **options_of(arguments),
     )
     return result.table(), asdict(result)
 
@@ -96,12 +97,12 @@ def _score_disparity(arguments: Namespace) -> tuple[str, dict[str, Any]]:
 
     _refuse(arguments, ("model",), "is for microscopes, or with --upsample, for new views")
     _refuse(arguments, ("scope", "output", *_KEYS), "is for microscopes, not disparity")
-    reading = reading_of(arguments)
+    options = options_of(arguments)
     if arguments.light_fields:
         methods = arguments.method or ["learned"]
-        result = evaluate_depth(arguments.light_fields, methods, arguments.truth, **reading)
+        result = evaluate_depth(arguments.light_fields, methods, arguments.truth, **options)
         return result.table(), asdict(result)
-    _refuse(arguments, ("method", *reading), "needs --light-fields")
+    _refuse(arguments, ("method", *reading_of(arguments)), "needs --light-fields")
     if arguments.truth is None:
         raise InputError("--disparity needs --truth")
     scores = score_disparity(arguments.disparity, arguments.truth)

@@ -7,7 +7,8 @@ from typing import Any
 
 from lfcore.errors import InputError
 
-_KEYS = "stacks", "model", "output", "minutes", "steps", "learning_rate", "seed", "folder"
+_TRAINING = "minutes", "steps", "learning_rate", "seed", "device"
+_KEYS = "stacks", "model", "output", "folder", *_TRAINING
 
 
 def add_arguments(parser: ArgumentParser) -> None:

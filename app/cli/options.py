@@ -6,6 +6,12 @@ from pathlib import Path
 from lfcore import choices
 
 
+def add_device(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--device", help="cpu, cuda or cuda:N; default: a CUDA card if there is one, or else cpu"
+    )
+
+
 def add_specimens(parser: _ActionsContainer) -> None:
     parser.add_argument(
         "--specimens",

@@ -11,7 +11,7 @@ from lfcore.plenoptic.choices import VIEW_PRESETS
 from .options import add_specimens
 
 _DATA = "specimens", "stacks", "pairs", "light_fields"
-_KEYS = "scope", "preset", *_DATA, "refine", "minutes", "steps", "seed"
+_KEYS = "scope", "preset", *_DATA, "refine", "minutes", "steps", "seed", "device"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
