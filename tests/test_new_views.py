@@ -296,9 +296,8 @@ def test_a_small_card_gets_small_tiles(monkeypatch):
     for gigabytes, most in ((1, 1), (4, 2), (80, 8)):
         card = SimpleNamespace(total_memory=gigabytes * 2**30)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _, card=card: card)
-        largest = max(
-            np.prod(tile.window[2:]) for tile in btas._tiles((20_000, 20_000), model, 40, None)
-        )
+        tiles = btas._tiles(shape := (20_000, 20_000), model, 40, btas._tile_side(shape, model, 40))
+        largest = max(np.prod(tile.window[2:]) for tile in tiles)
         assert 0.7 * most < largest / model.tile_pixels < 1.01 * most
 
 
