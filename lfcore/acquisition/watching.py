@@ -48,7 +48,7 @@ class Watcher:
         sources = self._sources
         unread = [p for p in self._listing() if p not in sources or sources[p].problem]
         paths, gained = [*dict.fromkeys([*sources][-_GROWING_FILES:] + unread)], False
-        busy_s = time.monotonic() - start
+        self._next = start + max(0.1, 10 * (time.monotonic() - start))
         for index, path in enumerate(paths):
             with suppress(OSError):  # It was renamed or removed meanwhile.
                 if self._read.get(path) == (stamp := _stamp(path)):
@@ -62,8 +62,7 @@ class Watcher:
         if gained:
             begun = time.monotonic()
             self._use([*sources.values()])
-            busy_s += time.monotonic() - begun
-        self._next = start + max(0.1, 10 * busy_s)
+            self._next += 2 * (time.monotonic() - begun)  # A long series takes a while to lay out.
         return gained
 
     def _note(self, path: Path, now: float) -> None:

@@ -1,5 +1,6 @@
 """The files that one acquisition links, and where its own index puts their planes."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from .inputs import Source, missing_source
 from .stacks import Channel, Indices, Places, Stack, check_frame_count
 
 NOWHERE = -1
+_FIRST_STEP = np.zeros(1, np.int64)
 
 
 class Layout(NamedTuple):
@@ -59,6 +61,10 @@ class Acquisition:
 
     def layout(self, position: int, indices: Mapping[Source, int]) -> Layout:
         """Lay out the planes of one stage position. `indices` numbers the sources."""
+        if (stack := self.stack).cells is None and math.prod(stack.sizes) == 1:
+            # A folder may have 100,000 such files of one frame, which need none of the work below.
+            table = np.array([[[indices[self.first], 0]]])
+            return Layout([stack.channels.get(0, Channel())], table, _FIRST_STEP, 1)
         seen: dict[tuple[int, Channel], int] = {}
         found = [_planes(source, indices[source], position, seen) for source in self.sources]
         source, plane, step, column = np.concatenate(found, 1)

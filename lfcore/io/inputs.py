@@ -61,7 +61,9 @@ class Source:
 
     def has_changed(self) -> bool:
         """Whether the file is still there, but is not the one that was looked at."""
-        return self.path is not None and _stamp(self.path) != self.stamp and self.path.exists()
+        if self.path is None:
+            return False
+        return not self.stamp.endswith(_state(self.path)) and self.path.exists()
 
 
 def given_paths(inputs: Inputs) -> list[Path]:
@@ -206,10 +208,14 @@ def _without_strays(paths: list[Path]) -> list[Path]:
 
 
 def _stamp(path: Path) -> str:
-    place, digest = hashlib.sha256(bytes(path.resolve())), hashlib.sha256()
+    return f"{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}-{_state(path)}"
+
+
+def _state(path: Path) -> str:
+    digest = hashlib.sha256()
     with suppress(OSError):  # Opening it will tell what is wrong.
         for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
             if file.is_file():
                 stat = file.stat()
                 digest.update(b"%d %d," % (stat.st_size, stat.st_mtime_ns))
-    return f"{place.hexdigest()[:12]}-{digest.hexdigest()[:12]}"
+    return digest.hexdigest()[:12]

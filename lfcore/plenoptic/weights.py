@@ -11,6 +11,8 @@ import torch
 from torch import nn
 
 from ..errors import InputError
+from ..io.damage import header_values
+from ..io.weights import fill_weights
 from ..memory import explaining_full_gpu
 from .ddasr import DdasrConfig
 from .network import DisparityNetwork
@@ -34,8 +36,8 @@ def save_network(network: DisparityNetwork, path: Path, training: Mapping[str, A
 def load_network(path: Path) -> DisparityNetwork:
     network = DisparityNetwork()
     with _format(*_DISPARITY).open(path) as (arrays, _):
-        _fill(network, arrays)
-    return network
+        fill_weights(network, arrays)
+    return network.requires_grad_(False)
 
 
 def save_view_model(model: ViewModel, path: Path, training: Mapping[str, Any]) -> None:
@@ -49,15 +51,17 @@ def load_view_model(path: str | Path | None, device: torch.device) -> ViewModel:
     if not path:
         return _shipped_view_model(device)
     with _format(*_VIEWS).open(Path(path)) as (arrays, settings):
-        preset, stored = settings["preset"], settings["config"]
-        config = DdasrConfig(**stored | {"blocks": tuple(stored["blocks"])})
-        if (config.inputs, config.outputs) != (PRESETS[preset].inputs, PRESETS[preset].outputs):
-            raise ValueError
+        with header_values():
+            preset, stored = settings["preset"], settings["config"]
+            config = DdasrConfig(**stored | {"blocks": tuple(stored["blocks"])})
+            usual = PRESETS[preset]
+        if (config.inputs, config.outputs) != (usual.inputs, usual.outputs):
+            raise InputError("is damaged: its numbers of views are not those of its preset")
         # Without memory of its own, a model that is far larger than its file costs nothing.
         with torch.device("meta"):
             model = ViewModel.of(preset, config)
-        _fill(model, arrays)
-    return model.to(device)
+        fill_weights(model, arrays)
+    return model.requires_grad_(False).to(device)
 
 
 @lru_cache(maxsize=2)
@@ -77,15 +81,3 @@ def _shipped(name: str) -> Path:
 
 def _halves(model: nn.Module) -> "Arrays":
     return {name: value.half().cpu().numpy() for name, value in model.state_dict().items()}
-
-
-def _fill(model: nn.Module, arrays: "Arrays") -> None:
-    weights = {
-        name: torch.empty_strided(like.shape, like.stride()).copy_(torch.from_numpy(arrays[name]))
-        for name, like in model.state_dict().items()
-        if arrays[name].shape == like.shape
-    }
-    model.load_state_dict(weights, assign=True)
-    if not all(weight.isfinite().all() for weight in weights.values()):
-        raise InputError("holds weights that are not numbers")
-    model.requires_grad_(False)

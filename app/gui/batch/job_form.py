@@ -34,10 +34,12 @@ _TYPED = {
     "--axes": ("Axes", "as the files say", "Such as TCYX: T is time, and C the channel"),
     "--dataset": ("Data set", "the only one", "The array to read, of several in HDF5 or Zarr"),
     "--position": ("Position", "the only one", "The stage position to read, from 0"),
+    "--lost-frames": ("Lost frames", "ask", "The time points in each missing or bad file"),
     "--frame-interval": ("Interval", "as the files say", "The seconds from frame to frame"),
     "--percentile": ("Percentile", "the model's", "Of familiar frames that ICD lets pass"),
     "--scheduler": ("Scheduler", "this computer", "The address of a Dask scheduler"),
 }
+_SUFFIXES = *FRAME_SUFFIXES, ".nd"
 _LISTS = "--region", "--channels", "--wavelengths"
 
 
@@ -66,6 +68,7 @@ class JobForm(QWidget):
             "--movie": check("Movie", "Also write a preview movie"),
             "--overwrite": check("Replace", "Replace an output of this name, finished or not"),
         }
+        self.in_order = check("In order", "Each file follows the last, whatever its name says")
         self.typed = {flag: _line(hint, tip) for flag, (_, hint, tip) in _TYPED.items()}
         self.method.currentIndexChanged.connect(self._enable)
         self.apart.toggled.connect(self._enable)
@@ -81,7 +84,7 @@ class JobForm(QWidget):
             self._enable()
 
     def ask_for_inputs(self) -> None:
-        self.set_inputs(ask_for_files(self, "Frames", kinds("Frames", FRAME_SUFFIXES)))
+        self.set_inputs(ask_for_files(self, "Frames", kinds("Frames", _SUFFIXES)))
 
     def jobs(self) -> list[Job]:
         if not self.inputs:
@@ -119,6 +122,7 @@ class JobForm(QWidget):
             elif text:
                 arguments.append(f"{flag}={text}")
         arguments += [flag for flag, box in self.switches.items() if box.isChecked()]
+        arguments += ["--in-order"] * self.in_order.isChecked()
         return Job(arguments, output)
 
     def _groups(self) -> list[QWidget]:
@@ -153,7 +157,9 @@ class JobForm(QWidget):
                 ("Format", row(self.ending, self.dtype)),
                 row(*self.switches.values()),
             ),
-            "More": form(*((_TYPED[flag][0], line) for flag, line in self.typed.items())),
+            "More": form(
+                *((_TYPED[flag][0], line) for flag, line in self.typed.items()), self.in_order
+            ),
         }
         return [group(title, body) for title, body in bodies.items()]
 
@@ -180,4 +186,4 @@ def _path(line: QLineEdit) -> Path | None:
 
 def _bare(name: str) -> str:
     stem, dot, ending = name.rpartition(".")
-    return stem.removesuffix(".ome") if f"{dot}{ending.lower()}" in FRAME_SUFFIXES else name
+    return stem.removesuffix(".ome") if f"{dot}{ending.lower()}" in _SUFFIXES else name

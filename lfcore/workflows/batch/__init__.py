@@ -111,7 +111,8 @@ def estimate(
                     break
             seconds *= job.shape[0] * job.shape[1] / max(engine.depth // 2, 1)
         failed = failures(job, {"inputs": input_facts(job)})
-    return Estimate(job.shape[0], shown_shape(job), size, at_work, seconds, failed)
+    notes = job.series.timeline.notes
+    return Estimate(job.shape[0], shown_shape(job), size, at_work, seconds, failed, notes)
 
 
 @contextmanager

@@ -40,6 +40,7 @@ class Report:
     failed: list[dict[str, str]]
     scale: float | None
     bytes: int
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Estimate:
     bytes_at_work: int
     seconds: float
     failed: list[dict[str, str]]
+    notes: list[str]
 
 
 class Meter:
@@ -131,6 +133,7 @@ def report_of(
         failures(job, facts),
         facts.get("scale"),
         outputs.nbytes(job.shape),
+        job.series.timeline.notes,
     )
 
 
