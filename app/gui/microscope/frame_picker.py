@@ -6,7 +6,8 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from lfcore.io.frames import FRAME_SUFFIXES, read_mean_frame
+from lfcore.io.frames import FRAME_SUFFIXES
+from lfcore.io.series import read_mean_frame
 from lfcore.progress import Progress
 
 from .. import dialogs
