@@ -80,7 +80,7 @@ class SteadyLabel(QLabel):
         return int(self.alignment().value | wrapping.value)
 
 
-class Stage(QWidget):
+class MessageArea(QWidget):
     """A picture or a list, with messages that float over its lower edge, or over its `top`."""
 
     def __init__(self, body: QWidget, *messages: QWidget, top: bool = False) -> None:
@@ -91,7 +91,7 @@ class Stage(QWidget):
         self.host(*messages)
 
     def host(self, *messages: QWidget) -> None:
-        """Show these messages here, and no longer on the stage that had them."""
+        """Show these messages here, and no longer in the area that had them."""
         for message in messages:
             hidden = message.isHidden()
             message.setParent(self)

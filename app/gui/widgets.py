@@ -158,7 +158,7 @@ def group(title: str, body: QWidget) -> QGroupBox:
 class Banner(QFrame):
     """A message that stays until the user closes it or `show_text` replaces it.
 
-    It belongs on a `Stage`, where it takes no room from the controls.
+    It belongs in a `MessageArea`, where it takes no room from the controls.
     """
 
     def __init__(self, colour: str = "#8c1d18") -> None:

@@ -17,7 +17,7 @@ from .microscope.indicator import Indicator
 from .microscope.scope_files import is_named_psf
 from .microscope.tab import MicroscopeTab
 from .preferences import Preferences
-from .steady import Stage
+from .steady import MessageArea
 from .theme import THEMES, apply_theme
 from .widgets import Banner, plain_label, row
 
@@ -25,7 +25,7 @@ _NOTICE_MS = 8000
 
 
 class Tab(Protocol):
-    stage: Stage
+    message_area: MessageArea
     """Where the window's messages float while the tab is on show."""
 
     def open_paths(self, paths: list[Path]) -> None: ...
@@ -119,7 +119,7 @@ class Window(QMainWindow):
         own = self._current is self.microscope
         self.microscope.commands.setEnabled(own)
         self._whose.setText("" if own else "Microscope:")
-        self._current.stage.host(self.message, self.notice)
+        self._current.message_area.host(self.message, self.notice)
 
     def _notify(self, text: str) -> None:
         self.notice.show_text(text)

@@ -18,7 +18,7 @@ from lfcore.io.unfinished import discard_unfinished
 from lfcore.units import bytes_text, duration_text
 
 from ..dialogs import confirm
-from ..steady import Stage, SteadyLabel, TaskShelf, scrolling
+from ..steady import MessageArea, SteadyLabel, TaskShelf, scrolling
 from ..tasks import TaskBar
 from ..widgets import Banner, button, column, fill, row, with_tip
 from .command import command_line
@@ -62,7 +62,7 @@ class BatchTab(QWidget):
                 ("Open in viewer", "Show the chosen job's volumes", self._view),
             )
         }
-        self.stage = Stage(self.table, self.banner)
+        self.message_area = MessageArea(self.table, self.banner)
         self._lay_out()
         self._listed: list[Job] = []
         self.banner.show_text(self.jobs.file.problem)
@@ -108,7 +108,7 @@ class BatchTab(QWidget):
         jobs = column(
             row(run, pause, TaskShelf(self._total, [self._tasks]), stretch=2),
             self._bar,
-            self.stage,
+            self.message_area,
             row(*others, QWidget(), stretch=len(others)),
             self.details,
             stretch=2,

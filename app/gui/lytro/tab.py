@@ -11,7 +11,7 @@ from lfcore.io import camera_names as names
 from lfcore.progress import Progress
 
 from .. import dialogs
-from ..steady import Stage, TaskShelf, scrolling
+from ..steady import MessageArea, TaskShelf, scrolling
 from ..tasks import TaskBar
 from ..widgets import Banner, column, fill, row, show_value
 from .controls import Controls
@@ -46,8 +46,8 @@ class LytroTab(QWidget):
         side = scrolling(controls)
         side.setFixedWidth(_CONTROLS_WIDTH)
         status = TaskShelf(self.viewer.readout, [self.exports, self.tasks])
-        self.stage = Stage(self.viewer, self.banner)
-        fill(self, row(side, column(self.stage, status, stretch=0), stretch=1), 4)
+        self.message_area = MessageArea(self.viewer, self.banner)
+        fill(self, row(side, column(self.message_area, status, stretch=0), stretch=1), 4)
 
         for source in (self.tasks, self.exports, self.viewer.drawing):
             source.failed.connect(self.banner.show_text)

@@ -16,7 +16,7 @@ from lfcore.progress import Progress
 
 from .. import dialogs
 from ..images import ImageView, auto_levels
-from ..steady import Stage, SteadyLabel, TaskShelf, keeping_its_room, scrolling
+from ..steady import MessageArea, SteadyLabel, TaskShelf, keeping_its_room, scrolling
 from ..tasks import TaskBar
 from ..widgets import (
     Banner,
@@ -84,7 +84,9 @@ class CalibrationDialog(QDialog):
         (left := scrolling(steps)).setFixedWidth(max(430, steps.minimumSizeHint().width() + 24))
         close = button("Close", "Your entries stay while the same scope is in use", self.reject)
         ending = row(TaskShelf(QWidget(), [self.tasks]), close, self.save_button, stretch=0)
-        grid = group("4. Grid", column(Stage(self.view, self.problem), self.outcome, stretch=0))
+        grid = group(
+            "4. Grid", column(MessageArea(self.view, self.problem), self.outcome, stretch=0)
+        )
         right = column(
             self.optics.figures, keeping_its_room(self.optics.warning), grid, ending, stretch=2
         )

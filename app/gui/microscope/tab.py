@@ -52,7 +52,7 @@ class MicroscopeTab(QMainWindow):
         models = Models(hub)
         self.sources = sources = Sources(hub, models, self)
         self._region_memory, self.views = RegionMemory(hub), Views(hub)
-        self.stage = self.views.stage
+        self.message_area = self.views.message_area
         self.saving = Saving(hub, sources, self.views)
         self.filming = Filming(hub, self.saving, self.views)
         self.commands = do = Commands(self, hub, sources, self.saving, self.filming)

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QLabel, QStackedWidget, QTabBar, QWidget
 from lfcore.acquisition.micromanager import CameraStatus
 
 from ..images import has_opengl, pixmap_of
-from ..steady import Stage, SteadyLabel
+from ..steady import MessageArea, SteadyLabel
 from ..widgets import column, fill, plain_label, row, tip_text
 from .hub import Hub
 from .slices_view import SlicesView
@@ -23,7 +23,7 @@ _HANDLING = {"keep": "", "rld": " Richardson-Lucy is shown in its place.", "reje
 
 
 class Views(QWidget):
-    """`picture` is the part that pictures and movies show. `stage` is around it, for messages."""
+    """`picture` is the part that pictures and movies show. `message_area` is around it, for messages."""
 
     def __init__(self, hub: Hub) -> None:
         super().__init__()
@@ -58,14 +58,16 @@ class Views(QWidget):
         legend = row(
             QWidget(), self._ends[0], self._bar, self._ends[1], plain_label(" "), stretch=0
         )
-        self.picture = column(Stage(self._stack, self.hint, self.mark, top=True), legend, stretch=0)
+        self.picture = column(
+            MessageArea(self._stack, self.hint, self.mark, top=True), legend, stretch=0
+        )
         self.picture.setObjectName("picture")
         self.picture.setStyleSheet("#picture { background: black } QLabel { color: #c8d0dc }")
         self.picture.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
         why = plain_label(_NO_OPENGL)
         heading = row(self.tabs, self.caption, stretch=1)
-        self.stage = Stage(self.picture)
-        fill(self, column(heading, why, self.stage, stretch=2))
+        self.message_area = MessageArea(self.picture)
+        fill(self, column(heading, why, self.message_area, stretch=2))
         why.setVisible(self.volume is None)
         hub.watch(self, self._words, self._write)
         hub.watch(self, lambda: hub.scene, self._draw_legend)
