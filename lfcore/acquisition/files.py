@@ -181,6 +181,7 @@ class FileSource(Player):
             self._series,
             path=file.path,
             channel=frames.channels[self._channel].name,
+            stage_position=frames.timeline.position if len(frames.timeline.positions) > 1 else None,
         )
 
     def _survey(self, progress: Progress, following: bool) -> None:

@@ -21,8 +21,8 @@ class Capture:
     `number` rises by one from frame to frame unless some were lost. `time_s` is on the source's
     own clock, where it has one, and `arrived` on `time.monotonic`. Frames of one `series` were
     taken with the same settings. A source of finished volumes gives `volume`, and no `pixels`.
-    `path` is the file that holds the frame, and `channel` its channel's name. `source` names the
-    camera or the simulation that took it.
+    `path` is the file that holds the frame, and `channel` its channel's name. It has a
+    `stage_position` where the files hold several. `source` names the camera or the simulation.
     """
 
     pixels: Frame | None
@@ -37,6 +37,7 @@ class Capture:
     arrived: float = field(default_factory=time.monotonic)
     path: Path | None = None
     channel: str = ""
+    stage_position: int | None = None
     source: str = ""
 
     @property
