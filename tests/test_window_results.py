@@ -9,6 +9,7 @@ import tifffile
 from lfcore.io.results import open_result
 from plenoscope import reconstruct_to_file
 from tests.cameras import demo_configuration
+from tests.nights import save_as_micromanager
 from tests.test_traces import exported
 from tests.windows import needs_display
 
@@ -72,6 +73,20 @@ def test_each_channel_method_and_scope_gets_its_own_columns(user, two_channels, 
     assert "refocus" in refocused and first_scope.endswith("(segment 3; a.scope at 600 nm)")
     for name in (gfp, refocused, first_scope):
         assert table[name] == pytest.approx([0, 0, 1], abs=0.05)
+
+
+def test_stage_positions_are_told_apart(user, frame_and_scope, beads, tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    for position in (0, 1):
+        frames = beads.frame[None, None] * (1 + position)
+        save_as_micromanager(folder, frames, 1, position=position, positions=2)
+    tab, traces = with_a_region(user, folder, frame_and_scope[1])
+    user.choose(tab.files.stage, "Position 1")
+    user.wait(lambda: user.hub.preview.shown.capture.stage_position == 1)
+    present, earlier = traces.read(earlier=None)
+    assert earlier.title == "Region 1 (segment 1; position 0)"
+    assert present.light == pytest.approx(2 * earlier.light, rel=0.01)
+    assert user.hub.preview.shown.to_save().info.provenance["position"] == 1
 
 
 def test_an_export_says_that_a_trace_lacks_frames(user, two_channels, tmp_path):

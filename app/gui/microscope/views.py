@@ -23,7 +23,7 @@ _HANDLING = {"keep": "", "rld": " Richardson-Lucy is shown in its place.", "reje
 
 
 class Views(QWidget):
-    """`picture` is the part that pictures and movies show. `message_area` is around it, for messages."""
+    """`picture` is the part that pictures and movies show. Messages float outside it."""
 
     def __init__(self, hub: Hub) -> None:
         super().__init__()

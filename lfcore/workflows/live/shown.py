@@ -57,6 +57,8 @@ class Shown:
         origin: dict[str, Any] = {"frames": [capture.number, capture.number + 1, 1]}
         if capture.path is not None:
             origin["inputs"] = [{"name": capture.path.name}]
+        if capture.stage_position is not None:
+            origin["position"] = int(capture.stage_position)
         if capture.source:
             origin["source"] = capture.source
         if capture.time_s is not None:

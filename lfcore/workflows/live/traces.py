@@ -275,7 +275,7 @@ class _History:
 
 def _words(shown: Shown, region: Region) -> list[str]:
     """How a sample was made, in phrases that tell one segment from another."""
-    info, scope = shown.volume.info, shown.capture.scope
+    info, scope, position = shown.volume.info, shown.capture.scope, shown.capture.stage_position
     sides = zip("zyx", region.low_um, region.high_um, strict=True)
     z_max_um = info.z_min_um + (len(shown.volume.data) - 1) * info.voxel_size_um[0]
     phrases = (
@@ -283,6 +283,7 @@ def _words(shown: Shown, region: Region) -> list[str]:
         + " ".join(f"{axis} {low:.1f} to {high:.1f}" for axis, low, high in sides)
         + " µm",
         shown.capture.channel,
+        "" if position is None else f"position {position}",
         f"{scope.name} at {scope.optics.wavelength_nm:g} nm" if scope else "",
         info.provenance.get("method", ""),
         info.provenance.get("model", ""),
