@@ -19,7 +19,7 @@ class State(Enum):
 @dataclass(eq=False)
 class Job:
     """`arguments` are the command's. `estimate` is the result of its dry run. `share` is None
-    until the job has begun its frames. `notes` are what went wrong.
+    until the job has begun its frames. `notes` are what went wrong, or is worth knowing.
 
     A job that another window is running is `elsewhere`. Its state in this window is paused, which
     is what it becomes if that window ends.

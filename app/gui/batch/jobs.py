@@ -149,7 +149,7 @@ class Jobs(QObject):
         with self._editing():
             job, self._timed = self._timed, None
             if job is not None and job.state is State.WAITING and not self._timing_broken_off:
-                job.estimate, job.notes = result, why or _failures(result)
+                job.estimate, job.notes = result, why or _notes(result)
                 job.state = State.WAITING if result else State.FAILED
             self._go_on()
 
@@ -169,7 +169,7 @@ class Jobs(QObject):
             self.file.end_turn()
             if result is not None:  # It may have ended just before it was stopped.
                 job.state = State.INCOMPLETE if result["failed"] else State.DONE
-                job.share, job.notes = None, _failures(result)
+                job.share, job.notes = None, _notes(result)
                 flagged = len(result["flagged_frames"])
                 job.text = f"{flagged:,} of {result['frames']:,} frames flagged" * bool(flagged)
                 job.estimate = {key: result[key] for key in ("frames", "bytes")}
@@ -187,5 +187,8 @@ class Jobs(QObject):
             self.abandoned.emit(job.output)
 
 
-def _failures(result: dict[str, Any] | None) -> str:
-    return "\n".join(one["message"] for one in (result or {}).get("failed", ()))
+def _notes(result: dict[str, Any] | None) -> str:
+    """What the command has said about bad files, and then about the series."""
+    if result is None:
+        return ""
+    return "\n".join([*(one["message"] for one in result["failed"]), *result["notes"]])
