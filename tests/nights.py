@@ -81,13 +81,13 @@ def save_as_ndtiff(folder, images, per_file=10**6, version=3):
         name, own = f"run_NDTiffStack{f'_{part}' if part else ''}.tif", images[start:][:per_file]
         body = struct.pack("<2sHI", b"II", 42, 8 + len(header)) + header
         for number, (axes, frame, facts) in enumerate(own, 1):
-            pixels, text = frame.astype("<u2").tobytes(), json.dumps(facts).encode().ljust(100)
+            pixels, text = frame.tobytes(), json.dumps(facts).encode().ljust(100)
             at = len(body) + 162
             body += micromanager_page(len(body), frame, text, is_last=number == len(own))
             for field in (json.dumps(axes).encode(), name.encode()):
                 index += struct.pack("<I", len(field)) + field
             index += struct.pack(
-                "<8I", at, *frame.shape[::-1], 1, 0, at + len(pixels), len(text), 0
+                "<8I", at, *frame.shape[::-1], frame.itemsize - 1, 0, at + len(pixels), len(text), 0
             )
         (folder / name).write_bytes(body)
     (folder / "NDTiff.index").write_bytes(index)
@@ -95,7 +95,7 @@ def save_as_ndtiff(folder, images, per_file=10**6, version=3):
 
 def micromanager_page(at, frame, facts, is_last):
     """A page that begins at this offset: 162 bytes of tags, the pixels, and then the metadata."""
-    pixels, (height, width) = frame.astype("<u2").tobytes(), frame.shape
+    pixels, (height, width) = frame.tobytes(), frame.shape
     end = at + 162 + len(pixels) + len(facts)
     tags = [(256, 4, 1, width), (257, 4, 1, height), (258, 3, 1, 16), (259, 3, 1, 1)]
     tags += [(262, 3, 1, 1), (273, 4, 1, at + 162), (277, 3, 1, 1), (278, 3, 1, height)]

@@ -9,7 +9,7 @@ import zarr
 
 from lfcore.io.results import open_result
 from lfcore.io.volumes import read_volume
-from plenoscope import InputError, calibrate, reconstruct_to_file
+from plenoscope import InputError, calibrate, reconstruct, reconstruct_to_file
 from tests.nights import (
     QUICK,
     SCOPE,
@@ -62,12 +62,61 @@ def test_the_frames_after_a_lost_ndtiff_file_keep_their_time_points(tmp_path, pa
     assert [source.path for source in timeline(tmp_path).sources if source.problem] == [path]
 
 
-@pytest.mark.parametrize("kept", [0, 300])
-def test_ndtiff_without_its_whole_index_is_never_read_as_plain_pages(tmp_path, kept):
+def test_a_killed_ndtiff_run_whose_index_lags_and_whose_last_page_is_empty(tmp_path):
+    for with_axes, count in ((True, 12), (False, 9)):
+        save_as_ndtiff(tmp_path, two_dyes(with_axes))
+        index, path = tmp_path / "NDTiff.index", tmp_path / "run_NDTiffStack.tif"
+        index.write_bytes(index.read_bytes()[: index.stat().st_size * 19 // 24 - 30])
+        with tifffile.TiffFile(path) as tiff:
+            link, content = tiff.pages.next_page_offset, bytearray(path.read_bytes())
+        content[link : link + 4] = len(content).to_bytes(4, "little")
+        path.write_bytes(content + bytes(5000))
+        same(read(tmp_path), TWO[:count])
+    assert "last 6 images are not in NDTiff.index" in timeline(tmp_path).notes[0]
+
+
+def test_ndtiff_takes_the_type_of_its_pixels_from_the_index(tmp_path):
+    frames = (ONE >> 8).astype(np.uint8)
+    save_as_ndtiff(tmp_path, [({"time": t}, frame, {}) for t, frame in enumerate(frames)])
+    same(read(tmp_path), frames)
+
+
+def test_axes_that_the_user_names_do_not_transpose_an_index(tmp_path):
+    save_as_ndtiff(tmp_path, two_dyes(), 7)
+    for axes in ("TCYX", "CTYX"):
+        same(read(tmp_path, axes), TWO)
+
+
+def test_a_time_point_that_was_never_taken_is_empty_in_memory_too(tmp_path):
+    save_as_ndtiff(tmp_path, [({"time": t}, series(4)[t], {}) for t in (0, 1, 3)])
+    volume = reconstruct(tmp_path, SCOPE, **QUICK)
+    assert np.isnan(volume.data).all((1, 2, 3)).tolist() == [False, False, True, False]
+    assert volume.info.provenance["icd"][2]["cause"] == "missing"
+
+
+def test_another_positions_missing_file_is_no_loss(tmp_path):
+    for position in range(2):
+        save_as_micromanager(tmp_path, TWO[:, [position]], 5, position=position, positions=2)
+    (tmp_path / "run_MMStack_Pos1_1.ome.tif").unlink()
+    assert not any(source.problem for source in timeline(tmp_path, position=0).sources)
+    same(read(tmp_path, position=1), without(TWO[:, 1], *range(5, 10)))
+
+
+def test_no_cut_through_the_tags_of_later_pages_shortens_a_series(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", ONE[:10], imagej=True)
+    whole = path.read_bytes()
+    with tifffile.TiffFile(path) as tiff:
+        ends = range(tiff.pages[7].offset, tiff.pages[8].offset)
+    for end in ends:
+        path.write_bytes(whole[:end])
+        with pytest.raises(InputError, match="cut short"):
+            read(path)
+
+
+def test_ndtiff_without_its_index_is_never_read_as_plain_pages(tmp_path):
     for with_axes in (True, False):
         save_as_ndtiff(tmp_path, two_dyes(with_axes), 15)
-        index = tmp_path / "NDTiff.index"
-        index.write_bytes(index.read_bytes()[:kept]) if kept else index.unlink()
+        (tmp_path / "NDTiff.index").unlink()
         if with_axes:
             same(read(tmp_path), TWO)
     with pytest.raises(InputError, match=r"NDTiff\.index .*--axes"):

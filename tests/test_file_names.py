@@ -113,6 +113,7 @@ def test_a_stack_for_each_channel(tmp_path):
         "{t}-{c}.tif",
         "run_w1_z{c}_t{t}.tif",
         "{dye}/{t}.tif",
+        "20240301_{c:02}_{t:02}.tif",
     ],
 )
 def test_two_fields_that_vary_are_never_flattened_unasked(tmp_path, name):
@@ -130,7 +131,13 @@ def test_two_fields_that_vary_are_never_flattened_unasked(tmp_path, name):
         lambda t: f"2024-01-31_23-{58 + (50 + 3 * t) // 60}-{(50 + 3 * t) % 60:02}.tif",
         lambda t: f"f_{1200 + (55 + t) // 60}{(55 + t) % 60:02}.tif",
         lambda t: f"{1704103200000 + 100 * t + t % 3}.tif",
-        lambda t: f"t{t**2 * 1.7:.2f}.tif",
+        lambda t: f"img_{10 + (55 + t) // 60}-{(55 + t) % 60:02}-00.tif",
+        lambda t: f"img_{10 + t // 6}{t % 6}0.tif",
+        lambda t: f"day_2024-{1 + (25 + t) // 31:02}-{(25 + t) % 31 + 1:02}.tif",
+        lambda t: f"{t // 4:02}d{t % 4 * 6:02}h00m.tif",
+        lambda t: f"t_{t // 4},{t % 4 * 25:02}s.tif",
+        lambda t: f"20240301_{55 + t:04}.tif",
+        lambda t: f"C{t:04}.tif",
         lambda t: f"f{10 * t}.tif",
         lambda t: f"s{t}.tif",
         lambda t: f"c{t}.tif",
@@ -146,10 +153,53 @@ def test_names_that_only_count_time(tmp_path, name):
 @pytest.mark.parametrize(
     "name",
     [
+        lambda t: f"t{t**2 * 1.7:.2f}.tif",
+        lambda t: f"cell_{[0, 1, 2, 4, 8, 12, 16, 20, 24, 36, 48, 72][t]}h.tif",
+        lambda t: f"img_{1059 + 41 * (t > 4)}{(55 + t) % 60:02}{t % 3:03}.tif",
+        lambda t: f"{20240126 + t + 69 * (t > 5)}.tif",
+    ],
+)
+def test_times_in_names_make_no_false_gaps(tmp_path, name):
+    save(tmp_path, name, ONE)
+    same(read(tmp_path), ONE)
+
+
+def test_a_first_file_with_no_number_begins_the_count(tmp_path):
+    paths = save(tmp_path, lambda t: f"rec@{t:04}.tif" if t else "rec.tif", ONE)
+    paths[1].unlink()
+    same(read(tmp_path), without(ONE, 1))
+
+
+def test_names_whose_channels_never_share_a_time_point_are_refused(tmp_path):
+    save(tmp_path, "t{t}_ch{c}_{c}0ms.tif", TWO)
+    with pytest.raises(InputError, match="no two share a time point"):
+        read(tmp_path)
+
+
+def test_a_stack_for_each_stage_is_no_time_series(tmp_path):
+    for stage in range(2):
+        save_as_stk(tmp_path / f"run_s{stage + 1}.stk", TWO[:, stage], np.arange(12))
+    with pytest.raises(InputError, match="2 stage positions"):
+        read(tmp_path)
+
+
+def test_two_runs_with_channels_follow_each_other_as_they_are_given(tmp_path):
+    save(tmp_path / "day 1", "fish_w3_w{c}{dye}_t{t}.tif", TWO[5:], 1)
+    save(tmp_path / "day 2", "fish_w3_w{c}{dye}_t{t}.tif", TWO[:5], 1)
+    same(read([tmp_path / "day 2", tmp_path / "day 1"]), TWO)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
         lambda t: f"f_{t:03}.tif",
         lambda t: f"é ({5 * t + 5}).TIF",
         lambda t: f"t{t / 4}.tif",
         lambda t: f"t{t}/image.tif",
+        lambda t: f"worm_20240301_{t:04}.tif",
+        lambda t: f"f_{10000 + t:06}.tif",
+        lambda t: f"fc2_save_2024-03-01-1059{40 + t:02}-{t:04}.tif",
+        lambda t: f"cam_20240301_{105950000 + 137 * t + t % 3}_{t:04}.tif",
         lambda t: f"img_channel000_position000_time{t:09}_z000.tif",
     ],
 )
@@ -157,7 +207,7 @@ def test_frames_keep_their_time_points_after_files_that_are_missing(tmp_path, na
     paths, everything = save(tmp_path, name, ONE), tmp_path / "**" / "*"
     same(read(paths[:2] + paths[5:]), np.delete(ONE, [2, 3, 4], 0))  # The user's own choice.
     for t in (1, 5, 6):
-        paths[t].unlink()
+        paths[t].rename(paths[t].with_suffix(".json"))
     same(read(everything), without(ONE, 1, 5, 6))
     assert len(lost(everything)) == 3
     same(read(everything, in_order=True), np.delete(ONE, [1, 5, 6], 0))
@@ -168,7 +218,7 @@ def test_a_count_that_jumps_is_asked_about(tmp_path):
     with pytest.raises(InputError, match=r"f6\.tif: is missing, with 89 more.*--in-order"):
         read(tmp_path / "a")
     assert len(read(tmp_path / "a", lost_frames=1)[0]) == 102
-    save(tmp_path / "b", lambda t: f"f{t + 10**12 * (t > 5)}.tif", ONE)
+    save(tmp_path / "b", lambda t: f"f{t + 10**6 * (t > 5)}.tif", ONE)
     with pytest.raises(InputError, match=r"jump.*--in-order"):
         read(tmp_path / "b")
 
@@ -185,7 +235,7 @@ def test_a_lost_stack_needs_its_length_unless_it_is_the_last(tmp_path):
         read(tmp_path)
     same(found := read(tmp_path, lost_frames=3), without(ONE, 3, 4, 5, 9, 10, 11))
     assert found[1][6] == 12
-    assert read(tmp_path, lost_frames=0)[1] == [0, 2, 4, None, None, None]
+    same(read(tmp_path, lost_frames=0), ONE[[0, 1, 2, 6, 7, 8]])
 
 
 def test_folders_that_are_given_one_by_one_follow_each_other(tmp_path):

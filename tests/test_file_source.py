@@ -48,7 +48,7 @@ def test_a_folder_plays_in_natural_order_and_loops(tmp_path, opened):
     source.set_rate(1000)
     played = [source.snap(), *(wait_for(source.poll) for _ in range(6))]
     assert [capture.pixels[0, 0] for capture in played] == [1, 2, 3, 4, 5, 1, 2]
-    assert len(source.notices) == 1 and "t3.tif" in source.notices[0]
+    assert "t3.tif" in source.notices[0] and "t4.TIF: is missing" in source.notices[1]
 
 
 def test_scrubbing_reads_only_what_it_shows(tmp_path, opened):
@@ -170,6 +170,14 @@ def test_a_file_that_is_rewritten_begins_another_series(tmp_path, opened):
     (tmp_path / "a.tif").write_bytes(tiff(7, 8))
     new = source.snap()
     assert (len(source), new.pixels[0, 0]) == (2, 8) and new.series is not old.series
+
+
+def test_unclear_names_play_in_order_with_a_notice(tmp_path, opened):
+    for value, name in enumerate(("a_0", "a_1", "b_0", "b_1")):
+        (tmp_path / f"{name}.tif").write_bytes(tiff(value))
+    source = opened(tmp_path)
+    assert [source.seek(t) or source.snap().pixels[0, 0] for t in range(4)] == [0, 1, 2, 3]
+    assert "more than one count" in source.notices[0] and "--" not in source.notices[0]
 
 
 def test_channels_that_arrive_in_turn_are_followed_apart(tmp_path, opened):

@@ -258,6 +258,7 @@ def test_a_file_that_is_missing_keeps_its_time_point_until_it_is_back(capsys):
     assert "5.tif: is missing" in capsys.readouterr().err
     with open_result(Path("out.tif")) as result:
         assert len(result) == FRAMES and result.missing(5) and result.time_s(6) == 3
+    assert not job("before.tif", frames=slice(5)).failed
     assert job("closed.tif", in_order=True).frames == FRAMES - 1
     Path("aside.tif").rename("night/5.tif")
     assert main(["reconstruct", *COMMAND.split(), "--frame-interval", "0.5"]) == 0

@@ -200,12 +200,16 @@ class FileSource(Player):
                 if (timeline.steps == NOWHERE).any():
                     lost += " The frames after them have moved up, by an unknown number."
                 self.notices.append(f"{lost} {problems[0]}")
-            self.notices += timeline.notes
+        if not following or not self._frames.timeline.is_named_clearly:
+            self.notices += self._frames.timeline.notes
 
     def _grow(self, files: list[inputs.Source]) -> None:
         before = self.status
+        was_clear = self._frames is None or self._frames.timeline.is_named_clearly
         self._lay_out(files, self._selection)
         now = self.status
+        if was_clear and self._frames and not self._frames.timeline.is_named_clearly:
+            self.notices.append(self._frames.timeline.notes[0])
         # A second channel or position may sort before the one on show.
         if before.frames and (before.channels[before.channel], before.stage_position) != (
             now.channels[now.channel],

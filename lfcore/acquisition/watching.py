@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..io.damage import reading
+from ..io.folders import in_numeric_order
 from ..io.inputs import Source, look_at
 from ..io.stacks import Selection
 from ..io.timeline import sized_like
@@ -24,7 +25,8 @@ _Stamp = tuple[int, int]
 class Watcher:
     """Looks at the files that appear in `listing`, and again at the latest ones when they grow.
 
-    `sources` are in the order in which they came. `use` is called with them after each change.
+    After each change, `use` is called with all sources: in the order of their numbers where their
+    names are alike, and else in the order in which they came.
     """
 
     def __init__(
@@ -61,7 +63,7 @@ class Watcher:
                 gained |= took
         if gained:
             begun = time.monotonic()
-            self._use([*sources.values()])
+            self._use([sources[path] for path in in_numeric_order([*sources])])
             self._next += 2 * (time.monotonic() - begun)  # A long series takes a while to lay out.
         return gained
 

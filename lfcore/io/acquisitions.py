@@ -95,14 +95,16 @@ class Acquisition:
             0 if is_part or has_losses else self._places[0].planned_steps - int(steps[0]),
         )
 
-    def add_missing_files(self) -> None:
+    def add_missing_files(self, position: int) -> None:
         """Files that only a description names may have been renamed, or one may have been copied
         out. So those count as missing only where the others leave holes."""
+        if not self.opens or not self.stack.members:
+            return
         given, absent = self._left_out()
         if absent := [path for path in absent if not path.exists()]:
             is_certain = self.stack.all_members_existed and not self._is_part()
             if is_certain or (
-                len(given) > 1 and given <= {*self.stack.members} and self._has_holes()
+                len(given) > 1 and given <= {*self.stack.members} and self._has_holes(position)
             ):
                 self.sources += map(missing_source, absent)
 
@@ -115,8 +117,8 @@ class Acquisition:
         """Whether the user has left out some of its files."""
         return any(path.exists() for path in self._left_out()[1])
 
-    def _has_holes(self) -> bool:
-        steps = np.concatenate([places.steps for places in self._places])
+    def _has_holes(self, position: int) -> bool:
+        steps = np.concatenate([_planes(source, 0, position, {})[2] for source in self.sources])
         found, counts = np.unique(steps, return_counts=True)
         return bool(len(found) and (found[-1] >= len(found) or (counts[:-1] < counts.max()).any()))
 
@@ -136,8 +138,6 @@ def acquisitions_of(sources: Sequence[Source]) -> list[Acquisition]:
         # A file that does not open cannot tell its link, but the others name it.
         key = owners.get(source.path, source) if source.problem else links.get(source, source)
         found.setdefault(key, Acquisition([])).sources.append(source)
-    for key in set(links.values()):
-        found[key].add_missing_files()
     return list(found.values())
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from ..errors import InputError
 from .damage import header_values
 from .folders import is_zarr, natural_key
-from .numbering import TwoFields, count_of
+from .numbering import UnclearNames, count_of
 from .ome_zarr import result_facts
 from .stacks import Channel, Frame, IsResult, Selection, Stack, ambiguous, check_block_size
 
@@ -88,12 +88,12 @@ def _time_points(names: list[str], selection: Selection) -> list[int]:
     """Numbered arrays keep their time points where a number is skipped."""
     try:
         count = None if selection.in_order else count_of(names)
-    except TwoFields as error:
+        skipped = (count and count.skipped()) or {}
+    except UnclearNames as error:
         raise InputError(
             f"holds arrays, and {error}; choose a group with --dataset (dataset=), or pass "
             "--in-order (in_order=True) to take them all as time points"
         ) from None
-    skipped = (count and count.skipped()) or {}
     return [*accumulate((1 + len(skipped.get(name, ())) for name in names[1:]), initial=0)]
 
 

@@ -1,5 +1,6 @@
 """What the names of a series' files say about their time points, channels and stage positions."""
 
+import glob
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from .folders import natural_key
+from .folders import folder_files, natural_key
+from .frames import FRAME_SUFFIXES
 from .metamorph import plan_of
-from .numbering import TwoFields, count_of
+from .numbering import Count, TwoFields, UnclearNames, count_of
 from .stacks import MAX_CHANNELS, Channel, Selection
 
 _CHANNELS = (
     # MetaMorph's run_w1GFP_s1_t1, Micro-Manager 1.4's img_000000000_GFP_000, and most others.
-    re.compile(r"(?i)(?<=_)w(?P<number>\d)(?P<name>[^/]*?)(?=(?:_s\d+)?(?:_t\d+)?$)"),
+    re.compile(r"(?i)(?<=_)w(?P<number>\d)(?P<name>(?:(?!_w\d)[^/])*?)(?=(?:_s\d+)?(?:_t\d+)?$)"),
     re.compile(r"(?<=img_\d{9}_)(?P<number>)(?P<name>[^/]*)(?=_\d{3}$)"),
-    re.compile(r"(?i)(?<![a-z])(?:c|ch|chan|channel)[ _-]?(?P<number>\d+)(?P<name>)"),
+    re.compile(r"(?i)(?<![a-z])(?:c|ch|chan|channel)[ _-]?(?P<number>\d{1,3})(?P<name>)(?!\d)"),
 )
 _POSITION = re.compile(r"(?i)(?P<label>xy|(?<![a-z])(?:position|pos|p|s))[ _-]?(?P<number>\d+)")
 # MetaMorph and NIS-Elements count their positions from 1.
@@ -49,10 +51,13 @@ class FileNames:
     """Finds the channels and stage positions that the names of some files tell apart.
 
     `parts` gives each file the number of the folder or pattern by which the user named it.
+    `are_stacks` tells that some of the files hold several frames.
     `positions` has each file's stage position, counted from 0, and is empty if there are none.
     """
 
-    def __init__(self, parts: Mapping[Path, int], selection: Selection) -> None:
+    def __init__(
+        self, parts: Mapping[Path, int], selection: Selection, *, are_stacks: bool
+    ) -> None:
         self._parts, self._selection = parts, selection
         first = next(iter(parts))
         self._plan = plan_of(first)
@@ -61,7 +66,7 @@ class FileNames:
         self._root = Path(*shared)
         self._names = {path: _stem("/".join(path.parts[len(shared) :])) for path in parts}
         self._channels = self._take_channels()
-        self._positions = self._take_positions()
+        self._positions = self._take_positions(are_stacks)
         self.positions = {path: label.number for path, label in self._positions.items()}
 
     def arranged(self, paths: Sequence[Path], *, numbered: bool) -> Arrangement:
@@ -75,19 +80,23 @@ class FileNames:
         if columns:
             names = sorted(set(names), key=lambda name: natural_key(Path(f"{name}._")))
         result = Arrangement([], [Channel(column.name) for column in columns])
-        skipped = self._skipped(paths, names, result.notes) if numbered else {}
         files = {(self._names[path], self._channels.get(path)): path for path in paths}
         if columns and len(files) < len(paths):
-            raise InputError(f"{paths[0].parent}: holds two files of one channel and time point")
-        stems = cache(lambda folder: {*map(_spelling, folder.glob("*"))})
+            raise self._unclear("two files are of the same channel and time point")
+        if len(columns) > 1 and len(names) == len(files):
+            raise self._unclear("the names tell of channels, but no two share a time point")
+        skipped = self._skipped(paths, names, result.notes) if numbered else {}
+        stems = cache(lambda folder: {*map(_spelling, folder_files(folder, FRAME_SUFFIXES))})
 
         def absent(name: str, column: _Label | None, like: Path) -> Path | None:
             """The file that should be there, unless it exists and the user has left it out."""
             position = self._positions.get(like)
             name = name.replace(_POSITION_MARK, position.text if position else "")
             name = name.replace(_CHANNEL_MARK, column.text if column else "")
-            path = self._root / f"{name}{like.name.removeprefix(_stem(like.name))}"
+            path = self._root / (name + (ending := like.name.removeprefix(_stem(like.name))))
             is_there = _spelling(path) in stems(path.parent)
+            if "*" in name:
+                is_there = any(self._root.glob(glob.escape(name + ending).replace("[*]", "*")))
             return None if is_there or not self._was_taken(name, column) else path
 
         for path, name in zip(paths, names, strict=False):
@@ -111,7 +120,7 @@ class FileNames:
                 return {path: kinds[label[:2]] for path, label in labels.items()}
         return {}
 
-    def _take_positions(self) -> dict[Path, _Label]:
+    def _take_positions(self, are_stacks: bool) -> dict[Path, _Label]:
         found = self._last_matches(_POSITION)
         numbers = {int(match["number"]) for match in found.values()}
         labels = {match["label"].lower() for match in found.values()}
@@ -120,9 +129,11 @@ class FileNames:
             len(numbers) == 1 and numbers != {(self._selection.position or 0) + start}
         ):
             return {}
-        # A single letter may stand for anything. If nothing else varies, it counts the frames.
+        # A single letter may stand for anything. If nothing else varies, it counts the frames,
+        # except where the files are MetaMorph's, or hold a series each.
         others = {m.string[: m.start()] + m.string[m.end() :] for m in found.values()}
-        is_sure = labels.isdisjoint("sp") or (self._plan is not None and self._plan.has_stages)
+        is_stage = bool(self._channels) or are_stacks or bool(self._plan and self._plan.has_stages)
+        is_sure = labels.isdisjoint("sp") or (labels == {"s"} and is_stage)
         if not is_sure and (len(others) < 2 or len(numbers) == len(found)):
             return {}
         if len(numbers) == 1 and len(found) < len(self._names):
@@ -140,7 +151,7 @@ class FileNames:
     def _mark(self, found: Mapping[Path, re.Match[str]], mark: str, what: str) -> None:
         for path, name in self._names.items():
             if path not in found:
-                raise InputError(
+                raise UnclearNames(
                     f"{path}: names no {what}, as {next(iter(found)).name} does; give the files "
                     f"of one series, or pass {_IN_ORDER} to take them all as time points"
                 )
@@ -150,42 +161,45 @@ class FileNames:
         self, paths: Sequence[Path], names: list[str], notes: list[str]
     ) -> dict[str, list[str]]:
         """The names that the count skips before each of these. Folders and patterns that were
-        given one by one may each have a count of their own."""
+        given one by one may each have a count of their own, and then `names` takes their order."""
+        parts = {self._names[path]: self._parts[path] for path in paths}
         try:
-            return self._skipped_in(names, paths[0].parent, notes)
-        except TwoFields as error:
-            parts: dict[int, list[Path]] = {}
-            for path in paths:
-                parts.setdefault(0 if self._channels else self._parts[path], []).append(path)
-            if len(parts) == 1:
-                raise InputError(
-                    f"{self._root}: {_shown(str(error))}, so some may be channels or stage "
-                    "positions; choose one series with a pattern, or pass "
-                    f"{_IN_ORDER} to take them all as time points"
-                ) from None
-        notes.append("The folders and patterns follow each other in time, in the order given")
-        found = (
-            self._skipped(some, [self._names[p] for p in some], notes) for some in parts.values()
-        )
-        return {name: before for skipped in found for name, before in skipped.items()}
+            try:
+                return self._skipped_in(names, notes)
+            except TwoFields:
+                if len(set(parts.values())) == 1:
+                    raise
+            if self._channels:
+                names.sort(key=parts.__getitem__)
+            notes.append("The folders and patterns follow each other in time, in the order given")
+            own = [[n for n in names if parts[n] == part] for part in set(parts.values())]
+            return {n: gap for some in own for n, gap in self._skipped_in(some, notes).items()}
+        except UnclearNames as error:
+            raise self._unclear(str(error)) from None
 
-    def _skipped_in(self, names: list[str], folder: Path, notes: list[str]) -> dict[str, list[str]]:
+    def _skipped_in(self, names: list[str], notes: list[str]) -> dict[str, list[str]]:
         if (count := count_of(set(names))) is None:
             return {}
-        counted = set(count.names)
-        start = count.names[0]  # A first file may have no number, as run.tif before run_1.tif.
-        if odd := [name for name in names if name not in counted and not start.startswith(name)]:
+        counted, start = set(count.names), count.names[0]
+        others = [name for name in names if name not in counted]
+        if odd := [name for name in others if not start.startswith(name)]:
             listed = _shown(", ".join(odd[:3]))
             notes.append(f"Not numbered like the others, but read as frames too: {listed}")
-        if [name for name in names if name in counted] != count.names:
-            return {}  # The order is the user's own.
-        skipped = count.skipped(1 if self._plan and self._plan.time_points else None)
-        if skipped is None and self._selection.lost_frames != 0:
-            raise InputError(
-                f"{folder}: the numbers in its files' names jump, so the frames' time points are "
-                f"not known; pass {_IN_ORDER} to take the files one after another"
-            )
+        is_own_order = [name for name in names if name in counted] != count.names
+        if is_own_order or self._selection.lost_frames == 0:
+            return {}
+        if self._plan and self._plan.time_points:
+            return count.skipped(first=1) or {}
+        skipped = count.skipped(_first_number(count) if len(odd) < len(others) else None)
+        if skipped is None:
+            notes.append("The numbers in the names are uneven, so each file just follows the last")
         return skipped or {}
+
+    def _unclear(self, cause: str) -> UnclearNames:
+        return UnclearNames(
+            f"{self._root}: {_shown(cause)}; choose one series with a pattern, or pass {_IN_ORDER} "
+            "to take all the files as time points"
+        )
 
     def _was_taken(self, name: str, column: _Label | None) -> bool:
         """A MetaMorph series may take a wavelength at some of its time points only."""
@@ -210,7 +224,7 @@ class FileNames:
             rows[-1] = [path if path in given else None for path in rows[-1]]
         lost = [row for row in rows if given.isdisjoint(row)]
         if len(lost) > len(rows) / 2 and not plan and self._selection.lost_frames is None:
-            raise InputError(
+            raise UnclearNames(
                 f"{next(filter(None, lost[0]))}: is missing, with {len(lost) - 1:,} more of "
                 f"{len(rows):,} numbered files; pass --lost-frames N (lost_frames=) if each held "
                 f"N time points, or {_IN_ORDER} if the numbers do not count time points"
@@ -219,6 +233,14 @@ class FileNames:
     @staticmethod
     def _has_later_files(image: Path, reached: int) -> bool:
         return any(image.parent.glob(f"*_t{reached + 1}.*"))
+
+
+def _first_number(count: Count) -> int | None:
+    """Where a count begins after a first file with no number: run, run_1; but run, run (2), and
+    Andor's run, run_X2. None if it begins too far from there to be such a count."""
+    field = count.fields[0]
+    first = 2 if field.string[: field.start()].endswith(("X", "(", " ")) else 1
+    return first if field[0].isdecimal() and first <= int(field[0]) <= first + 2 else None
 
 
 def stopped_early(name: object, count: int, planned: int) -> str:

@@ -1,6 +1,7 @@
 """The image files that users mean by a folder or a pattern."""
 
 import glob
+import os
 import re
 from collections.abc import Iterable
 from decimal import Decimal
@@ -17,7 +18,7 @@ def files_in(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
     order. A Zarr store counts as a file."""
     files = []
     for path in paths:
-        if path.exists():
+        if os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long.)
             found = opened_out([path], suffixes)
         elif matches := _matches(path):
             once = dict.fromkeys(opened_out(matches, suffixes))
@@ -26,7 +27,8 @@ def files_in(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
         else:
             raise InputError(f"{path}: no such file or folder")
         if not found:
-            raise InputError(f"{path}: holds no file that ends in {', '.join(suffixes)}")
+            below = f"; for its subfolders, name one or give {path / '*'}" * any(path.glob("*/"))
+            raise InputError(f"{path}: holds no file that ends in {', '.join(suffixes)}{below}")
         files += found
     return files
 
@@ -59,7 +61,11 @@ def unshuffled(paths: list[Path]) -> list[Path]:
     bare = [re.sub(r"[\W_]", "", name).casefold() for name in names]  # As most locales compare.
     if len(paths) < 2 or (names != sorted(names) and bare != sorted(bare)):
         return paths
-    # Only names that differ in their numbers alone change places.
+    return in_numeric_order(paths)
+
+
+def in_numeric_order(paths: list[Path]) -> list[Path]:
+    """Only names that differ in their numbers alone change places."""
     words = {path: re.sub(r"[\W\d_]", "", str(path.parent / path.stem)) for path in paths}
     alike: dict[str, list[Path]] = {}
     for path in sorted(paths, key=_whole_key, reverse=True):

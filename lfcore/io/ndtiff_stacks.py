@@ -1,6 +1,7 @@
 """Where the index of an NDTiff acquisition, from Pycro-Manager or Micro-Manager, puts images."""
 
 import json
+import math
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,16 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 
+from ..errors import InputError
 from .damage import header_values
 from .mm_stacks import elapsed_s, image_facts
-from .stacks import Channel, Indices, Stack
-from .tiff_pages import check_whole, open_tiff, page_shape, raw_reader
+from .stacks import Channel, Frame, Indices, Stack, check_frame_size
+from .tiff_pages import open_tiff
 
 INDEX_NAME = "NDTiff.index"
 
 # The number that follows the TIFF header from version 2 on, in each file of an acquisition.
 _MARK = struct.pack("<I", 483729)
 _ROLES = {"time": "T", "channel": "C", "z": "Z", "position": "P", "row": "P", "column": "P"}
+_ORDER = "TQPZC"
+# The index's kinds of pixel, with their types and colour samples. All others take 16 bits.
+_EIGHT_BIT_KINDS = {0: ("u1", ()), 2: ("u1", (3,))}
 _METADATA_TAG = "MicroManagerMetadata"
 
 
@@ -30,6 +35,8 @@ class _Image(NamedTuple):
     axes: Mapping[str, Any]
     file: str
     pixels_offset: int
+    shape: tuple[int, ...]
+    dtype: str
     metadata_offset: int
     metadata_bytes: int
 
@@ -51,19 +58,29 @@ def is_ndtiff(tiff: tifffile.TiffFile) -> bool:
 
 def ndtiff_stack(tiff: tifffile.TiffFile, path: Path) -> Stack | None:
     """The images of one file, or None if neither the index nor the pages say where they belong."""
-    run = _indexed(*_states([path.with_name(INDEX_NAME)]))
-    # An image is written before its entry, so a run that was killed may have one page more.
-    if (
-        run is None
-        or len(tiff.pages) > len(run.files.get(path.name, ())) + 1
-        or path.name not in run.files
-    ):
-        check_whole(tiff)
+    index, note = _indexed(*_states([path.with_name(INDEX_NAME)])), ""
+    if index is None or not any(map(Path.exists, map(path.with_name, index.files))):
         parts = sorted(path.parent.glob("*NDTiffStack*.tif"), key=lambda p: (len(p.name), p.name))
-        run = _told_by_pages(*_states(parts if path in parts else [path]))
-    if run is None or path.name not in run.files:
-        return None
-    own, file = run.files[path.name], tiff.filehandle
+        index = _told_by_pages(*_states(parts if path in parts else [path]))
+        if index is None or path.name not in index.files:
+            return None
+    # The index is written after the images, so it lags while a run goes on, or once it is killed.
+    elif later := [*_pages_of(tiff, path.name, len(index.files.get(path.name, ())))]:
+        if all(image.axes for image in later):
+            index = _arranged(
+                [*(image for own in index.files.values() for image, _ in own), *later]
+            )
+        else:
+            note = f"its last {len(later):,} images are not in {INDEX_NAME}, and are left out"
+    if not (own := index.files.get(path.name)):
+        raise InputError(f"is not listed in the {INDEX_NAME} beside it")
+    file, names = tiff.filehandle, tuple(index.files)
+
+    def read(plane: int) -> Frame:
+        image = own[plane][0]
+        check_frame_size(image.shape[:2])
+        file.seek(image.pixels_offset)
+        return file.read_array(image.dtype, math.prod(image.shape)).reshape(image.shape)
 
     def time_s(plane: int) -> float | None:
         image = own[plane][0]
@@ -71,17 +88,18 @@ def ndtiff_stack(tiff: tifffile.TiffFile, path: Path) -> Stack | None:
         return elapsed_s(json.loads(file.read(image.metadata_bytes).rstrip(b"\0") or "{}"))
 
     return Stack(
-        page_shape(tiff.pages.first),
-        raw_reader(tiff.pages.first, lambda plane: own[plane][0].pixels_offset),
-        run.axes,
-        run.sizes,
+        (own[0][0].shape[0], own[0][0].shape[1]),
+        read,
+        index.axes,
+        index.sizes,
         np.array([cell for _, cell in own]),
-        run.channels,
+        index.channels,
         time_s,
-        link=("NDTiff", next(iter(run.files))),
-        members=tuple(run.files),
-        sequels=tuple(run.files)[1:] if path.name == next(iter(run.files)) else (),
+        link=("NDTiff", names[0]),
+        members=names,
+        sequels=names[1:] if path.name == names[0] else (),
         all_members_existed=True,
+        note=note,
     )
 
 
@@ -93,50 +111,64 @@ def _states(paths: list[Path]) -> list[tuple[Path, int, int]]:
 
 @lru_cache(maxsize=1)
 def _indexed(*states: tuple[Path, int, int]) -> _Index | None:
-    entries = (entry for path, *_ in states for entry in tifffile.read_ndtiff_index(path))
-    return _arranged([_Image(e[0], Path(e[1]).name, e[2], e[7], e[8]) for e in entries])
+    images = []
+    for entry in (entry for path, *_ in states for entry in tifffile.read_ndtiff_index(path)):
+        axes, name, offset, width, height, kind, _, metadata_offset, metadata_bytes, _ = entry
+        # The pages' own tags are not to be trusted: some writers call every image 16-bit.
+        dtype, samples = _EIGHT_BIT_KINDS.get(kind, ("<u2", ()))
+        where = Path(name).name, offset, (height, width, *samples), dtype
+        images.append(_Image(axes, *where, metadata_offset, metadata_bytes))
+    return _arranged(images) if images else None
 
 
 @lru_cache(maxsize=1)
 def _told_by_pages(*states: tuple[Path, int, int]) -> _Index | None:
-    images = [image for path, *_ in states for image in _pages_of(path)]
-    return _arranged(images) if all(image.axes for image in images) else None
+    images: list[_Image] = []
+    for path, *_ in states:
+        with open_tiff(path) as tiff:
+            images += _pages_of(tiff, path.name, 0)
+    return _arranged(images) if images and all(image.axes for image in images) else None
 
 
-def _pages_of(path: Path) -> Iterator[_Image]:
-    with open_tiff(path) as tiff:
-        for index in range(len(tiff.pages)):
-            page = tiff.pages[index].aspage()
-            tag = page.tags.get(_METADATA_TAG)
-            where = (tag.valueoffset, tag.count) if tag else (0, 0)
-            yield _Image(image_facts(page).get("Axes", {}), path.name, page.dataoffsets[0], *where)
+def _pages_of(tiff: tifffile.TiffFile, name: str, start: int) -> Iterator[_Image]:
+    """A file that was never closed ends in a page that is empty, or is only begun."""
+    for number in range(start, len(tiff.pages)):
+        page = tiff.pages[number].aspage()
+        if page.dataoffsets and (tag := page.tags.get(_METADATA_TAG)):
+            is_narrow = page.databytecounts[0] == page.size
+            pixels = page.dataoffsets[0], page.shape, "u1" if is_narrow else "<u2"
+            yield _Image(
+                image_facts(page).get("Axes", {}), name, *pixels, tag.valueoffset, tag.count
+            )
 
 
 @header_values()
-def _arranged(images: list[_Image]) -> _Index | None:
-    if not images:
-        return None
-    names = sorted({name for image in images for name in image.axes}) or ["time"]
-    axes, along, channels = "", [], {}
-    for name in names:
+def _arranged(images: list[_Image]) -> _Index:
+    columns, channels = [], {}
+    for name in sorted({name for image in images for name in image.axes}) or ["time"]:
         values = [image.axes.get(name) for image in images]
-        are_numbers = all(isinstance(value, int) for value in values)
+        numbers = [value for value in values if isinstance(value, int)]
+        are_numbers = not any(isinstance(value, str | float) for value in values)
         # An axis of the user's own counts like time if it has numbers, and else tells places apart.
-        axes += (role := _ROLES.get(name, "Q" if are_numbers else "P"))
-        order = {value: index for index, value in enumerate(dict.fromkeys(values))}
-        along.append(
-            _counted(np.array(values), role) if are_numbers else np.array([*map(order.get, values)])
-        )
+        role = _ROLES.get(name, "Q" if are_numbers else "P")
+        if are_numbers and (len(numbers) == len(values) or role not in "CP"):
+            start = min(numbers, default=0)  # An image that lacks the axis lies at its start.
+            indices = _counted(np.array([start if v is None else v for v in values]), role)
+        else:
+            order = {value: index for index, value in enumerate(dict.fromkeys(values))}
+            indices = np.array([*map(order.get, values)])
+        columns.append((role, indices))
         if role == "C":
-            labels = dict(zip(along[-1].tolist(), values, strict=True))
+            labels = dict(zip(indices.tolist(), values, strict=True))
             channels = {c: Channel("" if are_numbers else str(v or "")) for c, v in labels.items()}
+    roles, along = zip(*sorted(columns, key=lambda one: _ORDER.index(one[0])), strict=True)
     sizes = tuple(int(indices.max()) + 1 for indices in along)
     cells = np.ravel_multi_index(along, sizes).tolist()
     latest = {cell: index for index, cell in enumerate(cells)}  # An image may be taken again.
     files: dict[str, list[tuple[_Image, int]]] = {}
     for index, (image, cell) in enumerate(zip(images, cells, strict=True)):
         files.setdefault(image.file, []).append((image, cell if latest[cell] == index else -1))
-    return _Index(axes, sizes, channels, files)
+    return _Index("".join(roles), sizes, channels, files)
 
 
 def _counted(values: Indices, role: str) -> Indices:

@@ -1,6 +1,7 @@
 """Where OME-XML says that a TIFF's pages belong. tifffile would open every linked file for it."""
 
 import math
+import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice, pairwise
@@ -15,6 +16,7 @@ from .stacks import Channel, Stack, check_frame_count
 
 _SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0}
 _NANOMETRES = {"nm": 1.0, "µm": 1e3, "Å": 0.1, "m": 1e9}
+_POSITION = re.compile(r"(?i)(?<![a-z])(?:position|pos|xy|scene)[ _#-]*(\d+)")
 _File = tuple[str, str]  # Its UUID and its name
 
 
@@ -159,7 +161,7 @@ def _image(element: ElementTree.Element, pixels: ElementTree.Element) -> _Image:
         tuple(sizes),
         {i: channel for i, channel in channels.items() if channel != Channel()},
         _quantity(pixels, "TimeIncrement", _SECONDS),
-        tuple(label.get("Name") for label in labels),
+        (*(label.get("Name") for label in labels), *_POSITION.findall(element.get("Name", ""))),
         tuple(mark.get(key) for mark in marks for key in ("X", "Y", "PositionX", "PositionY")),
     )
 

@@ -21,7 +21,7 @@ class Changed(InputError):
     def __init__(self, source: Source) -> None:
         super().__init__(
             f"{source}: has changed since the job began, so its frames would not belong together; "
-            "run the job again once nothing writes to it"
+            "once nothing writes to it, start afresh with --overwrite (overwrite=True)"
         )
 
 

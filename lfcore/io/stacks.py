@@ -82,7 +82,8 @@ class Stack:
     With `cells`, plane i lies at the grid's flat index cells[i], or nowhere if that is negative.
     `channels` holds those that are surely channels. `time_s` gives a plane's time in seconds,
     which counts from `started` where the file has the time of day. `doubt` is a reason to think
-    that the planes are not what `axes` says, so that the user must name them.
+    that the planes are not what `axes` says, so that the user must name them. `note` is for
+    the user.
 
     Files with the same `link` are one acquisition, and share one grid. `members` names all of its
     files, which may have been renamed unless `all_members_existed` under those very names.
@@ -102,6 +103,7 @@ class Stack:
     all_members_existed: bool = False
     sequels: tuple[str, ...] = ()
     doubt: str = ""
+    note: str = ""
     is_recording: bool = False
     scope_checksum: int | None = None
     started: float | None = None
@@ -150,7 +152,8 @@ class Stack:
                 return "T", sizes
             roles = "".join(axis if axis in "CP" else "T" for axis in axes)
             if roles.count("T") > 1:
-                raise ambiguous(shape, "TCYX, or TTYX if both count time")
+                example = f"{roles}YX if each T counts time"
+                raise ambiguous(shape, example if self.link else "TCYX, or TTYX if both count time")
             return roles, sizes
         named = "".join(axis for axis in selection.axes if axis not in "YXS")
         if len(named) == len(self.sizes) > len(sizes):
@@ -162,7 +165,9 @@ class Stack:
             named = named.replace("T", "", 1)
         if len(named) != len(sizes):
             raise InputError(f"holds {shape} values, which the axes {selection.axes} do not fit")
-        return named, sizes
+        # An acquisition's index gives its axes no order, so the user's may come in any.
+        roles = "".join(axis if axis in "CP" else "T" for axis in axes)
+        return roles if self.link and sorted(named) == sorted(roles) else named, sizes
 
 
 def ambiguous(shape: str, examples: str) -> InputError:

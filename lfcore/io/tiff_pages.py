@@ -2,7 +2,6 @@
 
 import math
 import struct
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +30,8 @@ def check_whole(tiff: tifffile.TiffFile) -> None:
     """Each page links to the next, and in a file that is whole the last one links to nothing."""
     file, size = tiff.filehandle, tiff.tiff.offsetsize
     file.seek(tiff.pages.next_page_offset or 0)
-    if file.read(size) != bytes(size):
+    # From half a list of tags, tifffile may take a link to bytes that are no page.
+    if file.read(size) != bytes(size) or not tiff.pages[-1].dataoffsets:
         raise cut_short()
 
 
@@ -73,16 +73,13 @@ def read_page(pages: Pages, index: int) -> Frame:
     return _samples_last(page.asarray(), like)
 
 
-def raw_reader(like: tifffile.TiffPage, offset_of: Callable[[int], int]) -> Callable[[int], Frame]:
-    """A function that reads uncompressed planes, which have no page of their own to describe them,
-    from their offsets in the file. They have the shape and type of the page `like`."""
-    file, dtype = like.parent.filehandle, np.dtype(like.dtype).newbyteorder(like.parent.byteorder)
-
-    def read(plane: int) -> Frame:
-        file.seek(offset_of(plane))
-        return _samples_last(file.read_array(dtype, like.size).reshape(like.shape), like)
-
-    return read
+def read_raw(like: tifffile.TiffPage, offset: int) -> Frame:
+    """An uncompressed plane that has no page of its own, and the shape and type of this one."""
+    dtype = np.dtype(like.dtype).newbyteorder(like.parent.byteorder)
+    like.parent.filehandle.seek(offset)
+    return _samples_last(
+        like.parent.filehandle.read_array(dtype, like.size).reshape(like.shape), like
+    )
 
 
 def _samples_last(pixels: Frame, like: tifffile.TiffPage) -> Frame:

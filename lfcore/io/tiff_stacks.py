@@ -24,8 +24,8 @@ from .tiff_pages import (
     cut_short,
     has_lost_its_description,
     page_shape,
-    raw_reader,
     read_page,
+    read_raw,
 )
 from .vendor_stacks import as_scanimage_stack, with_page_times, with_stk_planes
 
@@ -44,8 +44,10 @@ def tiff_stack(tiff: tifffile.TiffFile, path: Path, selection: Selection) -> Sta
     pages = with_page_times(tiff, pages)
     # An index vouches for its images, even where a run that was killed has left a loose last link.
     if is_ndtiff(tiff):
-        lost = replace(pages, doubt="the NDTiff.index beside it is missing, or lacks its images")
-        return ndtiff_stack(tiff, path) or lost
+        if stack := ndtiff_stack(tiff, path):
+            return stack
+        check_whole(tiff)
+        return replace(pages, doubt="the NDTiff.index beside it is missing, or is another run's")
     if stack := as_micromanager_stack(tiff, path, pages):
         return stack
     check_whole(tiff)
@@ -156,8 +158,11 @@ def _contiguous(first: tifffile.TiffPage, stack: Stack) -> Stack:
     start = first.dataoffsets[0]
     if start + math.prod(stack.sizes) * first.nbytes > first.parent.filehandle.size:
         raise InputError("is cut short")
-    read = raw_reader(first, lambda plane: start + plane * first.nbytes)
-    return replace(stack, read=read, time_s=lambda plane: None)
+    return replace(
+        stack,
+        read=lambda plane: read_raw(first, start + plane * first.nbytes),
+        time_s=lambda plane: None,
+    )
 
 
 def _plain(tiff: tifffile.TiffFile, pages: Stack) -> Stack:

@@ -1,5 +1,6 @@
 """Where each frame of a series lies: its time point and channel, across all the files."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from .acquisitions import NOWHERE as NOWHERE
 from .acquisitions import Acquisition, Layout, acquisitions_of
 from .file_names import FileNames, stopped_early
 from .inputs import Source, missing_source
+from .numbering import UnclearNames
 from .stacks import Channel, Indices, Selection, check_frame_count, size_text
 
 # The acquisitions that were taken side by side, one for each channel that the names tell of.
@@ -28,35 +30,42 @@ class Timeline:
     `positions` are all the stage positions that were found. `notes` are for the user.
 
     For a viewer, which cannot be given options, a `lenient` timeline takes the first of several
-    positions, and closes up a loss of unknown length.
+    positions, closes up a loss of unknown length, and takes files with unclear names in order.
     """
 
     def __init__(
         self, sources: Sequence[Source], selection: Selection, *, lenient: bool = False
     ) -> None:
-        self.notes: list[str] = []
-        self._selection = replace(selection, lost_frames=0) if lenient else selection
+        self._selection, self._lenient = selection, lenient
         self.shape = _checked_shape(sources, selection)
-        found = acquisitions_of(sources)
-        parts = {one.path: one.sources[0].part for one in found if one.path}
-        names = FileNames(parts, self._selection) if parts and not selection.in_order else None
-        found = self._of_one_position(found, names.positions if names else {}, lenient)
-        rows, named = self._rows(found, names)
-        self.sources = [source for row in rows for one in row if one for source in one.sources]
+        found, self.is_named_clearly = acquisitions_of(sources), True
+        try:
+            rows, named = self._rows(found, by_name=not selection.in_order)
+        except UnclearNames as error:
+            if not lenient:
+                raise
+            rows, named = self._rows(found, by_name=False)
+            self.is_named_clearly = False
+            cause = str(error).rpartition("; ")[0]
+            self.notes.append(f"{cause}. The files play one after another, whatever they show")
+        found = [one for row in rows for one in row if one]
+        for one in found:
+            one.add_missing_files(self.position)
+        self.sources = [source for one in found for source in one.sources]
         indices = {source: index for index, source in enumerate(self.sources)}
         self._layouts = {one: one.layout(self.position, indices) for one in found if one.opens}
-        self._first = next(one for row in rows for one in row if one and one.opens)
+        self._first = next(one for one in found if one.opens)
         self.channels = self._channels(rows, named)
         self.table, self.steps = self._joined(rows)
         self._note_what_is_absent(rows[-1])
 
     def _of_one_position(
-        self, found: list[Acquisition], named: dict[Path, int], lenient: bool
+        self, found: list[Acquisition], named: dict[Path, int]
     ) -> list[Acquisition]:
         places = {one: one.positions or {named.get(one.path or Path(), NOWHERE)} for one in found}
         self.positions = sorted(set().union(*places.values()) - {NOWHERE})
         chosen, first = self._selection.position, found[0].sources[0]
-        if chosen is None and len(self.positions) > 1 and not lenient:
+        if chosen is None and len(self.positions) > 1 and not self._lenient:
             is_alone = len(found) == len(found[0].sources) == 1
             raise InputError(
                 f"{first if is_alone or not first.path else first.path.parent}: holds "
@@ -75,10 +84,13 @@ class Timeline:
             raise InputError(next(problems, f"the inputs hold no frames of position {chosen}"))
         return kept
 
-    def _rows(
-        self, found: list[Acquisition], names: FileNames | None
-    ) -> tuple[list[_Row], list[Channel]]:
+    def _rows(self, found: list[Acquisition], *, by_name: bool) -> tuple[list[_Row], list[Channel]]:
         """The acquisitions in the order of time, and the channels that their names tell of."""
+        self.notes: list[str] = []
+        parts = {one.path: one.sources[0].part for one in found if one.path and by_name}
+        are_stacks = any(math.prod(one.stack.sizes) > 1 for one in found if one.opens)
+        names = FileNames(parts, self._selection, are_stacks=are_stacks) if parts else None
+        found = self._of_one_position(found, names.positions if names else {})
         if names is None:
             return [[one] for one in found], []
         # Recordings carry the time of day, and their names need not count anything.
@@ -128,7 +140,7 @@ class Timeline:
         longest = [max(filter(None, row), key=_length, default=None) for row in layouts]
         known = sorted({_length(layout) for layout in longest if layout})
         last = max(index for index, layout in enumerate(longest) if layout)
-        tables, steps, next_step, count = [], [], 0, 0
+        tables, steps, next_step, count, is_known = [], [], 0, 0, True
         for index, (row, full) in enumerate(zip(rows, longest, strict=True)):
             own_steps = full.steps if full else np.arange(self._lost(row, known, index > last))
             check_frame_count(max(count := count + len(own_steps), 1))
@@ -141,18 +153,21 @@ class Timeline:
                             f"channel's file has {len(table)}; reconstruct the channels apart"
                         )
                     table[: _length(layout), column : column + len(layout.channels)] = layout.table
-            is_known = len(own_steps) and next_step != NOWHERE
+            if not len(own_steps) and self._selection.lost_frames is None:
+                is_known = False
             steps.append(own_steps + next_step if is_known else np.full(len(own_steps), NOWHERE))
-            next_step = int(steps[-1][-1]) + 1 if is_known else NOWHERE
+            next_step += int(own_steps.max(initial=-1)) + 1
         return np.concatenate(tables), np.concatenate(steps)
 
     def _lost(self, row: _Row, known: list[int], is_last: bool) -> int:
         """The number of time points in files that are lost, given the `known` lengths of others."""
         told, stack = self._selection.lost_frames, self._first.stack
+        if told is not None:
+            return told
         if known == [1] and stack.link is None:
-            return told or 1
-        if told is not None or is_last or stack.is_recording:
-            return told or 0
+            return 1
+        if is_last or stack.is_recording or self._lenient:
+            return 0
         others = f"{known[0]:,}" + (f" to {known[-1]:,}" if len(known) > 1 else "")
         raise InputError(
             f"{next(one.sources[0].problem for one in row if one)}, so the time points of the "
@@ -164,6 +179,7 @@ class Timeline:
         """A run may break off between the channels of its last time point, which is then dropped.
         Other holes stay, and are noted unless a file with a problem explains them."""
         for one, layout in self._layouts.items():
+            self.notes += [f"{s}: {s.stack.note}" for s in one.sources if s.stack and s.stack.note]
             if layout.steps[-1] + 1 < layout.planned_steps:
                 self.notes.append(stopped_early(one.first, _length(layout), layout.planned_steps))
         whole = (self.table[..., 0] != NOWHERE).all(1)

@@ -20,7 +20,7 @@ from ...progress import Progress
 from .engine import engine_for
 from .finishing import Outputs
 from .job import Job, Options
-from .report import Estimate, Meter, Report, failures, shown_shape
+from .report import NO_VERDICT, Estimate, Meter, Report, failures, shown_shape
 from .resuming import check_earlier_work, check_free, input_facts, may_go_on, run_job
 from .stream import batches
 
@@ -39,7 +39,7 @@ def reconstruct(
     recording needs no `scope`. Any file that cannot be read is an InputError.
     """
     with Job(inputs, scope, options) as job:
-        _refuse([source.problem for source in job.series.sources if source.problem])
+        _refuse([*job.lost.values()])
         job.first_readable()
         with engine_for(job) as engine:
             data, done = np.empty(shown_shape(job), np.float32), 0
@@ -48,7 +48,7 @@ def reconstruct(
                 for batch in made:
                     _refuse(batch.problems)
                     np.stack(batch.volumes, out=volumes[done : (done := done + len(batch.volumes))])
-                    verdicts += [record["icd"] for record in batch.records]
+                    verdicts += [record.get("icd", NO_VERDICT) for record in batch.records]
                     meter.add(batch)
     made_by = {**engine.info.provenance, **job.provenance, "icd": verdicts}
     return Volume(data, replace(engine.info, provenance=made_by, channels=(*job.channels,)))
@@ -75,9 +75,8 @@ def reconstruct_to_file(
         raise TypeError("reconstruct_to_file() needs an output")
     begun, outputs = time.perf_counter(), Outputs(Path(output), dtype, projections, movie)
     with _checked(inputs, scope, outputs, overwrite, options) as job:
-        for source in job.series.sources:
-            if source.problem:
-                _log.warning("Going on without %s", source.problem)
+        for problem in job.lost.values():
+            _log.warning("Going on without %s", problem)
         return run_job(job, outputs, overwrite, watcher or Progress(), begun)
 
 

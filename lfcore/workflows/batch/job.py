@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from ... import choices
 from ...errors import InputError, check_count, check_range, concerning
-from ...io.inputs import Inputs, survey
+from ...io.inputs import Inputs, Source, survey
 from ...io.result_facts import Shape
 from ...io.series import Series, Taken
 from ...io.stacks import Selection
+from ...io.timeline import NOWHERE
 from ...io.volumes import check_volume_size
 from ...microscope.optics_file import optics_from
 from ...microscope.reframing import reframed
@@ -60,7 +61,8 @@ class Options(Settings, total=False):
 class Job:
     """Checks every input before any slow work. `scopes` has one for each of the `channels`.
 
-    `files` are all that were given, among them those of other stage positions.
+    `files` are all that were given, among them those of other stage positions. `lost` holds the
+    sources that are missing or do not open, unless the chosen frames can do without them.
     """
 
     def __init__(self, inputs: Inputs, scope: Scope | str | Path | None, options: Options) -> None:
@@ -98,6 +100,7 @@ class Job:
         self._columns, self.channels = chosen_channels(
             series.channels, options.get("channels"), wavelengths_nm, cut
         )
+        self.lost = self._lost_sources()
         self.scopes = [at_wavelength(cut, channel.wavelength_nm) for channel in self.channels]
 
         voxels = options.get("voxels_per_lenslet", choices.VOXELS_PER_LENSLET)
@@ -150,8 +153,17 @@ class Job:
         x, y, (height, width) = self._region.x, self._region.y, self.frame_shape
         return taken._replace(frame=taken.frame[y : y + height, x : x + width])
 
+    def _lost_sources(self) -> dict[Source, str]:
+        timeline = self.series.timeline
+        chosen = timeline.table[:, self._columns][self.times, :, 0]
+        is_part = chosen.size < timeline.table[..., 0].size
+        is_whole = NOWHERE not in chosen and NOWHERE not in timeline.steps[self.times]
+        if is_part and is_whole and NOWHERE in timeline.table:
+            return {}
+        return {source: source.problem for source in timeline.sources if source.problem}
+
     def first_readable(self) -> int:
-        problems = [source.problem for source in self.series.sources if source.problem]
+        problems = [*self.lost.values()]
         for t in range(self.shape[0]):
             if (taken := self.read(t, 0)).frame is not None:
                 return t

@@ -18,7 +18,7 @@ from .stream import Batch
 
 # The share of saturated pixels beyond which a volume has holes worth telling of.
 _OVEREXPOSED = 0.05
-_NO_VERDICT = {"score": None, "threshold": None, "flagged": True, "cause": "missing"}
+NO_VERDICT = {"score": None, "threshold": None, "flagged": True, "cause": "missing"}
 
 _log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ def report_of(
     def verdict(point: list[dict[str, Any]]) -> dict[str, Any]:
         """That of the channel which is nearest its threshold, or furthest past it."""
         verdicts: list[dict[str, Any]] = [record["icd"] for record in point if record.get("icd")]
-        return max(verdicts, key=lambda one: one["score"] / one["threshold"], default=_NO_VERDICT)
+        return max(verdicts, key=lambda one: one["score"] / one["threshold"], default=NO_VERDICT)
 
     def having(key: str, least: float = 0) -> list[int]:
         return [t for t, point in enumerate(points) if any(r.get(key, 0) > least for r in point)]
@@ -127,7 +127,7 @@ def report_of(
         work_s / max(frames - resumed, 1),
         having("masked_share", _OVEREXPOSED),
         icd,
-        [t for t, one in enumerate(icd) if one["flagged"] and one != _NO_VERDICT],
+        [t for t, one in enumerate(icd) if one["flagged"] and one != NO_VERDICT],
         resumed,
         having("missing"),
         failures(job, facts),

@@ -13,6 +13,7 @@ from typing import Any
 from ...errors import InputError
 from ...io.atomic import check_output, writing
 from ...io.results import VolumeFile, open_result
+from ...io.series import Changed
 from ...io.unfinished import Run, Unfinished, begun_facts, check_space, unfinished_folder
 from ...io.volumes import facts_of
 from ...progress import Progress
@@ -65,8 +66,9 @@ def run_job(job: Job, outputs: Outputs, overwrite: bool, watcher: Progress, begu
                 files.close()
                 check_free(outputs, may_replace)  # Another program may have made one meanwhile.
                 work.publish(made)
-        except BaseException:
-            if done := len(run.facts["volumes"]) // job.shape[1]:
+        except BaseException as error:
+            done = len(run.facts["volumes"]) // job.shape[1]
+            if done and not isinstance(error, Changed):
                 words = "%s holds %d of %d frames; the same command goes on from there"
                 _log.warning(words, work.folder, done, job.shape[0])
             raise
@@ -130,7 +132,7 @@ def input_facts(job: Job) -> list[dict[str, Any]]:
     """They hold no folders, which are nobody else's business."""
     return [
         {"name": source.path.name if source.path else "", "stamp": source.stamp}
-        | ({"unreadable": True} if source.problem else {})
+        | ({"unreadable": True} if source in job.lost else {})
         for source in job.series.sources
     ]
 
