@@ -48,7 +48,7 @@ def test_a_folder_plays_in_natural_order_and_loops(tmp_path, opened):
     source.set_rate(1000)
     played = [source.snap(), *(wait_for(source.poll) for _ in range(6))]
     assert [capture.pixels[0, 0] for capture in played] == [1, 2, 3, 4, 5, 1, 2]
-    assert "t3.tif" in source.notices[0] and "t4.TIF: is missing" in source.notices[1]
+    assert "t3.tif" in source.notices[0] and "is missing, with 5 more" in source.notices[1]
 
 
 def test_scrubbing_reads_only_what_it_shows(tmp_path, opened):
