@@ -176,6 +176,12 @@ def test_names_whose_channels_never_share_a_time_point_are_refused(tmp_path):
         read(tmp_path)
 
 
+def test_a_count_after_a_point_is_not_sorted_as_a_decimal(tmp_path):
+    save(tmp_path, "run1.{t}.tif", ONE)
+    with pytest.raises(InputError, match=r"run1\.10? and run1\.10? have the same number"):
+        read(tmp_path)
+
+
 def test_a_stack_for_each_stage_is_no_time_series(tmp_path):
     for stage in range(2):
         save_as_stk(tmp_path / f"run_s{stage + 1}.stk", TWO[:, stage], np.arange(12))

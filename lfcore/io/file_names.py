@@ -58,7 +58,7 @@ class FileNames:
     def __init__(
         self, parts: Mapping[Path, int], selection: Selection, *, are_stacks: bool
     ) -> None:
-        self._parts, self._selection = parts, selection
+        self._parts, self._selection, self._are_stacks = parts, selection, are_stacks
         first = next(iter(parts))
         self._plan = plan_of(first)
         levels = zip(*{path.parts[:-1] for path in parts}, strict=False)
@@ -66,7 +66,7 @@ class FileNames:
         self._root = Path(*shared)
         self._names = {path: _stem("/".join(path.parts[len(shared) :])) for path in parts}
         self._channels = self._take_channels()
-        self._positions = self._take_positions(are_stacks)
+        self._positions = self._take_positions()
         self.positions = {path: label.number for path, label in self._positions.items()}
 
     def arranged(self, paths: Sequence[Path], *, numbered: bool) -> Arrangement:
@@ -120,7 +120,7 @@ class FileNames:
                 return {path: kinds[label[:2]] for path, label in labels.items()}
         return {}
 
-    def _take_positions(self, are_stacks: bool) -> dict[Path, _Label]:
+    def _take_positions(self) -> dict[Path, _Label]:
         found = self._last_matches(_POSITION)
         numbers = {int(match["number"]) for match in found.values()}
         labels = {match["label"].lower() for match in found.values()}
@@ -132,7 +132,9 @@ class FileNames:
         # A single letter may stand for anything. If nothing else varies, it counts the frames,
         # except where the files are MetaMorph's, or hold a series each.
         others = {m.string[: m.start()] + m.string[m.end() :] for m in found.values()}
-        is_stage = bool(self._channels) or are_stacks or bool(self._plan and self._plan.has_stages)
+        is_stage = bool(
+            self._channels or self._are_stacks or (self._plan and self._plan.has_stages)
+        )
         is_sure = labels.isdisjoint("sp") or (labels == {"s"} and is_stage)
         if not is_sure and (len(others) < 2 or len(numbers) == len(found)):
             return {}
@@ -179,6 +181,8 @@ class FileNames:
 
     def _skipped_in(self, names: list[str], notes: list[str]) -> dict[str, list[str]]:
         if (count := count_of(set(names))) is None:
+            if self._are_stacks and len(set(names)) > 1:
+                notes.append(f"{_shown(names[0])} and the other stacks follow each other in time")
             return {}
         counted, start = set(count.names), count.names[0]
         others = [name for name in names if name not in counted]

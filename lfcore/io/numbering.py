@@ -87,6 +87,9 @@ class Count(NamedTuple):
         by_one = min(steps) == 1 or (len(steps) == 1 and usual <= 3)
         if by_one and not is_time and all(step % 1 == 0 for step in steps):
             return Decimal(1)
+        exact = all(step % usual == 0 for step in steps) and 2 * steps.count(usual) >= len(steps)
+        if exact and not is_time:
+            return usual
         multiples = [max(round(step / usual), 1) for step in steps]
         near = all(abs(s / usual - n) <= _JITTER for s, n in zip(steps, multiples, strict=True))
         # A long number may be a date, whose digits jump at the end of a minute or a month.
@@ -141,8 +144,11 @@ def _count_in(family: list[_Fields]) -> Count | None:
     distinct = [i for i, column in varying.items() if len(set(column)) == len(column)]
     if not numbers and (len(varying) < 2 or distinct):
         return None
-    if len(varying) == 1 and not distinct:  # The same number comes twice, as in a.png and a.tif.
-        return None
+    if len(varying) == 1 and not distinct:
+        ((index, column),) = varying.items()
+        twins = next(n for n in range(len(rows) - 1) if column[n] == column[n + 1])
+        one, other = (fields[index].string for _, fields in rows[twins : twins + 2])
+        raise UnclearNames(f"{one} and {other} have the same number, so their order is not known")
     # A count may come with other numbers that rise with it, such as the time since the start.
     falling = [i for i in varying if i not in numbers or [*varying[i]] != sorted(varying[i])]
     if all(_turns_over(i, [fields for _, fields in rows], numbers) for i in falling):

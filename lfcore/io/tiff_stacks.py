@@ -46,8 +46,9 @@ def tiff_stack(tiff: tifffile.TiffFile, path: Path, selection: Selection) -> Sta
     if is_ndtiff(tiff):
         if stack := ndtiff_stack(tiff, path):
             return stack
-        check_whole(tiff)
-        return replace(pages, doubt="the NDTiff.index beside it is missing, or is another run's")
+        if selection.axes:
+            check_whole(tiff)
+        return replace(pages, doubt="the NDTiff.index beside it is missing, or does not list it")
     if stack := as_micromanager_stack(tiff, path, pages):
         return stack
     check_whole(tiff)
