@@ -21,7 +21,7 @@ def smoothed_kernel(kernel: Kernel) -> Kernel:
     """The kernel of AB."""
     n, s = kernel.pixels, kernel.voxels
     quarters = list(kernel.quarters)
-    for plane, sigma in _widths(kernel.optics, s).items():
+    for plane, sigma in native_widths(kernel.optics, s).items():
         # The blur reaches one lenslet further, and no more.
         offsets = torch.arange(-2 * s, 2 * s + 1)
         gaussian = (-0.5 * (offsets / sigma).square().clamp(max=25)).exp() * (offsets.abs() <= s)
@@ -33,14 +33,14 @@ def smoothed_kernel(kernel: Kernel) -> Kernel:
     )
 
 
-def smooth_native_planes(volume: Tensor, optics: Optics, voxels: int, width: float = 1) -> Tensor:
-    """Apply B, or a blur of this share of its width, to a (..., z, y, x) volume, in place."""
-    for plane, sigma in _widths(optics, voxels).items():
-        volume[..., plane, :, :] = blur(volume[..., plane, :, :], (width * sigma, width * sigma))
+def smooth_native_planes(volume: Tensor, optics: Optics, voxels: int) -> Tensor:
+    """Apply B to a (..., z, y, x) volume, in place."""
+    for plane, sigma in native_widths(optics, voxels).items():
+        volume[..., plane, :, :] = blur(volume[..., plane, :, :], (sigma, sigma))
     return volume
 
 
-def _widths(optics: Optics, voxels: int) -> dict[int, float]:
+def native_widths(optics: Optics, voxels: int) -> dict[int, float]:
     """The σ in voxels of each plane that has one worth applying."""
     sigmas = (0.4 * voxels * math.exp(-abs(z) * optics.spread_per_um / 3) for z in optics.depths_um)
     return {plane: sigma for plane, sigma in enumerate(sigmas) if sigma > 0.4}

@@ -34,9 +34,9 @@ class _Level(nn.Module):
         self.up = nn.ConvTranspose3d(width, outer, 2, stride=2, bias=False)
 
     def forward(self, outer: Tensor, planes: Tensor) -> Tensor:
-        planes = (planes[::2] + planes[1::2]) / 2
+        planes = (planes[..., ::2, :] + planes[..., 1::2, :]) / 2
         hidden = self.down(outer)
-        hidden = _plus(self.inject(hidden, self.planes(planes).T[:, :, None, None]), hidden)
+        hidden = _plus(self.inject(hidden, self.planes(planes).mT[..., None, None]), hidden)
         if self.inner is not None:
             hidden = self.inner(hidden, planes)
         hidden = _plus(self.block(hidden), hidden)
@@ -63,7 +63,7 @@ class UNet(nn.Module):
         nn.init.zeros_(self.head.get_parameter("bias"))
 
     def forward(self, inputs: list[Tensor], conditions: list[Tensor], planes: Tensor) -> Tensor:
-        """Lists of (batch, z, y, x) volumes and (z, features) to (outputs, batch, z, y, x).
+        """Lists of (batch, z, y, x) volumes and (batch, z, features) to (outputs, batch, z, y, x).
 
         A large volume goes through in overlapping strips, which gives the same result.
         """
@@ -86,7 +86,7 @@ class UNet(nn.Module):
         _, depth, height, width = inputs[0].shape
         planes = self.describe(pad(planes, (0, 0, 0, _extra_planes(depth))))
         embedding = _plus(
-            self.encoder(_to_depth(conditions)), self.planes(planes).T[:, :, None, None]
+            self.encoder(_to_depth(conditions)), self.planes(planes).mT[..., None, None]
         )
         hidden = self.stem(_to_depth(inputs))
         hidden = self.inner(_plus(self.inject_in(silu(hidden), embedding), hidden), planes)

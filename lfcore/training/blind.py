@@ -36,7 +36,7 @@ class BlindLesson(LiveLesson):
     @property
     def doubt(self) -> float:
         """In the PSF, as these frames show it."""
-        return float(np.median([regularisation.doubt for _, regularisation in self._starts]))
+        return float(np.median([float(picked.doubt) for _, picked in self._starts]))
 
     def predictions_db(self, volumes: list[Tensor]) -> list[float]:
         """How far below each frame's power the error lies, of a (1, z, y, x) volume for each."""

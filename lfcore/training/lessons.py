@@ -39,7 +39,7 @@ class LiveLesson:
             first_estimate(self.projector, s.frame, s.coverage, effort=instrument.effort)
             for s in samples
         ]
-        self.show_specimens = [regularisation.informed for _, regularisation in self._starts]
+        self.show_specimens = [bool(picked.informed) for _, picked in self._starts]
         self.nbytes = 4 * sum(start.nbytes for start, _ in self._starts)
         self.nbytes += 0 if shared else instrument.projector.nbytes
 
