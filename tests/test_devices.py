@@ -13,6 +13,7 @@ from lfcore import devices, replay
 from lfcore.reconstruction.coverage import Coverage
 from lfcore.reconstruction.models import shipped_model
 from lfcore.reconstruction.paper import PaperConfig
+from lfcore.reconstruction.solution import Iterations
 from lfcore.workflows import solver
 from plenoscope import Reconstructor, Scope, calibrate, simulate
 from tests.benchmarks import gpu
@@ -69,9 +70,7 @@ def test_the_work_stays_on_the_device(kind, series, tmp_path, monkeypatch):
         card.crossings.clear()
         coverage = Coverage.of(reconstructor.projector, weight)
         with torch.no_grad():
-            (solution,) = reconstructor._solver._method(
-                cells, coverage, reconstructor._series.regularisation
-            )
+            (solution,) = reconstructor._solver._method(cells, coverage, Iterations(6, 2))
         assert card.holds(solution.volume) and not card.crossings
 
 
@@ -89,11 +88,12 @@ def test_a_graph_is_recorded_for_work_that_repeats_and_gets_each_frame(series, m
     plain, replayed = (Reconstructor(scope, frames[0].shape, device="cpu") for _ in range(2))
     monkeypatch.setattr(replay, "_Graph", Graph)
     replayed._solver._replay = solver.Replay()
-    for count, order in enumerate((frames, frames[::-1]), 1):
-        plain.series_state = replayed.series_state = None
-        for frame in order:
+    # A noisy frame calls for fewer iterations than the others, so its graph will not do for them.
+    noisy = np.random.default_rng(0).poisson((frames[0] - 100) / 100) + 100
+    for count, steady in enumerate(([noisy] * 4, frames), 1):
+        for frame in steady:
             assert np.array_equal(replayed(frame), plain(frame))
-        assert len(recorded) == count
+        assert len(recorded) == count and replayed._solver._replay.recorded
 
 
 def test_a_thread_that_works_alone_leaves_the_others_their_cores():

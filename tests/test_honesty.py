@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
+from lfcore.reconstruction.coverage import Coverage
+from lfcore.reconstruction.first_estimate import first_estimate
 from plenoscope import Reconstructor, reconstruct, simulate
 from tests import responses
 from tests.microscopes import SMALL
@@ -34,17 +37,22 @@ def test_background_gives_no_structure():
     assert glow.std() < rld_glow.std() and glow.mean() == pytest.approx(rld_glow.mean(), rel=0.03)
 
 
-def test_the_first_frame_with_a_specimen_picks_the_regularisation_for_the_series(scope, beads):
-    def chosen(*frames):
-        reconstructor = Reconstructor(scope, beads.frame.shape)
-        volumes = [reconstructor(frame) for frame in frames]
-        return reconstructor.series_state["regularisation"], volumes
+def test_each_frame_picks_its_own_regularisation_and_without_jumps(scope, beads):
+    """As its noise is turned up in small steps, a frame calls for one iteration fewer. The volume
+    must move no further at that step than at the others."""
+    light = simulate(scope, volume=beads.truth).frame[:90, :90]
+    light *= 300 / light.max()
+    noise = np.random.default_rng(0).poisson(light) - light
+    projector = Reconstructor(scope, light.shape, device="cpu").projector
 
-    dim = simulate(scope, volume=beads.truth, photons=30).frame
-    noise = np.random.default_rng(0).normal(100, 3, dim.shape).astype(np.float32)
-    bright, (first, _, again) = chosen(beads.frame, dim, beads.frame)
-    cautious, _ = chosen(dim)
-    assert cautious["smoothing"][-1] > 2 * bright["smoothing"][-1]
-    assert len(cautious["smoothing"]) < len(bright["smoothing"])
-    assert chosen(noise, 0 * noise, beads.frame)[0] == bright
-    assert np.array_equal(first, again)
+    def estimates(shares):
+        frames = np.float32([light + share * noise for share in shares])
+        cells = projector.from_image(torch.from_numpy(frames))
+        return first_estimate(projector, cells, Coverage.of(projector, torch.ones_like(cells)))
+
+    _, picked = estimates(shares := np.linspace(0.8, 1.2, 9))
+    assert (picked.smoothing.diff() > 0).all()
+    before = int(picked.iterations.diff().nonzero()[0])
+    starts, picked = estimates(np.linspace(shares[before], shares[before + 1], 25))
+    steps = projector.to_zyx(starts).diff(dim=0).flatten(1).norm(dim=1)
+    assert picked.iterations[0] > picked.iterations[-1] and steps.max() < 3 * steps.median()

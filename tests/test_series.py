@@ -1,4 +1,4 @@
-"""Batches, a series' state, and changes to a running Reconstructor."""
+"""Batches, the independence of their frames, and changes to a running Reconstructor."""
 
 import hashlib
 import json
@@ -15,6 +15,7 @@ from lfcore.reconstruction.models import save_model, shipped_model
 from lfcore.reconstruction.paper import PaperConfig, PaperTcd
 from lfcore.workflows import pipeline
 from plenoscope import InputError, Reconstructor, simulate
+from tests.microscopes import real_frame
 from tests.test_reconstruction import distance
 
 
@@ -34,24 +35,36 @@ def volumes(reconstructor, frames):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_batch_gives_what_single_frames_give_and_resumes_exactly(scope, frames, method):
-    single, batched, resumed = (Reconstructor(scope, (90, 99), method=method) for _ in range(3))
-    assert batched.batch_size >= 3 and batched.series_state is None
+def test_a_batch_gives_what_single_frames_give_and_repeats_exactly(scope, frames, method):
+    single, batched, other = (Reconstructor(scope, (90, 99), method=method) for _ in range(3))
+    assert batched.batch_size >= 3
     results = batched.process(frames)
     for frame, result in zip(frames, results, strict=True):
         (alone,) = single.process([frame])
         assert distance(result.volume, alone.volume) < (0.02 if method == "tcd" else 1e-4)
         assert result.masked_share == alone.masked_share
-    resumed.series_state = json.loads(json.dumps(batched.series_state))
-    assert resumed.series_state == batched.series_state
-    for again, result in zip(resumed.process(frames), results, strict=True):
+    assert np.array_equal(volumes(other, frames[1:]), volumes(batched, frames[1:]))
+    for again, result in zip(other.process(frames), results, strict=True):
         assert np.array_equal(again.volume, result.volume) and again.verdict == result.verdict
-    assert np.array_equal(volumes(resumed, frames[1:]), volumes(batched, frames[1:]))
 
 
-def test_a_retry_with_less_memory_keeps_the_series(scope, frames, monkeypatch):
+@pytest.mark.parametrize("model", ["live", "draft"])
+def test_a_real_frames_volume_is_the_same_wherever_its_series_starts(data, model):
+    frame, scope = real_frame("vesicle")
+    dim = np.random.default_rng(0).poisson(0.03 * frame) + scope.dark
+
+    def last_volume(*series):
+        options = {"model": shipped_model(model), "voxels_per_lenslet": 2}
+        return Reconstructor(scope, frame.shape, **options).process(series)[-1].volume
+
+    alone = last_volume(frame)
+    for first in (dim, scope.white + scope.dark):
+        assert distance(last_volume(first, frame), alone) < 0.02
+
+
+def test_a_retry_with_less_memory_gives_the_same_volumes(scope, frames, monkeypatch):
     reconstructor = Reconstructor(scope, (90, 99))
-    expected, state = volumes(reconstructor, frames), reconstructor.series_state
+    expected = volumes(reconstructor, frames)
     project, first = Operator.__call__, reconstructor.projector
 
     def short_of_memory(self, volume):
@@ -61,7 +74,7 @@ def test_a_retry_with_less_memory_keeps_the_series(scope, frames, monkeypatch):
 
     monkeypatch.setattr(Operator, "__call__", short_of_memory)
     assert distance(volumes(reconstructor, frames[:0:-1])[0], expected[2]) < 0.02
-    assert reconstructor.projector is not first and reconstructor.series_state == state
+    assert reconstructor.projector is not first
 
     monkeypatch.setattr(Operator, "__call__", lambda *_: short_of_memory(first.project, None))
     with pytest.raises(InputError, match="too little free memory"):

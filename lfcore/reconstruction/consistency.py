@@ -1,10 +1,13 @@
 """Making the networks' volume explain its frame."""
 
+import math
+
 import torch
 from torch import Tensor
+from torch.nn.functional import conv2d
 
 from ..filters import blur
-from ..microscope.native_plane import smooth_native_planes
+from ..microscope.native_plane import native_widths
 from ..microscope.projector import Projector
 from .coverage import Coverage, per_frame
 from .rld import Deconvolution
@@ -12,6 +15,8 @@ from .rld import Deconvolution
 _NATIVE_WIDTH = 0.75
 # With no bound, light from beyond the z range would pile up in the outermost planes.
 _MOST_GAIN = 1.3
+# A Gaussian has lost all but a thousandth of its light at this many σ.
+_REACH = 3.3
 
 
 def consistent(
@@ -20,8 +25,9 @@ def consistent(
     coverage: Coverage,
     volume: Tensor,
     start: Tensor,
-    doubt: float,
-    further_iterations: int,
+    doubt: Tensor,
+    wanted_iterations: Tensor,
+    iterations: int,
 ) -> Tensor:
     """(batch, z, y, x) volumes near these that explain the frames. `start` is the first estimate.
 
@@ -29,23 +35,56 @@ def consistent(
     It is put back as an even haze, which Richardson-Lucy then moves to where the frame has it.
     Detail within a lenslet's width, near the native plane, rests on diffraction that only an exact
     PSF predicts, so it is smoothed in step with the doubt.
+
+    `doubt` and `wanted_iterations` have a value for each frame, and the latter need not be whole.
+    Of the `iterations` that are made, those that a frame does not want leave it as it is.
     """
 
     def smoothed(inside: Tensor) -> Tensor:
-        width = _NATIVE_WIDTH * doubt
-        return smooth_native_planes(inside, projector.optics, projector.voxels, width)
+        return _smooth_near_native_plane(inside, projector, doubt)
 
-    volume = smoothed(volume * _edge_gain(volume, projector.to_zyx(start)) ** (1 - doubt))
+    edge_gain = _edge_gain(volume, projector.to_zyx(start))
+    volume = smoothed(volume * edge_gain ** (1 - doubt.view(-1, 1, 1, 1)))
     cells = projector.from_zyx(volume, start)
     light = per_frame(frame.clamp(min=0) * coverage.weight)
-    missing = (light - per_frame(cells * coverage.sensitivity)).maximum(0.01 * doubt * light)
+    missing = (light - per_frame(cells * coverage.sensitivity)).maximum(
+        0.01 * doubt[:, None] * light
+    )
     haze = missing / coverage.seen.clamp(min=1e-6)
     deconvolution = Deconvolution(projector, frame, coverage, start=cells.add_(haze))
-    corrected = deconvolution.after(1 + round(further_iterations * doubt))
+    corrected = deconvolution.after(1)
+    for done in range(1, iterations):
+        corrected.lerp_(deconvolution.after(1), (wanted_iterations[:, None] - done).clamp(0, 1))
     volume += haze.view(-1, 1, 1, 1)
     # The correction has the lenslet grid in it, so it is smoothed once more than the volume.
     gain = projector.to_zyx(corrected) / volume.clamp(min=1e-30)
     return volume.mul_(smoothed(smoothed(gain.clamp_(max=_MOST_GAIN))))
+
+
+def _smooth_near_native_plane(volume: Tensor, projector: Projector, doubt: Tensor) -> Tensor:
+    """Blur the planes of (batch, z, y, x) volumes in place, each as far as its frame is in `doubt`.
+
+    The widths stay on the device, so this is a convolution with a kernel for each plane.
+    """
+    widths = native_widths(projector.optics, projector.voxels)
+    if not widths:
+        return volume
+    near = volume[:, min(widths) : max(widths) + 1]
+    sigmas = torch.stack([_NATIVE_WIDTH * width * doubt for width in widths.values()], 1)
+    reach = math.ceil(_REACH * _NATIVE_WIDTH * max(widths.values()))
+    offsets = torch.arange(-reach, reach + 1, device=volume.device)
+    spread = (offsets / sigmas.view(-1, 1, 1, 1).clamp(min=0.01)).square()
+    # Cutting the tails keeps denormal numbers, which are slow, out of the product.
+    taps = (-0.5 * spread.clamp(max=25)).exp() * (spread < 25)
+    planes = near.flatten(0, 1)[None]
+    for kernel, line in ((taps, planes[:, :, :1]), (taps.mT, planes[:, :, :, :1])):
+        planes, inside = (
+            conv2d(one, kernel, padding="same", groups=len(taps))
+            for one in (planes, torch.ones_like(line))
+        )
+        planes /= inside
+    near.copy_(planes.view_as(near))
+    return volume
 
 
 def _edge_gain(volume: Tensor, start: Tensor) -> Tensor:

@@ -3,6 +3,9 @@
 Left to itself, Richardson-Lucy turns noise and the errors of the PSF into spikes long before it
 has separated the depths. A little diffusion in every iteration lets it run on. How much is read
 from the frame: from the share of it that stays unexplained, and from the shape of its pupil.
+
+Each frame of a batch has its own regularisation, so its volume does not depend on the others. All
+of it is a continuous function of the frame, so noise cannot make a steady series jump.
 """
 
 import math
@@ -24,18 +27,26 @@ _TO_BALANCE, _DOUBTED = 5.3, 1.7
 _STEP, _DRAG = 1.8, 1.4
 # A frame that is explained no better than this shows noise and no specimen.
 _NOISE_ALONE = 0.3
+# The smoothing of a frame that is wholly unexplained, the multiple of that which full doubt adds,
+# and the most. The shipped networks learned from starts that were made with these.
+_SMOOTHING, _DOUBTED_SMOOTHING, _MOST_SMOOTHING = 0.125, 4, 0.25
+# How far the pupil departs from the model where the PSF is exact, and on a real microscope.
+_EXACT_PUPIL, _REAL_PUPIL = 0.03, 0.13
 
 
 @dataclass(frozen=True)
 class Regularisation:
-    """The `smoothing` of each iteration, and the `doubt` in the PSF, from 0 to 1.
+    """What was picked for a batch. Each tensor has one value for each frame.
 
-    It is `informed` if the frame that it was read from showed a specimen.
+    `smoothing` is that of the last iteration, and `doubt` in the PSF runs from 0 to 1. A frame is
+    `informed` if it showed a specimen. `iterations` is how many it called for, a part counting
+    as one.
     """
 
-    smoothing: tuple[float, ...]
-    doubt: float
-    informed: bool
+    smoothing: Tensor
+    doubt: Tensor
+    informed: Tensor
+    iterations: Tensor
 
 
 class _HeavyBall(Deconvolution):
@@ -45,22 +56,21 @@ class _HeavyBall(Deconvolution):
     the iterations. Its way there is less even, so it is not for stopping early.
     """
 
-    def step(self, smoothing: float = 0.0) -> None:
-        """With `smoothing`, each voxel also moves by about this share towards its neighbours."""
+    def smoothed_step(self, smoothing: Tensor, share: Tensor) -> None:
+        """Any iteration but the first. Each frame takes its `share` of the step, in which each
+        voxel also moves by about its `smoothing` towards its neighbours."""
         volume, done = self._volume, self.iterations
         change = self._change(volume)
-        if not done:
-            self._volume = change.add_(volume).clamp_(min=FAINTEST)
+        if done == 1:
             self._speed = torch.zeros_like(change)
-            return
         # The share that makes starts like those that the networks learned from.
-        diffuse(self._projector, volume, max(smoothing - 0.002, 0) / 1.2, onto=change)
+        diffuse(self._projector, volume, (smoothing - 0.002).clamp(min=0) / 1.2, onto=change)
         # The change over the mean of before and after is nearly the logarithm, and much faster.
         middle = torch.add(volume, change, alpha=0.5).clamp_(min=FAINTEST / 10)
         inertia = (done - 1) / (done + _DRAG)
         length = _STEP * (1 + inertia) / math.log(2)
         self._speed.mul_(inertia).addcdiv_(change, middle, value=length)
-        growth = torch.exp2(self._speed.clamp_(-1.5, 0.75), out=change)
+        growth = torch.mul(self._speed.clamp_(-1.5, 0.75), share[:, None], out=change).exp2_()
         self._volume = growth.mul_(volume).clamp_(min=FAINTEST)
 
 
@@ -69,29 +79,40 @@ def first_estimate(
     projector: Projector,
     frame: Tensor,
     coverage: Coverage,
-    chosen: Regularisation | None = None,
     effort: Effort = FULL,
+    iterations: int | None = None,
 ) -> tuple[Tensor, Regularisation]:
-    """The volume of one frame, in cells, and the regularisation that gave it.
+    """The volumes of a batch of frames, in cells, and the regularisation that gave them.
 
-    Unless one is `chosen`, it is picked on the way, which takes no further iterations.
+    It is picked on the way, which takes no further iterations. Without a number of `iterations`,
+    the device is asked after each whether a frame needs more. With one, it is never asked, and
+    those that a frame does not need leave its volume as it is.
     """
     deconvolution = _HeavyBall(projector, frame, coverage)
-    if chosen is not None:
-        for share in chosen.smoothing:
-            deconvolution.step(share)
-        return deconvolution.volume, chosen
-
-    smoothing, doubt, measured = [0.0], 0.0, coverage.weight.mean((0, 1))
     deconvolution.step()
-    while len(smoothing) < effort.most_iterations:
-        if len(smoothing) * smoothing[-1] ** 0.5 >= effort.share * (_TO_BALANCE - _DOUBTED * doubt):
+    measured = coverage.weight.mean((0, 1))
+    smoothing = doubt = frame.new_zeros(frame.shape[2])
+    share = misfit = torch.ones_like(doubt)
+    called_for = 2 * share
+    for done in range(2, min(iterations or effort.most_iterations, effort.most_iterations) + 1):
+        doubt = doubt.lerp(_doubt(deconvolution.gains * measured), share)
+        misfit = misfit.lerp(deconvolution.misfit, share)
+        wanted = (_SMOOTHING * misfit ** (1 / 3) * (1 + _DOUBTED_SMOOTHING * doubt)).clamp(
+            max=_MOST_SMOOTHING
+        )
+        smoothing = smoothing.lerp(wanted, share)
+        deconvolution.smoothed_step(smoothing, share)
+        # The iteration in which a frame comes to balance is taken in part.
+        balanced = effort.share * (_TO_BALANCE - _DOUBTED * doubt) * smoothing.rsqrt()
+        share = share.minimum((balanced + 0.5 - done).clamp(min=0))
+        called_for += share > 0
+        if iterations is None and not share.any():
             break
-        # The pupil departs from the model by under 3% where the PSF is exact, and by 10% or
-        # more on a real microscope.
-        pupil = deconvolution.gains * measured
-        doubt = float(((pupil.std() / pupil.mean() - 0.03) / 0.1).nan_to_num().clamp(0, 1))
-        smoothing.append(min(0.25, 0.125 * deconvolution.misfit ** (1 / 3) * (1 + 4 * doubt)))
-        deconvolution.step(smoothing[-1])
-    informed = deconvolution.misfit < _NOISE_ALONE
-    return deconvolution.volume, Regularisation(tuple(smoothing), doubt, informed)
+    called_for.clamp_(max=effort.most_iterations)
+    return deconvolution.volume, Regularisation(smoothing, doubt, misfit < _NOISE_ALONE, called_for)
+
+
+def _doubt(pupils: Tensor) -> Tensor:
+    """From (batch, P) gains of the views."""
+    departure = pupils.std(1) / pupils.mean(1)
+    return ((departure - _EXACT_PUPIL) / (_REAL_PUPIL - _EXACT_PUPIL)).nan_to_num().clamp(0, 1)

@@ -4,7 +4,6 @@ The networks never see raw views. They see volumes that the operator made, so th
 outside the weights and one model serves any microscope.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Self
@@ -24,7 +23,7 @@ from .instrument import Instrument
 from .live_step import Step
 from .misfit import misfits
 from .sampler import reverse_diffusion
-from .solution import Method, Solution
+from .solution import Iterations, Method, Solution
 from .tcd import Tcd
 
 
@@ -79,11 +78,11 @@ class LiveTcd(Tcd):
         unit = level.clamp(min=1e-30)
         frame, start = frame * coverage.weight / unit, start / unit
         condition = instrument.projector.to_zyx(start)
-        told = math.log(regularisation.smoothing[-1] / 0.05 + 0.01), 2 * regularisation.doubt - 1
-        planes = instrument.planes
-        planes = torch.cat(
-            [planes, *(planes.new_full((len(planes), 1), value) for value in told)], 1
+        told = torch.stack(
+            [(regularisation.smoothing / 0.05 + 0.01).log(), 2 * regularisation.doubt - 1], 1
         )
+        planes = instrument.planes.expand(len(told), -1, -1)
+        planes = torch.cat([planes, told[:, None].expand(-1, planes.shape[1], -1)], 2)
 
         def predict(step: int, _: int, volume: Tensor) -> Tensor:
             clean: Tensor = self.steps[step](instrument, frame, coverage, volume, condition, planes)
@@ -101,37 +100,37 @@ class LiveTcd(Tcd):
         coverage: Coverage,
         start: Tensor,
         regularisation: Regularisation,
+        last_iterations: int | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Like calling it, but as (batch, z, y, x), and with the last volume as users get it."""
-        projector = instrument.projector
+        projector, doubt = instrument.projector, regularisation.doubt
+        wanted = self._last_iterations(doubt)
+        count = last_iterations or int(wanted.max().ceil())
         first, last = map(
             projector.to_zyx, self(instrument, frame, coverage, start, regularisation)
         )
-        return first, consistent(
-            projector,
-            frame,
-            coverage,
-            last,
-            start,
-            regularisation.doubt,
-            self.effort.further_iterations,
-        )
+        return first, consistent(projector, frame, coverage, last, start, doubt, wanted, count)
+
+    def _last_iterations(self, doubt: Tensor) -> Tensor:
+        return 1 + self.effort.further_iterations * doubt
 
     def _solve(
         self,
         instrument: Instrument,
         frames: Tensor,
         coverage: Coverage,
-        chosen: Regularisation | None,
+        iterations: Iterations | None,
     ) -> list[Solution]:
         projector = instrument.projector
-        start, used = first_estimate(projector, frames, coverage, chosen, self.effort)
-        firsts, volumes = self.volumes(instrument, frames, coverage, start, used)
+        first, last = iterations or (None, None)
+        start, used = first_estimate(projector, frames, coverage, self.effort, first)
+        firsts, volumes = self.volumes(instrument, frames, coverage, start, used, last)
         own = misfits(projector, frames, coverage, projector.from_zyx(volumes, start))
         least = own.minimum(misfits(projector, frames, coverage, start))
         measured = features(firsts, projector, self.effort.examined_lenslets)
-        parts = zip(volumes[:, None], measured, own, least, strict=True)
-        return [Solution(*part, used) for part in parts]
+        called_for = torch.stack([used.iterations, self._last_iterations(used.doubt).ceil()], 1)
+        parts = zip(volumes[:, None], measured, own, least, called_for, strict=True)
+        return [Solution(*part) for part in parts]
 
 
 class DraftTcd(LiveTcd):

@@ -1,6 +1,7 @@
 """Richardson-Lucy deconvolution, and refocusing, which is its first iteration."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -63,10 +64,13 @@ class Deconvolution:
         return self.volume
 
     @property
-    def misfit(self) -> float:
-        """The share of the frame's power that the last step found unexplained."""
-        miss, whole = map(torch.linalg.vector_norm, (self._miss, self._frame))
-        return float((miss / whole).square().nan_to_num(1, 1))
+    def misfit(self) -> Tensor:
+        """(batch,): the share of each frame's power that the last step found unexplained."""
+        return (_power(self._miss) / self._frame_power).nan_to_num(1, 1)
+
+    @cached_property
+    def _frame_power(self) -> Tensor:
+        return _power(self._frame)
 
     def step(self) -> None:
         guess, done = self._volume, self.iterations
@@ -90,6 +94,11 @@ class Deconvolution:
         error = torch.div(self._miss, prediction.add_(self._floor), out=prediction)
         self.iterations += 1
         return self._projector.backproject(error).mul_(coverage.normaliser).mul_(guess)
+
+
+def _power(frames: Tensor) -> Tensor:
+    norms: Tensor = torch.linalg.vector_norm(frames, dim=3)
+    return norms.square_().sum((0, 1))
 
 
 def rld_method(projector: Projector, iterations: int) -> Method:

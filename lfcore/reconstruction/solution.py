@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from torch import Tensor
 
 from .coverage import Coverage
 
-if TYPE_CHECKING:
-    from .first_estimate import Regularisation
+
+class Iterations(NamedTuple):
+    """Those of a `live` model's `first` estimate, and of its `last` correction."""
+
+    first: int
+    last: int
 
 
 @dataclass(frozen=True)
@@ -17,17 +21,18 @@ class Solution:
     """A (1, z, y, x) `volume` in proportion to the frame's light.
 
     Where the method has them: ICD's `features`; the volume's `misfit`; the `least_misfit`, that of
-    a deconvolution, which assumes nothing of the specimen; and the `regularisation` that was used.
-    The tensors are on the device that made them.
+    a deconvolution, which assumes nothing of the specimen; and the two counts of `Iterations`
+    that the frame `called_for`. The tensors are on the device that made them.
     """
 
     volume: Tensor
     features: Tensor | None = None
     misfit: Tensor | None = None
     least_misfit: Tensor | None = None
-    regularisation: "Regularisation | None" = None
+    called_for: Tensor | None = None
 
 
-# Solves a batch of frames in cells. Without a regularisation, a single frame picks its own.
-# With one, it never waits for the device, so that it can be recorded as a CUDA graph.
-Method = Callable[[Tensor, Coverage, "Regularisation | None"], list[Solution]]
+# Solves a batch of frames in cells, each as if it were alone. A method that lets the frames say
+# how long to go on waits for the device to hear them, unless it is given its iterations. Then it
+# can be recorded as a CUDA graph, and the volumes are the same if no frame called for more.
+Method = Callable[[Tensor, Coverage, Iterations | None], list[Solution]]

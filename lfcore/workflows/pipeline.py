@@ -25,9 +25,8 @@ from ..reconstruction.judgement import judge
 from ..reconstruction.models import load_model_for, shipped_model
 from ..reconstruction.solution import Solution
 from ..reconstruction.tcd import Tcd
-from ..reconstruction.verdict import Verdict
+from ..reconstruction.verdict import DARK, Verdict
 from .finisher import Finisher
-from .series import Series
 from .solver import Solver
 
 _VERSION = version("plenoscope")
@@ -50,7 +49,8 @@ class Reconstructor:
     """Sets up once for a scope and a frame size, then turns frames into ZYX volumes.
 
     `iterations` is for `rld`, and `model` for `tcd`. `memory_bytes` bounds the operator's
-    matrices. A voxel's value is its light, in the camera's counts.
+    matrices. A voxel's value is its light, in the camera's counts. A volume depends on its own
+    frame and the scope, and on no other frame.
 
     `flagged` says what becomes of a flagged frame: "keep", "rld" or "reject". `percentile` is the
     share of familiar frames, in percent, that ICD's threshold lets pass. Both can be set between
@@ -85,7 +85,6 @@ class Reconstructor:
         self._method, self._voxels = method, voxels_per_lenslet
         self._memory_bytes, self._progress = memory_bytes, progress
         self._refuse_wrong_grid = refuse_wrong_grid
-        self._series = Series()
         self._finish = Finisher(self._layout, optics.planes, self.device)
         self._model: Tcd | None = None
         self._fallback: Solver | None = None
@@ -137,19 +136,6 @@ class Reconstructor:
             check_range("percentile", percentile, *choices.PERCENTILES)
         self._percentile = percentile
 
-    @property
-    def series_state(self) -> dict[str, Any] | None:
-        """What the series has picked from its first frames, as JSON holds it; None until then.
-
-        Once it is there it stays the same. Set it to go on with a series in another process, or
-        to None to begin a new one.
-        """
-        return self._series.state
-
-    @series_state.setter
-    def series_state(self, state: dict[str, Any] | None) -> None:
-        self._series = Series.of(state)
-
     def use_model(self, model: str | Path | None) -> None:
         """Go on with this model, or with the shipped one. The operator stays, unless the model is
         of another preset. A model that cannot be used changes nothing."""
@@ -161,7 +147,6 @@ class Reconstructor:
             self._solver.use(tcd)
         else:
             self._set_up(tcd)
-            self.series_state = None
         self._model, self._made_by = tcd, made_by
 
     def __call__(self, frame: Frame) -> Floats:
@@ -169,7 +154,7 @@ class Reconstructor:
 
     @torch.no_grad()
     def process(self, frames: Sequence[Frame], *, most_voxels: int | None = None) -> list[Result]:
-        """The next frames of the series. Up to `batch_size` go through the operator together.
+        """Up to `batch_size` frames go through the operator together, each as if it were alone.
 
         For display, volumes can be binned laterally to `most_voxels` before they leave the device.
         """
@@ -188,24 +173,17 @@ class Reconstructor:
         while len(results) < len(frames):
             waiting = frames[len(results) + len(sent) : len(results) + 2 * self.batch_size]
             sent += map(self._correct.send, waiting)
-            if not self._series.settled and self._model is not None:
-                first = self._results(sent[:1], voxels)
-                # The frame that settles a series goes with its batch, as it does in a resumed one.
-                if not self._series.settled or len(sent) == 1 or self.batch_size == 1:
-                    results, sent = results + first, sent[1:]
-                    continue
             results += self._results(sent[: self.batch_size], voxels)
             sent = sent[self.batch_size :]
         return [result() for result in results]
 
     def _results(self, sent: Sequence[Sent], voxels: int) -> list[Callable[[], Result]]:
         measured, healths = zip(*(examine() for examine in sent), strict=True)
-        if self._refuse_wrong_grid and not self._series.settled:
+        if self._refuse_wrong_grid:
             healths[0].check_grid()
-        solutions = self._solver(measured, self._series.regularisation)
-        picked = solutions[0].regularisation
-        if picked is None or picked.informed:
-            self._series = Series(True, picked)
+            # A dark frame shows no lenslets, so the next may still be the first that does.
+            self._refuse_wrong_grid = all(judge(one).cause == DARK for one in healths)
+        solutions = self._solver(measured)
         return [
             self._result(*one, voxels) for one in zip(measured, healths, solutions, strict=True)
         ]
@@ -225,7 +203,7 @@ class Reconstructor:
             info = replace(info, provenance={**info.provenance, **by_rld})
             if self._fallback is None:  # The frame has the pixels that the first solver takes.
                 self._fallback = self._solver_for(choices.RLD_ITERATIONS, self.projector.kept)[0]
-            (solution,) = self._fallback([frame], None)
+            (solution,) = self._fallback([frame])
         volume = self._finish(solution.volume, voxels)
         return lambda: Result(volume(), health.masked_share, verdict, info)
 

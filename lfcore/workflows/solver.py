@@ -13,19 +13,22 @@ from ..microscope.kernel import Kernel
 from ..microscope.native_plane import smoothed_kernel
 from ..microscope.projector import MAX_MEMORY_BYTES, MEMORY_BYTES, Projector
 from ..reconstruction.coverage import Coverage
-from ..reconstruction.first_estimate import Regularisation
+from ..reconstruction.live import LiveTcd
 from ..reconstruction.paper import PaperTcd
 from ..reconstruction.rld import rld_method
-from ..reconstruction.solution import Method, Solution
+from ..reconstruction.solution import Iterations, Method, Solution
 from ..reconstruction.tcd import Tcd
 from ..replay import Replay
 
 _LEAST_MEMORY_BYTES = 2**22
+# A CUDA graph has a fixed number of iterations. It gets a few more than the frames called for, so
+# that it serves the next ones too, and is recorded anew when too many are wasted.
+_SPARE_ITERATIONS, _MOST_WASTED = 2, 6
 _T = TypeVar("_T")
 
 
 class Solver:
-    """Solves by a model, or by a number of iterations of RLD. It keeps nothing of a series."""
+    """Solves by a model, or by a number of iterations of RLD. No frame affects another."""
 
     projector: Projector
 
@@ -45,6 +48,7 @@ class Solver:
         self._coverage: Coverage | None = None
         self._short_of_memory = False
         self._replay = Replay[list[Solution]]() if device.type == "cuda" else None
+        self._iterations: Iterations | None = None
         self._within_memory(lambda _: None)
         reuse_freed_memory(self)
 
@@ -52,39 +56,49 @@ class Solver:
         """Take another model that works on the same operator."""
         self._how, self._method = model, None
 
-    def __call__(self, frames: Sequence[Measured], chosen: Regularisation | None) -> list[Solution]:
-        """Several frames need a `chosen` regularisation, if the method has any. The
-        solutions hold until the next call."""
+    def __call__(self, frames: Sequence[Measured]) -> list[Solution]:
+        """The solutions hold until the next call."""
 
         def solve(method: Method) -> list[Solution]:
             if self._short_of_memory:
-                return [s for one in frames for s in self._solve(method, *one, chosen)]
+                return [s for one in frames for s in self._solve(method, *one)]
             cells, weights = zip(*frames, strict=True)
             shared = all(weight is weights[0] for weight in weights)
             joined = torch.cat(cells, 2), weights[0] if shared else torch.cat(weights, 2)
-            if self._replay is None or not self._can_be_recorded(chosen):
-                return self._solve(method, *joined, chosen)
-
-            # A graph takes new weights with each frame, so it can keep nothing of the last.
-            def afresh(cells: Tensor, weight: Tensor) -> list[Solution]:
-                return method(cells, Coverage.of(self.projector, weight), chosen)
-
-            return self._replay((method, chosen), afresh, *joined)
+            # DDPM's noise comes from the host, which a graph cannot ask.
+            ddpm = isinstance(self._how, PaperTcd) and self._how.config.sampler == "ddpm"
+            if self._replay is None or ddpm:
+                return self._solve(method, *joined)
+            return self._replayed(self._replay, method, *joined)
 
         return self._within_memory(solve)
 
-    def _can_be_recorded(self, chosen: Regularisation | None) -> bool:
-        """Picking a regularisation waits for the device, and DDPM's noise comes from the host."""
-        if isinstance(self._how, PaperTcd):
-            return self._how.config.sampler != "ddpm"
-        return isinstance(self._how, int) or chosen is not None
-
-    def _solve(
-        self, method: Method, cells: Tensor, weight: Tensor, chosen: Regularisation | None
+    def _replayed(
+        self, replay: Replay[list[Solution]], method: Method, cells: Tensor, weight: Tensor
     ) -> list[Solution]:
+        """Solve by a graph, and again without one if a frame calls for more than it has."""
+        fixed = self._iterations
+
+        # A graph takes new weights with each frame, so it can keep nothing of the last.
+        def afresh(cells: Tensor, weight: Tensor) -> list[Solution]:
+            return method(cells, Coverage.of(self.projector, weight), fixed)
+
+        if not isinstance(self._how, LiveTcd):
+            return replay(method, afresh, cells, weight)
+        if fixed is not None:
+            needed = _called_for(solutions := replay((method, fixed), afresh, cells, weight))
+            if needed.first <= fixed.first and needed.last <= fixed.last:
+                if sum(fixed) - sum(needed) > _MOST_WASTED:
+                    self._iterations = _with_spare(needed)
+                return solutions
+        solutions = self._solve(method, cells, weight)
+        self._iterations = _with_spare(_called_for(solutions))
+        return solutions
+
+    def _solve(self, method: Method, cells: Tensor, weight: Tensor) -> list[Solution]:
         if self._coverage is None or self._coverage.weight is not weight:
             self._coverage = Coverage.of(self.projector, weight)
-        return method(cells, self._coverage, chosen)
+        return method(cells, self._coverage, None)
 
     def _within_memory(self, work: Callable[[Method], _T]) -> _T:
         """Do the work. While the device runs out of memory, do it again with smaller tiles, and
@@ -117,6 +131,15 @@ class Solver:
         how, projector = self._how, self.projector
         self._method = rld_method(projector, how) if isinstance(how, int) else how.method(projector)
         return self._method
+
+
+def _called_for(solutions: Sequence[Solution]) -> Iterations:
+    counts = [one.called_for for one in solutions if one.called_for is not None]
+    return Iterations(*torch.stack(counts).amax(0).int().tolist())
+
+
+def _with_spare(needed: Iterations) -> Iterations:
+    return Iterations(needed.first + _SPARE_ITERATIONS, needed.last)
 
 
 def _budget(device: torch.device) -> int:

@@ -11,7 +11,7 @@ from plenoscope import Reconstructor
 from tests.benchmarks import machine, views
 from tests.benchmarks.setups import PAPERS, SENSOR, seconds
 
-# The first frame picks the regularisation, and a graph is recorded at the third.
+# The first frame tells how many iterations it takes, and a graph is recorded at the third.
 _WARM_UP = 4
 _SHOWN = 4_000_000
 

@@ -34,12 +34,8 @@ def field(kind, seed):
 
 
 def results(model, fields):
-    """Each frame is a series of its own."""
-    reconstructor, found = Reconstructor(SCOPE, fields[0][0].shape, model=model), []
-    for frame, _ in fields:
-        reconstructor.series_state = None
-        found += reconstructor.process([frame])
-    return found
+    reconstructor = Reconstructor(SCOPE, fields[0][0].shape, model=model)
+    return reconstructor.process([frame for frame, _ in fields])
 
 
 def mean_db(found, fields):

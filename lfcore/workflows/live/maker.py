@@ -16,8 +16,6 @@ from .shown import Shown
 if TYPE_CHECKING:
     from .station import Station
 
-# The stage moves on, so what TCD picked from one frame is picked again after this long.
-_SERIES_S = 10.0
 # More than this would take longer to fetch and draw than a GPU takes to make them.
 _MOST_VOXELS_SHOWN = 4_000_000
 
@@ -45,10 +43,10 @@ class Maker:
         """Just as `reconstruct` would make it of this frame alone."""
         self._fit(order)
         station = self._station(order, order.settings.full)
-        return replace(station.run(order.capture, order.unwanted, 0), detail=None)
+        return replace(station.run(order.capture, order.unwanted), detail=None)
 
     def quick(self, order: Order, frames_per_second: float, *, steady: bool) -> Shown:
-        """For `steady` volumes, the detail and the regularisation hold once they have settled."""
+        """For `steady` volumes, the detail holds once it has settled."""
         automatic, settings = self._fit(order), order.settings
         while True:
             try:
@@ -58,9 +56,7 @@ class Maker:
                 if not automatic.give_way():
                     raise
         most_voxels = _MOST_VOXELS_SHOWN if settings.voxels is None else None
-        shown = station.run(
-            order.capture, order.unwanted, math.inf if steady else _SERIES_S, most_voxels
-        )
+        shown = station.run(order.capture, order.unwanted, most_voxels)
         if not (steady and automatic.settled):
             rate = min(settings.volumes_per_second, frames_per_second or math.inf)
             automatic.note(station.seconds, 1 / rate)

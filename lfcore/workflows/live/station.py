@@ -52,7 +52,7 @@ class Station:
             )
         (row, column), pitch = scope.layout(shape).first, scope.optics.sample_pitch_um
         self._corner_um = row * pitch, column * pitch
-        self._series, self._since = object(), 0.0
+        self._series = object()
         self._source_series: object = None
 
     def use(self, settings: PreviewSettings) -> None:
@@ -64,18 +64,13 @@ class Station:
         self._reconstructor.percentile = settings.percentile
 
     def run(
-        self,
-        capture: Capture,
-        unwanted: Callable[[], bool],
-        series_s: float,
-        most_voxels: int | None = None,
+        self, capture: Capture, unwanted: Callable[[], bool], most_voxels: int | None = None
     ) -> Shown:
-        """A series ends when the source's settings change, or after `series_s`."""
+        """A series ends when the source's settings or the model change."""
         assert capture.pixels is not None
-        now, start = time.monotonic(), time.perf_counter()
-        if capture.series is not self._source_series or now - self._since >= series_s:
-            self._reconstructor.series_state = None
-            self._series, self._source_series, self._since = object(), capture.series, now
+        start = time.perf_counter()
+        if capture.series is not self._source_series:
+            self._series, self._source_series = object(), capture.series
         frame = summed_frame(capture.pixels, self._detail.bins, capture.saturation_level)
         with nullcontext() if self.seconds < _QUICK_S else Interruptible(unwanted):
             (result,) = self._reconstructor.process([frame], most_voxels=most_voxels)
