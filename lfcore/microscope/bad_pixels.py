@@ -1,4 +1,7 @@
-"""Finding the pixels that did not measure light: hot, saturated, padding or not numbers."""
+"""Finding the pixels that did not measure light: hot, saturated, set to 0 or not numbers."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +12,16 @@ Mask = NDArray[np.bool_]
 
 # The top counts of 10- to 16-bit cameras, also as stored in the high bits of 16.
 _FULL_SCALES = {(2**bits - 1) << shift for bits in (10, 12, 14, 16) for shift in (0, 16 - bits)}
+# Photon counts start 1, 2, 3. Values that start this many steps above 0 stand apart from it,
+# unless they start below this share of the brightest.
+_STEPS_APART, _FAINTEST = 2.5, 1e-3
+# Zeros on no more than this share of a frame are dead pixels.
+_MOST_DEAD = 0.01
+# Padding leaves each row in one piece, or in two around a hole, and leaves most of the frame.
+# A threshold cuts rows at every lenslet.
+_MOST_PIECES, _MOST_PADDING = 2.5, 0.5
+# A rectifier blends the frame with its padding over this many pixels.
+_BLENDED_PX = 2
 
 
 def saturated(frame: Frame, level: float | None) -> Mask:
@@ -28,15 +41,47 @@ def hot_in_dark(dark: NDArray[np.float32]) -> Mask:
     return np.asarray(dark > middle + 2 * max(high - low, 2))
 
 
-def padding(frame: Frame) -> Mask:
-    """The zeros that a rectifier leaves around a frame whose real pixels all carry an offset."""
+@dataclass(frozen=True)
+class Zeros:
+    """Pixels that software has set to 0. `padding` was never measured. What is `cut` was measured,
+    and lay below a `threshold`."""
+
+    padding: Mask | None = None
+    cut: Mask | None = None
+    threshold: float = 0.0
+
+
+def zeros_in(frame: Frame) -> Zeros:
+    """Zeros from which the other values rise without a gap are measurements like any other."""
     zeros: Mask = frame == 0
-    if zeros.any():
-        values = frame[::3, ::3]
-        values = values[values > 0]
-        lowest = values.min() if values.size else 0
-        # Photon counts start 1, 2, 3. Above an offset, the lowest values lie close together.
-        close = ((values > lowest) & (values < 1.2 * lowest)).any()
-        if not (close and lowest > 1e-3 * values.max()):
-            zeros[:] = False
-    return zeros
+    share = np.count_nonzero(zeros) / zeros.size
+    if share in (0, 1):
+        return Zeros()
+    if share <= _MOST_DEAD or (share <= _MOST_PADDING and _pieces_in_a_row(~zeros) <= _MOST_PIECES):
+        rim = _widened(zeros, _BLENDED_PX)
+        lowest = _lowest_apart_from_zero(frame[~rim])
+        return Zeros(padding=rim & (frame < lowest)) if lowest else Zeros()
+    lowest = _lowest_apart_from_zero(frame[~zeros])
+    return Zeros(cut=zeros, threshold=lowest) if lowest else Zeros()
+
+
+def _pieces_in_a_row(kept: Mask) -> float:
+    starts = np.count_nonzero(kept[:, 1:] > kept[:, :-1]) + np.count_nonzero(kept[:, 0])
+    return float(starts / np.count_nonzero(kept.any(1)))
+
+
+def _widened(mask: Mask, pixels: int) -> Mask:
+    wide = mask.copy()
+    for lines in (wide, wide.T) * pixels:
+        lines[1:] |= lines[:-1]
+        lines[:-1] |= lines[1:]
+    return wide
+
+
+def _lowest_apart_from_zero(values: NDArray[Any]) -> float:
+    """The lowest of the values if a gap lies between it and 0, and otherwise 0."""
+    lowest = np.fmin.reduce(values) if values.size else 0
+    if not lowest > 0 or not (higher := values[(values > lowest) & (values < np.inf)]).size:
+        return 0.0
+    apart = lowest > max(_STEPS_APART * float(higher.min() - lowest), _FAINTEST * higher.max())
+    return float(lowest) if apart else 0.0

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -12,11 +13,11 @@ from ..io.frames import Frame
 from ..lenslets.layout import Layout
 from ..lenslets.resample import Resampler
 from ..transfers import Link
-from .bad_pixels import hot_in_dark, padding, saturated
+from .bad_pixels import hot_in_dark, saturated, zeros_in
 from .flat_field import flat_field
-from .health import Health, HealthCheck
+from .health import Health, HealthCheck, Prepared
 from .kernel import Kernel
-from .offset import OffsetMeter
+from .offset import Offset, OffsetMeter, share_of_pattern
 from .scope import Scope
 
 # A (rows, columns, 1, P) frame in cells, and its weights.
@@ -31,7 +32,9 @@ class Corrector:
     def __init__(self, scope: Scope, layout: Layout, kernel: Kernel, device: torch.device) -> None:
         self._layout, self._kernel, self._device, optics = layout, kernel, device, scope.optics
         self._saturation, self._link = optics.saturation_level, Link(device)
-        self._dark = optics.dark_level if scope.dark is None else self._tensor(scope.dark)
+        self._dark = None if scope.dark is None else self._tensor(scope.dark)
+        if self._dark is None and optics.dark_level is not None:
+            self._dark = torch.full(layout.frame_shape, float(optics.dark_level), device=device)
         self._resample = Resampler.of(layout, kernel.lit.to(device))
         self._offset = OffsetMeter(layout, kernel, device)
         # A dark frame shows the hot pixels. Without one they are told from the specimen by
@@ -48,13 +51,14 @@ class Corrector:
         self._usual_weight = self._clear_of(self._hot)
         self._gain: Tensor | float = layout.pixel_area
         if white is not None:
-            self._use_white(white)
+            white = self._use_white(white)
         self._bad, self.weight = self._hot, self._usual_weight[:, :, None]
-        self._examine = HealthCheck(layout, kernel, white, device)
+        self._examine = HealthCheck(layout, kernel, white, self._dark, device)
 
     def __call__(self, frame: Frame) -> Measured:
         """The weights are the same object for as long as the bad pixels stay the same."""
-        return self._cells(*self._counts(frame, self._tensor(frame))[:2])
+        prepared = self._prepare(frame, self._tensor(frame))
+        return prepared.cells, prepared.weight
 
     def examined(self, frame: Frame) -> tuple[Measured, Health]:
         return self.send(frame)()
@@ -63,42 +67,65 @@ class Corrector:
         arrived = self._link.send(frame)
 
         def examined() -> tuple[Measured, Health]:
-            counts, bad, lost = self._counts(frame, raw := arrived())
-            return self._cells(counts, bad), self._examine(raw, lost, counts)
+            prepared = self._prepare(frame, arrived())
+            return (prepared.cells, prepared.weight), self._examine(prepared)
 
         return examined
 
-    def _counts(self, frame: Frame, raw: Tensor) -> tuple[Tensor, Tensor, int]:
-        """The light, with NaN on the bad pixels; those; and how many of them are saturated."""
-        bad, lost = self._hot, 0
+    def _prepare(self, frame: Frame, raw: Tensor) -> Prepared:
+        bad, lost, padded, cut = self._hot, 0, 0, 0
         if (mask := saturated(frame, self._saturation)).any():
             bad = bad | torch.from_numpy(mask).to(self._device)
             lost = int(bad.count_nonzero() - self._hot.count_nonzero())
-        if (mask := padding(frame)).any():
-            bad = bad | torch.from_numpy(mask).to(self._device)
-        counts = raw - (0 if self._dark is None else self._dark)
+        zeros = zeros_in(frame)
+        if zeros.padding is not None:
+            bad = bad | torch.from_numpy(zeros.padding).to(self._device)
+            padded = np.count_nonzero(zeros.padding)
+        image = raw.masked_fill(bad, 0)
+        if zeros.cut is not None:  # The pixels were dim, and are taken to have had no light.
+            floor = zeros.threshold if self._dark is None else self._dark.clamp(max=zeros.threshold)
+            image, cut = image.where(raw != 0, floor), np.count_nonzero(zeros.cut)
         if self._find_spikes:
-            bad = bad | _spikes(counts.masked_fill_(bad, 0))
-        return counts.masked_fill_(bad, torch.nan), bad, lost
-
-    def _cells(self, counts: Tensor, bad: Tensor) -> Measured:
+            bad = bad | _spikes(image)
         if bad is not self._bad and (bad ^ self._bad).count_nonzero():
             self._bad, self.weight = bad, (self._usual_weight * self._clear_of(bad))[:, :, None]
-        cells = self._resample(counts.nan_to_num())
-        cells -= self._offset(
-            counts, cells, self.weight[:, :, 0], dark_known=self._dark is not None
+        light, cells, off_dark = self._light(image.masked_fill_(bad, torch.nan))
+        cells = cells.mul_(self._gain)[:, :, None]
+        return Prepared(
+            raw, light, cells, self.weight, lost, padded, cut, zeros.threshold, off_dark
         )
-        return cells.mul_(self._gain)[:, :, None], self.weight
 
-    def _use_white(self, image: Tensor) -> None:
+    def _light(self, image: Tensor) -> tuple[Tensor, Tensor, float]:
+        """The frame less its dark level, on the sensor and in cells. The number is over 1 where
+        the frame contradicts that level, and the gaps cannot tell its own."""
+
+        def less(dark: Tensor | float) -> tuple[Tensor, Tensor, Offset]:
+            cells = self._resample((light := image - dark).nan_to_num())
+            return light, cells, self._offset(light, cells, self.weight[:, :, 0])
+
+        light, cells, excess = less(0 if self._dark is None else self._dark)
+        # A dark level that was given holds as far as the frame does not contradict it.
+        certainty = 1 if self._dark is None and excess.level > 0 else excess.certainty
+        offset = certainty * excess.level
+        if self._dark is not None and certainty:
+            share = 1 - certainty + certainty * share_of_pattern(image, self._dark, excess.level)
+            if share != 1:
+                light, cells, rest = less(share * self._dark)
+                offset = rest.level - (1 - certainty) * excess.level
+        off_dark = 2 * certainty if self._dark is not None and self._offset.is_rough else 0
+        return light.sub_(offset), cells.sub_(offset), off_dark
+
+    def _use_white(self, image: Tensor) -> Tensor:
+        """Returns the white frame less its offset."""
         cells, weight = self._resample(image.nan_to_num()), self._usual_weight
         if self._dark is None:
-            offset = self._offset(image, cells, weight, dark_known=False)
+            offset = max(self._offset(image, cells, weight).level, 0)
             image, cells = image - offset, cells - offset
         model = self._kernel.white[self._kernel.lit].to(self._device)
         gain, self._usual_weight = flat_field(cells * weight, model)
         self._gain = self._gain * gain
         self._offset.learn_spill(image, cells, self._usual_weight)
+        return image
 
     def _tensor(self, image: NDArray[Any]) -> Tensor:
         return self._link.send(image)()

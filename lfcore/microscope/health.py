@@ -6,28 +6,68 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..filters import blur
 from ..lenslets.layout import Layout
+from ..lenslets.resample import to_sensor
+from .bright_field import BrightFieldCheck
 from .exposure import clipped_share, signal_to_noise
 from .grid_check import GridCheck
 from .kernel import Kernel
+from .orientation import OrientationCheck
+
+# A threshold takes the gaps between the pupils first, which are about this share of a frame.
+_GAPS = 0.1
+# In lenslets.
+_MODELLED_BLUR = 0.12
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A `raw` frame; its `light` on the sensor, with NaN on the bad pixels; and that in `cells`,
+    flat-fielded, with their `weight`.
+
+    So many pixels were `saturated`, were `padding`, and were `cut` to 0 below a `threshold`.
+    `off_dark` is over 1 where the frame is not at its dark level, and its own is unknown.
+    """
+
+    raw: Tensor
+    light: Tensor
+    cells: Tensor
+    weight: Tensor
+    saturated: int
+    padding: int
+    cut: int
+    threshold: float
+    off_dark: float
 
 
 @dataclass(frozen=True)
 class Health:
-    """`masked_share` of all pixels are saturated or not numbers, and `clipped_share` of the
-    specimen's. A `pupil_error` over 1 is too much; `wrong_grid` is a far worse one."""
+    """`saturated_share` of all pixels are saturated or not numbers, and `clipped_share` of the
+    specimen's. `padding_share` of all are padding. A threshold may have taken `cut_share` as much
+    light as it left.
 
-    masked_share: float
+    `off_dark`, `pupil_error`, `flipped` and `bright_field` are too much where they are over 1.
+    `wrong_grid` is a far worse pupil error.
+    """
+
+    saturated_share: float
     clipped_share: float
+    padding_share: float
+    cut_share: float
+    off_dark: float
     signal_to_noise: float
     pupil_error: float
     wrong_grid: bool
+    flipped: float
+    bright_field: float
 
     def check_grid(self) -> None:
         if self.wrong_grid:
             raise InputError(
                 "the frame's lenslets are not where the scope has them; calibrate again, from a "
-                "white frame that was taken with the same sensor region"
+                "white frame that was taken with the same sensor region, and that was flipped or "
+                "turned as the frames were"
             )
 
 
@@ -37,6 +77,7 @@ class HealthCheck:
         layout: Layout,
         kernel: Kernel,
         white: Tensor | None,
+        dark: Tensor | None,
         device: torch.device,
     ) -> None:
         self._layout = layout
@@ -45,16 +86,45 @@ class HealthCheck:
         self._grid = GridCheck(
             layout, kernel, None if white is None else self._image(white)[0], device
         )
-
-    def __call__(self, frame: Tensor, saturated: int, counts: Tensor) -> Health:
-        """`counts` is the frame less its dark level, with NaN on its bad pixels."""
-        image, level = self._image(counts)
-        return Health(
-            saturated / frame.numel(),
-            clipped_share(frame, saturated, image),
-            signal_to_noise(image, self._layout, max(level, 0) * self._even_is_light),
-            *self._grid(image),
+        white = _modelled_white(layout, kernel).to(device) if white is None else white.nan_to_num()
+        self._orientation = OrientationCheck(white, layout.grid.pitch_px)
+        self._bright_field = BrightFieldCheck(kernel, layout.lenslets, device)
+        self._dark_contrast = (
+            0.0 if dark is None else signal_to_noise(self._image(dark)[0], layout, 0)
         )
+
+    def __call__(self, frame: Prepared) -> Health:
+        image, level = self._image(frame.light)
+        light, pixels = frame.light.nan_to_num(), frame.raw.numel()
+        cut_share = 0.0
+        if frame.cut:
+            # Without its gaps a frame's offset is unknown, so every pixel may be off by that much.
+            unknown = frame.threshold * min(frame.cut / _GAPS, pixels)
+            cut_share = unknown / max(float(light.sum()), 1e-30)
+        pupil_error, wrong_grid = self._grid(image)
+        return Health(
+            saturated_share=frame.saturated / pixels,
+            clipped_share=clipped_share(frame.raw, frame.saturated, image),
+            padding_share=frame.padding / pixels,
+            cut_share=cut_share,
+            off_dark=frame.off_dark,
+            signal_to_noise=self._signal_to_noise(frame, image, level),
+            pupil_error=pupil_error,
+            wrong_grid=wrong_grid,
+            flipped=self._orientation(light),
+            bright_field=self._bright_field(frame.cells[:, :, 0], frame.weight[:, :, 0]),
+        )
+
+    def _signal_to_noise(self, frame: Prepared, image: Tensor, level: float) -> float:
+        if frame.raw.amin() == frame.raw.amax():
+            return 0.0
+        even_light = max(level, 0) * self._even_is_light
+        found = signal_to_noise(image, self._layout, even_light)
+        # Taking off a dark frame whose pattern is not in the frame leaves that pattern behind.
+        if found < 2 * self._dark_contrast and not even_light:
+            raw = frame.raw.masked_fill(frame.light.isnan(), torch.nan)
+            found = min(found, signal_to_noise(self._image(raw)[0], self._layout, 0))
+        return found
 
     def _image(self, counts: Tensor) -> tuple[Tensor, float]:
         """The counts less their median, scaled to within ±1, and the median on that scale."""
@@ -62,3 +132,9 @@ class HealthCheck:
         image = (counts - level).nan_to_num_(0, 0, 0)
         scale = max(*torch.stack([image.amax(), -image.amin(), level.abs()]).tolist(), 1e-30)
         return image.div_(scale), float(level) / scale
+
+
+def _modelled_white(layout: Layout, kernel: Kernel) -> Tensor:
+    """It is blurred, because the optics tell the pupils' width only roughly."""
+    sigma = _MODELLED_BLUR * layout.pixels
+    return to_sensor(layout, blur(kernel.white.repeat(layout.lenslets), (sigma, sigma)))

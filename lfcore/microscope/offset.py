@@ -1,14 +1,39 @@
 """Reading a camera's offset from the gaps between the lenslets' pupils."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
+from ..filters import blur
 from ..lenslets.layout import Layout
 from ..lenslets.resample import Resampler
 from .kernel import Kernel
 
 # Where pupils overlap so far that the gaps get this share of the light, they tell nothing.
 _MOST_SPILL = 0.8
+# From this share on, they tell that an offset has changed, but only roughly by how much.
+_ROUGH_SPILL = 0.5
+# A gap lies between four lenslets, so its light is compared with a mean over about this many.
+_NEIGHBOURHOOD = 0.8
+# How far the gaps' share of the light can be off on a real microscope: as the optics predict it,
+# and as a white frame shows it.
+_MODELLED_ERROR, _MEASURED_ERROR = 0.08, 0.03
+_STANDARD_ERRORS = 3
+
+
+@dataclass(frozen=True)
+class Offset:
+    """A `level` in the frame's counts, and the `error` that it can have."""
+
+    level: float
+    error: float
+
+    @property
+    def certainty(self) -> float:
+        """That the level is not 0. It rises from 0 at its error to 1 at twice that, without a
+        step that could make a series flicker."""
+        return min(max(abs(self.level) / max(self.error, 1e-30) - 1, 0), 1)
 
 
 class OffsetMeter:
@@ -22,30 +47,63 @@ class OffsetMeter:
         self._resample = Resampler.of(layout, kernel.gaps.to(device))
         ones = torch.ones(layout.frame_shape, device=device)
         self._inside = self._resample(ones).amin(-1) > 0.98
-        self._spill = kernel.spill
+        self._spill, self._spill_error = kernel.spill, _MODELLED_ERROR
+
+    @property
+    def is_rough(self) -> bool:
+        return self._spill > _ROUGH_SPILL
 
     def learn_spill(self, white: Tensor, cells: Tensor, weight: Tensor) -> None:
         """Take the gaps' share of the light from a white frame, in place of the model's."""
         gaps, lit = self._levels(white, cells, weight)
         self._spill = float((gaps.sum() / lit.sum()).nan_to_num(self._spill))
+        self._spill_error = _MEASURED_ERROR
 
-    def __call__(self, image: Tensor, cells: Tensor, weight: Tensor, *, dark_known: bool) -> Tensor:
-        """The level that the dimmest quarter of the lenslets would have without any light."""
-        if self._spill > _MOST_SPILL:
-            return cells.new_zeros(())
+    def __call__(self, image: Tensor, cells: Tensor, weight: Tensor) -> Offset:
+        """The level that the dimmest quarter of the lenslets would have without any light.
+
+        Without gaps it is known only to be no higher than those lenslets. It is then read as 0,
+        unless they are below that.
+        """
         gaps, lit = self._levels(image, cells, weight)
         dimmest = lit.argsort()[: len(lit) // 4 + 1]
-        gap = gaps[dimmest].mean().nan_to_num()
-        offset = ((gap - self._spill * lit[dimmest].mean()) / (1 - self._spill)).nan_to_num()
-        if not dark_known:
-            return offset.clamp(min=0)
-        # A dark frame is trusted unless it leaves negative light, as it does when the camera's
-        # software has taken it off already.
-        return torch.maximum(offset, 3 * gap).clamp(max=0)
+        gaps, lit = gaps[dimmest], lit[dimmest]
+        if len(lit) < 2:
+            return Offset(0, 0)
+        if self._spill > _MOST_SPILL:
+            return Offset(min(float(lit.mean()), 0), _STANDARD_ERRORS * float(gaps.std()))
+        levels = (gaps - self._spill * lit) / (1 - self._spill)
+        level, scatter, dim = torch.stack([levels.mean(), levels.std(), lit.mean()]).tolist()
+        # Light in the gaps that the spill does not account for reads as an offset, as does noise.
+        # The further pupils overlap, the more of it there is, and the more it counts.
+        stray = self._spill_error * abs(dim - level) / (1 - self._spill) ** 2
+        return Offset(level, stray + _STANDARD_ERRORS * scatter / len(levels) ** 0.5)
 
     def _levels(self, image: Tensor, cells: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean of the gaps and of the pupil, for each lenslet that is mostly measured."""
+        """For each lenslet that is mostly measured: the mean of its gaps, and of the pupils
+        around them."""
         measured = weight > 0
         count, gaps = measured.sum(-1), self._resample(image).mean(-1)
-        usable = self._inside & ~gaps.isnan() & (count > 0.7 * count.max())
-        return gaps[usable], ((cells * measured).sum(-1) / count)[usable]
+        whole = count > 0.7 * count.max()
+        sums = torch.stack([(cells * measured).sum(-1), count]) * whole
+        light, pixels = blur(sums, (_NEIGHBOURHOOD, _NEIGHBOURHOOD))
+        usable = self._inside & ~gaps.isnan() & whole
+        return gaps[usable], (light / pixels)[usable]
+
+
+def share_of_pattern(frame: Tensor, dark: Tensor, excess: float) -> float:
+    """The multiple of a `dark` frame that is in a frame whose offset is `excess` above it.
+
+    If the camera's offset has drifted, the dark frame's pattern is still there in full. If the
+    frame was scaled, or had a dark frame taken off, the pattern has changed as the offset has.
+    Between the two, least squares on the steps from pixel to pixel decides.
+    """
+    steps, own = (image[1:, 1:] - image[:-1, :-1] for image in (frame, dark))
+    own = own * ~steps.isnan()
+    shared, power, level = torch.stack(
+        [(steps * own).nansum(), own.square().sum(), dark.mean()]
+    ).tolist()
+    scale = 1 + excess / max(level, 1e-30)
+    # The excess is too coarse to tell a very small scale, so from a half down any is allowed.
+    least, most = min(max(2 * scale - 1, 0), 1), max(scale, 1)
+    return min(max(shared / max(power, 1e-30), least), most)

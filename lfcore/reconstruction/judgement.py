@@ -3,9 +3,19 @@
 from ..microscope.health import Health
 from .icd import Detector
 from .solution import Solution
-from .verdict import CALIBRATION, DARK, SATURATION, UNFAMILIAR, Verdict
+from .verdict import (
+    BRIGHT_FIELD,
+    CALIBRATION,
+    DARK,
+    LEVELS,
+    SATURATION,
+    UNFAMILIAR,
+    Verdict,
+)
 
-_MOST_MASKED, _MOST_CLIPPED = 0.05, 0.1
+_MOST_SATURATED, _MOST_CLIPPED = 0.05, 0.1
+# The share of the light that a threshold may leave in doubt.
+_MOST_CUT = 0.03
 # Noise alone reads up to 0.25, and the dimmest frames that the shipped model trained on over 0.4.
 _LEAST_SIGNAL_TO_NOISE = 0.35
 # Through the most flawed microscopes of the training, a model's volume leaves up to 0.3 of a frame
@@ -28,11 +38,15 @@ def judge(
         distance = detector.distance(solution.features.cpu().numpy())
         threshold = detector.threshold(percentile)
     unexplained = (least or 0) / _MOST_LEAST_MISFIT
+    misplaced = max(health.pupil_error, health.flipped, _MOST_EXCESS * health.wrong_grid)
+    saturated = health.saturated_share / _MOST_SATURATED
     # Each is over 1 where its check fails.
     excess = {
-        SATURATION: max(health.masked_share / _MOST_MASKED, health.clipped_share / _MOST_CLIPPED),
+        SATURATION: max(saturated, health.clipped_share / _MOST_CLIPPED),
         DARK: _LEAST_SIGNAL_TO_NOISE / max(health.signal_to_noise, 1e-9),
-        CALIBRATION: max(health.pupil_error, _MOST_EXCESS * health.wrong_grid, unexplained),
+        LEVELS: max(health.cut_share / _MOST_CUT, health.off_dark),
+        CALIBRATION: max(misplaced, unexplained),
+        BRIGHT_FIELD: health.bright_field,
         UNFAMILIAR: (misfit or 0) / _MOST_MISFIT,
     }
     cause = next((cause for cause, value in excess.items() if value > 1), "")

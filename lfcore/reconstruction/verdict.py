@@ -1,9 +1,11 @@
 """Whether a frame's volume can be trusted, in figures and in words. It needs no torch."""
 
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Self
 
 UNFAMILIAR, CALIBRATION, SATURATION, DARK = "unfamiliar", "calibration", "saturation", "dark"
+LEVELS, BRIGHT_FIELD = "levels", "bright-field"
 
 # The state and the remedy of each cause.
 _WORDS = {
@@ -14,13 +16,23 @@ _WORDS = {
     ),
     CALIBRATION: (
         "Calibration does not fit",
-        "The lenslets have drifted, or the objective is not the scope's. Check the objective, "
-        "and calibrate again.",
+        "The lenslets have drifted, the frame was flipped or turned, or the objective is not the "
+        "scope's. Check the objective and how the frames are saved, and calibrate again.",
     ),
     SATURATION: ("Saturated", "Shorten the exposure, or lower the illumination or the gain."),
     DARK: (
         "Too little light",
         "Check the shutter and the light path, or raise the exposure or the illumination.",
+    ),
+    LEVELS: (
+        "Levels were changed",
+        "The dim pixels were set to 0, or the frame is not at the scope's dark level. Use the "
+        "camera's raw frames, and a dark frame that was taken with the same settings.",
+    ),
+    BRIGHT_FIELD: (
+        "Not fluorescence",
+        "The specimen is darker than its background, as in transmitted light. Only a specimen "
+        "that gives off light can be reconstructed.",
     ),
 }
 
@@ -53,8 +65,39 @@ class Verdict:
         return _WORDS[self.cause][1]
 
     @property
+    def trusted(self) -> bool:
+        return not self.flagged
+
+    @property
     def calls_for_fine_tuning(self) -> bool:
         return self.cause == UNFAMILIAR
+
+
+class PreviewVerdict(Verdict):
+    """That of a volume at reduced detail. Binned pixels hide a drift of the lenslets, and coarse
+    voxels an unfamiliar specimen, so it can find a fault and cannot rule one out."""
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> Self:
+        return cls(**asdict(verdict))
+
+    @property
+    def state(self) -> str:
+        found = super().state if self.flagged else "not fully checked"
+        return f"Preview: {found[0].lower()}{found[1:]}"
+
+    @property
+    def remedy(self) -> str:
+        return f"{super().remedy} Pause for the verdict at full detail.".lstrip()
+
+    @property
+    def trusted(self) -> bool:
+        return False
+
+
+def every_state() -> list[str]:
+    kinds = Verdict, PreviewVerdict
+    return [kind(0, 1, bool(cause), cause).state for kind in kinds for cause in _WORDS]
 
 
 class Steadier:

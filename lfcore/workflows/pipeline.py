@@ -36,13 +36,17 @@ _BATCH_VOXELS, _MOST_FRAMES = 4_600_000, 8
 
 @dataclass(frozen=True)
 class Result:
-    """A ZYX `volume`. `masked_share` of the frame's pixels were saturated, or not numbers. `info`
-    names the method that made it, and the model that made or judged it."""
+    """A ZYX `volume`. `info` names the method that made it, and the model that made or judged it.
+
+    `masked_share` of the frame's pixels were left out: `padding_share` as zero padding, and the
+    rest as saturated or not numbers.
+    """
 
     volume: Floats
     masked_share: float
     verdict: Verdict
     info: VolumeInfo
+    padding_share: float = 0.0
 
 
 class Reconstructor:
@@ -205,7 +209,8 @@ class Reconstructor:
                 self._fallback = self._solver_for(choices.RLD_ITERATIONS, self.projector.kept)[0]
             (solution,) = self._fallback([frame])
         volume = self._finish(solution.volume, voxels)
-        return lambda: Result(volume(), health.masked_share, verdict, info)
+        masked_share = health.saturated_share + health.padding_share
+        return lambda: Result(volume(), masked_share, verdict, info, health.padding_share)
 
     def _set_up(self, how: Tcd | int) -> None:
         solver, kernel = self._solver_for(how)

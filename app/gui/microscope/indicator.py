@@ -6,12 +6,15 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
+from lfcore.reconstruction.verdict import every_state
+
 from ..widgets import fill, plain_label, row, with_tip
 from .hub import Hub
 
 _GOOD, _UNFAMILIAR, _FAULT, _NONE = "#2e7d32", "#a85f00", "#c62828", "#5f6368"
 # The trace spans this factor to either side of the threshold.
 _SPAN = 5
+_MARGINS = 16
 
 
 class Indicator(QWidget):
@@ -20,7 +23,9 @@ class Indicator(QWidget):
         self._hub, self._colour = hub, ""
         self.state, self.trace = plain_label(wrap=False), _Trace()
         self.state.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.state.setMinimumWidth(190)
+        # As wide as the longest verdict, so that a new one moves nothing.
+        widest = max(map(self.state.fontMetrics().horizontalAdvance, every_state()))
+        self.state.setMinimumWidth(widest + _MARGINS)
         with_tip(self.trace, "The score of the last frames. Over the line, a frame is flagged.")
         fill(self, row(self.state, self.trace), 2)
         hub.watch(None, lambda: (hub.preview.steady, hub.preview.scores), self._draw)
@@ -32,7 +37,8 @@ class Indicator(QWidget):
         else:
             text = verdict.state
             colour = _UNFAMILIAR if verdict.calls_for_fine_tuning else _FAULT
-            colour = colour if verdict.flagged else _GOOD
+            if not verdict.flagged:
+                colour = _GOOD if verdict.trusted else _NONE
             tip = f"Score {verdict.score:.3g}, threshold {verdict.threshold:.3g}. {verdict.remedy}"
         with_tip(self.state, tip).setText(text)
         if colour != self._colour:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ...acquisition.sources import Capture
 from ...errors import InputError
 from ...microscope.depth_range import with_depths
+from ...reconstruction.verdict import PreviewVerdict
 from .detail import AutomaticDetail, Detail
 from .loading import preload_torch
 from .settings import PreviewSettings
@@ -57,6 +58,8 @@ class Maker:
                     raise
         most_voxels = _MOST_VOXELS_SHOWN if settings.voxels is None else None
         shown = station.run(order.capture, order.unwanted, most_voxels)
+        if shown.verdict is not None and automatic.level != settings.full:
+            shown = replace(shown, verdict=PreviewVerdict.of(shown.verdict))
         if not (steady and automatic.settled):
             rate = min(settings.volumes_per_second, frames_per_second or math.inf)
             automatic.note(station.seconds, 1 / rate)

@@ -1,0 +1,68 @@
+"""Noticing a frame that was flipped, turned or transposed after its scope was calibrated.
+
+A flipped grid of lenslets can lie within a pixel of the true one in the middle of the frame, where
+the sum of all pupils does not show it. So the pupils' rims are matched with the white frame's over
+the whole frame, in each orientation.
+"""
+
+import torch
+from torch import Tensor
+
+from ..filters import blur, taper
+
+# The rims are the detail between these two widths, in lenslets.
+_RIM_WIDTHS = 0.05, 0.12
+# Another orientation must fit better by as much as a shift of this many pixels would spoil.
+_MOST_MISPLACED_PX = 0.5
+# It must also show this share of the white frame's contrast, and be this far beyond chance.
+_LEAST_CONTRAST, _STANDARD_ERRORS = 0.4, 4
+# A specimen beyond the frame's edge lights one side of a few pupils, which then seem to have moved.
+# So the light must be spread over this many lenslets.
+_FEWEST_LENSLETS = 40
+
+
+class OrientationCheck:
+    """`white` is the frame of an evenly bright field, with 0 on its bad pixels."""
+
+    def __init__(self, white: Tensor, pitch_px: float) -> None:
+        fine, coarse, smooth = (blur(white, (w * pitch_px,) * 2) for w in (*_RIM_WIDTHS, 1))
+        smooth = smooth.clamp(min=0.1 * float(smooth.max())) + 1e-30
+        rims, pupils = (fine - coarse) / smooth, white / smooth
+        self._window = torch.outer(*(taper(side, white.device) for side in white.shape)).sqrt()
+        rims *= self._window
+        rims -= self._window * rims.sum() / self._window.sum()
+        match = (rims * pupils).sum().clamp(min=1e-30)
+        moved = sum((rims * pupils.roll(step, axis)).sum() for step in (1, -1) for axis in (0, 1))
+        self._loss_per_px2 = max(1 - float(moved / 4 / match), 1e-6)
+        # In these units the white frame matches itself with a contrast of 1.
+        rims *= (self._window * pupils).sum() / match
+        self._rms = float(rims.norm() / self._window.norm())
+        self._lenslet_px = pitch_px**2
+        square = white.shape[0] == white.shape[1]
+        self._rims = torch.cat([_quarters(one) for one in (rims, rims.T)[: 1 + square]])
+
+    def __call__(self, light: Tensor) -> float:
+        """Over 1 where a frame, with 0 on its bad pixels, clearly has another orientation."""
+        products = (self._rims @ _quarters(light).T).cpu().view(-1, 4, 4)
+        # Flipping a frame swaps its quarters, which are numbered by their two flips.
+        quarter = torch.arange(4)
+        own, *others = products[:, quarter[:, None] ^ quarter, quarter].sum(-1).flatten().tolist()
+        windowed, best = light * self._window, max(others)
+        total, spread = torch.stack([windowed.sum(), windowed.norm()]).tolist()
+        gain = best - own
+        if total <= 0 or gain <= 0:
+            return 0.0
+        return min(
+            float(light.sum() / light.norm()) ** 2 / self._lenslet_px / _FEWEST_LENSLETS,
+            best / total / _LEAST_CONTRAST,
+            best / (self._rms * spread) / _STANDARD_ERRORS,
+            (gain / abs(best or 1) / self._loss_per_px2) ** 0.5 / _MOST_MISPLACED_PX,
+        )
+
+
+def _quarters(image: Tensor) -> Tensor:
+    """(4, pixels): the image's corners, each flipped to lie as the top left one does."""
+    height, width = image.shape[0] // 2, image.shape[1] // 2
+    top, bottom = image[:height], image[-height:]
+    corners = top[:, :width], top[:, -width:].flip(1), bottom[:, :width].flip(0)
+    return torch.stack([*corners, bottom[:, -width:].flip(0, 1)]).flatten(1)
