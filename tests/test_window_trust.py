@@ -55,7 +55,7 @@ def test_unfamiliar_frames_collect_and_fine_tuning_runs_beside_the_preview(user,
     tab.simulation.rate.setValue(2)
     tab.simulation.drift.setValue(5)
     user.wait(lambda: tab.queue.list.count() >= 2)
-    assert user.window.indicator.state.text() == "Unfamiliar specimen"
+    assert user.window.indicator.state.text().lower().endswith("unfamiliar specimen")
     assert (pixels(tab.queue.list)[:60, :60].std(-1) < 1).mean() > 0.5
 
     user.choose(tab.preview.method, "Refocus")

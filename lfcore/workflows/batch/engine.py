@@ -51,6 +51,7 @@ class LocalEngine:
         records = [
             {
                 "masked_share": round(result.masked_share, 6),
+                "padding_share": round(result.padding_share, 6),
                 "icd": result.verdict and asdict(result.verdict),
                 "peak": float(result.volume.max()),
             }

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,12 +72,12 @@ class Meter:
                 self._told.add(file)
                 _log.warning("Going on without frames of %s", problem)
         for index, record in enumerate(batch.records):
-            if not self._overexposed and record.get("masked_share", 0) > _OVEREXPOSED:
+            if not self._overexposed and _saturated_share(record) > _OVEREXPOSED:
                 self._overexposed = True
                 _log.warning(
                     "%s: %.0f%% of frame %d is saturated or not a number, and is left out",
                     self._job.timeline.sources[record["source"][0]],
-                    100 * record["masked_share"],
+                    100 * _saturated_share(record),
                     self._done + index // self._job.shape[1],
                 )
         self._done += (frames := len(batch.records) // self._job.shape[1])
@@ -96,6 +96,11 @@ class Meter:
         self._watcher.report(done / total, text)
 
 
+def _saturated_share(record: Mapping[str, Any]) -> float:
+    """The masked pixels that are no padding."""
+    return float(record.get("masked_share", 0) - record.get("padding_share", 0))
+
+
 def report_of(
     job: Job,
     outputs: Outputs,
@@ -112,8 +117,8 @@ def report_of(
         verdicts: list[dict[str, Any]] = [record["icd"] for record in point if record.get("icd")]
         return max(verdicts, key=lambda one: one["score"] / one["threshold"], default=_NO_VERDICT)
 
-    def having(key: str, least: float = 0) -> list[int]:
-        return [t for t, point in enumerate(points) if any(r.get(key, 0) > least for r in point)]
+    def having(found: Callable[[dict[str, Any]], object]) -> list[int]:
+        return [t for t, point in enumerate(points) if any(map(found, point))]
 
     icd = [dict(verdict(point)) for point in points]
     return Report(
@@ -122,11 +127,11 @@ def report_of(
         tuple(facts["voxel_size_um"]),
         setup_s,
         work_s / max(frames - resumed, 1),
-        having("masked_share", _OVEREXPOSED),
+        having(lambda record: _saturated_share(record) > _OVEREXPOSED),
         icd,
         [t for t, one in enumerate(icd) if one["flagged"] and one != _NO_VERDICT],
         resumed,
-        having("missing"),
+        having(lambda record: record.get("missing")),
         failures(job, facts),
         facts.get("scale"),
         outputs.nbytes(job.shape),
