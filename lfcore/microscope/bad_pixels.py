@@ -61,7 +61,9 @@ def zeros_in(frame: Frame) -> Zeros:
         rim = _widened(zeros, _BLENDED_PX)
         lowest = _lowest_apart_from_zero(frame[~rim])
         return Zeros(padding=rim & (frame < lowest)) if lowest else Zeros()
-    lowest = _lowest_apart_from_zero(frame[~zeros])
+    # A sample is enough to recognise photon counts, which most frames with many zeros are.
+    sample = frame[::3, ::3]
+    lowest = _lowest_apart_from_zero(sample[sample != 0]) and _lowest_apart_from_zero(frame[~zeros])
     return Zeros(cut=zeros, threshold=lowest) if lowest else Zeros()
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -80,11 +79,11 @@ class Corrector:
         zeros = zeros_in(frame)
         if zeros.padding is not None:
             bad = bad | torch.from_numpy(zeros.padding).to(self._device)
-            padded = np.count_nonzero(zeros.padding)
+            padded = int(zeros.padding.sum())
         image = raw.masked_fill(bad, 0)
         if zeros.cut is not None:  # The pixels were dim, and are taken to have had no light.
             floor = zeros.threshold if self._dark is None else self._dark.clamp(max=zeros.threshold)
-            image, cut = image.where(raw != 0, floor), np.count_nonzero(zeros.cut)
+            image, cut = image.where(raw != 0, floor), int(zeros.cut.sum())
         if self._find_spikes:
             bad = bad | _spikes(image)
         if bad is not self._bad and (bad ^ self._bad).count_nonzero():
