@@ -161,6 +161,14 @@ def test_a_real_frame_is_flagged_in_every_other_orientation(vesicle, white):
     assert causes(scope, frames) == ["", *["calibration"] * 7]
 
 
+def test_specimens_that_light_the_pupils_unevenly_do_not_seem_flipped(vesicle):
+    _, scope = vesicle
+    kinds = ("vessels", 2), ("dendrites", 2), ("cells", 6), ("membranes", 6)
+    frames = [simulate(scope, specimen=kind, seed=seed).frame for kind, seed in kinds]
+    assert set(causes(scope, frames)) == {""}
+    assert set(causes(scope, [np.rot90(frame, 2) for frame in frames])) == {"calibration"}
+
+
 def test_a_rectified_frame_is_as_good_in_any_orientation(camera, scope):
     assert set(causes(scope, [turn(camera.frame) for turn in ORIENTATIONS])) == {""}
 

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..filters import blur
 from ..lenslets.layout import Layout
-from ..lenslets.resample import to_sensor
 from .bright_field import BrightFieldCheck
 from .exposure import clipped_share, signal_to_noise
 from .grid_check import GridCheck
@@ -17,8 +15,6 @@ from .orientation import OrientationCheck
 
 # A threshold takes the gaps between the pupils first, which are about this share of a frame.
 _GAPS = 0.1
-# In lenslets.
-_MODELLED_BLUR = 0.12
 
 
 @dataclass(frozen=True)
@@ -86,8 +82,8 @@ class HealthCheck:
         self._grid = GridCheck(
             layout, kernel, None if white is None else self._image(white)[0], device
         )
-        white = _modelled_white(layout, kernel).to(device) if white is None else white.nan_to_num()
-        self._orientation = OrientationCheck(white, layout.grid.pitch_px)
+        white = None if white is None else white.nan_to_num()
+        self._orientation = OrientationCheck(layout, kernel, white, device)
         self._bright_field = BrightFieldCheck(kernel, layout.lenslets, device)
         self._dark_contrast = (
             0.0 if dark is None else signal_to_noise(self._image(dark)[0], layout, 0)
@@ -132,9 +128,3 @@ class HealthCheck:
         image = (counts - level).nan_to_num_(0, 0, 0)
         scale = max(*torch.stack([image.amax(), -image.amin(), level.abs()]).tolist(), 1e-30)
         return image.div_(scale), float(level) / scale
-
-
-def _modelled_white(layout: Layout, kernel: Kernel) -> Tensor:
-    """It is blurred, because the optics tell the pupils' width only roughly."""
-    sigma = _MODELLED_BLUR * layout.pixels
-    return to_sensor(layout, blur(kernel.white.repeat(layout.lenslets), (sigma, sigma)))

@@ -1,19 +1,26 @@
 """Noticing a frame that was flipped, turned or transposed after its scope was calibrated.
 
 A flipped grid of lenslets can lie within a pixel of the true one in the middle of the frame, where
-the sum of all pupils does not show it. So the pupils' rims are matched with the white frame's over
-the whole frame, in each orientation.
+the sum of all pupils does not show it. So the pupils' rims are matched with the scope's over the
+whole frame, in each orientation.
 """
 
 import torch
 from torch import Tensor
 
 from ..filters import blur, taper
+from ..lenslets.layout import Layout
+from ..lenslets.resample import Resampler, to_sensor
+from .kernel import Kernel
 
 # The rims are the detail between these two widths, in lenslets.
-_RIM_WIDTHS = 0.05, 0.12
+_RIM_WIDTHS = 0.03, 0.08
+# The optics tell a pupil's width only roughly, so a modelled one is blurred by this many lenslets.
+_MODELLED_BLUR = 0.12
+# This power of a white frame's darkness flattens its pupils, and keeps the gaps between them.
+_GAP_EMPHASIS = 3
 # Another orientation must fit better by as much as a shift of this many pixels would spoil.
-_MOST_MISPLACED_PX = 0.5
+_MOST_MISPLACED_PX = 0.42
 # It must also show this share of the white frame's contrast, and be this far beyond chance.
 _LEAST_CONTRAST, _STANDARD_ERRORS = 0.4, 4
 # A specimen beyond the frame's edge lights one side of a few pupils, which then seem to have moved.
@@ -22,23 +29,28 @@ _FEWEST_LENSLETS = 40
 
 
 class OrientationCheck:
-    """`white` is the frame of an evenly bright field, with 0 on its bad pixels."""
+    """It matches one mean pupil under every lenslet, and not the `white` frame itself, whose
+    sharper parts would fit any frame better. That has 0 on its bad pixels."""
 
-    def __init__(self, white: Tensor, pitch_px: float) -> None:
-        fine, coarse, smooth = (blur(white, (w * pitch_px,) * 2) for w in (*_RIM_WIDTHS, 1))
-        smooth = smooth.clamp(min=0.1 * float(smooth.max())) + 1e-30
-        rims, pupils = (fine - coarse) / smooth, white / smooth
-        self._window = torch.outer(*(taper(side, white.device) for side in white.shape)).sqrt()
+    def __init__(
+        self, layout: Layout, kernel: Kernel, white: Tensor | None, device: torch.device
+    ) -> None:
+        pitch_px = layout.grid.pitch_px
+        pupils = to_sensor(layout, _mean_pupil(layout, kernel, white).repeat(layout.lenslets))
+        pupils = pupils.to(device)
+        fine, coarse = (blur(pupils, (width * pitch_px,) * 2) for width in _RIM_WIDTHS)
+        rims = fine - coarse
+        self._window = torch.outer(*(taper(side, device) for side in pupils.shape)).sqrt()
         rims *= self._window
         rims -= self._window * rims.sum() / self._window.sum()
         match = (rims * pupils).sum().clamp(min=1e-30)
         moved = sum((rims * pupils.roll(step, axis)).sum() for step in (1, -1) for axis in (0, 1))
         self._loss_per_px2 = max(1 - float(moved / 4 / match), 1e-6)
-        # In these units the white frame matches itself with a contrast of 1.
+        # In these units a white frame matches with a contrast of 1.
         rims *= (self._window * pupils).sum() / match
         self._rms = float(rims.norm() / self._window.norm())
         self._lenslet_px = pitch_px**2
-        square = white.shape[0] == white.shape[1]
+        square = pupils.shape[0] == pupils.shape[1]
         self._rims = torch.cat([_quarters(one) for one in (rims, rims.T)[: 1 + square]])
 
     def __call__(self, light: Tensor) -> float:
@@ -58,6 +70,21 @@ class OrientationCheck:
             best / (self._rms * spread) / _STANDARD_ERRORS,
             (gain / abs(best or 1) / self._loss_per_px2) ** 0.5 / _MOST_MISPLACED_PX,
         )
+
+
+def _mean_pupil(layout: Layout, kernel: Kernel, white: Tensor | None) -> Tensor:
+    """(N, N), and the same in every orientation."""
+    n = layout.pixels
+    if white is None:
+        return blur(kernel.white, (_MODELLED_BLUR * n,) * 2)
+    every_pixel = torch.ones_like(kernel.lit, device=white.device)
+    pupil = Resampler.of(layout, every_pixel)(white).mean((0, 1)).view(n, n).cpu()
+    pupil = pupil + pupil.T
+    pupil = pupil + pupil.flip(0)
+    pupil = pupil + pupil.flip(1)
+    # A specimen shades the pupils, which looks like a shift, but leaves the gaps where they are.
+    darkness = (pupil.max() - pupil) / (pupil.max() - pupil.min()).clamp(min=1e-30)
+    return 1 - darkness**_GAP_EMPHASIS
 
 
 def _quarters(image: Tensor) -> Tensor:
