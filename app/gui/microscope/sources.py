@@ -5,14 +5,14 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from lfcore.acquisition.files import FileSource, FileStatus
+from lfcore.acquisition.files import FileSource
 from lfcore.acquisition.micromanager import CameraStatus, MicroManagerSource
 from lfcore.acquisition.results import ResultSource
 from lfcore.acquisition.simulation_settings import SimulationSettings
 from lfcore.acquisition.sources import Source
 from lfcore.errors import InputError
-from lfcore.io.folders import opened_out
 from lfcore.io.frames import FRAME_SUFFIXES, Frame
+from lfcore.io.inputs import present_files
 from lfcore.io.results import open_result
 from lfcore.microscope.scope import Scope
 from lfcore.progress import Progress
@@ -44,7 +44,7 @@ class Sources:
     def inputs(self) -> list[object]:
         """The files that no output may replace."""
         return [
-            *opened_out(self._opened(), FRAME_SUFFIXES),
+            *present_files(self._opened()),
             self._scope_file(),
             self._hub.session.preview.settings.model,
         ]
@@ -81,7 +81,7 @@ class Sources:
             )
 
     def disconnect_camera(self) -> None:
-        if self._may_leave():
+        if not isinstance(self._hub.feed.status, CameraStatus) or self._may_leave():
             self._feed.disconnect()
 
     def open_paths(self, paths: Sequence[Path], *, follow: bool = False) -> None:
@@ -139,7 +139,7 @@ class Sources:
         self._feed.use_scope(scope, lambda: self._scope_files.update({opened: path.absolute()}))
 
     def ask_for_frames(self) -> None:
-        title, kinds = "Open frames, a recording or a result", ("Images", FRAME_SUFFIXES)
+        title, kinds = "Open frames, a recording or a result", ("Images", (*FRAME_SUFFIXES, ".nd"))
         self.open_paths(dialogs.ask_for_files(self._parent, title, dialogs.kinds(*kinds)))
 
     def ask_for_folder(self, *, follow: bool = False) -> None:
@@ -193,10 +193,7 @@ class Sources:
         return source
 
     def _opened(self) -> tuple[Path, ...]:
-        status = self._hub.feed.status
-        if isinstance(status, CameraStatus):
-            return (status.configuration.absolute(),)
-        return status.paths if isinstance(status, FileStatus) else ()
+        return self._hub.opened
 
     def _scope_file(self) -> Path | None:
         return self._scope_files.get(self._opened())
