@@ -58,8 +58,8 @@ class Reconstructor:
 
     `flagged` says what becomes of a flagged frame: "keep", "rld" or "reject". `percentile` is the
     share of familiar frames, in percent, that ICD's threshold lets pass. Both can be set between
-    frames. Unless `refuse_wrong_grid` is off, a series that begins with its lenslets clearly
-    elsewhere is an InputError, and not only flagged.
+    frames. While `refuse_wrong_grid` is on, a batch that begins with its lenslets clearly elsewhere
+    is an InputError, and not only flagged. It turns itself off once a frame has shown light.
     """
 
     def __init__(
@@ -88,7 +88,7 @@ class Reconstructor:
         self.device = choose_device(device)
         self._method, self._voxels = method, voxels_per_lenslet
         self._memory_bytes, self._progress = memory_bytes, progress
-        self._refuse_wrong_grid = refuse_wrong_grid
+        self.refuse_wrong_grid = refuse_wrong_grid
         self._finish = Finisher(self._layout, optics.planes, self.device)
         self._model: Tcd | None = None
         self._fallback: Solver | None = None
@@ -183,10 +183,10 @@ class Reconstructor:
 
     def _results(self, sent: Sequence[Sent], voxels: int) -> list[Callable[[], Result]]:
         measured, healths = zip(*(examine() for examine in sent), strict=True)
-        if self._refuse_wrong_grid:
+        if self.refuse_wrong_grid:
             healths[0].check_grid()
             # A dark frame shows no lenslets, so the next may still be the first that does.
-            self._refuse_wrong_grid = all(judge(one).cause == DARK for one in healths)
+            self.refuse_wrong_grid = all(judge(one).cause == DARK for one in healths)
         solutions = self._solver(measured)
         return [
             self._result(*one, voxels) for one in zip(measured, healths, solutions, strict=True)
