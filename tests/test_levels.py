@@ -7,7 +7,8 @@ import pytest
 from scipy import ndimage
 
 from lfcore.choices import METHODS
-from plenoscope import Reconstructor, Scope, simulate
+from lfcore.workflows.batch.engine import LocalEngine
+from plenoscope import InputError, Reconstructor, Scope, simulate
 from tests.faults import OFFSET, Bench
 from tests.microscopes import SMALL, SMALL_PIXELS, real_frame
 from tests.test_reconstruction import distance
@@ -159,6 +160,17 @@ def test_a_real_frame_is_flagged_in_every_other_orientation(vesicle, white):
     scope = scope if white else replace(scope, white=None)
     frames = [frame, *(turn(frame) for turn in ORIENTATIONS)]
     assert causes(scope, frames) == ["", *["calibration"] * 7]
+
+
+def test_only_the_start_of_a_job_is_refused_for_its_grid(scope):
+    """A resumed job, or a cluster's worker, may begin with any frame, and must get past it."""
+    haze = simulate(scope, volume=np.full((11, 64, 64), 100.0), voxels_per_lenslet=4).frame
+    shifted = np.roll(haze, (4, 4), (0, 1))
+    engine = LocalEngine([scope], haze.shape, {"method": "refocus"})
+    (record,) = engine.process(0, [shifted], first=False).records
+    assert record["icd"]["cause"] == "calibration"
+    with pytest.raises(InputError, match="not where the scope has them"):
+        engine.process(0, [shifted], first=True)
 
 
 def test_specimens_that_light_the_pupils_unevenly_do_not_seem_flipped(vesicle):

@@ -106,7 +106,7 @@ def estimate(
             # The first frame also warms up the libraries.
             for count in (1, min(engine.batch_size, job.shape[0])):
                 start = time.perf_counter()
-                engine.submit(0, [frame] * count)()
+                engine.submit(0, [frame] * count, first=True)()
                 if (seconds := (time.perf_counter() - start) / count) > _SLOW_FRAME_S:
                     break
             seconds *= job.shape[0] * job.shape[1] / max(engine.depth // 2, 1)

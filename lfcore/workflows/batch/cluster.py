@@ -78,8 +78,8 @@ class ClusterEngine:
             self._workers, self._counted = len(self._client.nthreads()), now
         return 2 * max(self._workers, 1)
 
-    def submit(self, channel: int, frames: list[Frame]) -> Callable[[], Outcome]:
-        task = self._client.submit(_process, self._set_up, channel, frames, pure=False)
+    def submit(self, channel: int, frames: list[Frame], first: bool) -> Callable[[], Outcome]:
+        task = self._client.submit(_process, self._set_up, channel, frames, first, pure=False)
         return self._waiter(task)
 
     def _waiter(self, future: Any) -> Callable[[], Any]:
@@ -168,6 +168,6 @@ def _describe(set_up: _SetUp) -> tuple[VolumeInfo, int]:
         return (engine := _engine(set_up)).info, engine.batch_size
 
 
-def _process(set_up: _SetUp, channel: int, frames: list[Frame]) -> Outcome:
+def _process(set_up: _SetUp, channel: int, frames: list[Frame], first: bool) -> Outcome:
     with _busy:
-        return _engine(set_up).process(channel, frames)
+        return _engine(set_up).process(channel, frames, first)

@@ -26,8 +26,9 @@ class Engine(Protocol):
     def depth(self) -> int:
         """How many batches must be under way to keep it busy."""
 
-    def submit(self, channel: int, frames: list[Frame]) -> Callable[[], Outcome]:
-        """Gives a function that waits for the outcome."""
+    def submit(self, channel: int, frames: list[Frame], first: bool) -> Callable[[], Outcome]:
+        """Gives a function that waits for the outcome. Only a job's `first` batch is refused for
+        lenslets that lie elsewhere. Later frames are flagged, so that a job can get past them."""
 
 
 class LocalEngine:
@@ -42,11 +43,12 @@ class LocalEngine:
         self.info = self._channels[0].info
         self.batch_size = min(channel.batch_size for channel in self._channels)
 
-    def submit(self, channel: int, frames: list[Frame]) -> Callable[[], Outcome]:
-        return lambda: self.process(channel, frames)
+    def submit(self, channel: int, frames: list[Frame], first: bool) -> Callable[[], Outcome]:
+        return lambda: self.process(channel, frames, first)
 
-    def process(self, channel: int, frames: list[Frame]) -> Outcome:
+    def process(self, channel: int, frames: list[Frame], first: bool) -> Outcome:
         """The outcome depends on the arguments alone, so any process can do any batch."""
+        self._channels[channel].refuse_wrong_grid = first
         results = self._channels[channel].process(frames)
         records = [
             {

@@ -39,14 +39,14 @@ def batches(
     """
     waiting: deque[tuple[list[list[Taken]], list[Callable[[], Outcome]]]] = deque()
 
-    def submit(channel: int, taken: list[Taken]) -> Callable[[], Outcome]:
+    def submit(channel: int, taken: list[Taken], first: bool) -> Callable[[], Outcome]:
         there = [one for one in taken if one.frame is not None]
         known = earlier.outcome(there) if earlier else None
         if known or not there:
             outcome = known or Outcome([], [])
             return lambda: outcome
         frames = [one.frame for one in there if one.frame is not None]
-        return engine.submit(channel, frames)
+        return engine.submit(channel, frames, first)
 
     def collect() -> Batch:
         taken, waits = waiting.popleft()
@@ -56,8 +56,9 @@ def batches(
         return _joined(taken, outcomes, job.shape[2:])
 
     with closing(_read(job, start, engine.batch_size)) as chunks:
-        for taken in chunks:
-            waiting.append((taken, [submit(*channel) for channel in enumerate(taken)]))
+        for index, taken in enumerate(chunks):
+            first = start == index == 0
+            waiting.append((taken, [submit(*channel, first) for channel in enumerate(taken)]))
             while len(waiting) >= engine.depth:
                 yield collect()
     job.series.check_unchanged()
