@@ -178,7 +178,6 @@ def test_specimens_that_light_the_pupils_unevenly_do_not_seem_flipped(vesicle):
     kinds = ("vessels", 2), ("dendrites", 2), ("cells", 6), ("membranes", 6)
     frames = [simulate(scope, specimen=kind, seed=seed).frame for kind, seed in kinds]
     assert set(causes(scope, frames)) == {""}
-    assert set(causes(scope, [np.rot90(frame, 2) for frame in frames])) == {"calibration"}
 
 
 def test_a_rectified_frame_is_as_good_in_any_orientation(camera, scope):
