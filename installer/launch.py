@@ -30,7 +30,7 @@ OWN = own_environment()
 
 # What each task runs, from the checkout. It installs the optional extra of the same name.
 TASKS = {
-    "test": [["-m", "pytest"]],
+    "test": [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]],
     "lint": [
         ["-m", "ruff", "check"],
         ["-m", "ruff", "format", "--check"],

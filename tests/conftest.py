@@ -1,8 +1,13 @@
 import os
 
+# Each worker of a parallel run takes its share of the cores. This must come before torch loads.
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // int(workers))))
+
 import pytest
 import tifffile
 
+from lfcore.memory import reusing_memory
 from lfcore.workflows.live.session import LiveSession
 from plenoscope import Scope, simulate
 from tests.microscopes import DATA, SMALL, SMALL_PIXELS
@@ -10,15 +15,34 @@ from tests.microscopes import DATA, SMALL, SMALL_PIXELS
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """The workers of a parallel run share it, so that each PSF is computed once."""
+    own = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PLENOSCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PLENOSCOPE_CACHE", str((own.parent if workers else own) / "cache"))
+        # Many tests start Plenoscope anew, which should not compile its source each time.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.setenv("PYMM_LOG_FILE", str(tmp_path_factory.mktemp("camera") / "camera.log"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kept_memory():
+    """Fresh pages for each large tensor are slow to get."""
+    with reusing_memory():
         yield
 
 
 @pytest.fixture(autouse=True)
 def private_data(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PLENOSCOPE_DATA", str(tmp_path_factory.mktemp("data")))
+
+
+@pytest.fixture
+def short_ending(monkeypatch):
+    """A training validates on few frames, and fits its detector to few."""
+    monkeypatch.setattr("lfcore.training.lessons._VALIDATION_FRAMES", 4)
+    lessons = {"live": 2, "draft": 2, "paper": 2}
+    monkeypatch.setattr("lfcore.training.lessons._DETECTOR_LESSONS", lessons)
 
 
 @pytest.fixture

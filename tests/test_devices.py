@@ -85,7 +85,8 @@ def test_a_graph_is_recorded_for_work_that_repeats_and_gets_each_frame(series, m
             return recorded[-1](*inputs)
 
     scope, frames = series
-    plain, replayed = (Reconstructor(scope, frames[0].shape, device="cpu") for _ in range(2))
+    options = {"device": "cpu"}
+    plain, replayed = (Reconstructor(scope, frames[0].shape, **options) for _ in range(2))
     monkeypatch.setattr(replay, "_Graph", Graph)
     replayed._solver._replay = solver.Replay()
     # A noisy frame calls for fewer iterations than the others, so its graph will not do for them.
@@ -145,7 +146,9 @@ def test_cuda_gives_what_the_processor_gives(kind, series, tmp_path):
     assert_alike(cuda.process(frames), cpu.process(frames))
 
 
-def test_the_gpu_benchmark_runs(tmp_path):
+def test_the_gpu_benchmark_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu, "_WARM_UP", 1)
+    monkeypatch.setattr(gpu, "seconds", lambda work, _, timed=gpu.seconds: timed(work, 1))
     setup = Setup(TINY, (42, 42))
     figures = list(gpu.microscopes(tmp_path, torch.device("cpu"), setup, setup, width=8))
     assert [value for name, value, _ in figures if "off the CPU" in name] == [0] * 6

@@ -48,7 +48,7 @@ def test_commands(folder, pages):
     assert tifffile.imread("volume.ome.tif").shape == (11, 72, 80)
 
 
-def test_training(folder, monkeypatch, scope, beads):
+def test_training(folder, monkeypatch, scope, beads, short_ending):
     """Every run is cut to one step, and the specimen kinds to two."""
     start = Recipe.of
     short = {"steps": 1, "lenslets": 5, "batch": 1, "voxels_per_lenslet": 2}

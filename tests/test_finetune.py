@@ -47,6 +47,7 @@ def queue(scope, made):
 def quick(monkeypatch):
     monkeypatch.setattr(tuning, "_STANDARD", 3)
     monkeypatch.setattr(tuning, "_HELD_OUT_PIECES", 2)
+    monkeypatch.setattr(tuning, "_REPLAYED", 1)
 
 
 def contents(queue):
@@ -99,7 +100,7 @@ def test_the_manual_s_examples_run_and_true_stacks_make_it_supervised(
         tifffile.imwrite(f"{name}-true.tif", (3 * one.truth.data[::-1] + 50).astype(np.float32))
     reports = []
     for command in examples("docs/trust.md", "sh").splitlines():
-        short = ["--steps", "25"] if "finetune" in command else []
+        short = ["--steps", "25" if "--stacks" in command else "3"] * ("finetune" in command)
         assert main([*command.split()[1:], *short, "--json"]) == 0
         reports.append(json.loads(capsys.readouterr().out.splitlines()[-1]))
     blind, true = (report for report in reports if "supervised" in report)
@@ -139,6 +140,7 @@ def test_a_diverging_run_leaves_everything_as_it_was(scope, queue, quick, monkey
         return step(self, progress)
 
     monkeypatch.setattr(Optimiser, "step", poisoned)
+    monkeypatch.setattr("lfcore.training.loop._MOST_BAD_STEPS", 3)
     with pytest.raises(InputError, match="diverged"):
         finetune(scope, steps=30, output=tmp_path / "new")
     assert contents(queue) == before and not (tmp_path / "new").exists()

@@ -16,7 +16,14 @@ from plenoscope.gui.batch.tab import BatchTab
 from plenoscope.gui.microscope.recent import Recent
 from plenoscope.gui.preferences import Preferences
 
-RESULT = {"failed": [], "flagged_frames": [], "frames": 3, "bytes": 9, "seconds_per_frame": 1.0}
+RESULT = {
+    "failed": [],
+    "notes": [],
+    "flagged_frames": [],
+    "frames": 3,
+    "bytes": 9,
+    "seconds_per_frame": 1.0,
+}
 
 
 @pytest.fixture

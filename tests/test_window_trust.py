@@ -10,6 +10,7 @@ import tifffile
 from lfcore.reconstruction.models import load_model, save_model, shipped_model
 from lfcore.workflows.model_history import ModelHistory
 from plenoscope import simulate
+from tests.microscopes import SMALL
 from tests.windows import glowing, needs_display, pixels
 
 pytestmark = needs_display
@@ -47,7 +48,9 @@ def test_the_indicator_names_the_cause_and_flagged_frames_are_handled_as_chosen(
     assert state.isVisible()
 
 
-def test_unfamiliar_frames_collect_and_fine_tuning_runs_beside_the_preview(user, tmp_path):
+def test_unfamiliar_frames_collect_and_fine_tuning_runs_beside_the_preview(user, monkeypatch):
+    monkeypatch.setattr("lfcore.acquisition.simulated._LENSLETS", (8, 8))
+    monkeypatch.setattr("lfcore.acquisition.simulated.read_optics", lambda _: SMALL)
     tab = user.open(method="TCD")
     tab.docks["Fine-tuning"].raise_()
     user.wait(lambda: user.hub.feed.capture)
@@ -101,6 +104,7 @@ def test_frames_and_true_stacks_are_added_and_removed_by_hand(
 
 @pytest.mark.parametrize("taken", [True, False])
 def test_a_new_model_is_offered_and_the_choice_is_remembered(user, frame_and_scope, scope, taken):
+    tifffile.imwrite(frame_and_scope[0], tifffile.imread(frame_and_scope[0])[:72, :72])
     facts = {"made": 1e9, "base": "tcd-live", "frames": 4, "gain_db": 1.25, "standard_db": 0.0}
     path = ModelHistory().new_path(scope)
     save_model(load_model(shipped_model()), path, {"fine-tuned": facts})

@@ -8,8 +8,8 @@ shadows on a bright background and as lights on a dim one, and the readings are 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import ndimage
 from torch import Tensor
+from torch.nn.functional import max_pool2d
 
 from .kernel import Kernel
 
@@ -49,8 +49,8 @@ class BrightFieldCheck:
         usual, brightest = np.quantile(light[measured], (0.75, 1))
         if not 0 < brightest < _MOST_UNEVEN * usual:
             return 0.0
-        black = measured & (light < _BLACK * usual)
-        kept = measured & ~ndimage.binary_dilation(black, np.ones((3, 3)), _RIM)
+        black = torch.from_numpy(measured & (light < _BLACK * usual)).float()
+        kept = measured & (max_pool2d(black[None], 2 * _RIM + 1, 1, _RIM)[0].numpy() == 0)
         if kept.sum() < max(_LEAST_KEPT * measured.sum(), _FEWEST_LENSLETS):
             return 0.0
         views, shading = views[kept], self._shading[kept]

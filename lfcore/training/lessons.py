@@ -26,6 +26,7 @@ from .sources import Source
 # These keep the random numbers of training and validation apart, and from any evaluation's.
 _TRAINING, _VALIDATION = 1, 3
 # The fewest that ICD is fitted to.
+_VALIDATION_FRAMES = 12
 _DETECTOR_LESSONS = {"live": 4, "draft": 4, "paper": 2}
 
 
@@ -149,7 +150,9 @@ def course_for(model: Tcd, source: Source, frames: int, seed: int) -> Course:
     @cache
     def held_out() -> list[LiveLesson | PaperLesson]:
         microscopes = 1 if model.owner else 4
-        return [lesson(_VALIDATION, i, 12 // microscopes) for i in range(microscopes)]
+        return [
+            lesson(_VALIDATION, i, _VALIDATION_FRAMES // microscopes) for i in range(microscopes)
+        ]
 
     def fit_detector(model: Tcd, lessons: Sequence[LiveLesson | PaperLesson]) -> None:
         model.detector = Detector(features_of(model, lessons))

@@ -1,7 +1,24 @@
 """The optimisers, each with its schedule of learning rates."""
 
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ..devices import network_dtype
+
+
+class _InFloat32(TorchFunctionMode):
+    """torch's Muon always multiplies in bfloat16, which is several times slower than float32 on a
+    device that has to emulate it. Within this block, a conversion to bfloat16 only copies."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        return args[0].clone() if func is Tensor.bfloat16 else func(*args, **kwargs or {})
 
 
 class Optimiser:
@@ -13,6 +30,7 @@ class Optimiser:
 
     def __init__(self, model: nn.Module, rate: float, kind: str = "muon") -> None:
         self._rate, self._model, self._muon = rate, model, kind == "muon"
+        self._lacks_bfloat16 = network_dtype(next(model.parameters()).device) != torch.bfloat16
         self._kernels = [
             p
             for name, p in model.named_parameters()
@@ -43,7 +61,8 @@ class Optimiser:
             share = falling if self._muon else 0.5 ** min(4, int(5 * progress))
             for part in self._parts:
                 part.param_groups[0]["lr"] = self._rate * share
-                part.step()
+                with _InFloat32() if self._lacks_bfloat16 else nullcontext():
+                    part.step()
         self._model.zero_grad()
         return sound
 
