@@ -122,6 +122,33 @@ def test_a_thresholded_frame_gains_no_light_and_is_flagged(camera, known):
         assert (result.verdict.cause, result.masked_share) == ("levels", 0)
 
 
+@every_method
+def test_an_inverted_frame_is_flagged_and_its_volume_is_finite(camera, method):
+    haze = simulate(camera.scopes["neither"], volume=np.full((11, 48, 48), 100.0)).frame
+    frames = [frame.max() - frame for frame in (camera.frame, camera.frame + haze)]
+    for result in results(camera.scopes["dark frame"], frames, method):
+        assert result.verdict.cause in ("levels", "calibration")
+        assert np.isfinite(result.volume).all()
+
+
+def test_a_frame_whose_dim_pixels_were_raised_to_a_floor_is_flagged(camera):
+    floored = np.maximum(camera.frame, int(np.percentile(camera.frame, 63)))
+    assert causes(camera.scopes["dark frame"], [camera.frame, floored]) == ["", "levels"]
+
+
+def test_a_scaled_frame_is_flagged_by_its_dark_pattern_where_there_are_no_gaps(camera):
+    scope = Scope.rectified(replace(SMALL, lenslet_focal_length_um=4600), SMALL_PIXELS)
+    frame = simulate(scope, specimen="cells", lenslets=(12, 12), photons=100).frame + camera.dark
+    scope = replace(scope, frame_shape=frame.shape, dark=camera.dark)
+    assert causes(scope, [frame, 16 * frame]) == ["", "levels"]
+
+
+def test_a_haze_that_fades_at_the_frames_edge_is_not_bright_field(scope):
+    cells = simulate(scope, specimen="cells", lenslets=(32, 32), seed=1).truth.data
+    frame = simulate(scope, volume=np.float32(cells / cells.max() + 1), photons=3000).frame
+    assert causes(scope, [frame]) == [""]
+
+
 def test_zeros_among_photon_counts_are_measurements(camera, scope):
     assert np.mean(camera.light == 0) > 0.05
     for result in results(scope, [camera.light, 7.3 * camera.light]):
@@ -134,7 +161,9 @@ def test_padding_and_dead_pixels_are_masked_and_reported(camera):
     band[:, :13], hole[40:60, 45:63], dead[5::17, 3::19] = 0, 0, 0
     # A rectifier that turns a frame blends its edge with the padding.
     turned = ndimage.rotate(np.ones(frame.shape), 10, reshape=False, order=1, mode="grid-constant")
-    kept = band, hole, dead, turned
+    border, columns = np.zeros(frame.shape), np.ones(frame.shape)
+    border[18:-27, 18:-18], columns[:, 4::20] = 1, 0
+    kept = band, hole, dead, turned, border, columns
     frames = [frame, *(np.uint16(frame * one) for one in kept)]
     whole, *found = results(camera.scopes["neither"], frames, "rld")
     for result, one in zip(found, kept, strict=True):

@@ -17,9 +17,11 @@ _FULL_SCALES = {(2**bits - 1) << shift for bits in (10, 12, 14, 16) for shift in
 _STEPS_APART, _FAINTEST = 2.5, 1e-3
 # Zeros on no more than this share of a frame are dead pixels.
 _MOST_DEAD = 0.01
-# Padding leaves each row in one piece, or in two around a hole, and leaves most of the frame.
-# A threshold cuts rows at every lenslet.
+# Padding that is not straight leaves each row in one piece, or in two around a hole, and leaves
+# most of the frame. A threshold cuts rows at every lenslet.
 _MOST_PIECES, _MOST_PADDING = 2.5, 0.5
+# No noise leaves this share of a frame at its very lowest value.
+_LEAST_AT_A_FLOOR = 0.1
 # A rectifier blends the frame with its padding over this many pixels.
 _BLENDED_PX = 2
 
@@ -57,7 +59,9 @@ def zeros_in(frame: Frame) -> Zeros:
     share = np.count_nonzero(zeros) / zeros.size
     if share in (0, 1):
         return Zeros()
-    if share <= _MOST_DEAD or (share <= _MOST_PADDING and _pieces_in_a_row(~zeros) <= _MOST_PIECES):
+    lines = zeros.all(0) | zeros.all(1)[:, None]  # A straight border, or dead rows and columns.
+    is_straight = np.count_nonzero(zeros & ~lines) <= _MOST_DEAD * np.count_nonzero(~lines)
+    if is_straight or (share <= _MOST_PADDING and _pieces_in_a_row(~zeros) <= _MOST_PIECES):
         rim = _widened(zeros, _BLENDED_PX)
         lowest = _lowest_apart_from_zero(frame[~rim])
         return Zeros(padding=rim & (frame < lowest)) if lowest else Zeros()
@@ -65,6 +69,14 @@ def zeros_in(frame: Frame) -> Zeros:
     sample = frame[::3, ::3]
     lowest = _lowest_apart_from_zero(sample[sample != 0]) and _lowest_apart_from_zero(frame[~zeros])
     return Zeros(cut=zeros, threshold=lowest) if lowest else Zeros()
+
+
+def raised_to_a_floor(frame: Frame, above: float) -> int:
+    """How many pixels were raised to the frame's lowest value, if that lies `above` a level. Noise
+    leaves few pixels at the lowest value, and far more at the next ones."""
+    floor = np.fmin.reduce(frame, axis=None)
+    count = np.count_nonzero(frame == floor) if floor > above else 0
+    return int(count) if count > _LEAST_AT_A_FLOOR * frame.size else 0
 
 
 def _pieces_in_a_row(kept: Mask) -> float:

@@ -21,6 +21,8 @@ _VIEWS = 3
 # deep, and do better by this factor than lights do in the other reading. Fluorescent cells with
 # dark walls between them come near.
 _LEAST_CONTRAST, _LEAST_DEPTH, _LEAST_LEAD = 3.5, 0.03, 1.5
+# In this central share of the frame's width and height, shadows must do at least as well as lights.
+_INNER, _INNER_SCORE = 0.7, 1 / _LEAST_LEAD
 # Illumination varies by less than this factor over a frame.
 _MOST_UNEVEN = 3
 # Lenslets with under this share of the usual light lie beyond the field stop, or outside a specimen
@@ -39,6 +41,7 @@ class BrightFieldCheck:
         self._views = views[:, views.any(0)].float().to(device)
         y, x = np.meshgrid(*(np.linspace(-1, 1, count) for count in lenslets), indexing="ij")
         self._shading = np.stack([x**0, x, y, x * x, x * y, y * y], -1)
+        self._inner = np.maximum(np.abs(x), np.abs(y)) < _INNER
 
     def __call__(self, cells: Tensor, weight: Tensor) -> float:
         """Over 1 where a frame, as (rows, columns, P) cells, shows shadows on an even glow."""
@@ -53,15 +56,11 @@ class BrightFieldCheck:
         kept = measured & (max_pool2d(black[None], 2 * _RIM + 1, 1, _RIM)[0].numpy() == 0)
         if kept.sum() < max(_LEAST_KEPT * measured.sum(), _FEWEST_LENSLETS):
             return 0.0
-        views, shading = views[kept], self._shading[kept]
-        bright = _background(shading, light[kept], -1)
-        contrast, depth = _standing_out(1 - views / bright[:, None])
-        score = min(contrast / _LEAST_CONTRAST, depth / _LEAST_DEPTH)
-        if score < 0.5:  # The other reading could only lower it.
-            return score
-        rival, _ = _standing_out(views / _background(shading, light[kept], 1)[:, None] - 1)
-        even = _MOST_UNEVEN * bright.min() / bright.max()
-        return float(min(score, contrast / max(rival, 1) / _LEAST_LEAD, even))
+        score = _shadows(views[kept], self._shading[kept])
+        # A haze that fades towards the frame's edge looks like a shadow there, and only there.
+        if score > 0.5 and (inner := kept & self._inner).sum() >= _FEWEST_LENSLETS:
+            score = min(score, _shadows(views[inner], self._shading[inner]) / _INNER_SCORE)
+        return score
 
     def _relative_views(self, cells: Tensor, weight: Tensor) -> tuple[Floats, NDArray[np.bool_]]:
         """(rows, columns, views) in units of each view's mean, and the lenslets that have all."""
@@ -71,6 +70,19 @@ class BrightFieldCheck:
         seen, usual, count = sums.cpu().double().numpy()
         measured = ((count > 0.5 * count.max((0, 1))) & (usual > 0)).all(-1)
         return seen / np.where(measured[..., None], usual, np.inf), measured
+
+
+def _shadows(views: Floats, shading: Floats) -> float:
+    """Over 1 where the (lenslets, views) read clearly as shadows, and far worse as lights."""
+    light = views.mean(-1)
+    bright = _background(shading, light, -1)
+    contrast, depth = _standing_out(1 - views / bright[:, None])
+    score = min(contrast / _LEAST_CONTRAST, depth / _LEAST_DEPTH)
+    if score < 0.5:  # The other reading could only lower it.
+        return score
+    rival, _ = _standing_out(views / _background(shading, light, 1)[:, None] - 1)
+    even = _MOST_UNEVEN * bright.min() / bright.max()
+    return float(min(score, contrast / max(rival, 1) / _LEAST_LEAD, even))
 
 
 def _background(shading: Floats, light: Floats, side: int) -> Floats:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -12,13 +13,14 @@ from ..io.frames import Frame
 from ..lenslets.layout import Layout
 from ..lenslets.resample import Resampler
 from ..transfers import Link
-from .bad_pixels import hot_in_dark, saturated, zeros_in
+from .bad_pixels import hot_in_dark, raised_to_a_floor, saturated, zeros_in
 from .flat_field import flat_field
 from .health import Health, HealthCheck, Prepared
 from .kernel import Kernel
-from .offset import Offset, OffsetMeter, share_of_pattern
+from .offset import Offset, OffsetMeter, magnified_pattern, share_of_pattern
 from .scope import Scope
 
+_LEAST_DARK_NOISE = 0.5  # In counts.
 # A (rows, columns, 1, P) frame in cells, and its weights.
 Measured = tuple[Tensor, Tensor]
 # Corrects a frame that is on its way to the device, and tells what it shows of the microscope.
@@ -34,6 +36,10 @@ class Corrector:
         self._dark = None if scope.dark is None else self._tensor(scope.dark)
         if self._dark is None and optics.dark_level is not None:
             self._dark = torch.full(layout.frame_shape, float(optics.dark_level), device=device)
+        # A camera whose dark frame varies cannot give many pixels of one value above that frame's.
+        self._noisy_dark_level = None
+        if scope.dark is not None and scope.dark.std() > _LEAST_DARK_NOISE:
+            self._noisy_dark_level = float(np.median(scope.dark))
         self._resample = Resampler.of(layout, kernel.lit.to(device))
         self._offset = OffsetMeter(layout, kernel, device)
         # A dark frame shows the hot pixels. Without one they are told from the specimen by
@@ -84,15 +90,17 @@ class Corrector:
         if zeros.cut is not None:  # The pixels were dim, and are taken to have had no light.
             floor = zeros.threshold if self._dark is None else self._dark.clamp(max=zeros.threshold)
             image, cut = image.where(raw != 0, floor), int(zeros.cut.sum())
+        threshold = zeros.threshold
+        if self._noisy_dark_level is not None and not cut:
+            cut = raised_to_a_floor(frame, self._noisy_dark_level)
+            threshold = float(np.nanmin(frame)) - self._noisy_dark_level if cut else 0.0
         if self._find_spikes:
             bad = bad | _spikes(image)
         if bad is not self._bad and (bad ^ self._bad).count_nonzero():
             self._bad, self.weight = bad, (self._usual_weight * self._clear_of(bad))[:, :, None]
         light, cells, off_dark = self._light(image.masked_fill_(bad, torch.nan))
         cells = cells.mul_(self._gain)[:, :, None]
-        return Prepared(
-            raw, light, cells, self.weight, lost, padded, cut, zeros.threshold, off_dark
-        )
+        return Prepared(raw, light, cells, self.weight, lost, padded, cut, threshold, off_dark)
 
     def _light(self, image: Tensor) -> tuple[Tensor, Tensor, float]:
         """The frame less its dark level, on the sensor and in cells. The number is over 1 where
@@ -111,7 +119,9 @@ class Corrector:
             if share != 1:
                 light, cells, rest = less(share * self._dark)
                 offset = rest.level - (1 - certainty) * excess.level
-        off_dark = 2 * certainty if self._dark is not None and self._offset.is_rough else 0
+        off_dark = 0.0
+        if self._dark is not None and self._offset.is_rough:
+            off_dark = max(2 * certainty, magnified_pattern(image, self._dark))
         return light.sub_(offset), cells.sub_(offset), off_dark
 
     def _use_white(self, image: Tensor) -> Tensor:

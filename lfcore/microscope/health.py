@@ -22,7 +22,7 @@ class Prepared:
     """A `raw` frame; its `light` on the sensor, with NaN on the bad pixels; and that in `cells`,
     flat-fielded, with their `weight`.
 
-    So many pixels were `saturated`, were `padding`, and were `cut` to 0 below a `threshold`.
+    So many pixels were `saturated`, were `padding`, and were `cut` off below a `threshold`.
     `off_dark` is over 1 where the frame is not at its dark level, and its own is unknown.
     """
 
@@ -41,7 +41,7 @@ class Prepared:
 class Health:
     """`saturated_share` of all pixels are saturated or not numbers, and `clipped_share` of the
     specimen's. `padding_share` of all are padding. A threshold may have taken `cut_share` as much
-    light as it left.
+    light as it left. `negative_share` of the lenslets' light, taken without its sign, is below 0.
 
     `off_dark`, `pupil_error`, `flipped` and `bright_field` are too much where they are over 1.
     `wrong_grid` is a far worse pupil error.
@@ -52,6 +52,7 @@ class Health:
     padding_share: float
     cut_share: float
     off_dark: float
+    negative_share: float
     signal_to_noise: float
     pupil_error: float
     wrong_grid: bool
@@ -98,12 +99,14 @@ class HealthCheck:
             unknown = frame.threshold * min(frame.cut / _GAPS, pixels)
             cut_share = unknown / max(float(light.sum()), 1e-30)
         pupil_error, wrong_grid = self._grid(image)
+        sums = (frame.cells * frame.weight).sum(-1)
         return Health(
             saturated_share=frame.saturated / pixels,
             clipped_share=clipped_share(frame.raw, frame.saturated, image),
             padding_share=frame.padding / pixels,
             cut_share=cut_share,
             off_dark=frame.off_dark,
+            negative_share=float(sums.clamp(max=0).sum().abs() / sums.abs().sum().clamp(min=1e-30)),
             signal_to_noise=self._signal_to_noise(frame, image, level),
             pupil_error=pupil_error,
             wrong_grid=wrong_grid,

@@ -20,6 +20,8 @@ _NEIGHBOURHOOD = 0.8
 # and as a white frame shows it.
 _MODELLED_ERROR, _MEASURED_ERROR = 0.08, 0.03
 _STANDARD_ERRORS = 3
+# A longer exposure raises the dark current's part of the pattern, but seldom all of it this much.
+_MOST_PATTERN = 1.7
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,10 @@ class Offset:
 
     @property
     def certainty(self) -> float:
-        """That the level is not 0. It rises from 0 at its error to 1 at twice that, without a
-        step that could make a series flicker."""
-        return min(max(abs(self.level) / max(self.error, 1e-30) - 1, 0), 1)
+        """That the level is not 0. It rises from 0 at half its error to 1 at twice its error.
+        The rise is gentle, so that a frame that brightens does not seem to gain further light."""
+        odds = min(abs(self.level) / max(self.error, 1e-30), 3) ** 4
+        return min(max((odds / (1 + odds) - 1 / 17) * 17 / 15, 0), 1)
 
 
 class OffsetMeter:
@@ -98,12 +101,21 @@ def share_of_pattern(frame: Tensor, dark: Tensor, excess: float) -> float:
     frame was scaled, or had a dark frame taken off, the pattern has changed as the offset has.
     Between the two, least squares on the steps from pixel to pixel decides.
     """
-    steps, own = (image[1:, 1:] - image[:-1, :-1] for image in (frame, dark))
-    own = own * ~steps.isnan()
-    shared, power, level = torch.stack(
-        [(steps * own).nansum(), own.square().sum(), dark.mean()]
-    ).tolist()
-    scale = 1 + excess / max(level, 1e-30)
+    scale = 1 + excess / max(float(dark.mean()), 1e-30)
     # The excess is too coarse to tell a very small scale, so from a half down any is allowed.
     least, most = min(max(2 * scale - 1, 0), 1), max(scale, 1)
-    return min(max(shared / max(power, 1e-30), least), most)
+    return min(max(_fitted_share(frame, dark)[0], least), most)
+
+
+def magnified_pattern(frame: Tensor, dark: Tensor) -> float:
+    """Over 1 where a frame surely holds its `dark` frame's pattern magnified, so was scaled up."""
+    share, error = _fitted_share(frame, dark)
+    return (share - 2 * _STANDARD_ERRORS * error) / _MOST_PATTERN
+
+
+def _fitted_share(frame: Tensor, dark: Tensor) -> tuple[float, float]:
+    """The multiple of the dark frame's steps that fits the frame's best, and its standard error."""
+    steps, own = (image[1:, 1:] - image[:-1, :-1] for image in (frame, dark))
+    products, power = steps * own, (own.square() * ~steps.isnan()).sum().clamp(min=1e-30)
+    share, error = (torch.stack([products.nansum(), products.nan_to_num().norm()]) / power).tolist()
+    return share, error

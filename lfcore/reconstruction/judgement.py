@@ -16,6 +16,8 @@ from .verdict import (
 _MOST_SATURATED, _MOST_CLIPPED = 0.05, 0.1
 # The share of the light that a threshold may leave in doubt.
 _MOST_CUT = 0.03
+# Half of the light is negative in noise alone, and all of it in an inverted frame.
+_MOST_NEGATIVE = 0.85
 # Noise alone reads up to 0.25, and the dimmest frames that the shipped model trained on over 0.4.
 _LEAST_SIGNAL_TO_NOISE = 0.35
 # Through the most flawed microscopes of the training, a model's volume leaves up to 0.3 of a frame
@@ -40,11 +42,13 @@ def judge(
     unexplained = (least or 0) / _MOST_LEAST_MISFIT
     misplaced = max(health.pupil_error, health.flipped, _MOST_EXCESS * health.wrong_grid)
     saturated = health.saturated_share / _MOST_SATURATED
+    # Light also turns negative where the pupils lie on the scope's gaps.
+    inverted = (health.negative_share - 0.5) / (_MOST_NEGATIVE - 0.5) * (misplaced <= 1)
     # Each is over 1 where its check fails.
     excess = {
         SATURATION: max(saturated, health.clipped_share / _MOST_CLIPPED),
         DARK: _LEAST_SIGNAL_TO_NOISE / max(health.signal_to_noise, 1e-9),
-        LEVELS: max(health.cut_share / _MOST_CUT, health.off_dark),
+        LEVELS: max(health.cut_share / _MOST_CUT, health.off_dark, inverted),
         CALIBRATION: max(misplaced, unexplained),
         BRIGHT_FIELD: health.bright_field,
         UNFAMILIAR: (misfit or 0) / _MOST_MISFIT,

@@ -36,7 +36,7 @@ class Deconvolution:
         frame = frame.clamp(min=0).mul_(coverage.weight)
         # In units of the mean pixel, the floors do not depend on the camera's gain.
         self._level = per_frame(frame) / coverage.measured.clamp(min=1)
-        unit = self._level.clamp(min=1e-30)
+        unit = self._level.where(self._level > 0, 1).clamp(min=1e-30)
         self._frame = self._miss = frame.div_(unit)
         self._floor = 1e-6 * self._frame.amax((0, 1, 3), keepdim=True) + 1e-6
         self._even: Tensor | None = None

@@ -26,13 +26,14 @@ _WORDS = {
     ),
     LEVELS: (
         "Levels were changed",
-        "The dim pixels were set to 0, or the frame is not at the scope's dark level. Use the "
-        "camera's raw frames, and a dark frame that was taken with the same settings.",
+        "The frame is inverted, its dim pixels were cut off, or it is not at the scope's dark "
+        "level. Use the camera's raw frames, and a dark frame that has the same settings.",
     ),
     BRIGHT_FIELD: (
-        "Not fluorescence",
+        "Looks like bright field",
         "The specimen is darker than its background, as in transmitted light. Only a specimen "
-        "that gives off light can be reconstructed.",
+        "that gives off light can be reconstructed. If this one does, as tissue with dark vessels "
+        "does, the volume stands.",
     ),
 }
 

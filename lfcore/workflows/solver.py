@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..memory import reuse_freed_memory
+from ..memory import is_gpu_full, reuse_freed_memory
 from ..microscope.correction import Measured
 from ..microscope.kernel import Kernel
 from ..microscope.native_plane import smoothed_kernel
@@ -106,7 +106,9 @@ class Solver:
         while True:
             try:
                 return work(self._method or self._set_up())
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_gpu_full(error):
+                    raise
                 self._memory_bytes //= 2
                 if self._memory_bytes < _LEAST_MEMORY_BYTES:
                     raise InputError(
