@@ -59,7 +59,7 @@ def zeros_in(frame: Frame) -> Zeros:
     share = np.count_nonzero(zeros) / zeros.size
     if share in (0, 1):
         return Zeros()
-    lines = zeros.all(0) | zeros.all(1)[:, None]  # A straight border, or dead rows and columns.
+    lines = zeros.all(0) | zeros.all(1, keepdims=True)  # A straight border, or dead lines.
     is_straight = np.count_nonzero(zeros & ~lines) <= _MOST_DEAD * np.count_nonzero(~lines)
     if is_straight or (share <= _MOST_PADDING and _pieces_in_a_row(~zeros) <= _MOST_PIECES):
         rim = _widened(zeros, _BLENDED_PX)

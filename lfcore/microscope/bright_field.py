@@ -21,8 +21,9 @@ _VIEWS = 3
 # deep, and do better by this factor than lights do in the other reading. Fluorescent cells with
 # dark walls between them come near.
 _LEAST_CONTRAST, _LEAST_DEPTH, _LEAST_LEAD = 3.5, 0.03, 1.5
-# In this central share of the frame's width and height, shadows must do at least as well as lights.
-_INNER, _INNER_SCORE = 0.7, 1 / _LEAST_LEAD
+# A haze that fades towards the frame's edge looks like a shadow there, and only there. So this
+# central share of the frame's width and height must hold at least this share of the shadows.
+_INNER, _LEAST_WITHIN = 0.8, 0.1
 # Illumination varies by less than this factor over a frame.
 _MOST_UNEVEN = 3
 # Lenslets with under this share of the usual light lie beyond the field stop, or outside a specimen
@@ -56,11 +57,7 @@ class BrightFieldCheck:
         kept = measured & (max_pool2d(black[None], 2 * _RIM + 1, 1, _RIM)[0].numpy() == 0)
         if kept.sum() < max(_LEAST_KEPT * measured.sum(), _FEWEST_LENSLETS):
             return 0.0
-        score = _shadows(views[kept], self._shading[kept])
-        # A haze that fades towards the frame's edge looks like a shadow there, and only there.
-        if score > 0.5 and (inner := kept & self._inner).sum() >= _FEWEST_LENSLETS:
-            score = min(score, _shadows(views[inner], self._shading[inner]) / _INNER_SCORE)
-        return score
+        return _shadows(views[kept], self._shading[kept], self._inner[kept])
 
     def _relative_views(self, cells: Tensor, weight: Tensor) -> tuple[Floats, NDArray[np.bool_]]:
         """(rows, columns, views) in units of each view's mean, and the lenslets that have all."""
@@ -72,12 +69,14 @@ class BrightFieldCheck:
         return seen / np.where(measured[..., None], usual, np.inf), measured
 
 
-def _shadows(views: Floats, shading: Floats) -> float:
+def _shadows(views: Floats, shading: Floats, inner: NDArray[np.bool_]) -> float:
     """Over 1 where the (lenslets, views) read clearly as shadows, and far worse as lights."""
     light = views.mean(-1)
     bright = _background(shading, light, -1)
-    contrast, depth = _standing_out(1 - views / bright[:, None])
-    score = min(contrast / _LEAST_CONTRAST, depth / _LEAST_DEPTH)
+    contrast, depth = _standing_out(shade := 1 - views / bright[:, None])
+    cubes = shade.clip(0) ** 3
+    within = float(cubes[inner].sum() / (cubes.sum() + 1e-30))
+    score = min(contrast / _LEAST_CONTRAST, depth / _LEAST_DEPTH, within / _LEAST_WITHIN)
     if score < 0.5:  # The other reading could only lower it.
         return score
     rival, _ = _standing_out(views / _background(shading, light, 1)[:, None] - 1)
