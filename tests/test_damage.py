@@ -14,7 +14,8 @@ from lfcore.io.damage import reading
 from lfcore.io.matlab import matlab_arrays
 from lfcore.io.stacks import Stack
 from plenoscope import InputError
-from tests.nights import record, save_as_micromanager, save_as_ndtiff, save_as_stk
+from plenoscope.cli import main
+from tests.nights import SCOPE, record, save_as_micromanager, save_as_ndtiff, save_as_stk, series
 from tests.reading import ONE, TWO, read
 
 
@@ -34,11 +35,16 @@ def test_our_own_errors_are_not_blamed_on_the_file(tmp_path, monkeypatch, error)
         read(tmp_path / "a.tif")
 
 
-def test_a_library_that_runs_out_of_memory_has_not_met_damage(tmp_path, monkeypatch):
+def test_a_library_that_runs_out_of_memory_has_not_met_damage(tmp_path, monkeypatch, capsys):
+    SCOPE.save(tmp_path / "a.scope")
+    tifffile.imwrite(tmp_path / "b.tif", series(2))
     tifffile.imwrite(tmp_path / "a.tif", ONE)
     monkeypatch.setattr(tifffile.FileHandle, "read_array", lambda *_, **__: np.empty(2**60, "u1"))
     with pytest.raises(MemoryError):
         read(tmp_path / "a.tif")
+    monkeypatch.chdir(tmp_path)
+    assert main(["reconstruct", "b.tif", "--scope", "a.scope", "-o", "out.tif"]) == 2
+    assert "too little free memory" in capsys.readouterr().err
 
 
 ROUNDS = 200

@@ -45,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"plenoscope: {error}", file=sys.stderr)
         return 2
+    except MemoryError:
+        print("plenoscope: the computer has too little free memory for this", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("plenoscope: interrupted", file=sys.stderr)
         return 130

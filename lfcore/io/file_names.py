@@ -69,11 +69,11 @@ class FileNames:
         self._positions = self._take_positions()
         self.positions = {path: label.number for path, label in self._positions.items()}
 
-    def arranged(self, paths: Sequence[Path], *, numbered: bool) -> Arrangement:
+    def arranged(self, paths: Sequence[Path]) -> Arrangement:
         """Lay out some of the files, which are of one stage position and may come more than once.
 
-        The order stays as it is given, unless the names have channels. Where the files are
-        `numbered` by time, a number that is skipped is a file that is lost.
+        The order stays as it is given, unless the names have channels. A number that is skipped is
+        a file that is lost.
         """
         columns = sorted({self._channels[path] for path in paths} if self._channels else ())
         names = [self._names[path] for path in paths]
@@ -85,7 +85,7 @@ class FileNames:
             raise self._unclear("two files are of the same channel and time point")
         if len(columns) > 1 and len(names) == len(files):
             raise self._unclear("the names tell of channels, but no two share a time point")
-        skipped = self._skipped(paths, names, result.notes) if numbered else {}
+        skipped = self._skipped(paths, names, result.notes)
         stems = cache(lambda folder: {*map(_spelling, folder_files(folder, FRAME_SUFFIXES))})
 
         def absent(name: str, column: _Label | None, like: Path) -> Path | None:

@@ -92,13 +92,10 @@ class Count(NamedTuple):
             return usual
         multiples = [max(round(step / usual), 1) for step in steps]
         near = all(abs(s / usual - n) <= _JITTER for s, n in zip(steps, multiples, strict=True))
-        # A long number may be a date, whose digits jump at the end of a minute or a month.
         is_even = multiples.count(1) >= _EVEN_SHARE * len(steps)
-        return (
-            usual
-            if near and is_even and (values[-1] <= MAX_FRAMES or max(multiples) <= 3)
-            else None
-        )
+        # A long number may be a date, whose digits jump at the end of a minute or a month.
+        is_date = values[-1] > MAX_FRAMES and max(multiples) > 3
+        return usual if near and is_even and not is_date else None
 
     def _may_be_a_time_of_day(self, values: list[Decimal]) -> bool:
         return len(self.fields[0][0]) in (4, 6) and all(value % 100 < 60 for value in values)

@@ -87,15 +87,15 @@ class Timeline:
     def _rows(self, found: list[Acquisition], *, by_name: bool) -> tuple[list[_Row], list[Channel]]:
         """The acquisitions in the order of time, and the channels that their names tell of."""
         self.notes: list[str] = []
+        # Recordings carry the time of day, and their names need not say anything.
+        by_name &= not all(one.stack.is_recording for one in found if one.opens)
         parts = {one.path: one.sources[0].part for one in found if one.path and by_name}
         are_stacks = any(math.prod(one.stack.sizes) > 1 for one in found if one.opens)
         names = FileNames(parts, self._selection, are_stacks=are_stacks) if parts else None
         found = self._of_one_position(found, names.positions if names else {})
         if names is None:
             return [[one] for one in found], []
-        # Recordings carry the time of day, and their names need not count anything.
-        numbered = not all(one.stack.is_recording for one in found if one.opens)
-        arranged = names.arranged([one.path for one in found if one.path], numbered=numbered)
+        arranged = names.arranged([one.path for one in found if one.path])
         self.notes += arranged.notes
         waiting: dict[Path | None, list[Acquisition]] = {}  # A file may be given more than once.
         for one in found:
