@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lfcore.io.inputs import survey
 from lfcore.io.series import Series
 from lfcore.io.stacks import Selection
 
@@ -9,9 +10,13 @@ TWO = np.random.default_rng(0).integers(0, 60_000, (12, 2, 20, 30), np.uint16)
 ONE = TWO[:, 0]
 
 
+def series_of(inputs, selection):
+    return Series(survey(inputs, selection), selection)
+
+
 def read(inputs, *selection, **named):
     """The TCYX frames, with -1 for a missing one, and the first channel's times."""
-    with Series.of(inputs, Selection(*selection, **named)) as series:
+    with series_of(inputs, Selection(*selection, **named)) as series:
         channels = len(series.channels)
         taken = [[series.read(t, c) for c in range(channels)] for t in range(len(series))]
     gap = np.full(series.shape, -1)
@@ -32,4 +37,4 @@ def without(frames, *lost):
 
 
 def timeline(inputs, **selection):
-    return Series.of(inputs, Selection(**selection)).timeline
+    return series_of(inputs, Selection(**selection)).timeline

@@ -13,12 +13,12 @@ from PIL import Image
 
 from lfcore.io import ome_stacks
 from lfcore.io.folders import natural_key
-from lfcore.io.series import FrameFile, Series
-from lfcore.io.stacks import Channel, Selection
+from lfcore.io.series import FrameFile
+from lfcore.io.stacks import Channel
 from lfcore.io.volumes import Volume, VolumeInfo
 from plenoscope import InputError
 from tests.nights import record, save_as_micromanager
-from tests.reading import ONE, TWO, read, same
+from tests.reading import ONE, TWO, read, same, timeline
 
 
 def hdf5(path, arrays, **options):
@@ -151,7 +151,7 @@ def test_times_and_wavelengths_in_ome_and_imagej(tmp_path):
     metadata["Channel"] = {"Name": ["GCaMP", "tdTomato"], "EmissionWavelength": [515, 581]}
     tifffile.imwrite(tmp_path / "a.ome.tif", TWO, metadata=metadata)
     assert read(tmp_path / "a.ome.tif")[1] == pytest.approx(np.divide(stamps[::2], 1000))
-    channels = Series.of(tmp_path / "a.ome.tif", Selection()).channels
+    channels = timeline(tmp_path / "a.ome.tif").channels
     assert channels == [Channel("GCaMP", 515), Channel("tdTomato", 581)]
     tifffile.imwrite(tmp_path / "b.tif", ONE, imagej=True, metadata={"finterval": 0.25})
     assert read([tmp_path / "b.tif"] * 2)[1] == pytest.approx(np.arange(24) / 4)

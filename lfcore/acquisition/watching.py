@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..io.damage import reading
-from ..io.folders import in_numeric_order
+from ..io.folders import in_numeric_order, size_and_time
 from ..io.inputs import Source, look_at
 from ..io.stacks import Selection
 from ..io.timeline import sized_like
@@ -53,7 +53,7 @@ class Watcher:
         self._next = start + max(0.1, 10 * (time.monotonic() - start))
         for index, path in enumerate(paths):
             with suppress(OSError):  # It was renamed or removed meanwhile.
-                if self._read.get(path) == (stamp := _stamp(path)):
+                if self._read.get(path) == (stamp := size_and_time(path)):
                     continue
                 # While one is being written, those after it wait their turn.
                 if not self._ready(path, stamp, start) or (took := self._take(path)) is None:
@@ -69,7 +69,7 @@ class Watcher:
 
     def _note(self, path: Path, now: float) -> None:
         with suppress(OSError):
-            if self._read.get(path) != (stamp := _stamp(path)):
+            if self._read.get(path) != (stamp := size_and_time(path)):
                 self._ready(path, stamp, now)
 
     def _ready(self, path: Path, stamp: _Stamp, now: float) -> bool:
@@ -107,8 +107,3 @@ class Watcher:
         except InputError as error:
             return source.with_problem(str(error))
         return source
-
-
-def _stamp(path: Path) -> _Stamp:
-    stat = path.stat()
-    return stat.st_size, stat.st_mtime_ns

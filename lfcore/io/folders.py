@@ -73,6 +73,12 @@ def in_numeric_order(paths: list[Path]) -> list[Path]:
     return [alike[words[path]].pop() for path in paths]
 
 
+def size_and_time(path: Path) -> tuple[int, int]:
+    """A file's size and the time of its last change, by which a later change is noticed."""
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns
+
+
 def is_zarr(path: Path) -> bool:
     return path.is_dir() and any((path / n).is_file() for n in ("zarr.json", ".zgroup", ".zarray"))
 

@@ -14,7 +14,15 @@ import numpy as np
 
 from ..errors import InputError, concerning
 from .array_stacks import array_stack
-from .folders import files_in, folder_files, is_thumbnail, is_zarr, opened_out, unshuffled
+from .folders import (
+    files_in,
+    folder_files,
+    is_thumbnail,
+    is_zarr,
+    opened_out,
+    size_and_time,
+    unshuffled,
+)
 from .frames import FRAME_SUFFIXES, is_tiff, open_stack
 from .metamorph import belongs_to
 from .ndtiff_stacks import INDEX_NAME
@@ -216,6 +224,5 @@ def _state(path: Path) -> str:
     with suppress(OSError):  # Opening it will tell what is wrong.
         for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
             if file.is_file():
-                stat = file.stat()
-                digest.update(b"%d %d," % (stat.st_size, stat.st_mtime_ns))
+                digest.update(b"%d %d," % size_and_time(file))
     return digest.hexdigest()[:12]

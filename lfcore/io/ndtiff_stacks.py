@@ -14,6 +14,7 @@ import tifffile
 
 from ..errors import InputError
 from .damage import header_values
+from .folders import size_and_time
 from .mm_stacks import elapsed_s, image_facts
 from .stacks import Channel, Frame, Indices, Stack, check_frame_size
 from .tiff_pages import open_tiff
@@ -105,8 +106,7 @@ def ndtiff_stack(tiff: tifffile.TiffFile, path: Path) -> Stack | None:
 
 def _states(paths: list[Path]) -> list[tuple[Path, int, int]]:
     """The files that exist, each with its size and time, so that a cache sees them change."""
-    stats = {path.absolute(): path.stat() for path in paths if path.is_file()}
-    return [(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()]
+    return [(path.absolute(), *size_and_time(path)) for path in paths if path.is_file()]
 
 
 @lru_cache(maxsize=1)

@@ -12,6 +12,7 @@ import numpy as np
 import tifffile
 
 from .damage import header_values
+from .folders import size_and_time
 from .stacks import Channel, Stack, check_frame_count
 
 _SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0}
@@ -49,6 +50,10 @@ class _Ome:
             for pixels in image.iterfind("{*}Pixels")
         ]
         self.are_positions = _are_positions(self.images)
+        self.is_more_than_time = self.are_positions or any(
+            sum(size > 1 for size in image.sizes) > 1 or len(image.channels) > 1
+            for image in self.images
+        )
         self.files: dict[_File, list[int]] = {}
         self.called: dict[str, list[_File]] = {}
         for index, image in enumerate(self.images):
@@ -81,18 +86,12 @@ def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: Stack) -> Stack | N
         if ome.elsewhere:
             if not (master := path.parent / Path(ome.elsewhere).name).is_file():
                 return replace(pages, doubt=f"{master.name}, which describes it, is missing")
-            stat = master.stat()
-            ome = _parse_file(master.absolute(), stat.st_size, stat.st_mtime_ns)
+            ome = _parse_file(master.absolute(), *size_and_time(master))
     except ElementTree.ParseError:
         return replace(pages, doubt="its OME description is damaged")
     images, files = ome.images, ome.files
-    unfitting = None
-    if ome.are_positions or any(
-        sum(n > 1 for n in i.sizes) > 1 or len(i.channels) > 1 for i in images
-    ):
-        unfitting = replace(
-            pages, doubt="its OME description has several axes, and does not fit it"
-        )
+    doubt = "its OME description has several axes, and does not fit it"
+    unfitting = replace(pages, doubt=doubt) if ome.is_more_than_time else None
     own = ome.called.get(uuid) or ome.called.get("") or ome.called.get(path.name)
     own = own or (list(files) if len(files) == 1 else [])
     mine = sorted({index for file in own for index in files[file]})

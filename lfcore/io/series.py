@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from .damage import reading
-from .inputs import Inputs, Source, look_at, survey
+from .inputs import Source, look_at
 from .stacks import Frame, IsResult, Selection, Stack
 from .timeline import NOWHERE, Timeline
 
@@ -54,10 +54,6 @@ class Series:
         self._open: dict[int, tuple[Stack, ExitStack]] = {}
         starts = (source.stack.started for source in self.sources if source.stack)
         self._origin_s = min(filter(None, starts), default=0.0)
-
-    @classmethod
-    def of(cls, inputs: Inputs, selection: Selection) -> Self:
-        return cls(survey(inputs, selection), selection)
 
     def __len__(self) -> int:
         return len(self.timeline.table)

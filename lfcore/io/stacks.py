@@ -146,11 +146,11 @@ class Stack:
         axes = "".join(axis for axis, size in zip(self.axes, self.sizes, strict=True) if size > 1)
         sizes = [size for size in self.sizes if size > 1]
         shape = "×".join(map(str, (*sizes, *self.shape)))
+        roles = "".join(axis if axis in "CP" else "T" for axis in axes)
         if selection.axes is None:
             # Some writers call any stack's pages channels. Real channels have colours or names.
             if axes == "C" and not self.channels:
                 return "T", sizes
-            roles = "".join(axis if axis in "CP" else "T" for axis in axes)
             if roles.count("T") > 1:
                 example = f"{roles}YX if each T counts time"
                 raise ambiguous(shape, example if self.link else "TCYX, or TTYX if both count time")
@@ -166,7 +166,6 @@ class Stack:
         if len(named) != len(sizes):
             raise InputError(f"holds {shape} values, which the axes {selection.axes} do not fit")
         # An acquisition's index gives its axes no order, so the user's may come in any.
-        roles = "".join(axis if axis in "CP" else "T" for axis in axes)
         return roles if self.link and sorted(named) == sorted(roles) else named, sizes
 
 

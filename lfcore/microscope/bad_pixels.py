@@ -62,7 +62,7 @@ def zeros_in(frame: Frame) -> Zeros:
     lines = zeros.all(0) | zeros.all(1, keepdims=True)  # A straight border, or dead lines.
     is_straight = np.count_nonzero(zeros & ~lines) <= _MOST_DEAD * np.count_nonzero(~lines)
     if is_straight or (share <= _MOST_PADDING and _pieces_in_a_row(~zeros) <= _MOST_PIECES):
-        rim = _widened(zeros, _BLENDED_PX)
+        rim = widened(zeros, _BLENDED_PX)
         lowest = _lowest_apart_from_zero(frame[~rim])
         return Zeros(padding=rim & (frame < lowest)) if lowest else Zeros()
     # A sample is enough to recognise photon counts, which most frames with many zeros are.
@@ -84,7 +84,8 @@ def _pieces_in_a_row(kept: Mask) -> float:
     return float(starts / np.count_nonzero(kept.any(1)))
 
 
-def _widened(mask: Mask, pixels: int) -> Mask:
+def widened(mask: Mask, pixels: int) -> Mask:
+    """The mask, with all that lies within so many pixels of it along both axes."""
     wide = mask.copy()
     for lines in (wide, wide.T) * pixels:
         lines[1:] |= lines[:-1]

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import max_pool2d
 
+from .bad_pixels import widened
 from .kernel import Kernel
 
 Floats = NDArray[np.float64]
@@ -53,8 +53,7 @@ class BrightFieldCheck:
         usual, brightest = np.quantile(light[measured], (0.75, 1))
         if not 0 < brightest < _MOST_UNEVEN * usual:
             return 0.0
-        black = torch.from_numpy(measured & (light < _BLACK * usual)).float()
-        kept = measured & (max_pool2d(black[None], 2 * _RIM + 1, 1, _RIM)[0].numpy() == 0)
+        kept = measured & ~widened(measured & (light < _BLACK * usual), _RIM)
         if kept.sum() < max(_LEAST_KEPT * measured.sum(), _FEWEST_LENSLETS):
             return 0.0
         return _shadows(views[kept], self._shading[kept], self._inner[kept])

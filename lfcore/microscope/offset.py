@@ -36,6 +36,7 @@ class Offset:
         """That the level is not 0. It rises from 0 at half its error to 1 at twice its error.
         The rise is gentle, so that a frame that brightens does not seem to gain further light."""
         odds = min(abs(self.level) / max(self.error, 1e-30), 3) ** 4
+        # At half and at twice the error, the share below is 1/17 and 16/17.
         return min(max((odds / (1 + odds) - 1 / 17) * 17 / 15, 0), 1)
 
 
