@@ -11,22 +11,24 @@ from pathlib import Path
 STANDALONE = hasattr(sys, "frozen")
 
 
-def program(name: str) -> Path:
+def program_path(name: str) -> Path:
     """`plenoscope` or `plenoscope-window`."""
     folder = Path(sys.executable).parent if STANDALONE else Path(sysconfig.get_path("scripts"))
     return folder / (f"{name}.exe" if sys.platform == "win32" else name)
 
 
-def own_command(*arguments: str) -> list[str]:
+def plenoscope_command(*arguments: str) -> list[str]:
     """It runs `plenoscope` in one process, so that a kill reaches it. pip's program would be a
     wrapper on Windows."""
     start = (
-        [str(program("plenoscope"))] if STANDALONE else [sys.executable, "-P", "-m", "plenoscope"]
+        [str(program_path("plenoscope"))]
+        if STANDALONE
+        else [sys.executable, "-P", "-m", "plenoscope"]
     )
     return [*start, *arguments]
 
 
-def typed_command(words: Iterable[str]) -> str:
+def shell_command(words: Iterable[str]) -> str:
     """As this system's shell takes it."""
     return " ".join(map(_windows_word if sys.platform == "win32" else shlex.quote, words))
 

@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 CONSTRAINTS = ROOT / "installer" / "constraints.txt"
 
 sys.path.append(str(ROOT))
-from lfcore import long_paths, nvidia  # noqa: E402
+from lfcore.common import long_paths, nvidia  # noqa: E402
 
 # The longest path below site-packages. It is that of a licence in torch 2.13's CUDA builds.
 _LONGEST_FILE = 173
@@ -47,7 +47,7 @@ class Environment:
 
     def update_pip(self, *options: str) -> None:
         """Nothing is fetched if pip is new enough for the CUDA builds' index."""
-        self.pip("install", "--quiet", nvidia.PIP, *options)
+        self.pip("install", "--quiet", nvidia.PIP_REQUIREMENT, *options)
 
     def install(self, *plenoscope: str) -> bool:
         """Returns whether the environment has a torch that can use an NVIDIA card."""

@@ -7,10 +7,10 @@ if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
 import pytest
 import tifffile
 
-from lfcore.memory import reusing_memory
-from lfcore.workflows.live.session import LiveSession
+from lfcore.common.gpu_memory import reusing_memory
+from lfcore.live.session import LiveSession
 from plenoscope import Scope, simulate
-from tests.microscopes import DATA, SMALL, SMALL_PIXELS
+from tests.support.microscopes import DATA, SMALL, SMALL_PIXELS
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,9 +40,9 @@ def private_data(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def short_ending(monkeypatch):
     """A training validates on few frames, and fits its detector to few."""
-    monkeypatch.setattr("lfcore.training.lessons._VALIDATION_FRAMES", 4)
+    monkeypatch.setattr("lfcore.training.tcd_batches._VALIDATION_FRAMES", 4)
     lessons = {"live": 2, "draft": 2, "paper": 2}
-    monkeypatch.setattr("lfcore.training.lessons._DETECTOR_LESSONS", lessons)
+    monkeypatch.setattr("lfcore.training.tcd_batches._DETECTOR_LESSONS", lessons)
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def beads(scope):
 
 @pytest.fixture
 def user(qtbot, monkeypatch):
-    from tests.windows import User
+    from tests.support.windows import User
 
     yield (user := User(qtbot, monkeypatch))
     user.close_all()

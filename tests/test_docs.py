@@ -9,21 +9,16 @@ import numpy as np
 import pytest
 import tifffile
 
-from lfcore import choices
-from lfcore.microscope.optics_file import read_optics
+from lfcore.calibration.optics_file import read_optics
+from lfcore.common import choices
+from lfcore.training import tcd_setup
 from lfcore.training.recipe import Recipe
-from lfcore.workflows import training
 from plenoscope.cli import _parser, main
-from tests.microscopes import SMALL_KEYS, VESICLE, as_yaml
-from tests.test_commands import white_frame
+from tests.support.docs import examples
+from tests.support.microscopes import SMALL_KEYS, VESICLE, as_yaml, white_frame
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
-
-
-def examples(page, language):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
 
 
 @pytest.fixture
@@ -53,7 +48,7 @@ def test_training(folder, monkeypatch, scope, beads, short_ending):
     start = Recipe.of
     short = {"steps": 1, "lenslets": 5, "batch": 1, "voxels_per_lenslet": 2}
     monkeypatch.setattr(Recipe, "of", lambda file, settings: start(file, settings | short))
-    monkeypatch.setattr(training, "_FRAMES_PER_LESSON", {"live": 1, "paper": 1})
+    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_LESSON", {"live": 1, "paper": 1})
     monkeypatch.setattr(choices, "SPECIMENS", choices.SPECIMENS[:2])
     scope.save("my.scope")
     beads.truth.save("stacks/beads.tif")

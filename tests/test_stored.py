@@ -11,16 +11,16 @@ import tifffile
 import torch
 from torch import nn
 
+from lfcore.batch.runner import estimate
+from lfcore.calibration.scope import recorded_scope
 from lfcore.io.arrays import ArrayFormat
-from lfcore.microscope.recorded import recorded_scope
 from lfcore.training.checkpoint import Checkpoint
+from lfcore.training.finetune.history import ModelHistory
 from lfcore.training.optimiser import Optimiser
-from lfcore.workflows.batch import estimate
-from lfcore.workflows.model_history import ModelHistory
 from plenoscope import InputError, reconstruct, reconstruct_to_file
-from tests.nights import content
+from tests.support.paths import STORED
+from tests.support.time_series import content
 
-STORED = Path(__file__).parent / "stored"
 RECORDING = STORED / "version-1-recording.tif"
 SETTINGS = {"method": "rld", "iterations": 2, "voxels_per_lenslet": 1}
 
@@ -80,8 +80,8 @@ def test_a_newer_model_and_choice_are_told_of_and_left_alone(tmp_path, scope, se
     ArrayFormat("model", 99).write(home / "later.safetensors", {}, {})
     ArrayFormat("choice of model", 99).write(home / "choice", {}, {})
     before = content(home)
-    session.keeper.use_scope(scope)
-    session.keeper.choose(scope, None)
+    session.queue_worker.use_scope(scope)
+    session.queue_worker.choose(scope, None)
     assert session.close(60) and content(home) == before
     assert sorted(
         Path(text.partition(": was made by a newer")[0]).name for text in session.messages

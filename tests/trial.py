@@ -45,9 +45,9 @@ def every_module_and_resource():
 
 
 def the_doctor():
-    from plenoscope.programs import program
+    from plenoscope.programs import program_path
 
-    report = json.loads(subprocess.check_output([program("plenoscope"), "doctor", "--json"]))
+    report = json.loads(subprocess.check_output([program_path("plenoscope"), "doctor", "--json"]))
     assert all(report[name]["ok"] for name in ("opengl", "cache", "data")), report
     assert report["camera"]["ok"] or "MICROMANAGER_PATH" not in os.environ, report
 
@@ -89,8 +89,8 @@ def every_format():
 def a_depth_map_and_more_views():
     import numpy as np
 
-    from lfcore.io.maps import read_map
-    from lfcore.simulation.scenes import render_light_field
+    from lfcore.plenoptic.io.images import read_map
+    from lfcore.plenoptic.training.scenes import render_light_field
 
     views, truth = render_light_field(1, (5, 5), (64, 64), (-1, 1))
     np.save("field.npy", views.numpy())
@@ -124,10 +124,10 @@ def a_cluster():
 
 
 def the_program_without_a_console():
-    from plenoscope.programs import program
+    from plenoscope.programs import program_path
 
     settings, end = Path("data/window.json"), time.monotonic() + PATIENCE_S
-    with subprocess.Popen([program("plenoscope-window"), "1.tif", "my.scope"]) as process:
+    with subprocess.Popen([program_path("plenoscope-window"), "1.tif", "my.scope"]) as process:
         try:
             while not (settings.exists() and "my.scope" in settings.read_text()):
                 assert process.poll() is None and time.monotonic() < end
@@ -140,13 +140,13 @@ def the_program_without_a_console():
 
 def _in_the_window(window):
     """Yields what to wait for."""
-    from lfcore.workflows.tuning_process import TuningProcess
+    from lfcore.training.finetune.process import TuningProcess
     from plenoscope import Scope
-    from plenoscope.gui.images import picture_of
+    from plenoscope.gui.images import screenshot
 
-    yield lambda: window.hub.preview.volumes > 1
-    window.hub.poll(at_once=True)
-    red, green, _ = picture_of(window.microscope.views.volume).astype(int).T
+    yield lambda: window.view_model.preview.volumes > 1
+    window.view_model.poll(at_once=True)
+    red, green, _ = screenshot(window.microscope.viewers.volume).astype(int).T
     assert (red > green + 40).sum() > 500, "the 3D view shows no volume"
     assert not window.windowIcon().pixmap(32).isNull()
     window.tabs.setCurrentWidget(window.batch)
@@ -169,7 +169,7 @@ def the_window_with_a_batch_job_and_a_fine_tuning():
     def advance(window, steps, ready):
         try:
             assert not window.message.isVisible(), window.message.text()
-            assert not window.hub.preview.problem, window.hub.preview.problem
+            assert not window.view_model.preview.problem, window.view_model.preview.problem
             assert time.monotonic() < end, "it took too long"
             ready = next(steps) if ready() else ready
         except StopIteration:

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from lfcore.errors import InputError
-from lfcore.memory import explaining_full_gpu
+from lfcore.common.errors import InputError
+from lfcore.common.gpu_memory import explaining_full_gpu
 
 from . import (
     calibrate,

@@ -30,9 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.io.atomic import check_output
-    from lfcore.microscope.resolution import f_number_mismatch
-    from lfcore.workflows.calibration import calibrate
+    from lfcore.calibration.calibrate import calibrate
+    from lfcore.io.output_checks import check_output
+    from lfcore.optics.resolution import f_number_mismatch
 
     names = "optics", "white", "dark", "sample", "rectified", "imported", "psf"
     given = {name: getattr(arguments, name) for name in names}

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from .captures import add_view_folder, write_views
+from .light_fields import add_view_folder, write_views
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -11,6 +11,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.workflows.capture_files import decode_to_folder
+    from lfcore.plenoptic.capture_files import decode_to_folder
 
     return write_views(decode_to_folder, arguments)

@@ -6,7 +6,7 @@ from typing import Any
 
 from lfcore.plenoptic.choices import DEPTH_FORMATS, DISPARITY_METHODS
 
-from .captures import INPUT_HELP, add_reading, add_view_model, options_of, outcome
+from .light_fields import INPUT_HELP, add_read_options, add_view_model, capture_options, summarise
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,11 +40,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--confidence", action="store_true", help="write OUT_confidence too")
     parser.add_argument("--format", choices=DEPTH_FORMATS, help="for a folder; default: pfm")
-    add_reading(parser)
+    add_read_options(parser)
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.workflows.capture_files import depth_to_file
+    from lfcore.plenoptic.capture_files import depth_to_file
 
     report = depth_to_file(
         arguments.input,
@@ -58,9 +58,9 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         format=arguments.format,
         overwrite=arguments.overwrite,
         progress=True,
-        **options_of(arguments),
+        **capture_options(arguments),
     )
-    return outcome(
+    return summarise(
         report,
         "{shape[1]} x {shape[0]} pixels, disparity {disparity_px[0]:.2f} to {disparity_px[1]:.2f}, "
         "in {disparity_seconds:.1f} s",

@@ -18,10 +18,10 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         from ..gui.opengl_probe import probe
 
         return json.dumps(probe()), {}
-    from ..checkup import as_text, examine
+    from ..diagnostics import format_findings, run_checks
 
-    findings = examine()
+    findings = run_checks()
     system = f"{platform.system()} {platform.machine()}, Python {sys.version.split()[0]}"
     facts = {"version": version("plenoscope"), "system": system}
     checks = {name: asdict(finding) for name, finding in findings.items()}
-    return f"Plenoscope {facts['version']} on {system}\n{as_text(findings)}", facts | checks
+    return f"Plenoscope {facts['version']} on {system}\n{format_findings(findings)}", facts | checks

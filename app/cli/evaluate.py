@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lfcore import choices
-from lfcore.errors import InputError
+from lfcore.common import choices
+from lfcore.common.errors import InputError
 from lfcore.plenoptic.choices import DISPARITY_METHODS
 
-from .captures import add_reading, options_of, reading_of
+from .light_fields import add_read_options, capture_options, read_options
 from .options import add_specimens
 
 _KEYS = "specimens", "stacks", "photons", "flaws", "each", "voxels_per_lenslet", "seed", "lpips"
@@ -51,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     camera.add_argument(
         "--method", nargs="+", choices=DISPARITY_METHODS, help="default: learned; both to upsample"
     )
-    add_reading(camera)
+    add_read_options(camera)
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
@@ -61,8 +61,8 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         return _score_new_views(arguments)
     if arguments.light_fields or arguments.disparity:
         return _score_disparity(arguments)
-    _refuse(arguments, ("truth", "method", *reading_of(arguments)), "needs --light-fields")
-    from lfcore.workflows.evaluation import evaluate
+    _refuse(arguments, ("truth", "method", *read_options(arguments)), "needs --light-fields")
+    from lfcore.training.evaluation import evaluate
 
     given = {key: value for key in _KEYS if (value := getattr(arguments, key)) is not None}
     result = evaluate(
@@ -78,7 +78,7 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
 
 
 def _score_new_views(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.workflows.view_evaluation import evaluate_upsampling
+    from lfcore.plenoptic.evaluation import evaluate_upsampling
 
     _refuse(arguments, ("scope", "output", *_KEYS), "is for microscopes, not new views")
     result = evaluate_upsampling(
@@ -87,22 +87,22 @@ def _score_new_views(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         arguments.truth,
         model=arguments.model,
         progress=True,
-        **options_of(arguments),
+        **capture_options(arguments),
     )
     return result.table(), asdict(result)
 
 
 def _score_disparity(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.workflows.depth_evaluation import DepthEvaluation, evaluate_depth, score_disparity
+    from lfcore.plenoptic.evaluation import DepthEvaluation, evaluate_depth, score_disparity
 
     _refuse(arguments, ("model",), "is for microscopes, or with --upsample, for new views")
     _refuse(arguments, ("scope", "output", *_KEYS), "is for microscopes, not disparity")
-    options = options_of(arguments)
+    options = capture_options(arguments)
     if arguments.light_fields:
         methods = arguments.method or ["learned"]
         result = evaluate_depth(arguments.light_fields, methods, arguments.truth, **options)
         return result.table(), asdict(result)
-    _refuse(arguments, ("method", *reading_of(arguments)), "needs --light-fields")
+    _refuse(arguments, ("method", *read_options(arguments)), "needs --light-fields")
     if arguments.truth is None:
         raise InputError("--disparity needs --truth")
     scores = score_disparity(arguments.disparity, arguments.truth)

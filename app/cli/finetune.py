@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lfcore.errors import InputError
+from lfcore.common.errors import InputError
 
 _TRAINING = "minutes", "steps", "learning_rate", "seed", "device"
 _KEYS = "stacks", "model", "output", "folder", *_TRAINING
@@ -43,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
     if arguments.list or arguments.remove:
         return _edit(arguments)
-    from lfcore.workflows.finetuning import finetune
+    from lfcore.training.finetune.run import finetune
 
     settings = {key: getattr(arguments, key) for key in _KEYS}
     report = finetune(
@@ -55,10 +55,9 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
 
 
 def _edit(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.microscope.scope import Scope
-    from lfcore.workflows.enqueuing import enqueue
-    from lfcore.workflows.model_history import ModelHistory
-    from lfcore.workflows.tuning_queue import TuningQueue
+    from lfcore.calibration.scope import Scope
+    from lfcore.training.finetune.history import ModelHistory
+    from lfcore.training.finetune.queue import TuningQueue, enqueue
 
     scope, queue = Scope.load(arguments.scope), TuningQueue(arguments.folder)
     entries = {entry.name: entry for entry in queue.entries(scope)}

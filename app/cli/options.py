@@ -3,7 +3,7 @@
 from argparse import _ActionsContainer
 from pathlib import Path
 
-from lfcore import choices
+from lfcore.common import choices
 
 
 def add_device(parser: _ActionsContainer) -> None:

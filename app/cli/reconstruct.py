@@ -9,9 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lfcore import choices
-from lfcore.progress import Progress
-from lfcore.units import bytes_text, duration_text
+from lfcore.common import choices
+from lfcore.common.progress import Progress
+from lfcore.common.units import format_bytes, format_duration
 
 # The arguments that are options of the library's functions, by the same names.
 _OPTIONS = """overwrite dtype projections movie method iterations voxels_per_lenslet model flagged
@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--model", type=Path, metavar="M", help="for tcd; default: the shipped one")
     add(
         "--flagged",
-        choices=choices.FLAGGED,
+        choices=choices.FLAGGED_HANDLINGS,
         default="keep",
         help="a flagged frame's volume is kept (the default), made by rld, or left empty",
     )
@@ -74,14 +74,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.workflows.batch import estimate, reconstruct_to_file
+    from lfcore.batch.runner import estimate, reconstruct_to_file
 
     files = arguments.inputs, arguments.scope, arguments.output
     options = {name: getattr(arguments, name) for name in _OPTIONS.split()}
     options["progress"] = not arguments.progress_as_json
     if arguments.dry_run:
         facts = asdict(found := estimate(*files, **options))
-        verb, took = "Would write", f"{bytes_text(found.bytes)}, {duration_text(found.seconds)}"
+        verb, took = "Would write", f"{format_bytes(found.bytes)}, {format_duration(found.seconds)}"
     else:
         watcher = _JsonLines() if arguments.progress_as_json else None
         facts = asdict(report := reconstruct_to_file(*files, watcher=watcher, **options))
@@ -97,7 +97,7 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
 
 def _flagged(verdicts: list[dict[str, Any]], frames: int) -> str:
     """A line for each cause, with its remedy."""
-    from lfcore.reconstruction.verdict import Verdict
+    from lfcore.reconstruction.quality.verdict import Verdict
 
     causes = Counter((one.state, one.remedy) for one in (Verdict(**told) for told in verdicts))
     return "".join(

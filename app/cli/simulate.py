@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lfcore import choices
-from lfcore.errors import InputError
+from lfcore.common import choices
+from lfcore.common.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -35,9 +35,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.io.atomic import check_output, write_all
-    from lfcore.io.volumes import check_tiff_name, write_frame
-    from lfcore.workflows.simulation import simulate
+    from lfcore.io.atomic import write_all
+    from lfcore.io.output_checks import check_output
+    from lfcore.io.volumes.volume import check_tiff_name, write_frame
+    from lfcore.simulation.simulate import simulate
 
     if arguments.truth and arguments.truth.resolve() == arguments.output.resolve():
         raise InputError(f"{arguments.truth}: the frame and its truth need different names")

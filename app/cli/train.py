@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lfcore import choices
+from lfcore.common import choices
 from lfcore.plenoptic.choices import VIEW_PRESETS
 
 from .options import add_specimens
@@ -48,7 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.workflows.training import train
+    from lfcore.training.tcd_setup import train
 
     settings = {key: getattr(arguments, key) for key in _KEYS}
     report = train(

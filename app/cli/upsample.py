@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from typing import Any
 
-from .captures import add_view_folder, add_view_model, write_views
+from .light_fields import add_view_folder, add_view_model, write_views
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,6 +13,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.workflows.capture_files import upsample_to_folder
+    from lfcore.plenoptic.capture_files import upsample_to_folder
 
     return write_views(partial(upsample_to_folder, model=arguments.model), arguments)

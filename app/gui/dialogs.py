@@ -6,9 +6,9 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
-from lfcore.io.atomic import check_output
+from lfcore.io.output_checks import check_output
 
-from .widgets import plain_text_box
+from .widgets import message_box
 
 
 class _Place:
@@ -17,7 +17,7 @@ class _Place:
     folder = Path()
 
 
-def kinds(name: str, suffixes: Iterable[str]) -> str:
+def name_filter(name: str, suffixes: Iterable[str]) -> str:
     patterns = " ".join(f"*{suffix}" for suffix in suffixes)
     return f"{name} ({patterns});;All files (*)"
 
@@ -42,7 +42,7 @@ def ask_where_to_save(
 
     Raises InputError for one of the `inputs`, and for a recording.
     """
-    filters = kinds(suffixes[0].lstrip(".").upper(), suffixes)
+    filters = name_filter(suffixes[0].lstrip(".").upper(), suffixes)
     typed = _chosen(
         QFileDialog.getSaveFileName(parent, title, str(_Place.folder / name), filters)[0]
     )
@@ -63,7 +63,7 @@ def typed_path(text: str) -> Path:
 
 
 def confirm(parent: QWidget, question: str) -> bool:
-    box = plain_text_box(parent, question)
+    box = message_box(parent, question)
     box.setIcon(QMessageBox.Icon.Question)
     box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No)
     box.setDefaultButton(QMessageBox.StandardButton.No)

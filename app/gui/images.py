@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PySide6.QtGui import QImage, QOpenGLContext, QPixmap
 from PySide6.QtWidgets import QWidget
 
-Bytes = NDArray[np.uint8]
+RgbArray = NDArray[np.uint8]
 
 COLOUR_MAPS = "inferno", "viridis", "grey", "green", "magenta"
 
@@ -42,14 +42,14 @@ class ImageView(pg.GraphicsView):  # type: ignore[misc]
 
 
 @cache
-def colour_table(name: str) -> Bytes:
+def colour_table(name: str) -> RgbArray:
     """(256, 3). Besides `COLOUR_MAPS`, it takes the names of pyqtgraph's own."""
     if name in _RAMPS:
         return np.linspace((0, 0, 0), _RAMPS[name], 256).round().astype(np.uint8)
     return np.asarray(pg.colormap.get(name).getLookupTable(nPts=256, alpha=False), np.uint8)
 
 
-def sample_of(image: NDArray[Any]) -> NDArray[Any]:
+def finite_sample(image: NDArray[Any]) -> NDArray[Any]:
     """Enough of an image's finite values for its statistics."""
     # A prime stride, so that the sample does not lock on to the lenslets.
     values = image.ravel()[:: 1 if image.size < 100_000 else 7 if image.size < 10**6 else 67]
@@ -58,18 +58,18 @@ def sample_of(image: NDArray[Any]) -> NDArray[Any]:
 
 
 def auto_levels(image: NDArray[Any]) -> tuple[float, float]:
-    low, high = np.percentile(sample_of(image), (0.5, 99.95))
+    low, high = np.percentile(finite_sample(image), (0.5, 99.95))
     return float(low), float(high if high > low else low + 1)
 
 
-def picture_of(widget: QWidget) -> Bytes:
+def screenshot(widget: QWidget) -> RgbArray:
     """(height, width, 3), at the screen's own resolution."""
     image = widget.grab().toImage().convertToFormat(QImage.Format.Format_RGBX8888)
     rgbx = np.frombuffer(image.constBits(), np.uint8).reshape(image.height(), image.width(), 4)
     return rgbx[..., :3].copy()
 
 
-def pixmap_of(picture: Bytes) -> QPixmap:
+def to_pixmap(picture: RgbArray) -> QPixmap:
     """From (height, width, 3) RGB."""
     pixels = np.ascontiguousarray(picture)
     return QPixmap.fromImage(pg.functions.ndarray_to_qimage(pixels, QImage.Format.Format_RGB888))

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from lfcore.errors import describe
+from lfcore.common.errors import error_message
 from lfcore.io.places import data_folder
 
 
@@ -38,5 +38,5 @@ def start_log() -> None:
 
 def catch_errors(tell: Callable[[str], None]) -> None:
     """`tell` may be called from any thread."""
-    sys.excepthook = lambda _, error, __: tell(describe(error))
-    threading.excepthook = lambda failure: tell(describe(failure.exc_value or Exception()))
+    sys.excepthook = lambda _, error, __: tell(error_message(error))
+    threading.excepthook = lambda failure: tell(error_message(failure.exc_value or Exception()))

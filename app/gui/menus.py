@@ -8,16 +8,16 @@ from PySide6.QtCore import QUrl
 from PySide6.QtGui import QActionGroup, QDesktopServices, QKeySequence
 from PySide6.QtWidgets import QMainWindow, QMenu
 
-from lfcore.errors import InputError
+from lfcore.common.errors import InputError
 
 from . import shortcut
 from .log import log_path
-from .microscope.hub import Hub
-from .microscope.sources import Sources
+from .microscope.sources import SourceController
 from .microscope.tab import MicroscopeTab
+from .microscope.view_model import ViewModel
 from .preferences import Preferences
 from .theme import THEMES, apply_theme
-from .widgets import plain_text_box
+from .widgets import message_box
 
 
 def build_menus(window: QMainWindow, tab: MicroscopeTab, ask_to_open: Callable[[], None]) -> None:
@@ -43,45 +43,45 @@ def build_menus(window: QMainWindow, tab: MicroscopeTab, ask_to_open: Callable[[
     microscope.addSeparator()
     microscope.addActions([do.play, do.snap, do.record, do.add_region])
 
-    for index in range((tabs := tab.views.tabs).count()):
+    for index in range((tabs := tab.viewers.tabs).count()):
         show = partial(tabs.setCurrentIndex, index)
         do.addAction(view.addAction(tabs.tabText(index), QKeySequence(f"Ctrl+{index + 1}"), show))
     view.addSeparator()
     view.addMenu("Panes").addActions([dock.toggleViewAction() for dock in tab.docks.values()])
     view.addAction("Reset the layout", tab.reset_layout)
-    _add_themes(view.addMenu("Theme"), tab.hub.preferences)
+    _add_themes(view.addMenu("Theme"), tab.view_model.preferences)
 
-    about.addAction("Check this computer", partial(_check_computer, window, tab.hub))
+    about.addAction("Check this computer", partial(_check_computer, window, tab.view_model))
     if shortcut.POSSIBLE:
-        about.addAction("Add to the applications menu", partial(_add_shortcut, tab.hub))
+        about.addAction("Add to the applications menu", partial(_add_shortcut, tab.view_model))
     about.addAction(
         "Open the log", lambda: QDesktopServices.openUrl(QUrl.fromLocalFile(log_path()))
     )
     text = f"Plenoscope {version('plenoscope')}\nLight fields to 3D.\n\nThe log is {log_path()}"
-    about.addAction("About Plenoscope", lambda: plain_text_box(window, text).open())
+    about.addAction("About Plenoscope", lambda: message_box(window, text).open())
 
 
-def _check_computer(window: QMainWindow, hub: Hub) -> None:
-    from ..checkup import Finding, examine
+def _check_computer(window: QMainWindow, hub: ViewModel) -> None:
+    from ..diagnostics import Finding, run_checks
 
     def show(findings: dict[str, Finding]) -> None:
         paragraphs = (
             f"{'✓' if one.ok else '✗'} {name}: {one.found}\n{one.advice}".strip()
             for name, one in findings.items()
         )
-        plain_text_box(window, "\n\n".join(paragraphs)).open()
+        message_box(window, "\n\n".join(paragraphs)).open()
 
-    hub.tasks.run("Checking", lambda _: examine(), show)
+    hub.tasks.run("Checking", lambda _: run_checks(), show)
 
 
-def _add_shortcut(hub: Hub) -> None:
+def _add_shortcut(hub: ViewModel) -> None:
     try:
         hub.notice.emit(f"Wrote {shortcut.add_shortcut()}")
     except InputError as error:
         hub.problem.emit(str(error))
 
 
-def _list_recent(menu: QMenu, sources: Sources) -> None:
+def _list_recent(menu: QMenu, sources: SourceController) -> None:
     menu.clear()
     for paths in sources.recent:
         menu.addAction(str(paths[0]).replace("&", "&&"), partial(sources.open_paths, paths))

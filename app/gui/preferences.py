@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from lfcore.errors import InputError
-from lfcore.io.atomic import whole_or_absent
+from lfcore.common.errors import InputError
+from lfcore.io.atomic import atomic_write
 from lfcore.io.places import data_folder
 
 VERSION = 1
@@ -93,7 +93,7 @@ class Preferences:
         if not self._lock.is_locked:
             return False
         try:
-            with whole_or_absent(self._path, durable=False) as partial:
+            with atomic_write(self._path, durable=False) as partial:
                 partial.write_text(json.dumps(values | {"version": VERSION}, indent=1))
         except InputError as error:
             self._complain(str(error))

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from PySide6.QtCore import QFile, QStandardPaths
 
-from lfcore.errors import InputError
-from lfcore.io.atomic import whole_or_absent, writing
+from lfcore.common.errors import InputError
+from lfcore.io.atomic import atomic_write, writing
 
-from ..programs import program
+from ..programs import program_path
 
 POSSIBLE = sys.platform in ("linux", "win32")
 
@@ -20,7 +20,7 @@ def add_shortcut() -> Path:
     folder = Path(
         QStandardPaths.writableLocation(QStandardPaths.StandardLocation.ApplicationsLocation)
     )
-    if not (target := program("plenoscope-window")).exists():
+    if not (target := program_path("plenoscope-window")).exists():
         raise InputError(f"{target}: no such program, so there is nothing to link to")
     if sys.platform == "win32":
         with writing(path := folder / "Plenoscope.lnk"):
@@ -28,7 +28,7 @@ def add_shortcut() -> Path:
             if not QFile.link(str(target), str(path)):
                 raise OSError("Windows refused the shortcut")
     else:
-        with whole_or_absent(path := folder / "plenoscope.desktop") as partial:
+        with atomic_write(path := folder / "plenoscope.desktop") as partial:
             partial.write_text(desktop_entry(target), encoding="utf-8")
     return path
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lfcore.errors import InputError
+from lfcore.common.errors import InputError
 
-from .libraries import check_desktop
+from ..system_libraries import check_desktop
 from .log import catch_errors, start_log
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def open_window(paths: Sequence[Path] = ()) -> int:
     for request in (signal.SIGINT, signal.SIGTERM):
         signal.signal(request, lambda *_: application.exit())
     window = Window()
-    session = window.hub.session
+    session = window.view_model.session
     catch_errors(session.messages.append)
     collect_on_a_timer(window)
     if paths:

@@ -7,10 +7,10 @@ from typing import Any
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QWidget
 
-from lfcore.errors import describe
-from lfcore.progress import Progress
+from lfcore.common.errors import error_message
+from lfcore.common.progress import Progress
 
-from .steady import SteadyLabel
+from .stable_layout import ElidedLabel
 
 
 class TaskBar(QWidget):
@@ -26,7 +26,7 @@ class TaskBar(QWidget):
         super().__init__()
         self._task: _Task | None = None
         self._watched: Progress | None = None
-        self._text, self._bar = SteadyLabel(), QProgressBar(textVisible=False)
+        self._text, self._bar = ElidedLabel(), QProgressBar(textVisible=False)
         self._bar.setFixedSize(70, 12)
         self._text.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.cancel_button = QPushButton("Cancel")
@@ -116,4 +116,4 @@ class _Task(threading.Thread):
             self.result = self.work(self.progress)
         except Exception as error:
             if not self.progress.cancelled:
-                self.error = describe(error)
+                self.error = error_message(error)

@@ -36,7 +36,7 @@ def plain_label(text: str = "", *, wrap: bool = True) -> QLabel:
     return label
 
 
-def plain_text_box(parent: QWidget, text: str) -> QMessageBox:
+def message_box(parent: QWidget, text: str) -> QMessageBox:
     box = QMessageBox(parent, text=text, textFormat=Qt.TextFormat.PlainText)
     box.setWindowTitle("Plenoscope")
     box.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
@@ -44,24 +44,24 @@ def plain_text_box(parent: QWidget, text: str) -> QMessageBox:
     return box
 
 
-def tip_text(text: str) -> str:
+def tooltip_text(text: str) -> str:
     """For a tooltip that shows the text as it is, wrapped."""
     return f"<qt>{html.escape(text)}</qt>"
 
 
-def with_tip(widget: _W, tip: str) -> _W:
-    widget.setToolTip(tip_text(tip))
+def with_tooltip(widget: _W, tip: str) -> _W:
+    widget.setToolTip(tooltip_text(tip))
     return widget
 
 
 def button(text: str, tip: str, clicked: Callable[[], object]) -> QPushButton:
-    made = with_tip(QPushButton(text, autoDefault=False), tip)
+    made = with_tooltip(QPushButton(text, autoDefault=False), tip)
     made.clicked.connect(lambda: clicked())
     return made
 
 
-def check(text: str, tip: str, checked: bool = False) -> QCheckBox:
-    made = with_tip(QCheckBox(text), tip)
+def checkbox(text: str, tip: str, checked: bool = False) -> QCheckBox:
+    made = with_tooltip(QCheckBox(text), tip)
     made.setChecked(checked)
     return made
 
@@ -76,25 +76,25 @@ class _WheelNeedsFocus:
             event.ignore()
 
 
-class Choice(_WheelNeedsFocus, QComboBox):
+class ComboBox(_WheelNeedsFocus, QComboBox):
     """Shows the keys, and gives the chosen one's value as `currentData()`."""
 
     def __init__(self, options: Mapping[str, Any], tip: str) -> None:
         super().__init__()
-        with_tip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        with_tooltip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.setMinimumContentsLength(5)
         for text, value in options.items():
             self.addItem(text, value)
 
 
-class Number(_WheelNeedsFocus, QDoubleSpinBox):
+class SpinBox(_WheelNeedsFocus, QDoubleSpinBox):
     """A number that changes when typing ends, and not with every key."""
 
     def __init__(self, low: float, high: float, tip: str, unit: str = "", decimals: int = 0):
         super().__init__()
         self.setKeyboardTracking(False)
-        with_tip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        with_tooltip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setDecimals(decimals)
         self.setRange(low, high)
         self.setSuffix(unit and f" {unit}")
@@ -105,16 +105,16 @@ class Number(_WheelNeedsFocus, QDoubleSpinBox):
 class Slider(_WheelNeedsFocus, QSlider):
     def __init__(self, low: int, high: int, value: int, tip: str) -> None:
         super().__init__(Qt.Orientation.Horizontal)
-        with_tip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        with_tooltip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setRange(low, high)
         self.setValue(value)
         self.setMinimumWidth(40)
 
 
-def show_value(widget: "Choice | Number | Slider | QCheckBox", value: Any) -> None:
+def set_silently(widget: "ComboBox | SpinBox | Slider | QCheckBox", value: Any) -> None:
     """Make a control show what holds already, without its signals."""
     with QSignalBlocker(widget):
-        if isinstance(widget, Choice):
+        if isinstance(widget, ComboBox):
             datas = [widget.itemData(index) for index in range(widget.count())]
             widget.setCurrentIndex(datas.index(value) if value in datas else -1)
         elif isinstance(widget, QCheckBox):
@@ -150,7 +150,7 @@ def fill(parent: QWidget, body: QWidget, margin: int = 0) -> None:
     layout.addWidget(body)
 
 
-def group(title: str, body: QWidget) -> QGroupBox:
+def group_box(title: str, body: QWidget) -> QGroupBox:
     fill(made := QGroupBox(title), body, 6)
     return made
 
@@ -166,7 +166,7 @@ class Banner(QFrame):
         self.setStyleSheet(f"background: {colour}; color: white")
         self._label = plain_label()
         self._label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        close = with_tip(QToolButton(autoRaise=True), "Dismiss")
+        close = with_tooltip(QToolButton(autoRaise=True), "Dismiss")
         close.setText("×")
         close.clicked.connect(self.hide)
         fill(self, row(self._label, close, stretch=0), 6)

@@ -10,14 +10,14 @@ from PySide6.QtWidgets import QMainWindow, QTabWidget
 
 from . import dialogs
 from .batch.tab import BatchTab
-from .lytro import claims
-from .lytro.tab import LytroTab
 from .menus import build_menus
-from .microscope.indicator import Indicator
-from .microscope.scope_files import is_named_psf
+from .microscope.sources import is_named_psf
+from .microscope.status import VerdictIndicator
 from .microscope.tab import MicroscopeTab
+from .plenoptic import claims
+from .plenoptic.tab import LytroTab
 from .preferences import Preferences
-from .steady import MessageArea
+from .stable_layout import MessageArea
 from .theme import THEMES, apply_theme
 from .widgets import Banner, plain_label, row
 
@@ -47,14 +47,14 @@ class Window(QMainWindow):
         self.preferences = Preferences()
         apply_theme(self.preferences.get("theme", THEMES[0]))
         self.microscope = MicroscopeTab(self.preferences)
-        self.hub = hub = self.microscope.hub
+        self.view_model = hub = self.microscope.view_model
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.addTab(self.microscope, "Microscope")
         self.batch, self.lytro = BatchTab(), LytroTab()
         self.tabs.addTab(self.batch, "Batch")
         self.tabs.addTab(self.lytro, "Lytro")
         self.batch.view_requested.connect(lambda path: self._open_in(self.microscope, [path]))
-        self.indicator = Indicator(hub)
+        self.indicator = VerdictIndicator(hub)
         self._whose = plain_label(wrap=False)
         self._whose.setFixedWidth(self._whose.fontMetrics().horizontalAdvance("Microscope:") + 4)
         self.tabs.setCornerWidget(row(self._whose, self.indicator))
@@ -126,4 +126,6 @@ class Window(QMainWindow):
         self._fading.start()
 
     def _show_title(self) -> None:
-        self.setWindowTitle("● Recording - Plenoscope" if self.hub.is_recording else "Plenoscope")
+        self.setWindowTitle(
+            "● Recording - Plenoscope" if self.view_model.is_recording else "Plenoscope"
+        )

@@ -5,29 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import InputError
-from ..io.frames import Frame
-from ..microscope.bad_pixels import saturated
-from .sources import Capture
+from lfcore.calibration.sensor import MOST_SATURATED_IN_WHITE, saturated_pixels
+from lfcore.common.errors import InputError
+from lfcore.io.images import Frame
 
-# Beyond this share of clipped pixels, a white frame no longer shows the pupils' shape.
-MOST_SATURATED_IN_WHITE = 0.01
+from .sources import CapturedFrame
 
 
-class Averager:
+class FrameAverager:
     """Whoever waits for `result` may cancel it."""
 
     def __init__(self, frames: int) -> None:
-        self.result: Future[Capture] = Future()
+        self.result: Future[CapturedFrame] = Future()
         self._wanted, self._count = frames, 0
         self._series: object = None
         self._total: Frame = np.zeros(())
 
-    def add(self, capture: Capture) -> bool:
+    def add(self, capture: CapturedFrame) -> bool:
         """Whether it is done."""
         assert capture.pixels is not None
         level = capture.saturation_level
-        if (share := saturated(capture.pixels, level).mean()) > MOST_SATURATED_IN_WHITE:
+        if (share := saturated_pixels(capture.pixels, level).mean()) > MOST_SATURATED_IN_WHITE:
             self.fail(f"{share:.0%} of the pixels are saturated; shorten the exposure")
             return True
         if capture.series is not self._series:  # A setting has changed.

@@ -8,17 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, concerning
-from ..io import inputs
-from ..io.series import Changed, Series
-from ..io.stacks import Selection
-from ..io.timeline import NOWHERE, sized_like
-from ..microscope.recorded import recorded_scope
-from ..microscope.scope import Scope
-from ..microscope.wavelength import at_wavelength
-from ..progress import Progress
-from .sources import Capture, Pacer, Source
-from .watching import Watcher
+from lfcore.calibration.derived_scopes import with_wavelength
+from lfcore.calibration.scope import Scope, recorded_scope
+from lfcore.common.errors import InputError, prefix_errors
+from lfcore.common.progress import Progress
+from lfcore.io.frames import inputs
+from lfcore.io.frames.linked_files import ABSENT
+from lfcore.io.frames.listing import list_frame_files
+from lfcore.io.frames.series import FrameSeries, InputChanged
+from lfcore.io.frames.stack import InputOptions
+from lfcore.io.frames.timeline import require_same_size
+from lfcore.io.volumes.reader import VolumeFile
+
+from .sources import CapturedFrame, FrameSource, Pacer
+from .watching import FileWatcher
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class FileStatus:
     stage_position: int = 0
 
 
-class Player(Source):
+class PlaybackSource(FrameSource):
     """Plays round and round, and reads only the frame that it shows."""
 
     def __init__(self, paths: Sequence[Path], scope: Scope | None) -> None:
@@ -63,14 +66,14 @@ class Player(Source):
     def start(self) -> None:
         self._pacer.due(self.frames_per_second)
 
-    def poll(self) -> Capture | None:
+    def poll(self) -> CapturedFrame | None:
         if not self._pacer.due(self.frames_per_second):
             return None
         self.position = (self.position + 1) % len(self)
         return self.snap()
 
 
-class FileSource(Player):
+class FileSource(PlaybackSource):
     """Files and folders as one series. A frame's scope is the chosen one, or else its recording's
     own, or else the `usual` one if that fits. Playing skips the time points that are lost."""
 
@@ -83,10 +86,10 @@ class FileSource(Player):
         usual: Scope | None = None,
     ) -> None:
         super().__init__(paths, None)
-        self._files: list[inputs.Source] = []
-        self._frames: Series | None = None
-        self._selection, self._channel = Selection(), 0
-        self._watcher: Watcher | None = None
+        self._files: list[inputs.FrameInput] = []
+        self._frames: FrameSeries | None = None
+        self._selection, self._channel = InputOptions(), 0
+        self._watcher: FileWatcher | None = None
         self._usual = usual
         self._chosen: Scope | None = None
         self._recorded: tuple[int | None, Scope | None] = None, None
@@ -120,7 +123,9 @@ class FileSource(Player):
     def follow(self, following: bool) -> None:
         """While it follows, playing shows each newest frame."""
         tell = self.notices.append
-        self._watcher = Watcher(self._files, self._listing, self._grow, tell) if following else None
+        self._watcher = (
+            FileWatcher(self._files, self._listing, self._grow, tell) if following else None
+        )
         if following:
             self.seek(len(self))
 
@@ -133,11 +138,11 @@ class FileSource(Player):
 
     def use_scope(self, scope: Scope) -> None:
         if self._frames is not None:
-            with concerning(self.name):
+            with prefix_errors(self.name):
                 scope.layout(self._frames.shape)
         self.scope = self._chosen = scope
 
-    def poll(self) -> Capture | None:
+    def poll(self) -> CapturedFrame | None:
         if self._watcher is None:
             return super().poll()
         if not self._watcher.look() and self.position >= len(self) - 1:
@@ -145,10 +150,10 @@ class FileSource(Player):
         self.seek(len(self))
         return self.snap()
 
-    def snap(self) -> Capture | None:
+    def snap(self) -> CapturedFrame | None:
         try:
             return self._capture()
-        except Changed:  # The old frames are gone, so the new ones are another series.
+        except InputChanged:  # The old frames are gone, so the new ones are another series.
             self._survey(Progress(), following=False)
             self._series = object()
             return self._capture()
@@ -157,12 +162,12 @@ class FileSource(Player):
         if self._frames is not None:
             self._frames.close()
 
-    def _capture(self) -> Capture | None:
+    def _capture(self) -> CapturedFrame | None:
         if (frames := self._frames) is None:
             return None
         following, origins = self._watcher is not None, frames.timeline.table[:, self._channel, 0]
-        if origins[self.position] == NOWHERE:
-            if following or not len(there := np.flatnonzero(origins != NOWHERE)):
+        if origins[self.position] == ABSENT:
+            if following or not len(there := np.flatnonzero(origins != ABSENT)):
                 return None
             self.position = int(there[np.searchsorted(there, self.position) % len(there)])
         origin, pixels, time_s, problem = frames.read(
@@ -172,8 +177,8 @@ class FileSource(Player):
             frames.close()  # On Windows, the other program could not replace an open file.
         if origin is None or pixels is None:
             raise InputError(problem)
-        self.scope = self._scope_of(frames, file := frames.sources[origin[0]])
-        return Capture(
+        self.scope = self._scope_of(frames, file := frames.inputs[origin[0]])
+        return CapturedFrame(
             pixels,
             self.scope,
             self.position,
@@ -186,24 +191,24 @@ class FileSource(Player):
 
     def _survey(self, progress: Progress, following: bool) -> None:
         """Files that are still being written may not open yet, and are not worth a notice."""
-        files = inputs.survey(self._paths, self._selection, progress.report)
+        files = inputs.scan_inputs(self._paths, self._selection, progress.report)
         first = next((file for file in files if file.stack), None)
         if first is None and following:
             return
-        self._lay_out([sized_like(file, first or file) for file in files], self._selection)
+        self._lay_out([require_same_size(file, first or file) for file in files], self._selection)
         assert self._frames is not None
         if not following:
-            sources, timeline = self._frames.sources, self._frames.timeline
+            sources, timeline = self._frames.inputs, self._frames.timeline
             problems = [source.problem for source in sources if source.problem]
             if problems:
                 lost = f"Left out {len(problems)} of {len(sources)} files."
-                if (timeline.steps == NOWHERE).any():
+                if (timeline.steps == ABSENT).any():
                     lost += " The frames after them have moved up, by an unknown number."
                 self.notices.append(f"{lost} {problems[0]}")
         if not following or not self._frames.timeline.is_named_clearly:
             self.notices += self._frames.timeline.notes
 
-    def _grow(self, files: list[inputs.Source]) -> None:
+    def _grow(self, files: list[inputs.FrameInput]) -> None:
         before = self.status
         was_clear = self._frames is None or self._frames.timeline.is_named_clearly
         self._lay_out(files, self._selection)
@@ -217,14 +222,14 @@ class FileSource(Player):
         ):
             self._series = object()
 
-    def _lay_out(self, files: list[inputs.Source], selection: Selection) -> None:
-        frames = Series(files, selection, lenient=True)
+    def _lay_out(self, files: list[inputs.FrameInput], selection: InputOptions) -> None:
+        frames = FrameSeries(files, selection, lenient=True)
         self.close()
         self._files, self._frames, self._selection = files, frames, selection
         self._channel = min(self._channel, len(frames.channels) - 1)
         self.seek(self.position)
 
-    def _scope_of(self, frames: Series, file: inputs.Source) -> Scope | None:
+    def _scope_of(self, frames: FrameSeries, file: inputs.FrameInput) -> Scope | None:
         """As in a job, a file's wavelength counts only among several channels."""
         scope = self._chosen or self._own_scope(file, frames.shape)
         if scope is None or len(frames.channels) < 2:
@@ -233,12 +238,12 @@ class FileSource(Player):
 
     def _at(self, scope: Scope, wavelength_nm: float | None) -> Scope | None:
         try:
-            return at_wavelength(scope, wavelength_nm)
+            return with_wavelength(scope, wavelength_nm)
         except InputError as error:
             self.notices.append(str(error))
             return None
 
-    def _own_scope(self, file: inputs.Source, shape: tuple[int, int]) -> Scope | None:
+    def _own_scope(self, file: inputs.FrameInput, shape: tuple[int, int]) -> Scope | None:
         if file.path and file.scope_checksum is not None:
             if file.scope_checksum != self._recorded[0]:
                 self._recorded = file.scope_checksum, recorded_scope(file.path)
@@ -248,4 +253,48 @@ class FileSource(Player):
         return self._usual if fits else None
 
     def _listing(self) -> list[Path]:
-        return inputs.present_files(self._paths)
+        return list_frame_files(self._paths)
+
+
+# JOINED: Playing the finished volumes of a batch.
+
+
+class ResultSource(PlaybackSource):
+    def __init__(self, path: Path, volumes: VolumeFile) -> None:
+        super().__init__([path], None)
+        self._volumes = volumes
+
+    def __len__(self) -> int:
+        return len(self._volumes)
+
+    @property
+    def status(self) -> FileStatus:
+        place = self._paths, len(self), self.position, self.frames_per_second
+        return FileStatus(*place, False, True, self._volumes.channel_names, self._volumes.channel)
+
+    def choose_channel(self, channel: int) -> None:
+        self._volumes.channel, self._series = channel, object()
+
+    def use_scope(self, scope: Scope) -> None:
+        raise InputError(f"{self.name}: holds finished volumes, which need no scope")
+
+    def snap(self) -> CapturedFrame:
+        at, volumes = self.position, self._volumes
+        time_s, verdict = volumes.time_s(at), volumes.verdict(at)
+        series = None if volumes.missing(at) else self._series  # A lost frame is no dip in a trace.
+        volume = volumes[at]
+        name = volume.info.channels[0].name if volume.info.channels else ""
+        return CapturedFrame(
+            None,
+            None,
+            at,
+            time_s,
+            series,
+            volume=volume,
+            verdict=verdict,
+            path=volumes.path,
+            channel=name,
+        )
+
+    def close(self) -> None:
+        self._volumes.close()

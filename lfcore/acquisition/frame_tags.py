@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"-?\d+(\.\d*)?(e[-+]?\d+)?")
 _ANDOR_DIGITS = 6
 
 
-class SequenceTimeline:
+class SequenceClock:
     """Follows the frames of one sequence, beginning with the frame whose tags it is made from.
 
     `number` and `time_s` are those of the latest frame, and both are 0 for the first. `number`

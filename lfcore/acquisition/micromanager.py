@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from ..errors import InputError, concerning
-from ..io.frames import Frame
-from ..microscope.reframing import placed, reframed
-from ..microscope.scope import Scope
-from ..microscope.sensor_region import SensorRegion
-from .frame_tags import SequenceTimeline, tag_value
-from .mmcore import explained, load_configuration, new_core
-from .sources import Capture, Overflow, Source
+from lfcore.calibration.derived_scopes import locate_on_sensor, with_region
+from lfcore.calibration.scope import Scope
+from lfcore.calibration.sensor import SensorRegion
+from lfcore.common.errors import InputError, prefix_errors
+from lfcore.io.images import Frame
+
+from .frame_tags import SequenceClock, tag_value
+from .mmcore import camera_errors, load_configuration, new_core
+from .sources import BufferOverflow, CapturedFrame, FrameSource
 
 BUFFER_MB = 1024
 
@@ -41,7 +42,7 @@ class CameraStatus:
     scope_problem: str = ""
 
 
-class MicroManagerSource(Source):
+class MicroManagerSource(FrameSource):
     """The default camera of a Micro-Manager configuration."""
 
     recordable = True
@@ -55,12 +56,12 @@ class MicroManagerSource(Source):
         self._born = time.monotonic()
         # The number of the next frame, and the time of the latest one.
         self._number, self._time_s = 0, 0.0
-        self._timeline: SequenceTimeline | None = None
+        self._timeline: SequenceClock | None = None
         self._received = 0
-        with concerning(configuration):
+        with prefix_errors(configuration):
             self.core = new_core(configuration)
             try:
-                with explained("cannot be loaded"):
+                with camera_errors("cannot be loaded"):
                     self._connect(buffer_mb)
             except InputError:
                 self.close()
@@ -97,41 +98,43 @@ class MicroManagerSource(Source):
 
     def use_scope(self, scope: Scope) -> None:
         scope = replace(scope, region=scope.region and self._as_read_out(scope.region))
-        self._chosen = placed(scope, self._status.region, self._sensor_shape)
+        self._chosen = locate_on_sensor(scope, self._status.region, self._sensor_shape)
         self._read_settings()
 
     def start(self) -> None:
         # In continuous mode an overflow drops frames without a sign. This way it ends the sequence.
-        with explained(f"{self.name} cannot start"):
+        with camera_errors(f"{self.name} cannot start"):
             self.core.startSequenceAcquisition(self._sequence_frames, 0, True)
         self._running, self._started_s = True, self._now_s()
         self._timeline, self._received = None, 0
 
     def stop(self) -> None:
         was_running, self._running = self._running, False
-        with explained(f"{self.name} cannot stop"):
+        with camera_errors(f"{self.name} cannot stop"):
             ended = not self.core.isSequenceRunning()
             self.core.stopSequenceAcquisition()
             if was_running and (ended or self.core.isBufferOverflowed()):
                 time.sleep(_WINDING_DOWN_S)
 
-    def poll(self) -> Capture | None:
-        with explained(f"{self.name} failed"):
+    def poll(self) -> CapturedFrame | None:
+        with camera_errors(f"{self.name} failed"):
             # In this order, so that a frame which comes just before the end is not left behind.
             running = self.core.isSequenceRunning()
             if self.core.getRemainingImageCount():
                 pixels, tags = self.core.popNextImageAndMD()
                 return self._capture_in_sequence(pixels, cast(Mapping[str, str], tags))
             if self.core.isBufferOverflowed():
-                raise Overflow(f"{self.name} gave frames faster than they could be taken")
+                raise BufferOverflow(f"{self.name} gave frames faster than they could be taken")
         if not running and self._received >= self._sequence_frames:
-            raise Overflow(f"{self.name} gives at most {self._sequence_frames:,} frames in a row")
+            raise BufferOverflow(
+                f"{self.name} gives at most {self._sequence_frames:,} frames in a row"
+            )
         if not running:
             raise InputError(f"{self.name} stopped giving frames")
         return None
 
-    def snap(self) -> Capture:
-        with explained(f"{self.name} cannot take a frame"):
+    def snap(self) -> CapturedFrame:
+        with camera_errors(f"{self.name} cannot take a frame"):
             return self._capture(self.core.snap(), self._number, self._now_s())
 
     def close(self) -> None:
@@ -183,7 +186,7 @@ class MicroManagerSource(Source):
         if was_running := self._running:
             self.stop()
         try:
-            with explained(f"{self.name} refuses the setting"):
+            with camera_errors(f"{self.name} refuses the setting"):
                 try:
                     yield
                     self.core.waitForDevice(self._device)
@@ -269,7 +272,7 @@ class MicroManagerSource(Source):
     def _scope_for(self, region: SensorRegion) -> Scope | None:
         if self._chosen is None or self._chosen.region is None:
             return None
-        scope = reframed(self._chosen, self._chosen.region, region)
+        scope = with_region(self._chosen, self._chosen.region, region)
         scope.layout(region.frame_shape)
         level = scope.optics.saturation_level or self._full_scale
         return replace(scope, optics=replace(scope.optics, saturation_level=level))
@@ -278,12 +281,12 @@ class MicroManagerSource(Source):
         """Never before the latest frame, whose time is on a clock that may run a little fast."""
         return max(time.monotonic() - self._born, self._time_s)
 
-    def _capture_in_sequence(self, pixels: Frame, tags: Mapping[str, str]) -> Capture:
+    def _capture_in_sequence(self, pixels: Frame, tags: Mapping[str, str]) -> CapturedFrame:
         if int(tags["ImageNumber"]) < self._received:  # The adapter has emptied the full buffer.
-            raise Overflow(f"{self.name} gave frames faster than they could be taken")
+            raise BufferOverflow(f"{self.name} gave frames faster than they could be taken")
         self._received += 1
         if self._timeline is None:
-            self._timeline = SequenceTimeline(tags)
+            self._timeline = SequenceClock(tags)
             # Some adapters count this time from long before the sequence began.
             waited_s = tag_value(tags, "ElapsedTime-ms") / 1000
             self._first = self._number, min(self._now_s(), self._started_s + waited_s)
@@ -292,6 +295,8 @@ class MicroManagerSource(Source):
         number, time_s = self._first
         return self._capture(pixels, number + self._timeline.number, time_s + self._timeline.time_s)
 
-    def _capture(self, pixels: Frame, number: int, time_s: float) -> Capture:
+    def _capture(self, pixels: Frame, number: int, time_s: float) -> CapturedFrame:
         self._number, self._time_s, series = number + 1, time_s, self._series
-        return Capture(pixels, self.scope, number, time_s, series, self.region, self._full_scale)
+        return CapturedFrame(
+            pixels, self.scope, number, time_s, series, self.region, self._full_scale
+        )

@@ -14,15 +14,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import InputError
-from ..io.places import data_folder
+from lfcore.common.errors import InputError
+from lfcore.io.places import data_folder
 
 if TYPE_CHECKING:
     from pymmcore_plus import CMMCorePlus
 
 
 @contextmanager
-def explained(what: str) -> Iterator[None]:
+def camera_errors(what: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -35,7 +35,7 @@ def new_core(configuration: Path) -> "CMMCorePlus":
     """A core that can find the adapters of this configuration. Nothing is loaded yet."""
     if not configuration.is_file():
         raise InputError("no such Micro-Manager configuration")
-    with explained("cannot be loaded"):
+    with camera_errors("cannot be loaded"):
         return _core(adapter_folders(configuration))
 
 

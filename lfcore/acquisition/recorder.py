@@ -12,12 +12,13 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from ..errors import InputError, describe
-from ..io.atomic import existing_folder
-from ..io.frames import Frame
-from ..io.recordings import RecordingWriter
-from ..microscope.scope import Scope
-from .sources import Capture
+from lfcore.calibration.scope import Scope
+from lfcore.common.errors import InputError, error_message
+from lfcore.io.atomic import existing_folder
+from lfcore.io.images import Frame
+from lfcore.io.recordings import RecordingWriter
+
+from .sources import CapturedFrame
 
 # The frames that may wait for the disk, and the room that is left on it for other programs.
 QUEUE_BYTES = 2**30
@@ -80,7 +81,7 @@ class Recorder:
         self._thread = threading.Thread(target=self._write_all, name="recorder")
         self._thread.start()
 
-    def add(self, capture: Capture) -> None:
+    def add(self, capture: CapturedFrame) -> None:
         """It never waits for the disk."""
         assert capture.pixels is not None and capture.time_s is not None
         if not self._taken:
@@ -134,7 +135,7 @@ class Recorder:
 
 def _cause(error: Exception) -> str:
     if not isinstance(error, OSError):
-        return describe(error)
+        return error_message(error)
     # NumPy tells only of a short write, and not why.
     return f"the disk took no more ({error.strerror or 'it is full, or limits the size of files'})"
 

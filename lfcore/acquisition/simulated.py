@@ -10,21 +10,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
-from ..choices import VOXELS_PER_LENSLET
-from ..microscope.kernel import Kernel
-from ..microscope.optics_file import read_optics
-from ..microscope.scope import Scope
-from ..simulation.camera import SimulatedCamera
-from ..simulation.sensor import expose
-from ..simulation.specimens import canvas_for, draw_specimen
+from lfcore.calibration.optics_file import read_optics
+from lfcore.calibration.scope import Scope
+from lfcore.common.choices import VOXELS_PER_LENSLET
+from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.simulation.camera import SimulatedCamera
+from lfcore.simulation.noise import add_camera_noise
+from lfcore.simulation.specimens import canvas_for, draw_specimen
+
 from .simulation_settings import EVEN_FIELD, SimulationSettings
-from .sources import Capture, Pacer, Source
+from .sources import CapturedFrame, FrameSource, Pacer
 
 _LENSLETS = 28, 28
 _READ_NOISE, _OFFSET = 1.6, 100
 
 
-class SimulatedSource(Source):
+class SimulatedSource(FrameSource):
     """A specimen that turns, drifts and rises through the focus, on a noisy 16-bit camera."""
 
     recordable = True
@@ -58,7 +59,7 @@ class SimulatedSource(Source):
     def start(self) -> None:
         self._last = time.monotonic()
 
-    def poll(self) -> Capture | None:
+    def poll(self) -> CapturedFrame | None:
         if not self._pacer.due(self._settings.frames_per_second):
             return None
         before, self._last = self._last, time.monotonic()
@@ -67,12 +68,12 @@ class SimulatedSource(Source):
             self._light = self._camera.light(self.specimen_at(self._moved_s))
         return self.snap()
 
-    def snap(self) -> Capture:
+    def snap(self) -> CapturedFrame:
         time_s, light = time.monotonic() - self._born, self._light * self._settings.photons
-        counts = expose(light / self._peak, self._rng, _READ_NOISE) + _OFFSET
+        counts = add_camera_noise(light / self._peak, self._rng, _READ_NOISE) + _OFFSET
         pixels = counts.round().clamp(0, 65535).numpy().astype(np.uint16)
         self._number += 1
-        return Capture(pixels, self.scope, self._number - 1, time_s, self._series)
+        return CapturedFrame(pixels, self.scope, self._number - 1, time_s, self._series)
 
     def specimen_at(self, seconds: float) -> Tensor:
         """The true ZYX volume."""

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..io.frames import Frame
-from ..io.volumes import Volume
-from ..microscope.scope import Scope
-from ..microscope.sensor_region import SensorRegion
+from lfcore.calibration.scope import Scope
+from lfcore.calibration.sensor import SensorRegion
+from lfcore.common.errors import InputError
+from lfcore.io.images import Frame
+from lfcore.io.volumes.volume import Volume
 
 
 @dataclass(frozen=True, eq=False)
-class Capture:
+class CapturedFrame:
     """One frame, with the scope that fits it, if there is one.
 
     `number` rises by one from frame to frame unless some were lost. `time_s` is on the source's
@@ -45,11 +45,11 @@ class Capture:
         return (self.scope.optics.saturation_level if self.scope else None) or self.full_scale
 
 
-class Overflow(InputError):
+class BufferOverflow(InputError):
     """The source lost frames and has stopped, but can be started again."""
 
 
-class Source(ABC):
+class FrameSource(ABC):
     """It belongs to one thread. `notices` are messages for the user that wait to be collected."""
 
     recordable = False
@@ -76,11 +76,11 @@ class Source(ABC):
         return 0
 
     @abstractmethod
-    def poll(self) -> Capture | None:
+    def poll(self) -> CapturedFrame | None:
         """Between `start` and `stop`: the next frame if it is there. It does not wait."""
 
     @abstractmethod
-    def snap(self) -> Capture | None:
+    def snap(self) -> CapturedFrame | None:
         """While stopped: the frame to show now."""
 
     def use_scope(self, scope: Scope) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ..errors import InputError
-from ..io.damage import reading
-from ..io.folders import in_numeric_order, size_and_time
-from ..io.inputs import Source, look_at
-from ..io.stacks import Selection
-from ..io.timeline import sized_like
+from lfcore.common.errors import InputError
+from lfcore.io.damage import reading
+from lfcore.io.folders import in_numeric_order, size_and_time
+from lfcore.io.frames.inputs import FrameInput, scan_file
+from lfcore.io.frames.stack import InputOptions
+from lfcore.io.frames.timeline import require_same_size
 
 # A file is read once it has kept its size for the first time, or has grown for the second.
 _SETTLED_S, _GROWING_S = 0.2, 1.5
@@ -22,7 +22,7 @@ _GROWING_FILES = 16
 _Stamp = tuple[int, int]
 
 
-class Watcher:
+class FileWatcher:
     """Looks at the files that appear in `listing`, and again at the latest ones when they grow.
 
     After each change, `use` is called with all sources: in the order of their numbers where their
@@ -31,9 +31,9 @@ class Watcher:
 
     def __init__(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[FrameInput],
         listing: Callable[[], list[Path]],
-        use: Callable[[list[Source]], None],
+        use: Callable[[list[FrameInput]], None],
         tell: Callable[[str], None],
     ) -> None:
         self._listing, self._use, self._tell = listing, use, tell
@@ -92,16 +92,16 @@ class Watcher:
         del self._waiting[path]
         return bool(source and source is not old and not source.problem)
 
-    def _looked(self, path: Path) -> Source | None:
+    def _looked(self, path: Path) -> FrameInput | None:
         """A file whose last frame cannot be read yet has that as its problem."""
-        source = Source(path, "")
+        source = FrameInput(path, "")
         try:
-            if (found := look_at(path, Selection())) is None:
+            if (found := scan_file(path, InputOptions())) is None:
                 return None
             first = next((one for one in self._sources.values() if one.stack), found)
-            if (source := sized_like(found, first)).places and len(source.places.planes):
+            if (source := require_same_size(found, first)).places and len(source.places.planes):
                 with ExitStack() as files:
-                    stack = source.open(Selection(), files)
+                    stack = source.open(InputOptions(), files)
                     with reading(path):
                         stack.frame(int(source.places.planes.max()))
         except InputError as error:

@@ -13,10 +13,11 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from ..errors import InputError, check_version, concerning
-from .atomic import whole_or_absent
+from lfcore.common.errors import InputError, check_version, prefix_errors
 
-Arrays = dict[str, NDArray[Any]]
+from .atomic import atomic_write
+
+NamedArrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -26,26 +27,26 @@ class ArrayFormat:
     kind: str
     version: int
 
-    def encode(self, arrays: Arrays, settings: Mapping[str, Any]) -> bytes:
+    def encode(self, arrays: NamedArrays, settings: Mapping[str, Any]) -> bytes:
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         header = {"kind": self.kind, "version": self.version, "crc32": _checksum(arrays)}
         metadata = {"plenoscope": json.dumps(header | {"settings": settings})}
         return safetensors.numpy.save(arrays, metadata)
 
-    def write(self, path: Path, arrays: Arrays, settings: Mapping[str, Any]) -> None:
-        with whole_or_absent(path) as partial:
+    def write(self, path: Path, arrays: NamedArrays, settings: Mapping[str, Any]) -> None:
+        with atomic_write(path) as partial:
             partial.write_bytes(self.encode(arrays, settings))
 
     @contextmanager
     def open(
         self, path: Path, only: Collection[str] | None = None
-    ) -> Iterator[tuple[Arrays, dict[str, Any]]]:
+    ) -> Iterator[tuple[NamedArrays, dict[str, Any]]]:
         """Yield the arrays and settings. If the block asks for one that the file lacks, the file
         is damaged. Any error of the block's own passes as it is.
 
         Reading `only` some of the arrays is quick, and leaves the checksum unchecked.
         """
-        with concerning(path):
+        with prefix_errors(path):
             if not path.is_file():
                 raise InputError(f"no such {self.kind} file")
             try:
@@ -60,7 +61,9 @@ class ArrayFormat:
                 raise InputError("is damaged: its checksum does not match")
             yield arrays, settings
 
-    def _read(self, path: Path, only: Collection[str] | None) -> tuple[Arrays, dict[str, Any], int]:
+    def _read(
+        self, path: Path, only: Collection[str] | None
+    ) -> tuple[NamedArrays, dict[str, Any], int]:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {}).get("plenoscope", ""), object_hook=_Stored)
             if header["kind"] != self.kind:
@@ -84,7 +87,7 @@ def file_checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _checksum(arrays: Arrays) -> int:
+def _checksum(arrays: NamedArrays) -> int:
     total = 0
     for name in sorted(arrays):
         total = zlib.crc32(arrays[name].ravel().data, total)

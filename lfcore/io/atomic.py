@@ -10,17 +10,14 @@ import itertools
 import os
 import re
 import shutil
-import sys
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from ..errors import InputError, NewerVersion
-from ..long_paths import LONG_PATHS_ADVICE, excess_characters
-from .folders import is_zarr
+from lfcore.common.errors import InputError
 
 # The longest name of a file on the usual file systems.
 _NAME_BYTES = 255
@@ -36,7 +33,7 @@ class KeptElsewhere(InputError):
 
 
 @contextmanager
-def whole_or_absent(path: Path, *, durable: bool = True, folder: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, *, durable: bool = True, folder: bool = False) -> Iterator[Path]:
     """Yield a temporary file or `folder` beside `path`, which replaces it if the block succeeds.
 
     A `durable` result is on the disk before it gets its name, so a power cut cannot tear it, and
@@ -49,7 +46,7 @@ def whole_or_absent(path: Path, *, durable: bool = True, folder: bool = False) -
         yield made
         if durable and not folder:
             with suppress(PermissionError):  # The rename meets the same lock.
-                patiently(partial(_flush, made))
+                retry_while_locked(partial(_flush, made))
         try:
             put_in_place(made, path, aside := made.with_suffix(".replaced"))
         except OSError as error:
@@ -127,11 +124,11 @@ def rename_all(renames: Sequence[tuple[Path, Path]]) -> None:
     done = []
     try:
         for old, new in renames:
-            patiently(partial(old.replace, new))
+            retry_while_locked(partial(old.replace, new))
             done.append((old, new))
     except BaseException:
         for old, new in reversed(done):
-            patiently(partial(new.replace, old))
+            retry_while_locked(partial(new.replace, old))
         raise
 
 
@@ -139,7 +136,7 @@ def remove(path: Path, *, wait: bool = True) -> None:
     """Delete a file or a folder. With `wait`, another program is given time to close it."""
     is_folder = path.is_dir() and not path.is_symlink()
     step = partial(shutil.rmtree, path) if is_folder else partial(path.unlink, missing_ok=True)
-    patiently(step) if wait else step()
+    retry_while_locked(step) if wait else step()
 
 
 def work_path(output: Path, suffix: str) -> Path:
@@ -156,69 +153,7 @@ def existing_folder(path: Path) -> Path:
     return next(filter(os.path.exists, path.absolute().parents), path.absolute())
 
 
-def check_name(path: Path) -> None:
-    """Refuse a path that is too long, or has a name that is, also in folders yet to be made."""
-    # After the prefix, Windows takes a path of any length.
-    if (excess := excess_characters(len(str(path.absolute())))) and str(path)[:4] != "\\\\?\\":
-        raise InputError(
-            f"{path}: the path is {excess} characters too long for Windows; choose a shorter "
-            f"one, or {LONG_PATHS_ADVICE}"
-        )
-    above = existing_folder(path)
-    with writing(path):
-        for name in path.absolute().relative_to(above).parts:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                (above / name).lstat()
-
-
-def check_output(
-    path: Path,
-    inputs: Iterable[object],
-    *,
-    overwrite: bool,
-    folder: bool = False,
-    finished: bool = False,
-) -> None:
-    """Before any slow work: never replace an input or a recording, nor anything else unless asked
-    to. With `folder`, the output is a Zarr store.
-
-    An output that another program has open is refused too, unless the result is `finished`
-    already. Writing that one keeps it under another name.
-    """
-    check_name(path)
-    with writing(path):
-        if not (above := existing_folder(path)).is_dir() or not os.access(above, os.W_OK):
-            raise InputError(f"{path}: cannot be written: {above} is no writable folder")
-        if not path.exists():
-            return
-        if path.is_dir() and not (folder and (is_zarr(path) or not any(path.iterdir()))):
-            raise InputError(f"{path}: is a folder; give the name of a file to write")
-        for given in (Path(given) for given in inputs if isinstance(given, str | Path)):
-            inside = folder and given.resolve().is_relative_to(path.resolve())
-            if inside or (given.exists() and path.samefile(given)):
-                raise InputError(f"{path}: is also an input; give the output another name")
-        if is_zarr(path) and not _holds_volumes(path):
-            raise InputError(f"{path}: is another program's Zarr store, so it is never replaced")
-    if _is_recording(path):
-        raise InputError(f"{path}: is a recording, and those are never replaced")
-    if not overwrite:
-        raise InputError(
-            f"{path}: already exists; choose another name, or pass --overwrite (overwrite=True)"
-        )
-    if not finished:
-        check_replaceable(path)
-
-
-def check_replaceable(path: Path) -> None:
-    """Giving a file the name that it has changes nothing, but Windows refuses that whenever it
-    would refuse any other rename."""
-    if sys.platform == "win32" and not os.access(path, os.W_OK):
-        raise InputError(f"{path}: is read-only, so Windows does not let it be replaced")
-    with writing(path), replacing(path):
-        rename_all([(path, path)])
-
-
-def patiently(step: Callable[[], object]) -> None:
+def retry_while_locked(step: Callable[[], object]) -> None:
     """Do a step, and repeat it for a few seconds while Windows refuses because a file is open."""
     for _ in range(round(_PATIENCE_S / _RETRY_S)):
         with suppress(PermissionError):
@@ -245,25 +180,3 @@ def _cut(name: str, most_bytes: int) -> str:
     while len(os.fsencode(name)) > most_bytes:
         name = name[:-1]
     return name
-
-
-def _holds_volumes(store: Path) -> bool:
-    from .ome_zarr import result_facts
-
-    with suppress(ValueError):
-        return result_facts(store) is not None
-    return False
-
-
-def _is_recording(path: Path) -> bool:
-    import tifffile
-
-    from .recordings import is_recording
-
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            return is_recording(tiff)
-    except NewerVersion:
-        return True
-    except Exception:  # Whatever cannot be read as a TIFF is none.
-        return False

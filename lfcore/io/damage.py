@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from ..errors import InputError, concerning
+from lfcore.common.errors import InputError, prefix_errors
 
 # The packages that decode users' files. Each has a dozen ways of meeting a damaged one.
 _DECODERS = frozenset(
@@ -27,7 +27,7 @@ def reading(path: object) -> Iterator[None]:
     logging.getLogger("tifffile").addFilter(_is_from_elsewhere)
     outer = _is_reading.set(True)
     try:
-        with concerning(path):
+        with prefix_errors(path):
             try:
                 yield
             except OSError as error:

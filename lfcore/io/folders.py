@@ -1,39 +1,16 @@
 """The image files that users mean by a folder or a pattern."""
 
 import glob
-import os
 import re
 from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
 
-from ..errors import InputError
-
 # A number with one point is a decimal. With more, it is a date or a version.
 NUMBER = r"(?<![\d.])\d+\.\d+(?!\.?\d)|\d+"
 
 
-def files_in(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
-    """Files as they are given, and of folders and patterns those with these endings, in natural
-    order. A Zarr store counts as a file."""
-    files = []
-    for path in paths:
-        if os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long.)
-            found = opened_out([path], suffixes)
-        elif matches := _matches(path):
-            once = dict.fromkeys(opened_out(matches, suffixes))
-            found = [file for file in once if file.suffix.lower() in suffixes]
-            found = [file for file in found if not is_thumbnail(file)] or found
-        else:
-            raise InputError(f"{path}: no such file or folder")
-        if not found:
-            below = f"; for its subfolders, name one or give {path / '*'}" * any(path.glob("*/"))
-            raise InputError(f"{path}: holds no file that ends in {', '.join(suffixes)}{below}")
-        files += found
-    return files
-
-
-def opened_out(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
+def expand_folders(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
     """With each folder's files in its place, if it has any."""
     inside = (folder_files(path, suffixes) if _is_folder(path) else [path] for path in paths)
     return [file for some in inside for file in some]
@@ -55,7 +32,7 @@ def natural_key(path: Path) -> tuple[list[str | Decimal], str]:
     return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
 
-def unshuffled(paths: list[Path]) -> list[Path]:
+def undo_shell_order(paths: list[Path]) -> list[Path]:
     """A shell expands a pattern to frame1, frame10, frame2. Any other order is the user's own."""
     names = [str(path) for path in paths]
     bare = [re.sub(r"[\W_]", "", name).casefold() for name in names]  # As most locales compare.

@@ -9,7 +9,8 @@ from typing import Any
 import h5py
 import scipy.io
 
-from ..errors import InputError
+from lfcore.common.errors import InputError
+
 from .damage import is_from_a_decoder
 
 # Before version 7.3 a variable cannot be read in parts, and MATLAB keeps it under 2 GB.

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
-from .atomic import whole_or_absent
+from lfcore.common.errors import InputError
+
+from .atomic import atomic_write
 
 
 def check_movie_name(path: Path) -> None:
@@ -21,7 +22,7 @@ def write_movie(path: Path, pictures: Iterable[NDArray[np.uint8]], per_second: f
     import av  # It loads FFmpeg's libraries.
 
     check_movie_name(path)
-    with whole_or_absent(path) as partial, av.open(partial, "w", format="mp4") as movie:
+    with atomic_write(path) as partial, av.open(partial, "w", format="mp4") as movie:
         rate = Fraction(per_second).limit_denominator(1000)
         stream = movie.add_stream("h264", rate, options={"crf": "16", "preset": "veryfast"})
         for index, picture in enumerate(pictures):

@@ -12,7 +12,8 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from ..errors import check_version
+from lfcore.common.errors import check_version
+
 from .damage import header_values
 
 VERSION = 1
@@ -95,11 +96,11 @@ class _LinkedLast(io.FileIO):
 def is_recording(tiff: tifffile.TiffFile) -> bool:
     if not tiff.pages or tiff.pages.first.software != _SOFTWARE:
         return False
-    check_version(page_facts(tiff.pages.first).get("version", VERSION), VERSION)
+    check_version(page_metadata(tiff.pages.first).get("version", VERSION), VERSION)
     return True
 
 
-def page_facts(page: tifffile.TiffPage) -> dict[str, Any]:
+def page_metadata(page: tifffile.TiffPage) -> dict[str, Any]:
     """`time_s` since the first frame and the camera's `number`; on the first page, the rest."""
     return dict(json.loads(page.description))
 

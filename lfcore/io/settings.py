@@ -9,12 +9,12 @@ from pathlib import Path
 
 import yaml
 
-from ..errors import InputError
+from lfcore.common.errors import InputError
 
 MAX_BYTES = 2**20
 
 
-def read_small(path: Path) -> bytes:
+def read_small_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -74,14 +74,14 @@ def check_keys(given: Collection[str], required: Collection[str], known: Collect
         raise InputError(f"missing {', '.join(missing)}")
 
 
-def truth_value(settings: Mapping[str, object], key: str) -> bool:
+def get_bool(settings: Mapping[str, object], key: str) -> bool:
     value = yaml.SafeLoader.bool_values.get(str(settings[key]).lower())
     if value is None:
         raise InputError(f"{key} is {settings[key]!r}, but must be true or false")
     return bool(value)
 
 
-def number(settings: Mapping[str, object], key: str) -> float:
+def get_number(settings: Mapping[str, object], key: str) -> float:
     if key not in settings:
         raise InputError(f"missing {key}")
     text = str(settings[key]).replace("−", "-")

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from ..errors import InputError
+from lfcore.common.errors import InputError
+
 from .damage import header_values
-from .stacks import Frame, check_block_size, check_frame_size
+from .folders import is_zarr
+from .images import Frame, check_block_size, check_frame_size
 
 Pages = tifffile.TiffPages | tifffile.TiffPageSeries
 
@@ -22,17 +24,17 @@ def open_tiff(path: Path) -> tifffile.TiffFile:
     return tifffile.TiffFile(path, is_scanimage=False)
 
 
-def cut_short() -> InputError:
+def missing_pages_error() -> InputError:
     return InputError("is damaged or cut short: some of its pages are missing")
 
 
-def check_whole(tiff: tifffile.TiffFile) -> None:
+def check_all_pages_present(tiff: tifffile.TiffFile) -> None:
     """Each page links to the next, and in a file that is whole the last one links to nothing."""
     file, size = tiff.filehandle, tiff.tiff.offsetsize
     file.seek(tiff.pages.next_page_offset or 0)
     # From half a list of tags, tifffile may take a link to bytes that are no page.
     if file.read(size) != bytes(size) or not tiff.pages[-1].dataoffsets:
-        raise cut_short()
+        raise missing_pages_error()
 
 
 def has_lost_its_description(tiff: tifffile.TiffFile) -> bool:
@@ -84,3 +86,10 @@ def read_raw(like: tifffile.TiffPage, offset: int) -> Frame:
 
 def _samples_last(pixels: Frame, like: tifffile.TiffPage) -> Frame:
     return np.moveaxis(pixels, 0, -1) if like.axes == "SYX" else pixels
+
+
+def is_tiff(path: Path) -> bool:
+    if is_zarr(path):
+        return False
+    with path.open("rb") as file:
+        return file.read(2) in (b"II", b"MM")

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from ..errors import InputError
+from lfcore.common.errors import InputError
 
 
 def fill_weights(model: nn.Module, arrays: Mapping[str, NDArray[Any]]) -> None:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ..errors import InputError
+from lfcore.common.errors import InputError
+
 from .grid import Floats, LensletGrid
 from .lattice import Image, even_contrast, find_steps, trace_grid
 from .polynomial import MAX_DEGREE, fit_polynomial

@@ -11,7 +11,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from lfcore.common.errors import InputError
+
 from .grid import Floats, LensletGrid
 from .lattice import Image, even_contrast, trace_grid
 

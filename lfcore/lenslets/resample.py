@@ -1,4 +1,4 @@
-"""Resampling sensor frames to a whole number of pixels per lenslet, and back."""
+"""Images as a grid of cells, one to each lenslet."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,8 +8,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from .cells import split_cells
-from .layout import Layout
+from .grid import LensletLayout
+
+
+def split_cells(images: Tensor, side: int) -> Tensor:
+    """(..., rows·side, columns·side) as (rows, columns, ..., side, side)."""
+    *batch, height, width = images.shape
+    blocks = images.reshape(*batch, height // side, side, width // side, side)
+    return blocks.movedim((-4, -2), (0, 1))
+
+
+def join_cells(cells: Tensor) -> Tensor:
+    """The inverse of `split_cells`."""
+    return cells.movedim((0, 1), (-4, -2)).flatten(-2).flatten(-3, -2)
+
+
+# JOINED: Resampling sensor frames to a whole number of pixels per lenslet, and back.
 
 
 @dataclass(frozen=True)
@@ -19,7 +33,7 @@ class Resampler:
     positions: Tensor
 
     @classmethod
-    def of(cls, layout: Layout, kept: Tensor) -> Self:
+    def of(cls, layout: LensletLayout, kept: Tensor) -> Self:
         image = torch.from_numpy(layout.pixel_positions()).permute(2, 0, 1)
         cells = split_cells(image, layout.pixels).flatten(3).mT
         cells = cells.index_select(2, kept.cpu().flatten().nonzero()[:, 0]).to(kept.device)
@@ -32,7 +46,7 @@ class Resampler:
         return grid_sample(frames, self.positions, align_corners=False)[:, 0]
 
 
-def to_sensor(layout: Layout, image: Tensor) -> Tensor:
+def to_sensor(layout: LensletLayout, image: Tensor) -> Tensor:
     """The frame that shows a rectified (rows·N, columns·N) image."""
     y, x = np.indices(layout.frame_shape, sparse=True)
     lenslets = layout.grid.to_lenslets(x, y) - layout.first[::-1]

@@ -6,28 +6,29 @@ from pathlib import Path
 
 import torch
 
-from ..errors import InputError, check_choice, check_count, concerning
-from ..io import camera_names as names
-from ..io.folders import natural_key
-from ..io.lytro import Capture, Processed, read_lytro
-from ..io.lytro_calibration import calibration_beside, find_white
-from ..io.pictures import picture_shape, read_picture
-from ..memory import explaining_full_gpu
-from ..progress import Progress
-from .arrays import as_colour, read_array_file
+from lfcore.common.errors import InputError, check_choice, check_count, prefix_errors
+from lfcore.common.gpu_memory import explaining_full_gpu
+from lfcore.common.progress import Progress
+from lfcore.io.folders import natural_key
+
 from .choices import VIEW_ORDERS
-from .decoding import decode_capture
-from .layouts import split_picture, without_dark_views
-from .light_field import MAX_SIDE, LightField
-from .order import in_order, reordered
-from .view_folders import read_view_folder
+from .decode.decoder import decode_capture
+from .io import file_names as names
+from .io.arrays import read_array_file, to_rgb
+from .io.images import picture_shape, read_picture
+from .io.layouts import split_picture
+from .io.lytro import ProcessedPicture, RawCapture, read_lytro
+from .io.lytro_calibration import calibration_beside, find_white_image
+from .io.view_folders import read_view_folder
+from .light_field import MAX_GRID_SIDE, LightField, without_dark_views
+from .view_order import apply_order, correct_order
 
 # No view is as large, and every whole Illum ESLF image is larger.
 _ESLF_PIXELS = 20_000_000
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadSettings:
     """How to read a light field; docs/lytro.md has the meanings. None leaves it to the data."""
 
     calibration: Path | None = None
@@ -40,15 +41,15 @@ class Reading:
             check_choice("view order", self.order, VIEW_ORDERS)
         for count in (self.views, self.interleaved):
             if count is not None:
-                check_count("the number of views each way", count, 2, MAX_SIDE)
+                check_count("the number of views each way", count, 2, MAX_GRID_SIDE)
         if self.calibration is not None and not self.calibration.exists():
             raise InputError(f"{self.calibration}: no such file or folder")
 
 
 @explaining_full_gpu()
 def open_path(
-    path: Path, reading: Reading, device: torch.device, progress: Progress
-) -> LightField | Processed:
+    path: Path, reading: ReadSettings, device: torch.device, progress: Progress
+) -> LightField | ProcessedPicture:
     """A file or a folder of views. One of the views stands for its folder."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
@@ -57,7 +58,9 @@ def open_path(
     if suffix in names.CAPTURE_SUFFIXES:
         found = read_lytro(path)
         return (
-            _decode(found, path, reading, device, progress) if isinstance(found, Capture) else found
+            _decode(found, path, reading, device, progress)
+            if isinstance(found, RawCapture)
+            else found
         )
     conventional = False
     if path.is_dir() or (not reading.interleaved and _is_view(path)):
@@ -69,31 +72,31 @@ def open_path(
         conventional = field.geometry is not None
     elif suffix in names.PICTURE_SUFFIXES:
         picture = read_picture(path)
-        with concerning(path):
-            field = LightField(split_picture(as_colour(picture), path, reading.interleaved))
+        with prefix_errors(path):
+            field = LightField(split_picture(to_rgb(picture), path, reading.interleaved))
     else:
         endings = ", ".join((*names.CAPTURE_SUFFIXES, *names.ARRAY_SUFFIXES))
         raise InputError(f"{path}: is no light field; open {endings}, an ESLF image or a folder")
     progress.report(None, "Checking the order of the views")
-    with concerning(path):
-        return prepared(field, reading, device, conventional=conventional)
+    with prefix_errors(path):
+        return select_and_order_views(field, reading, device, conventional=conventional)
 
 
 @explaining_full_gpu()
-def prepared(
-    field: LightField, reading: Reading, device: torch.device, *, conventional: bool
+def select_and_order_views(
+    field: LightField, reading: ReadSettings, device: torch.device, *, conventional: bool
 ) -> LightField:
     """The views that are wanted, or else those that are lit, in order."""
     lit = without_dark_views(field)
     field = field if reading.views and reading.views > min(lit.grid) else lit
     if reading.order is None:
-        field = in_order(field, lit.views, device, conventional=conventional)
+        field = correct_order(field, lit.views, device, conventional=conventional)
     else:
-        field = reordered(field, reading.order)
+        field = apply_order(field, reading.order)
     return field.central(reading.views) if reading.views else field
 
 
-def captures_in(folder: Path) -> list[Path]:
+def list_captures(folder: Path) -> list[Path]:
     """The light fields in a folder, or none if it is no folder or is itself one light field."""
     if not folder.is_dir():
         return []
@@ -108,7 +111,7 @@ def captures_in(folder: Path) -> list[Path]:
     # Pictures that are named after other captures are their previews or maps.
     others = {_subject(p) for p in entries if p.is_dir() or names.is_eslf(p)}
     others.update(map(_subject, arrays))
-    previews = {*map(_subject, views)} <= others and not names.places_of(views)
+    previews = {*map(_subject, views)} <= others and not names.grid_positions(views)
     if views and (names.is_hci_view(views[0]) or not (raw or previews)) and not _is_large(views[0]):
         return []
     pictures = [path for path in files if names.is_eslf(path) or _is_large(path)]
@@ -116,7 +119,7 @@ def captures_in(folder: Path) -> list[Path]:
     return sorted(raw + arrays + pictures + folders, key=natural_key)
 
 
-def files_of(path: Path) -> list[Path]:
+def input_files(path: Path) -> list[Path]:
     """The path, and the views that it stands for. No output may replace any of them."""
     if path.is_dir():
         return [path, *names.view_files(path)]
@@ -129,20 +132,20 @@ def _subject(path: Path) -> str:
 
 
 def _decode(
-    capture: Capture, path: Path, reading: Reading, device: torch.device, progress: Progress
+    capture: RawCapture, path: Path, reading: ReadSettings, device: torch.device, progress: Progress
 ) -> LightField:
     white, complaint = None, ""
     if reading.calibration is not None:
-        white = find_white([reading.calibration], capture.metadata)
+        white = find_white_image([reading.calibration], capture.metadata)
     elif not names.is_calibration(path) and (beside := calibration_beside(path)):
         try:
-            white = find_white(beside, capture.metadata)
+            white = find_white_image(beside, capture.metadata)
         except InputError as error:  # Nobody asked for these files, so they must not be in the way.
             complaint = f"Not used: {error}."
-    with concerning(path):
+    with prefix_errors(path):
         field = decode_capture(capture, white, reading.views, device, progress)
-    field = field.noting(complaint) if complaint else field
-    return reordered(field, reading.order) if reading.order else field
+    field = field.with_note(complaint) if complaint else field
+    return apply_order(field, reading.order) if reading.order else field
 
 
 def _is_view(path: Path) -> bool:

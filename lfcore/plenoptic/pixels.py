@@ -1,22 +1,25 @@
 """Views as tensors, and looking them up between pixels."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, pad
 
-from .light_field import Views
+from .light_field import ViewArray
 
 
-def pick(views: Views, offsets: Iterable[tuple[int, int]], device: torch.device) -> Tensor:
+def views_at_offsets(
+    views: ViewArray, offsets: Iterable[tuple[int, int]], device: torch.device
+) -> Tensor:
     """(N, 3, height, width) from 0 to 1: the views at these offsets from the centre."""
     row, column = views.shape[0] // 2, views.shape[1] // 2
-    return pick_at(views, [(row + r, column + c) for r, c in offsets], device)
+    return views_at(views, [(row + r, column + c) for r, c in offsets], device)
 
 
-def pick_at(views: Views, places: Iterable[tuple[int, ...]], device: torch.device) -> Tensor:
+def views_at(views: ViewArray, places: Iterable[tuple[int, ...]], device: torch.device) -> Tensor:
     """The same for the views in these rows and columns."""
     chosen = np.stack([views[place] for place in places])
     # Converting and reordering in one step is four times slower.
@@ -24,7 +27,7 @@ def pick_at(views: Views, places: Iterable[tuple[int, ...]], device: torch.devic
     return floats.div_(np.iinfo(views.dtype).max)
 
 
-def align(images: Tensor, offsets: Tensor, disparity: Tensor | float) -> Tensor:
+def warp_to_centre(images: Tensor, offsets: Tensor, disparity: Tensor | float) -> Tensor:
     """What (N, channels, height, width) views at (N, 2) offsets show of the centre view's pixels,
     if those lie at this disparity: one number, or a map."""
     height, width = images.shape[2:]
@@ -54,10 +57,21 @@ def luma(images: Tensor) -> Tensor:
     return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
-def largest(values: Tensor, reach: int) -> Tensor:
+def local_max(values: Tensor, reach: int) -> Tensor:
     """In the square about each pixel."""
     wide = pad(values, (reach,) * 4, value=-torch.inf)
     for _ in range(2 * reach):
         wide = wide[1:].maximum(wide[:-1])
         wide = wide[:, 1:].maximum(wide[:, :-1])
     return wide
+
+
+@lru_cache(maxsize=256)
+def cubic_taps(t: float) -> tuple[float, float, float, float]:
+    """The Catmull-Rom weights of the samples at −1, 0, 1 and 2, for a position t from 0 to 1."""
+    return (
+        -t * (1 - t) ** 2 / 2,
+        1 + t * t * (3 * t - 5) / 2,
+        t * (1 + t * (4 - 3 * t)) / 2,
+        -t * t * (1 - t) / 2,
+    )

@@ -5,9 +5,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..errors import check_range
-from .light_field import LightField, Map, eight_bits
-from .pixels import align, pick
+from lfcore.common.errors import check_range
+
+from .light_field import FloatMap, LightField, to_uint8
+from .pixels import views_at_offsets, warp_to_centre
 
 _CPU = torch.device("cpu")
 _VIEWS_AT_ONCE = 4
@@ -46,14 +47,16 @@ def refocus(
 
 
 @torch.inference_mode()
-def all_in_focus(field: LightField, disparity: Map) -> NDArray[np.uint8]:
+def all_in_focus(field: LightField, disparity: FloatMap) -> NDArray[np.uint8]:
     """The centre view with less noise: each pixel is the mean of the views that see it."""
     near = field.central(2 * _SHARP_REACH + 1)
     offsets = torch.cartesian_prod(*(torch.arange(count) - count // 2 for count in near.grid))
-    centre = pick(near.views, [(0, 0)], _CPU)[0]
+    centre = views_at_offsets(near.views, [(0, 0)], _CPU)[0]
     total, weight = torch.zeros_like(centre), torch.zeros_like(centre[:1])
     for some in torch.split(offsets, _VIEWS_AT_ONCE):
-        seen = align(pick(near.views, some.tolist(), _CPU), some, torch.tensor(disparity))
+        seen = warp_to_centre(
+            views_at_offsets(near.views, some.tolist(), _CPU), some, torch.tensor(disparity)
+        )
         # A view that differs by far more than noise sees something else there.
         trust = (1 + ((seen - centre) / 0.05).square().mean(1, keepdim=True)) ** -2
         total += (trust * seen).sum(0)
@@ -66,7 +69,7 @@ def epipolar_images(field: LightField, y: int, x: int) -> tuple[NDArray[np.uint8
     in the central column of views, (height, rows, 3)."""
     row, column = (count // 2 for count in field.grid)
     across, down = field.views[row, :, y], field.views[:, column, :, x].swapaxes(0, 1)
-    return eight_bits(across), eight_bits(down)
+    return to_uint8(across), to_uint8(down)
 
 
 def _shifted(image: Tensor, axis: int, shift: float) -> Tensor:

@@ -4,8 +4,8 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from .network import PIXEL_MULTIPLE
-from .sweep import Window
+from .stereo.network import PIXEL_MULTIPLE
+from .stereo.sweep import Window
 
 Slices = tuple[slice, slice]
 
@@ -23,12 +23,12 @@ class Tile:
         return _slices(*self.window)
 
 
-def tiles_of(
+def overlapping_tiles(
     shape: tuple[int, int], side: int, margin: int, multiple: int = PIXEL_MULTIPLE
 ) -> list[Tile]:
     """Their windows start at multiples, so that strided layers see all pixels as in the whole."""
     tiles, margin = [], rounded_up(margin, multiple)
-    for y, x, rows, columns in cut_up(shape, side, multiple):
+    for y, x, rows, columns in split_into_windows(shape, side, multiple):
         up, left = min(y, margin), min(x, margin)
         bottom, right = min(shape[0], y + rows + margin), min(shape[1], x + columns + margin)
         window = y - up, x - left, bottom - y + up, right - x + left
@@ -36,7 +36,9 @@ def tiles_of(
     return tiles
 
 
-def cut_up(shape: tuple[int, int], side: int, multiple: int = PIXEL_MULTIPLE) -> list[Window]:
+def split_into_windows(
+    shape: tuple[int, int], side: int, multiple: int = PIXEL_MULTIPLE
+) -> list[Window]:
     """Nearly equal parts, of about this side at most."""
     cuts = []
     for size in shape:

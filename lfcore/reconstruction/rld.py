@@ -6,17 +6,18 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .. import choices
-from ..microscope.native_plane import smooth_native_planes
-from ..microscope.projector import Projector
-from .coverage import Coverage, per_frame
-from .misfit import misfits
-from .solution import Method, Solution
+from lfcore.common import choices
+from lfcore.operators.lenslet.kernel import smooth_native_planes
+from lfcore.operators.lenslet.symmetric import SymmetricOperator
+
+from .method import Method, Solution
+from .quality.checks import misfits
+from .weights import PixelWeights, per_frame
 
 FAINTEST = 1e-12
 
 
-class Deconvolution:
+class RichardsonLucy:
     """x ← x · Aᵀ(y / Ax) / Aᵀ1 over the measured pixels, in cells, from `start` or an even volume.
 
     Unless it is `plain`, it fits a gain to each view, and extrapolates each iterate (Nesterov's
@@ -25,9 +26,9 @@ class Deconvolution:
 
     def __init__(
         self,
-        projector: Projector,
+        projector: SymmetricOperator,
         frame: Tensor,
-        coverage: Coverage,
+        coverage: PixelWeights,
         *,
         plain: bool = False,
         start: Tensor | None = None,
@@ -101,11 +102,11 @@ def _power(frames: Tensor) -> Tensor:
     return norms.square_().sum((0, 1))
 
 
-def rld_method(projector: Projector, iterations: int) -> Method:
+def rld_method(projector: SymmetricOperator, iterations: int) -> Method:
     """RLD as users get it. The projector is that of the `smoothed_kernel`."""
 
-    def solve(frames: Tensor, coverage: Coverage, _: object) -> list[Solution]:
-        cells = Deconvolution(projector, frames, coverage).after(iterations)
+    def solve(frames: Tensor, coverage: PixelWeights, _: object) -> list[Solution]:
+        cells = RichardsonLucy(projector, frames, coverage).after(iterations)
         volumes = smooth_native_planes(projector.to_zyx(cells), projector.optics, projector.voxels)
         if iterations < choices.RLD_ITERATIONS:  # It is not meant to explain the frame.
             return [Solution(volume[None]) for volume in volumes]

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from ..lenslets.resample import Resampler, to_sensor
-from ..microscope.flat_field import response
-from ..microscope.kernel import Kernel
-from ..microscope.projector import Projector
-from ..microscope.scope import Scope
+from lfcore.calibration.scope import Scope
+from lfcore.lenslets.resample import Resampler, to_sensor
+from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.preprocessing.flat_field import relative_response
 
 
 class SimulatedCamera:
@@ -19,12 +19,14 @@ class SimulatedCamera:
         self.layout = scope.layout(frame_shape)
         kernel = Kernel.of(scope, voxels, progress=progress)
         every_pixel = torch.ones_like(kernel.lit)
-        self._projector = Projector(kernel, self.layout.lenslets, kept=every_pixel, packed=False)
+        self._projector = SymmetricOperator(
+            kernel, self.layout.lenslets, kept=every_pixel, packed=False
+        )
         self._response = torch.ones(())
         if scope.white is not None:
             white = Resampler.of(self.layout, every_pixel)(torch.tensor(scope.white))
             model = kernel.white.flatten().clamp(min=0.01 * float(kernel.white.max()))
-            self._response = response(white, model).clamp(min=0)[:, :, None]
+            self._response = relative_response(white, model).clamp(min=0)[:, :, None]
 
     def light(self, volume: Tensor) -> Tensor:
         """The (height, width) light on the sensor, in the units of the volume."""

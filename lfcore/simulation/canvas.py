@@ -7,8 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..filters import blur
-from .chance import log_uniform
+from lfcore.common.filters import gaussian_blur
+
+from .noise import log_uniform
 
 Points = NDArray[np.float64]
 
@@ -50,7 +51,7 @@ class Canvas:
         steps = max(2, round(length / step))
         flatness = min(1.0, self.between(1, 4) * float(self.extent[0]) / length)
         turns = torch.from_numpy(self.rng.normal(size=(len(starts), 3, steps)).astype(np.float32))
-        turns = blur(turns, [0.3 * straight_for / step]).mT * (step / straight_for) ** 0.5
+        turns = gaussian_blur(turns, [0.3 * straight_for / step]).mT * (step / straight_for) ** 0.5
         headings = self.directions(len(starts), 1) + turns.cumsum(1).numpy()
         return np.asarray(starts[:, None] + step * _unit(headings * (flatness, 1, 1)).cumsum(1))
 
@@ -100,12 +101,12 @@ class Canvas:
         """A smooth random field of mean 0 and variance 1, with features of about this size."""
         coarse = np.minimum(np.ceil(2 * self.extent / size).astype(int) + 1, self.shape)
         field = torch.from_numpy(self.rng.standard_normal(tuple(coarse), dtype=np.float32))
-        field = blur(field, (0.8 * size * coarse / self.extent).tolist())
+        field = gaussian_blur(field, (0.8 * size * coarse / self.extent).tolist())
         field = torch.nn.functional.interpolate(field[None, None], self.shape, mode="trilinear")
         return (field[0, 0] - field.mean()) / field.std(correction=0).clamp(min=1e-6)
 
     def blur(self, volume: Tensor, radius: float) -> Tensor:
-        return blur(volume, [radius / step for step in self.spacing])
+        return gaussian_blur(volume, [radius / step for step in self.spacing])
 
 
 def _unit(vectors: Points) -> Points:

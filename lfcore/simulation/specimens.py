@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..choices import SPECIMENS, UNFAMILIAR_SPECIMENS
-from ..errors import check_choice
-from ..microscope.optics import Optics
+from lfcore.common.choices import SPECIMENS, UNFAMILIAR_SPECIMENS
+from lfcore.common.errors import check_choice
+from lfcore.optics.parameters import Optics
+
 from .canvas import Canvas, Points
 
 

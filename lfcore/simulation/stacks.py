@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ..errors import InputError
-from ..io.volumes import check_volume_size
+from lfcore.common.errors import InputError
+from lfcore.io.volumes.volume import check_volume_size
 
 
 def check_stack(stack: Tensor) -> None:
@@ -17,14 +17,14 @@ def check_stack(stack: Tensor) -> None:
         raise InputError("holds NaN or infinite values")
 
 
-def shape_at(
+def shape_at_voxel_size(
     shape: Sequence[int], size_um: Sequence[float], wanted_um: Sequence[float]
 ) -> tuple[int, ...]:
     """The shape of the same space, in voxels of another size."""
     return tuple(max(1, round(count)) for count in np.divide(size_um, wanted_um) * shape)
 
 
-def regridded(stack: Tensor, shape: tuple[int, ...]) -> Tensor:
+def resample_stack(stack: Tensor, shape: tuple[int, ...]) -> Tensor:
     """A ZYX stack on another grid, with the same light."""
     check_volume_size(shape)
     light = stack.sum()

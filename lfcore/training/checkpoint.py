@@ -8,16 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
-from ..io.arrays import ArrayFormat
-from ..io.damage import header_values
+from lfcore.common.errors import InputError
+from lfcore.io.arrays import ArrayFormat
+from lfcore.io.damage import header_values
+
 from .optimiser import Optimiser
 
 _FORMAT = ArrayFormat("checkpoint", 1)
 
 
 @dataclass
-class Record:
+class TrainingRecord:
     """How far a training has come. `validation_db` holds (step, PSNR) from the first step on."""
 
     steps: int = 0
@@ -35,7 +36,7 @@ class Checkpoint:
     identity: dict[str, Any]
     model: nn.Module
     optimiser: Optimiser
-    record: Record = field(default_factory=Record)
+    record: TrainingRecord = field(default_factory=TrainingRecord)
     kept: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self) -> None:
@@ -70,5 +71,5 @@ class Checkpoint:
             self.model.load_state_dict(groups["model"])
             self.optimiser.restore(groups["moments"])
             with header_values():
-                self.record, self.kept = Record(**settings["record"]), groups["kept"]
+                self.record, self.kept = TrainingRecord(**settings["record"]), groups["kept"]
             self.record.validation_db = [(step, db) for step, db in self.record.validation_db]

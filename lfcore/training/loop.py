@@ -17,10 +17,11 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ..errors import InputError
-from ..io.atomic import KeptElsewhere, remove
-from ..plenoptic.workers import take_cores
-from .checkpoint import Checkpoint, Record
+from lfcore.common.devices import take_cores
+from lfcore.common.errors import InputError
+from lfcore.io.atomic import KeptElsewhere, remove
+
+from .checkpoint import Checkpoint, TrainingRecord
 from .optimiser import Optimiser
 
 # The pool that a resumed run makes again before its first step.
@@ -36,7 +37,7 @@ _TOLERANCE_DB = 0.3
 _log = logging.getLogger(__name__)
 
 
-class Lesson(Protocol):
+class TrainingBatch(Protocol):
     """Some examples, ready to learn from."""
 
     @property
@@ -46,12 +47,12 @@ class Lesson(Protocol):
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingTask:
     """`lesson(i)` depends on i alone, in a run that can be resumed. `validate` gives a model's
     score on held-out data, in dB, and only weights that are `allowed` are kept. `finish` gets the
     model with those weights, and the last lessons: `fewest_lessons` at least."""
 
-    lesson: Callable[[int], Lesson]
+    make_batch: Callable[[int], TrainingBatch]
     validate: Callable[[Any], float]
     finish: Callable[[Any, Sequence[Any]], None] = lambda model, lessons: None
     allowed: Callable[[Any], bool] = lambda model: True
@@ -72,7 +73,7 @@ class Schedule:
     seed: int
     rate: float
     batch: int
-    steps_per_lesson: int
+    steps_per_batch: int
     pool: int
     pool_bytes: int = 2**31
     optimiser: str = "muon"
@@ -80,23 +81,23 @@ class Schedule:
     @property
     def lessons(self) -> int:
         """The most that training can need."""
-        return math.ceil((self.steps or 10**12) / self.steps_per_lesson)
+        return math.ceil((self.steps or 10**12) / self.steps_per_batch)
 
-    def progress(self, record: Record) -> float:
+    def progress(self, record: TrainingRecord) -> float:
         by_steps = record.steps / (self.steps or math.inf)
         return min(1.0, max(by_steps, record.seconds / 60 / (self.minutes or math.inf)))
 
 
 def fit(
     model: nn.Module,
-    course: Course,
+    course: TrainingTask,
     schedule: Schedule,
     checkpoint_path: Path | None = None,
     identity: dict[str, Any] | None = None,
     *,
     progress: bool = False,
-    on_step: Callable[[Record, float], None] = lambda record, loss: None,
-) -> Record:
+    on_step: Callable[[TrainingRecord, float], None] = lambda record, loss: None,
+) -> TrainingRecord:
     """Train the model, and leave it with the weights that validation prefers.
 
     If a run of the same `identity` left a checkpoint, it goes on from there. `on_step` gets the
@@ -158,18 +159,18 @@ class _Pool:
     """The lessons in use. The `helper` makes the next few meanwhile."""
 
     def __init__(
-        self, course: Course, schedule: Schedule, helper: ThreadPoolExecutor, step: int
+        self, course: TrainingTask, schedule: Schedule, helper: ThreadPoolExecutor, step: int
     ) -> None:
         self._course, self._schedule, self._helper = course, schedule, helper
-        self._lessons: deque[Lesson] = deque(maxlen=schedule.pool)
-        self._coming: deque[Future[Lesson]] = deque()
-        self._asked = max(0, step // schedule.steps_per_lesson - _LESSONS_REMADE)
+        self._lessons: deque[TrainingBatch] = deque(maxlen=schedule.pool)
+        self._coming: deque[Future[TrainingBatch]] = deque()
+        self._asked = max(0, step // schedule.steps_per_batch - _LESSONS_REMADE)
 
-    def pick(self, step: int, rng: np.random.Generator) -> Lesson:
+    def pick(self, step: int, rng: np.random.Generator) -> TrainingBatch:
         schedule, lessons = self._schedule, self._lessons
-        newest = step // schedule.steps_per_lesson
+        newest = step // schedule.steps_per_batch
         while self._asked < min(newest + 1 + _LESSONS_AHEAD, schedule.lessons):
-            self._coming.append(self._helper.submit(self._course.lesson, self._asked))
+            self._coming.append(self._helper.submit(self._course.make_batch, self._asked))
             self._asked += 1
         while self._asked - len(self._coming) <= newest:
             lessons.append(self._coming.popleft().result())
@@ -177,11 +178,13 @@ class _Pool:
                 lessons.popleft()
         return lessons[rng.integers(len(lessons))]
 
-    def last(self, fewest: int) -> list[Lesson]:
+    def last(self, fewest: int) -> list[TrainingBatch]:
         """Those in use, and after a short run the next ones, which may have been made already."""
         lacking = max(0, fewest - len(self._lessons))
         coming = [future.result() for future in list(self._coming)[:lacking]]
-        further = map(self._course.lesson, range(self._asked, self._asked + lacking - len(coming)))
+        further = map(
+            self._course.make_batch, range(self._asked, self._asked + lacking - len(coming))
+        )
         return [*self._lessons, *coming, *further]
 
 
@@ -205,7 +208,7 @@ def _give_up(state: Checkpoint) -> None:
     _log.warning("%s. The weights of step %d are kept", message, state.record.kept_step)
 
 
-def _validate(state: Checkpoint, course: Course) -> None:
+def _validate(state: Checkpoint, course: TrainingTask) -> None:
     with torch.no_grad():
         score = float(np.nan_to_num(course.validate(state.model), nan=-999, neginf=-999))
     record = state.record

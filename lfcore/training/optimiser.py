@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..devices import network_dtype
+from lfcore.common.devices import network_dtype
 
 
 class _InFloat32(TorchFunctionMode):

@@ -6,11 +6,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from .. import choices
-from ..errors import InputError, check_choice, check_count, check_range, concerning
-from ..io.settings import check_keys, number, parse_settings, read_small, truth_value
-from ..microscope.scope import Scope
-from ..plenoptic.choices import VIEW_PRESETS
+from lfcore.calibration.scope import Scope
+from lfcore.common import choices
+from lfcore.common.errors import InputError, check_choice, check_count, check_range, prefix_errors
+from lfcore.io.settings import check_keys, get_bool, get_number, parse_settings, read_small_file
+from lfcore.plenoptic.choices import VIEW_PRESETS
 
 _LISTS = "specimens", "stacks", "light_fields", "blocks"
 _FILES = "scope", "stacks", "pairs", "refine", "light_fields"
@@ -97,8 +97,8 @@ class Recipe:
         """From a YAML file, whose paths start at its own folder, and settings that replace its."""
         values = {}
         if file is not None:
-            with concerning(file):
-                typed = parse_settings(read_small(Path(file)), lists=_LISTS)
+            with prefix_errors(file):
+                typed = parse_settings(read_small_file(Path(file)), lists=_LISTS)
                 values = _converted(typed, Path(file).parent)
         given = _converted({k: v for k, v in overrides.items() if v is not None}, Path())
         if any(key in given for key in _DATA):
@@ -106,7 +106,7 @@ class Recipe:
         values |= given
         if file is None:
             return cls(**values)
-        with concerning(file):
+        with prefix_errors(file):
             return cls(**values)
 
     @property
@@ -161,18 +161,18 @@ def _converted(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             words = " ".join(map(str, parts)).lower().replace(",", " ").split()
             values[key] = tuple(words if key == "specimens" else (_whole(key, w) for w in words))
         elif bool in types[key]:
-            values[key] = truth_value(settings, key)
+            values[key] = get_bool(settings, key)
         elif str in types[key]:
             values[key] = str(value).lower()
         else:
-            values[key] = _whole(key, value) if int in types[key] else number(settings, key)
+            values[key] = _whole(key, value) if int in types[key] else get_number(settings, key)
     _check(values)
     return values
 
 
 def _whole(key: str, value: object) -> float:
     """A fraction stays one, for the checks to refuse."""
-    figure = number({key: value}, key)
+    figure = get_number({key: value}, key)
     return int(figure) if figure.is_integer() else figure
 
 

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 
 import torch
 
-from tests.microscopes import DATA
+from tests.support.microscopes import DATA
 
 # Each is loaded when it runs, so that `gpu` needs none of the others' packages.
 PARTS = {

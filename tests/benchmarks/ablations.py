@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from lfcore.devices import default_device
-from lfcore.microscope.kernel import Kernel
-from lfcore.microscope.projector import Projector
-from lfcore.reconstruction.models import load_model
-from lfcore.reconstruction.paper import views_of
+from lfcore.common.devices import default_device
+from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.reconstruction.tcd.model_files import load_model
+from lfcore.reconstruction.tcd.paper import views_of
+from lfcore.training.data.simulated import RandomSpecimens, SimulatedSamples
 from lfcore.training.evaluation import Baselines
 from lfcore.training.metrics import edge_preservation, psnr, ssim
-from lfcore.training.sources import MadeUp, Simulated
 from plenoscope import Optics, Scope, train
 
 OPTICS = Optics(40, 0.8, 1.33, 520, 105, 2500, 15, -8, 8, 2)
@@ -40,8 +40,8 @@ def run(folder):
     scope, device = Scope.rectified(OPTICS, 7), default_device()
     scope.save(folder / "small.scope")
     kernel = Kernel.of(scope, VOXELS)
-    own = Projector(kernel, (SIDE, SIDE), device=device), kernel
-    source = Simulated(MadeUp(["tubulin"]), device, own, flaws=0, photons=2000)
+    own = SymmetricOperator(kernel, (SIDE, SIDE), device=device), kernel
+    source = SimulatedSamples(RandomSpecimens(["tubulin"]), device, own, flaws=0, photons=2000)
     projector, samples = source.draw(np.random.default_rng(4), SPECIMENS, held_out=True)
     views = torch.cat([views_of(projector, sample.frame, sample.coverage) for sample in samples])
 

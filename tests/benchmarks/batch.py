@@ -12,10 +12,11 @@ import torch
 from lfcore.io.atomic import remove
 from plenoscope import InputError, Reconstructor, Scope, reconstruct_to_file, simulate
 from tests.benchmarks.commands import plenoscope
-from tests.clusters import cluster
-from tests.microscopes import SMALL, SMALL_PIXELS
-from tests.nights import batches_done, content, start, wait_until
-from tests.test_inputs import ABSURD
+from tests.support.bad_headers import ABSURD
+from tests.support.clusters import cluster
+from tests.support.microscopes import SMALL, SMALL_PIXELS
+from tests.support.time_series import batches_done, content, start
+from tests.support.waiting import wait_until
 
 _SCOPE = Scope.rectified(SMALL, SMALL_PIXELS)
 _ROUNDS = 5

@@ -6,9 +6,9 @@ import sys
 import time
 from dataclasses import asdict
 
-from tests import microscopes as real
 from tests.benchmarks.setups import seconds
-from tests.microscopes import DATA
+from tests.support import microscopes as real
+from tests.support.microscopes import DATA
 
 # Runs a command, and adds the time since torch was loaded and the peak memory to its result.
 # The peak is Linux's own: `resource` would report the parent's where that is higher.

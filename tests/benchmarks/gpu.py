@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from lfcore.reconstruction.models import save_model, shipped_model
-from lfcore.reconstruction.paper import PaperConfig, PaperTcd
+from lfcore.reconstruction.tcd.model_files import save_model, shipped_model
+from lfcore.reconstruction.tcd.paper import PaperConfig, PaperTcd
 from plenoscope import Reconstructor
 from tests.benchmarks import machine, views
 from tests.benchmarks.setups import PAPERS, SENSOR, seconds

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lfcore.workflows.evaluation import UNSEEN_OPTICS
-from tests import responses
-from tests.microscopes import DATA, real_frame
+from lfcore.training.evaluation import UNSEEN_OPTICS
+from tests.support import responses
+from tests.support.microscopes import DATA, real_frame
 
 
 def changes(method, noise, own, others):

@@ -18,11 +18,11 @@ from unittest import mock
 import numpy as np
 
 import plenoscope
-from lfcore.io.lytro import read_lytro
-from lfcore.plenoptic.flat_field import find_grid
-from tests import lytro_files as made
+from lfcore.plenoptic.decode.flat_field import find_grid
+from lfcore.plenoptic.io.lytro import read_lytro
 from tests.benchmarks.commands import plenoscope as command
-from tests.lytro_files import DATA
+from tests.support import lytro_files as made
+from tests.support.lytro_files import DATA
 
 _TARGETS = {
     ("cotton", "learned"): (0.55, 2.0),

@@ -3,9 +3,9 @@
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from lfcore.devices import network_dtype, reduced_precision
-from lfcore.microscope.products import times
-from lfcore.reconstruction.models import load_model, shipped_model
+from lfcore.common.devices import network_dtype, reduced_precision
+from lfcore.operators.products import matmul
+from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
 from plenoscope import Reconstructor
 from tests.benchmarks.setups import PAPERS, SENSOR, seconds
 
@@ -15,7 +15,7 @@ def limits(device, finish):
     side = 8192 if device.type == "cuda" else 2048
     single = torch.rand(side, side, device=device)
     half, long = single.to(network_dtype(device)), torch.ones(2**27, device=device)
-    works = lambda: times(single, single), lambda: half @ half, long.sum
+    works = lambda: matmul(single, single), lambda: half @ half, long.sum
     amounts = 2 * side**3, 2 * side**3, long.nbytes
     return [n / seconds(lambda w=work: finish(w())) for n, work in zip(amounts, works, strict=True)]
 

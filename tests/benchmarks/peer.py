@@ -13,9 +13,9 @@ import torch
 import yaml
 
 from plenoscope import Reconstructor, calibrate
-from tests import microscopes as real
 from tests.benchmarks.setups import seconds
-from tests.microscopes import DATA
+from tests.support import microscopes as real
+from tests.support.microscopes import DATA
 
 VOXELS, ITERATIONS, THEIR_ITERATIONS = 5, 16, 8
 

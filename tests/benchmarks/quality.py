@@ -3,18 +3,17 @@
 import numpy as np
 import torch
 
-from lfcore.filters import resized
-from lfcore.microscope.kernel import Kernel
-from lfcore.microscope.projector import Projector
-from lfcore.reconstruction.coverage import Coverage
-from lfcore.reconstruction.models import shipped_model
-from lfcore.training.evaluation import Baselines
+from lfcore.common.filters import resize_laterally
+from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.reconstruction.tcd.model_files import shipped_model
+from lfcore.reconstruction.weights import PixelWeights
+from lfcore.training.data.samples import Sample
+from lfcore.training.evaluation import UNSEEN_OPTICS, Baselines
 from lfcore.training.metrics import psnr
-from lfcore.training.samples import Sample
-from lfcore.workflows.evaluation import UNSEEN_OPTICS
 from plenoscope import Scope, evaluate, reconstruct
-from tests import reference
-from tests.microscopes import DATA
+from tests.support import reference
+from tests.support.microscopes import DATA
 
 CONDITIONS = {
     "2,000 photons": {"each": 2},
@@ -70,14 +69,16 @@ def run_independent(folder):
         images = reference.project(optics, volumes)[inside]
         scope = Scope.rectified(optics, n)
         kernel = Kernel.of(scope, 4)
-        projector = Projector(kernel, (FIELD, FIELD))
+        projector = SymmetricOperator(kernel, (FIELD, FIELD))
         baselines = Baselines(projector, kernel)
         for kind, image, volume in zip(kinds, images, volumes[inside], strict=True):
             exposure = 2000 / image.max()
             frame = rng.poisson(image * exposure).astype(np.float32)
-            truth = resized(torch.tensor(volume * exposure)[None], (4 * FIELD, 4 * FIELD))
+            truth = resize_laterally(torch.tensor(volume * exposure)[None], (4 * FIELD, 4 * FIELD))
             cells = projector.from_image(torch.tensor(frame)[None])
-            found = baselines(Sample(cells, Coverage.of(projector, torch.ones_like(cells)), truth))
+            found = baselines(
+                Sample(cells, PixelWeights.of(projector, torch.ones_like(cells)), truth)
+            )
             found["model"] = torch.tensor(reconstruct(frame, scope).data)
             results[kind].append({method: psnr(v, truth) for method, v in found.items()})
     scores = {

@@ -11,14 +11,14 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy.stats import mannwhitneyu
 
-from lfcore.microscope.kernel import Kernel
-from lfcore.microscope.projector import Projector
-from lfcore.reconstruction.features import COUNT
-from lfcore.reconstruction.icd import Detector
-from lfcore.reconstruction.models import load_model
+from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.reconstruction.quality.features import FEATURE_COUNT
+from lfcore.reconstruction.quality.icd import InterClassDetector
+from lfcore.reconstruction.tcd.model_files import load_model
 from lfcore.simulation.specimens import draw_specimen
-from lfcore.training.instruments import Rig
-from lfcore.training.samples import in_view, observe, rig_canvas
+from lfcore.training.data.microscopes import SimulatedMicroscope
+from lfcore.training.data.samples import in_view, observe, rig_canvas
 from plenoscope import train
 from tests.benchmarks.trust import PUBLISHED
 from tests.benchmarks.tuning import SCOPE
@@ -32,7 +32,9 @@ _STEPS = {"live": 640, "paper": 400}
 
 def run(folder, figure=None, presets=_STEPS):
     kernel, rng, panels = Kernel.of(SCOPE, 4), np.random.default_rng(9), {}
-    rig = Rig.build(projector := Projector(kernel, (_SIDE, _SIDE)), kernel, 0, rng)
+    rig = SimulatedMicroscope.build(
+        projector := SymmetricOperator(kernel, (_SIDE, _SIDE)), kernel, 0, rng
+    )
 
     def sample(kind):
         specimens = (draw_specimen(kind, rig_canvas(rig, rng)) for _ in range(1000))
@@ -46,13 +48,13 @@ def run(folder, figure=None, presets=_STEPS):
         model = load_model(path)
         solve = model.method(projector)
         rows = [solve(one.frame, one.coverage, None)[0].features for one in samples]
-        for count in (PUBLISHED, COUNT):
-            detector = Detector(model.detector.familiar[:, :count])
+        for count in (PUBLISHED, FEATURE_COUNT):
+            detector = InterClassDetector(model.detector.familiar[:, :count])
             scores = np.reshape([detector.distance(row[:count]) for row in rows], (-1, _EACH))
             auroc = mannwhitneyu(scores[1:].ravel(), scores[0]).statistic / scores[1:].size / _EACH
             name = f"{preset}, {count} features"
             panels[f"{name}: AUROC {auroc:.3f}"] = scores, detector
-            yield f"{name}: AUROC", auroc, (">=", 0.95) if count == COUNT else None
+            yield f"{name}: AUROC", auroc, (">=", 0.95) if count == FEATURE_COUNT else None
     if figure:
         _draw(panels, figure)
 

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import tifffile
 
-from lfcore.choices import METHODS
+from lfcore.common.choices import METHODS
 from plenoscope import Optics, Reconstructor
 from tests.benchmarks.commands import plenoscope
 from tests.benchmarks.setups import PAPERS, Setup, seconds

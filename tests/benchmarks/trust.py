@@ -8,19 +8,19 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from lfcore import choices
-from lfcore.microscope.health import HealthCheck
-from lfcore.reconstruction import live
-from lfcore.reconstruction.icd import Detector
-from lfcore.reconstruction.models import load_model, shipped_model
-from lfcore.training.lessons import course_for, features_of
-from lfcore.training.sources import MadeUp, Simulated
-from lfcore.workflows import pipeline
-from lfcore.workflows.evaluation import UNSEEN_OPTICS
+from lfcore.common import choices
+from lfcore.geometry.lenslet.health import HealthCheck
+from lfcore.reconstruction import pipeline
+from lfcore.reconstruction.quality.icd import InterClassDetector
+from lfcore.reconstruction.tcd import live
+from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
+from lfcore.training.data.simulated import RandomSpecimens, SimulatedSamples
+from lfcore.training.evaluation import UNSEEN_OPTICS
+from lfcore.training.tcd_batches import batch_features, tcd_task
 from plenoscope import Reconstructor
 from tests.benchmarks.tuning import SCOPE, field
-from tests.faults import OBJECTIVES, Bench
-from tests.microscopes import DATA, real_frame
+from tests.support.faults import OBJECTIVES, FaultyMicroscope
+from tests.support.microscopes import DATA, real_frame
 
 # The features of the paper come first.
 PUBLISHED = 5
@@ -38,9 +38,11 @@ def run(folder):
 def false_alarms(microscopes=20):
     """On frames like those of the training, from other random microscopes."""
     model = load_model(shipped_model())
-    course = course_for(model, Simulated(MadeUp(choices.SPECIMENS), torch.device("cpu")), 8, 2)
-    rows = features_of(model, map(course.lesson, range(microscopes)))
-    five = Detector(model.detector.familiar[:, :PUBLISHED])
+    course = tcd_task(
+        model, SimulatedSamples(RandomSpecimens(choices.SPECIMENS), torch.device("cpu")), 8, 2
+    )
+    rows = batch_features(model, map(course.make_batch, range(microscopes)))
+    five = InterClassDetector(model.detector.familiar[:, :PUBLISHED])
     for name, detector, percentile, target in (
         ("by default", model.detector, None, ("<=", 2)),
         ("at the 85th percentile", model.detector, 85, None),
@@ -52,7 +54,7 @@ def false_alarms(microscopes=20):
 
 
 def faults(optics):
-    bench, kinds = Bench(optics, seed=1), choices.SPECIMENS
+    bench, kinds = FaultyMicroscope(optics, seed=1), choices.SPECIMENS
     reconstructor = Reconstructor(bench.scope, bench.shape, refuse_wrong_grid=False)
     objective = f"{optics.magnification:g}×/{optics.numerical_aperture:g}"
     # An objective with the same ratio of aperture to magnification fills the same pupil.

@@ -8,14 +8,14 @@ from importlib.resources import files
 import numpy as np
 import torch
 
-from lfcore import choices
+from lfcore.calibration.optics_file import read_optics
+from lfcore.common import choices
 from lfcore.io.arrays import file_checksum
-from lfcore.microscope.optics_file import read_optics
-from lfcore.reconstruction.live import LiveConfig, LiveTcd
-from lfcore.reconstruction.models import save_model, shipped_model
+from lfcore.reconstruction.tcd.live import LiveConfig, LiveTcd
+from lfcore.reconstruction.tcd.model_files import save_model, shipped_model
+from lfcore.training.finetune.process import TuningProcess
+from lfcore.training.finetune.queue import TuningQueue
 from lfcore.training.metrics import psnr
-from lfcore.workflows.tuning_process import TuningProcess
-from lfcore.workflows.tuning_queue import TuningQueue
 from plenoscope import InputError, Reconstructor, Scope, Volume, finetune, simulate
 
 SCOPE = Scope.rectified(read_optics(str(files("plenoscope_resources") / "demo-optics.yaml")), 11)

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 import plenoscope
-from lfcore.simulation.scenes import render_light_field
-from lfcore.workflows.view_evaluation import score_mean_of_neighbours, score_views
-from tests import lytro_files as made
+from lfcore.plenoptic.evaluation import score_mean_of_neighbours, score_views
+from lfcore.plenoptic.training.scenes import render_light_field
 from tests.benchmarks.commands import plenoscope as command
-from tests.lytro_files import DATA
+from tests.support import lytro_files as made
+from tests.support.lytro_files import DATA
 
 _SYNTHETIC = {"cotton": 50, "antinous": 43, "backgammon_crop256": 0, "old_buddha_crop256": 0}
 _REAL = "illum_2067", "bikes_crop_eslf.png", "f01_flowers_crop192"

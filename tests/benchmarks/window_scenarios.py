@@ -14,7 +14,7 @@ import psutil
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QOpenGLContext
 
-from lfcore.workflows.live.detail import Detail
+from lfcore.live.detail import Detail
 from plenoscope.cli import main
 from plenoscope.gui.window import Window
 
@@ -34,7 +34,7 @@ class Stalls:
         self._timer = QTimer(window, interval=2, timerType=Qt.TimerType.PreciseTimer)
         self._timer.timeout.connect(self._tick)
         self._timer.start()
-        if view := window.microscope.views.volume:
+        if view := window.microscope.viewers.volume:
             view.canvas.events.draw.connect(lambda _: self._draws(-1), position="first")
             view.canvas.events.draw.connect(lambda _: self._draws(+1), position="last")
 
@@ -62,7 +62,7 @@ def start(window, _):
     report("window on screen, from process start, s", time.time() - born, ("<=", 2))
     report("torch loaded by then", "torch" in sys.modules, ("<=", 0))
     stalls = Stalls(window)
-    yield lambda: window.hub.preview.shown
+    yield lambda: window.view_model.preview.result
     report("first live volume, from process start, s", time.time() - born, ("<=", 8))
     yield 1
     stalls.report("while torch loads")
@@ -71,12 +71,12 @@ def start(window, _):
 def start_without_opengl(window, _):
     yield window.windowHandle().isExposed
     stalls = Stalls(window)
-    yield lambda: window.hub.preview.volumes > 2
+    yield lambda: window.view_model.preview.volumes > 2
     stalls.report("while torch loads, without OpenGL")
 
 
 def use(window, _):
-    tab, hub = window.microscope, window.hub
+    tab, hub = window.microscope, window.view_model
     yield lambda: hub.preview.volumes > 2
     stalls = Stalls(window)
     yield 12
@@ -86,16 +86,16 @@ def use(window, _):
         yield 2
     tab.commands.add_region.trigger()
     for view in (1, 2, 0):
-        tab.views.tabs.setCurrentIndex(view)
+        tab.viewers.tabs.setCurrentIndex(view)
         yield 2
     tab.commands.play.trigger()
-    yield lambda: hub.preview.shown.detail is None
+    yield lambda: hub.preview.result.detail is None
     stalls.report("switching methods and views")
 
 
 def latency(window, _):
-    tab, hub = window.microscope, window.hub
-    yield lambda: hub.preview.shown
+    tab, hub = window.microscope, window.view_model
+    yield lambda: hub.preview.result
     tab.simulation.drift.setValue(0)
     choose(tab.preview.detail, "4 voxels/lenslet")
     yield lambda: hub.preview.volumes > 4
@@ -103,8 +103,8 @@ def latency(window, _):
     yield 3
     latencies, end = [], time.monotonic() + 45
     while time.monotonic() < end:
-        yield partial(lambda last: hub.preview.shown is not last, hub.preview.shown)
-        latencies.append(1000 * hub.preview.shown.latency_s)
+        yield partial(lambda last: hub.preview.result is not last, hub.preview.result)
+        latencies.append(1000 * hub.preview.result.latency_s)
     ratio = hub.feed.frames_per_second / hub.preview.volumes_per_second
     report("camera rate over volume rate", ratio, (">=", 10))
     first, _, last = map(np.median, np.array_split(latencies, 3))
@@ -114,8 +114,8 @@ def latency(window, _):
 
 def preview(window, folder):
     """A series from a file, with automatic detail, and no OpenGL to take the cores."""
-    tab, hub = window.microscope, window.hub
-    yield lambda: hub.preview.shown
+    tab, hub = window.microscope, window.view_model
+    yield lambda: hub.preview.result
     tab.preview.rate.setValue(rate := float((folder / "rate").read_text()))
     window.open_paths([folder / "a.tif", folder / "a.scope"])
     yield lambda: hub.feed.scope and hub.feed.scope.name.startswith("a") and hub.feed.capture
@@ -126,9 +126,9 @@ def preview(window, folder):
     yield lambda: hub.preview.volumes > 20 + 4 * rate
     before, began = hub.preview.volumes, time.monotonic()
     yield 10
-    detail = hub.preview.shown.detail or Detail()
+    detail = hub.preview.result.detail or Detail()
     report("    at voxels per lenslet", detail.voxels)
-    report("    planes", len(hub.preview.shown.volume.data))
+    report("    planes", len(hub.preview.result.volume.data))
     report("    pixels summed, along each side", detail.bins)
     report("rate", (hub.preview.volumes - before) / (time.monotonic() - began))
 
@@ -137,13 +137,13 @@ def recording(window, folder):
     import tifffile
 
     from plenoscope import Scope
-    from tests.cameras import demo_configuration
-    from tests.microscopes import URCHIN
+    from tests.support.cameras import demo_configuration
+    from tests.support.microscopes import URCHIN
 
-    tab, hub = window.microscope, window.hub
+    tab, hub = window.microscope, window.view_model
     Scope.rectified(URCHIN, 17).save(folder / "large.scope", overwrite=True)
     configuration = demo_configuration(folder, 2048, 50, FastImage=0)
-    yield lambda: hub.preview.shown
+    yield lambda: hub.preview.result
     window.open_paths([configuration, folder / "large.scope"])
     yield lambda: hub.feed.connected
     tab.commands.snap.trigger()
@@ -156,7 +156,7 @@ def recording(window, folder):
     stalls, before, backlog = Stalls(window), hub.preview.volumes, 0
     tab.commands.record.trigger()
     for second in range(30):
-        tab.views.tabs.setCurrentIndex(second // 10)
+        tab.viewers.tabs.setCurrentIndex(second // 10)
         yield 1
         backlog = max(backlog, hub.recording.backlog)
     volumes = hub.preview.volumes - before
@@ -176,12 +176,12 @@ def recording(window, folder):
 
 
 def soak(window, _):
-    tab, hub = window.microscope, window.hub
+    tab, hub = window.microscope, window.view_model
     yield lambda: hub.preview.volumes > 20
     tab.commands.add_region.trigger()
     megabytes, before = [], hub.preview.volumes
     for step in range(SOAK_MINUTES * 12):
-        tab.views.tabs.setCurrentIndex(step // 4 % 3)
+        tab.viewers.tabs.setCurrentIndex(step // 4 % 3)
         yield 5
         # Less the pages of files, which the system may take back at any time and so hide a leak.
         memory = psutil.Process().memory_info()
@@ -201,7 +201,7 @@ def _after(seconds):
 def _advance(window, steps, waiting=lambda: True):
     try:
         assert not window.message.isVisible(), window.message.text()
-        assert not window.hub.preview.problem, window.hub.preview.problem
+        assert not window.view_model.preview.problem, window.view_model.preview.problem
         if waiting():
             step = next(steps)
             waiting = step if callable(step) else _after(step)

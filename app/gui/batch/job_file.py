@@ -1,7 +1,9 @@
-"""The list of jobs on the disk, which outlives the window and which all windows share."""
+"""One job of the Batch tab."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,43 @@ from filelock import FileLock, Timeout
 from lfcore.io.places import data_folder
 
 from ..preferences import Preferences
-from .job import Job, State
+
+
+class JobState(Enum):
+    WAITING = "Waiting"
+    RUNNING = "Running"
+    PAUSED = "Paused"
+    DONE = "Done"
+    INCOMPLETE = "Done, without some files"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+
+@dataclass(eq=False)
+class QueuedJob:
+    """`arguments` are the command's. `estimate` is the result of its dry run. `share` is None
+    until the job has begun its frames. `notes` are what went wrong, or is worth knowing.
+
+    A job that another window is running is `elsewhere`. Its state in this window is paused, which
+    is what it becomes if that window ends.
+    """
+
+    arguments: list[str]
+    output: Path
+    state: JobState = JobState.WAITING
+    estimate: dict[str, Any] | None = None
+    share: float | None = None
+    text: str = ""
+    notes: str = ""
+    elsewhere: bool = False
+
+    @property
+    def inputs(self) -> list[str]:
+        return self.arguments[: self.arguments.index("-o")]
+
+
+# JOINED: The list of jobs on the disk, which outlives the window and which all windows share.
+
 
 _FIGURES = {"frames": int, "bytes": int, "seconds": float}
 
@@ -51,7 +89,7 @@ class JobFile:
     def end_turn(self) -> None:
         self._turn.release(force=True)
 
-    def merge(self, jobs: Sequence[Job], running: Job | None) -> list[Job]:
+    def merge(self, jobs: Sequence[QueuedJob], running: QueuedJob | None) -> list[QueuedJob]:
         """Store what has changed in `jobs` since the last call, and give the list as it now is.
 
         `running` is the job that this window runs. A job that is still listed with the same
@@ -105,12 +143,12 @@ def _by_output(stored: list[Any]) -> dict[Path, _Entry]:
     return entries
 
 
-def _entry(job: Job, *, running: bool = False) -> _Entry:
+def _entry(job: QueuedJob, *, running: bool = False) -> _Entry:
     """A running job is kept as paused, which it is if the window ends without warning."""
-    under_way = job.state in (State.RUNNING, State.PAUSED)
+    under_way = job.state in (JobState.RUNNING, JobState.PAUSED)
     return {
         "arguments": job.arguments,
-        "state": (State.PAUSED if under_way else job.state).name.lower(),
+        "state": (JobState.PAUSED if under_way else job.state).name.lower(),
         "estimate": job.estimate and {key: job.estimate[key] for key in _FIGURES},
         "begun": job.share is not None,
         "text": "" if under_way else job.text,
@@ -119,12 +157,12 @@ def _entry(job: Job, *, running: bool = False) -> _Entry:
     }
 
 
-def _job(entry: _Entry) -> Job:
+def _job(entry: _Entry) -> QueuedJob:
     arguments, estimate = [str(word) for word in entry["arguments"]], entry["estimate"]
-    return Job(
+    return QueuedJob(
         arguments,
         Path(arguments[arguments.index("-o") + 1]),
-        State[str(entry["state"]).upper()],
+        JobState[str(entry["state"]).upper()],
         estimate and {key: kind(estimate[key]) for key, kind in _FIGURES.items()},
         0.0 if entry["begun"] else None,
         str(entry["text"]),

@@ -5,25 +5,25 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QLineEdit, QWidget
 
-from lfcore import choices
-from lfcore.errors import InputError
-from lfcore.io.frames import FRAME_SUFFIXES
+from lfcore.common import choices
+from lfcore.common.errors import InputError
+from lfcore.io.frames.formats import FRAME_SUFFIXES
 
-from ..dialogs import ask_for_file, ask_for_files, ask_for_folder, kinds, typed_path
-from ..steady import SteadyLabel
+from ..dialogs import ask_for_file, ask_for_files, ask_for_folder, name_filter, typed_path
+from ..stable_layout import ElidedLabel
 from ..widgets import (
-    Choice,
-    Number,
+    ComboBox,
+    SpinBox,
     button,
-    check,
+    checkbox,
     column,
     fill,
     form,
-    group,
+    group_box,
     row,
-    with_tip,
+    with_tooltip,
 )
-from .job import Job
+from .job_file import QueuedJob
 
 # The options that are typed as on the command line: title, placeholder and tooltip.
 _TYPED = {
@@ -47,28 +47,30 @@ class JobForm(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.inputs: list[Path] = []
-        self._shown = SteadyLabel("Drop files or folders here.")
-        self.apart = check("A job for each", "Else they make one time series")
+        self._shown = ElidedLabel("Drop files or folders here.")
+        self.apart = checkbox("A job for each", "Else they make one time series")
         self.scope = _line("a recording's own", "The calibrated microscope")
         self.model = _line("the shipped one", "A model file, for TCD")
         self.folder = _line("beside the input", "Where the volumes go")
         self.name = _line("from the input", "The output's name, less its ending")
         methods = dict(zip(("TCD", "Richardson-Lucy", "Refocus"), choices.METHODS, strict=True))
-        self.method = Choice(methods, "TCD is the learned one, and refocusing the fastest")
-        self.iterations = Number(1, choices.MAX_ITERATIONS, "More sharpen, and amplify noise")
+        self.method = ComboBox(methods, "TCD is the learned one, and refocusing the fastest")
+        self.iterations = SpinBox(1, choices.MAX_ITERATIONS, "More sharpen, and amplify noise")
         self.iterations.setValue(choices.RLD_ITERATIONS)
-        self.voxels = Number(1, choices.MAX_VOXELS_PER_LENSLET, "Voxels across a lenslet")
+        self.voxels = SpinBox(1, choices.MAX_VOXELS_PER_LENSLET, "Voxels across a lenslet")
         self.voxels.setValue(choices.VOXELS_PER_LENSLET)
-        handlings = zip(("Keep", "Redo with RLD", "Leave empty"), choices.FLAGGED, strict=True)
-        self.flagged = Choice(dict(handlings), "What becomes of a frame that is not trusted")
-        self.ending = Choice({"OME-TIFF": ".ome.tif", "OME-Zarr": ".ome.zarr"}, "The format")
-        self.dtype = Choice({"float32": "float32", "uint16": "uint16"}, "uint16 is half the size")
+        handlings = zip(
+            ("Keep", "Redo with RLD", "Leave empty"), choices.FLAGGED_HANDLINGS, strict=True
+        )
+        self.flagged = ComboBox(dict(handlings), "What becomes of a frame that is not trusted")
+        self.ending = ComboBox({"OME-TIFF": ".ome.tif", "OME-Zarr": ".ome.zarr"}, "The format")
+        self.dtype = ComboBox({"float32": "float32", "uint16": "uint16"}, "uint16 is half the size")
         self.switches = {
-            "--projections": check("Projections", "Also write the three maximum projections"),
-            "--movie": check("Movie", "Also write a preview movie"),
-            "--overwrite": check("Replace", "Replace an output of this name, finished or not"),
+            "--projections": checkbox("Projections", "Also write the three maximum projections"),
+            "--movie": checkbox("Movie", "Also write a preview movie"),
+            "--overwrite": checkbox("Replace", "Replace an output of this name, finished or not"),
         }
-        self.in_order = check("In order", "Each file follows the last, whatever its name says")
+        self.in_order = checkbox("In order", "Each file follows the last, whatever its name says")
         self.typed = {flag: _line(hint, tip) for flag, (_, hint, tip) in _TYPED.items()}
         self.method.currentIndexChanged.connect(self._enable)
         self.apart.toggled.connect(self._enable)
@@ -84,9 +86,9 @@ class JobForm(QWidget):
             self._enable()
 
     def ask_for_inputs(self) -> None:
-        self.set_inputs(ask_for_files(self, "Frames", kinds("Frames", _SUFFIXES)))
+        self.set_inputs(ask_for_files(self, "Frames", name_filter("Frames", _SUFFIXES)))
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[QueuedJob]:
         if not self.inputs:
             raise InputError("Choose the files or the folder to reconstruct.")
         series = [[path] for path in self.inputs] if self._each else [self.inputs]
@@ -99,7 +101,7 @@ class JobForm(QWidget):
     def _each(self) -> bool:
         return self.apart.isChecked() and len(self.inputs) > 1
 
-    def _job(self, inputs: list[Path]) -> Job:
+    def _job(self, inputs: list[Path]) -> QueuedJob:
         name = "" if self._each else self.name.text().strip()
         name = _bare(name) or f"{_bare(inputs[0].name)}-volumes"
         output = (_path(self.folder) or inputs[0].parent) / f"{name}{self.ending.currentData()}"
@@ -123,14 +125,14 @@ class JobForm(QWidget):
                 arguments.append(f"{flag}={text}")
         arguments += [flag for flag, box in self.switches.items() if box.isChecked()]
         arguments += ["--in-order"] * self.in_order.isChecked()
-        return Job(arguments, output)
+        return QueuedJob(arguments, output)
 
     def _groups(self) -> list[QWidget]:
         def folder() -> Path | None:
             return ask_for_folder(self, "Folder")
 
         def file(title: str, suffix: str) -> Callable[[], Path | None]:
-            return lambda: ask_for_file(self, title, kinds(title, [suffix]))
+            return lambda: ask_for_file(self, title, name_filter(title, [suffix]))
 
         def take_folder() -> None:
             self.set_inputs([path] if (path := folder()) else [])
@@ -161,7 +163,7 @@ class JobForm(QWidget):
                 *((_TYPED[flag][0], line) for flag, line in self.typed.items()), self.in_order
             ),
         }
-        return [group(title, body) for title, body in bodies.items()]
+        return [group_box(title, body) for title, body in bodies.items()]
 
     def _enable(self) -> None:
         self.model.setEnabled(self.method.currentData() == "tcd")
@@ -171,7 +173,7 @@ class JobForm(QWidget):
 
 
 def _line(placeholder: str, tip: str) -> QLineEdit:
-    return with_tip(QLineEdit(placeholderText=placeholder), tip)
+    return with_tooltip(QLineEdit(placeholderText=placeholder), tip)
 
 
 def _pick(line: QLineEdit, ask: Callable[[], Path | None]) -> QWidget:

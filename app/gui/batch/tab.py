@@ -13,21 +13,21 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from lfcore.errors import InputError
-from lfcore.io.unfinished import discard_unfinished
-from lfcore.units import bytes_text, duration_text
+from lfcore.batch.journal import discard_unfinished
+from lfcore.common.errors import InputError
+from lfcore.common.units import format_bytes, format_duration
 
 from ..dialogs import confirm
-from ..steady import MessageArea, SteadyLabel, TaskShelf, scrolling
+from ..stable_layout import ElidedLabel, MessageArea, TaskRow, scroll_area
 from ..tasks import TaskBar
-from ..widgets import Banner, button, column, fill, row, with_tip
-from .command import command_line
-from .job import Job, State
+from ..widgets import Banner, button, column, fill, row, with_tooltip
+from .job_file import JobState, QueuedJob
 from .job_form import JobForm
-from .jobs import Jobs
+from .job_queue import JobQueue
+from .process import command_line
 
 _COLUMNS = "Output", "Frames", "Size", "Time", "State"
-_DUE = State.WAITING, State.PAUSED, State.RUNNING
+_DUE = JobState.WAITING, JobState.PAUSED, JobState.RUNNING
 
 
 class BatchTab(QWidget):
@@ -37,14 +37,19 @@ class BatchTab(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.jobs, self.form, self.banner, self._tasks = Jobs(self), JobForm(), Banner(), TaskBar()
-        self.table = with_tip(QTreeWidget(), "The jobs, in the order that they run")
+        self.jobs, self.form, self.banner, self._tasks = (
+            JobQueue(self),
+            JobForm(),
+            Banner(),
+            TaskBar(),
+        )
+        self.table = with_tooltip(QTreeWidget(), "The jobs, in the order that they run")
         self.table.setRootIsDecorated(False)
         self.table.setHeaderLabels(_COLUMNS)
         self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        self.details = with_tip(QPlainTextEdit(readOnly=True), "The chosen job")
+        self.details = with_tooltip(QPlainTextEdit(readOnly=True), "The chosen job")
         self.details.setFixedHeight(130)
-        self._total, self._bar = SteadyLabel(), QProgressBar(maximum=1000, textVisible=False)
+        self._total, self._bar = ElidedLabel(), QProgressBar(maximum=1000, textVisible=False)
         self.buttons = {
             text: button(text, tip, action)
             for text, tip, action in (
@@ -64,7 +69,7 @@ class BatchTab(QWidget):
         }
         self.message_area = MessageArea(self.table, self.banner)
         self._lay_out()
-        self._listed: list[Job] = []
+        self._listed: list[QueuedJob] = []
         self.banner.show_text(self.jobs.file.problem)
         self.jobs.changed.connect(self._refresh)
         self.jobs.abandoned.connect(self._discard)
@@ -92,21 +97,21 @@ class BatchTab(QWidget):
         self.jobs.shut_down()
 
     @property
-    def _chosen(self) -> Job | None:
+    def _chosen(self) -> QueuedJob | None:
         index = self.table.currentIndex().row()
         return self._listed[index] if 0 <= index < len(self._listed) else None
 
-    def _choose(self, job: Job) -> None:
+    def _choose(self, job: QueuedJob) -> None:
         place = self._listed.index(job) if job in self._listed else -1
         self.table.setCurrentIndex(self.table.model().index(place, 0))
 
     def _lay_out(self) -> None:
-        scroll = scrolling(self.form)
+        scroll = scroll_area(self.form)
         scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         scroll.setFixedWidth(max(self.form.minimumSizeHint().width() + 24, 360))
         add, run, pause, *others = self.buttons.values()
         jobs = column(
-            row(run, pause, TaskShelf(self._total, [self._tasks]), stretch=2),
+            row(run, pause, TaskRow(self._total, [self._tasks]), stretch=2),
             self._bar,
             self.message_area,
             row(*others, QWidget(), stretch=len(others)),
@@ -167,18 +172,20 @@ class BatchTab(QWidget):
                     item.setText(place, text)
         due = [job for job in jobs if job.state in _DUE]
         self._total.setText(_total(due) if jobs else "Choose frames on the left, and add a job.")
-        self._bar.setValue(round(1000 * sum(j.share or 0 for j in due if j.state is State.RUNNING)))
+        self._bar.setValue(
+            round(1000 * sum(j.share or 0 for j in due if j.state is JobState.RUNNING))
+        )
         self._show_chosen(self._chosen)
         self.buttons["Run"].setEnabled(bool(due) and not self.jobs.running)
         self.buttons["Pause"].setEnabled(self.jobs.running)
 
-    def _show_chosen(self, job: Job | None) -> None:
+    def _show_chosen(self, job: QueuedJob | None) -> None:
         allowed = {
-            "Cancel job": (*_DUE, State.FAILED),
-            "Try again": (State.FAILED, State.CANCELLED, State.INCOMPLETE),
-            "Remove": set(State) - {State.RUNNING},
-            "Copy command": set(State),
-            "Open in viewer": (State.DONE, State.INCOMPLETE),
+            "Cancel job": (*_DUE, JobState.FAILED),
+            "Try again": (JobState.FAILED, JobState.CANCELLED, JobState.INCOMPLETE),
+            "Remove": set(JobState) - {JobState.RUNNING},
+            "Copy command": set(JobState),
+            "Open in viewer": (JobState.DONE, JobState.INCOMPLETE),
         }
         for text, states in allowed.items():
             self.buttons[text].setEnabled(
@@ -191,19 +198,19 @@ class BatchTab(QWidget):
             self.details.setPlainText(text)
 
 
-def _cells(job: Job) -> list[str]:
-    figures = ["…" if job.state is State.WAITING else ""] * 3
+def _cells(job: QueuedJob) -> list[str]:
+    figures = ["…" if job.state is JobState.WAITING else ""] * 3
     if known := job.estimate:
-        seconds = duration_text(max(known["seconds"], 1))
-        figures = [f"{known['frames']:,}", bytes_text(known["bytes"]), seconds]
+        seconds = format_duration(max(known["seconds"], 1))
+        figures = [f"{known['frames']:,}", format_bytes(known["bytes"]), seconds]
     state = ": ".join(filter(None, (job.state.value, job.text or job.notes.partition("\n")[0])))
     return [job.output.name, *figures, "Running in another window" if job.elsewhere else state]
 
 
-def _total(due: list[Job]) -> str:
+def _total(due: list[QueuedJob]) -> str:
     known = [(job.estimate, 1 - (job.share or 0)) for job in due if job.estimate]
     if not known:
         return ""
     size, seconds = (sum(one[key] * left for one, left in known) for key in ("bytes", "seconds"))
     least = "about" if len(known) == len(due) else "at least"
-    return f"To do: {least} {duration_text(max(seconds, 1))} and {bytes_text(size)}"
+    return f"To do: {least} {format_duration(max(seconds, 1))} and {format_bytes(size)}"

@@ -6,33 +6,33 @@ from pathlib import Path
 from PIL import Image
 
 from lfcore.acquisition.files import FileStatus
-from lfcore.errors import InputError
-from lfcore.io.atomic import whole_or_absent
-from lfcore.io.volumes import write_frame
-from lfcore.progress import Progress
-from lfcore.workflows.live.traces import check_samples
+from lfcore.analysis.traces import check_samples
+from lfcore.common.errors import InputError
+from lfcore.common.progress import Progress
+from lfcore.io.atomic import atomic_write
+from lfcore.io.volumes.volume import write_frame
 
 from .. import dialogs
-from ..images import picture_of
+from ..images import screenshot
 from ..tasks import TaskBar
-from .hub import Hub
-from .sources import Sources
-from .views import Views
+from .sources import SourceController
+from .view_model import ViewModel
+from .viewers.tabs import ViewerTabs
 
 
-class Saving:
+class Saver:
     """It saves what was on show when it was asked, however long the dialog stays open."""
 
-    def __init__(self, hub: Hub, sources: Sources, views: Views) -> None:
-        self._hub, self._sources, self._views = hub, sources, views
+    def __init__(self, hub: ViewModel, sources: SourceController, views: ViewerTabs) -> None:
+        self._view_model, self._sources, self._views = hub, sources, views
         # Its own, so that no other task takes the place of one that saves.
         self.tasks = TaskBar()
         self.tasks.failed.connect(hub.problem)
 
     def volume(self) -> None:
-        if (shown := self._hub.preview.shown) is None:
+        if (shown := self._view_model.preview.result) is None:
             return
-        preview = self._hub.session.preview
+        preview = self._view_model.session.preview
         settings = preview.settings
 
         def write(path: Path, progress: Progress) -> None:
@@ -43,27 +43,27 @@ class Saving:
         self._save("volume", (".ome.tif", ".tif", ".tiff"), write)
 
     def frame(self) -> None:
-        capture = self._hub.feed.capture
+        capture = self._view_model.feed.capture
         if capture is not None and (pixels := capture.pixels) is not None:
             self._save("frame", (".tif", ".tiff"), lambda path, _: write_frame(path, pixels))
 
     def picture(self) -> None:
-        picture = Image.fromarray(picture_of(self._views.picture))
+        picture = Image.fromarray(screenshot(self._views.picture))
 
         def write(path: Path, _: Progress) -> None:
-            with whole_or_absent(path) as partial:
+            with atomic_write(path) as partial:
                 picture.save(partial, "PNG")
 
         self._save("picture", (".png",), write)
 
     def traces(self) -> None:
-        traces = self._hub.session.preview.traces
+        traces = self._view_model.session.preview.traces
         try:
             check_samples(traces.read(1, earlier=1))
         except InputError as error:
-            self._hub.problem.emit(str(error))
+            self._view_model.problem.emit(str(error))
             return
-        status = self._hub.feed.status
+        status = self._view_model.feed.status
         frames = status.frames if isinstance(status, FileStatus) else 0
 
         def write(path: Path, _: Progress) -> str:
@@ -85,14 +85,14 @@ class Saving:
                 self._views, f"Save the {name}", name + suffixes[0], suffixes, self._sources.inputs
             )
         except InputError as error:
-            self._hub.problem.emit(str(error))
+            self._view_model.problem.emit(str(error))
             return None
 
     def run(self, path: Path, write: Callable[[Progress], str | None], tasks: TaskBar) -> None:
         """`write` may give a sentence to add to the notice that the file is saved."""
 
         def saved(remark: str | None) -> None:
-            self._hub.notice.emit(f"Saved {path}. {remark}" if remark else f"Saved {path}")
+            self._view_model.notice.emit(f"Saved {path}. {remark}" if remark else f"Saved {path}")
 
         tasks.run(f"Saving {path.name}", write, saved)
 

@@ -1,36 +1,70 @@
-"""Choosing what is shown, and the scope that it is seen through."""
+"""The files that give a scope, or change one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from lfcore.acquisition.files import FileSource
+from lfcore.acquisition.files import FileSource, ResultSource
 from lfcore.acquisition.micromanager import CameraStatus, MicroManagerSource
-from lfcore.acquisition.results import ResultSource
 from lfcore.acquisition.simulation_settings import SimulationSettings
-from lfcore.acquisition.sources import Source
-from lfcore.errors import InputError
-from lfcore.io.frames import FRAME_SUFFIXES, Frame
-from lfcore.io.inputs import present_files
-from lfcore.io.results import open_result
-from lfcore.microscope.scope import Scope
-from lfcore.progress import Progress
-from lfcore.workflows.live.loading import preload_torch
+from lfcore.acquisition.sources import FrameSource
+from lfcore.calibration.scope import Scope
+from lfcore.common.errors import InputError
+from lfcore.common.preloading import preload_torch
+from lfcore.common.progress import Progress
+from lfcore.io.frames.formats import FRAME_SUFFIXES
+from lfcore.io.frames.listing import list_frame_files
+from lfcore.io.images import Frame
+from lfcore.io.volumes.reader import open_result
 
 from .. import dialogs
-from .hub import Hub
-from .models import Models
-from .recent import Recent
-from .scope_files import PSF_SUFFIX, SCOPE_SUFFIXES, is_named_psf, read_scope, save_with_psf
+from .remembered import ModelChoice, RecentSources
+from .view_model import ViewModel
+
+_OPTICS_SUFFIXES = ".yaml", ".yml"
+_NAPARI_SUFFIXES = ".lfc", ".txt"
+SCOPE_SUFFIXES = ".scope", *_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES
+PSF_SUFFIX = ".mat"
 
 
-class Sources:
+def is_named_psf(path: Path) -> bool:
+    """Other MATLAB files may hold a light-field camera's views."""
+    return path.suffix.lower() == PSF_SUFFIX and "psf" in path.stem.lower()
+
+
+def read_scope(path: Path, frame: Callable[[], Frame | None]) -> Scope:
+    """From a scope, a napari-LF calibration, or optics whose grid is fitted to the `frame`."""
+    if path.suffix.lower() not in (*_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES):
+        return Scope.load(path)
+    from lfcore.calibration.calibrate import calibrate
+
+    if path.suffix.lower() in _NAPARI_SUFFIXES:
+        return replace(calibrate(path, imported=path), name=path.name)
+    if (sample := frame()) is None:
+        raise InputError(
+            f"{path}: holds optics only; show a frame to fit the grid to, or calibrate"
+        )
+    return replace(calibrate(path, sample=sample), name=path.name)
+
+
+def save_with_psf(scope: Scope, psf: Path, path: Path) -> Scope:
+    from lfcore.calibration.calibrate import with_psf
+
+    (made := replace(with_psf(scope, psf), name=path.name)).save(path, overwrite=True)
+    return made
+
+
+# JOINED: Choosing what is shown, and the scope that it is seen through.
+
+
+class SourceController:
     """Files and cameras are remembered with the scope file that they were last seen through."""
 
-    def __init__(self, hub: Hub, models: Models, parent: QWidget) -> None:
-        self._hub, self._parent, self._feed = hub, parent, hub.session.feed
-        self._models, self._recent = models, Recent(hub.preferences)
+    def __init__(self, hub: ViewModel, models: ModelChoice, parent: QWidget) -> None:
+        self._view_model, self._parent, self._feed = hub, parent, hub.session.feed
+        self._models, self._recent = models, RecentSources(hub.preferences)
         self._last_scope: Scope | None = None
         # Written on the feed's thread, once a source has taken the scope.
         self._scope_files: dict[tuple[Path, ...], Path] = {}
@@ -44,22 +78,22 @@ class Sources:
     def inputs(self) -> list[object]:
         """The files that no output may replace."""
         return [
-            *present_files(self._opened()),
+            *list_frame_files(self._opened()),
             self._scope_file(),
-            self._hub.session.preview.settings.model,
+            self._view_model.session.preview.settings.model,
         ]
 
     def simulate(self, settings: SimulationSettings) -> None:
-        def opener(progress: Progress) -> Source:
+        def opener(progress: Progress) -> FrameSource:
             progress.report(None, "Starting the simulated microscope")
             preload_torch()
             from lfcore.acquisition.simulated import SimulatedSource
-            from lfcore.devices import work_alone
+            from lfcore.common.devices import work_alone
 
             work_alone()
             return SimulatedSource(settings)
 
-        if isinstance(self._hub.feed.status, SimulationSettings):
+        if isinstance(self._view_model.feed.status, SimulationSettings):
             self._feed.control(lambda source: source.change(settings))
         elif self._may_leave():
             self._feed.open(opener)
@@ -68,20 +102,20 @@ class Sources:
         paths = [configuration.absolute()]
         remembered = calibration or self._recent.scope_of(paths)
 
-        def opener(progress: Progress) -> Source:
+        def opener(progress: Progress) -> FrameSource:
             progress.report(None, f"Connecting to {configuration.name}")
             return self._calibrated(MicroManagerSource(configuration), paths, remembered)
 
         if not self._may_leave():
             return
         self._feed.open(opener, camera=paths[0])
-        if self._hub.feed.connected == paths[0]:  # It is not opened again.
+        if self._view_model.feed.connected == paths[0]:  # It is not opened again.
             self._feed.control(
                 lambda camera: self._calibrated(camera, paths, calibration), show=False
             )
 
     def disconnect_camera(self) -> None:
-        if not isinstance(self._hub.feed.status, CameraStatus) or self._may_leave():
+        if not isinstance(self._view_model.feed.status, CameraStatus) or self._may_leave():
             self._feed.disconnect()
 
     def open_paths(self, paths: Sequence[Path], *, follow: bool = False) -> None:
@@ -92,7 +126,7 @@ class Sources:
         if len(rest) == 1 and rest[0].suffix.lower() == ".cfg":
             self.connect_camera(rest[0], given)
         elif len(rest) == 1 and rest[0].suffix.lower() == ".safetensors":
-            self._hub.change_preview(method="tcd")
+            self._view_model.change_preview(method="tcd")
             self._models.use(rest[0])
         elif len(paths) == 1 and is_named_psf(paths[0]):
             self.use_psf(paths[0])
@@ -103,9 +137,9 @@ class Sources:
             self.load_scope(given)
 
     def load_scope(self, path: Path) -> None:
-        capture = self._hub.feed.capture
+        capture = self._view_model.feed.capture
         frame = None if capture is None else capture.pixels
-        self._hub.tasks.run(
+        self._view_model.tasks.run(
             f"Reading {path.name}",
             lambda _: read_scope(path, lambda: frame),
             lambda scope: self.use_scope(scope, path),
@@ -113,34 +147,34 @@ class Sources:
 
     def use_psf(self, psf: Path) -> None:
         """It joins the scope in use, as a new scope file."""
-        scope, title = self._hub.feed.scope, "Save the scope with this PSF"
+        scope, title = self._view_model.feed.scope, "Save the scope with this PSF"
         try:
-            if scope is None or isinstance(self._hub.feed.status, SimulationSettings):
+            if scope is None or isinstance(self._view_model.feed.status, SimulationSettings):
                 raise InputError(f"{psf}: a PSF joins a scope; first show frames through theirs")
             path = dialogs.ask_where_to_save(self._parent, title, f"{psf.stem}.scope", [".scope"])
         except InputError as error:
-            self._hub.problem.emit(str(error))
+            self._view_model.problem.emit(str(error))
             return
         if path is not None:
-            self._hub.tasks.run(
+            self._view_model.tasks.run(
                 f"Reading {psf.name}",
                 lambda _: save_with_psf(scope, psf, path),
                 lambda made: self.use_scope(made, path),
             )
 
     def use_scope(self, scope: Scope, path: Path) -> None:
-        feed, opened, self._last_scope = self._hub.feed, self._opened(), scope
+        feed, opened, self._last_scope = self._view_model.feed, self._opened(), scope
         shape = feed.capture and feed.capture.pixels is not None and feed.capture.pixels.shape
         simulated = isinstance(feed.status, SimulationSettings)
         if feed.status is None or (simulated and scope.frame_shape != shape):
-            self._hub.notice.emit(f"{path.name} will serve the files that you open next.")
+            self._view_model.notice.emit(f"{path.name} will serve the files that you open next.")
             return
 
         self._feed.use_scope(scope, lambda: self._scope_files.update({opened: path.absolute()}))
 
     def ask_for_frames(self) -> None:
         title, kinds = "Open frames, a recording or a result", ("Images", (*FRAME_SUFFIXES, ".nd"))
-        self.open_paths(dialogs.ask_for_files(self._parent, title, dialogs.kinds(*kinds)))
+        self.open_paths(dialogs.ask_for_files(self._parent, title, dialogs.name_filter(*kinds)))
 
     def ask_for_folder(self, *, follow: bool = False) -> None:
         title = "Follow a folder" if follow else "Open a folder of frames"
@@ -148,23 +182,23 @@ class Sources:
             self.open_paths([folder], follow=follow)
 
     def ask_for_camera(self) -> None:
-        kinds = dialogs.kinds("Micro-Manager configurations", [".cfg"])
+        kinds = dialogs.name_filter("Micro-Manager configurations", [".cfg"])
         if path := dialogs.ask_for_file(self._parent, "Connect to a camera", kinds):
             self.connect_camera(path)
 
     def ask_for_scope(self) -> None:
         title = "Choose a scope, an optics file, a napari-LF calibration or a PSF"
-        kinds = dialogs.kinds("Calibrations", (*SCOPE_SUFFIXES, PSF_SUFFIX))
+        kinds = dialogs.name_filter("Calibrations", (*SCOPE_SUFFIXES, PSF_SUFFIX))
         if path := dialogs.ask_for_file(self._parent, title, kinds):
             self.use_psf(path) if path.suffix.lower() == PSF_SUFFIX else self.load_scope(path)
 
     def _may_leave(self) -> bool:
         question = "The traces have not been exported, and will be lost. Go on?"
-        return not self._hub.unsaved_traces or dialogs.confirm(self._parent, question)
+        return not self._view_model.unsaved_traces or dialogs.confirm(self._parent, question)
 
     def _files(
         self, paths: list[Path], calibration: Path | None, follow: bool, progress: Progress
-    ) -> Source:
+    ) -> FrameSource:
         progress.report(None, f"Opening {paths[0].name}")
         if len(paths) == 1 and (volumes := open_result(paths[0])) is not None:
             return ResultSource(paths[0], volumes)
@@ -178,11 +212,11 @@ class Sources:
 
     def _calibrated(
         self,
-        source: Source,
+        source: FrameSource,
         opened: list[Path],
         path: Path | None,
         frame: Callable[[], Frame | None] = lambda: None,
-    ) -> Source:
+    ) -> FrameSource:
         """A scope that cannot be used leaves the frames on show, to be calibrated."""
         if path is not None:
             try:
@@ -193,7 +227,7 @@ class Sources:
         return source
 
     def _opened(self) -> tuple[Path, ...]:
-        return self._hub.opened
+        return self._view_model.opened
 
     def _scope_file(self) -> Path | None:
         return self._scope_files.get(self._opened())

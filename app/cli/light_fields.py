@@ -1,0 +1,99 @@
+"""What the commands for light-field cameras share."""
+
+import sys
+from argparse import ArgumentParser, Namespace, _ActionsContainer
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lfcore.plenoptic.choices import VIEW_ORDERS
+
+if TYPE_CHECKING:
+    from lfcore.plenoptic.capture_files import CaptureReport
+    from lfcore.plenoptic.captures import CaptureOptions
+
+INPUT_HELP = (
+    "a Lytro capture, an ESLF image, a folder of views, a .h5, .mat or .npy file, or a folder of "
+    "any of those"
+)
+
+
+def add_read_options(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--calibration",
+        type=Path,
+        metavar="PATH",
+        help="the camera's caldata-*.tar or data.C.0, or their folder; default: any beside the "
+        "capture, or else none",
+    )
+    parser.add_argument(
+        "--views", type=int, metavar="N", help="the central N×N; default: all that are well lit"
+    )
+    parser.add_argument(
+        "--order",
+        choices=VIEW_ORDERS,
+        metavar="ORDER",
+        help="how to rearrange the views: %(choices)s; default: found from the pictures",
+    )
+    parser.add_argument(
+        "--interleaved", type=int, metavar="N", help="an ESLF image holds N×N views; default: found"
+    )
+
+
+def add_view_model(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--model", type=Path, metavar="M", help="makes the new views; default: the shipped one"
+    )
+
+
+def add_view_folder(parser: ArgumentParser, source: str, bits: str) -> None:
+    parser.add_argument("input", type=Path, metavar=source, help=INPUT_HELP)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--bits", type=int, choices=(8, 16), help=f"default: {bits}")
+    add_read_options(parser)
+
+
+def write_views(
+    write: Callable[..., "CaptureReport"], arguments: Namespace
+) -> tuple[str, dict[str, Any]]:
+    report = write(
+        arguments.input,
+        arguments.output,
+        bits=arguments.bits,
+        overwrite=arguments.overwrite,
+        progress=True,
+        **capture_options(arguments),
+    )
+    return summarise(report, "{views[1]} x {views[0]} views of {shape[1]} x {shape[0]} pixels")
+
+
+def read_options(arguments: Namespace) -> "CaptureOptions":
+    return {
+        "calibration": arguments.calibration,
+        "views": arguments.views,
+        "order": arguments.order,
+        "interleaved": arguments.interleaved,
+    }
+
+
+def capture_options(arguments: Namespace) -> "CaptureOptions":
+    return {**read_options(arguments), "device": arguments.device}
+
+
+def summarise(report: "CaptureReport", line: str) -> tuple[str, dict[str, Any]]:
+    """Tells of notes and failures. `line` is formatted with each capture's facts for the summary.
+
+    A single capture's facts are also keys of their own.
+    """
+    for facts in report.captures:
+        for note in facts["notes"]:
+            print(f"{facts['input']}: {note}", file=sys.stderr)
+    for failure in report.failed:
+        print(f"plenoscope: {failure['error']}", file=sys.stderr)
+    lines = [f"Wrote {facts['output']}: {line.format(**facts)}" for facts in report.captures]
+    if report.failed:
+        total = len(report.failed) + len(report.captures)
+        lines.append(f"{len(report.failed)} of {total} captures failed")
+    single = report.captures[0] if len(lines) == 1 and report.captures else {}
+    own = {key: value for key, value in single.items() if key != "output"}
+    return "\n".join(lines), own | vars(report)

@@ -1,0 +1,82 @@
+"""The `reconstruct` command, in a process of its own.
+
+So a job can be stopped at any moment, gives its memory back, and cannot take the window down.
+"""
+
+import json
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from PySide6.QtCore import QObject, QProcess, QProcessEnvironment, Signal
+
+from ...programs import plenoscope_command, program_path, shell_command
+
+_KEPT_ERROR_BYTES = 20_000
+
+
+class ReconstructProcess(QObject):
+    """`progressed` carries a share or None, and a text. `ended` carries the command's JSON result
+    and "", or None and the reason why there is none."""
+
+    progressed = Signal(object, str)
+    ended = Signal(object, str)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._result: dict[str, Any] | None = None
+        self._errors = b""
+        self._process = process = QProcess(self)
+        environment = QProcessEnvironment.systemEnvironment()
+        environment.insert("PYTHONIOENCODING", "utf-8")
+        process.setProcessEnvironment(environment)
+        process.readyReadStandardOutput.connect(self._read_output)
+        process.readyReadStandardError.connect(self._read_errors)
+        process.finished.connect(self._finish)
+        process.errorOccurred.connect(self._not_started)
+
+    def start(self, arguments: Sequence[str]) -> None:
+        self._result, self._errors = None, b""
+        start, *rest = plenoscope_command("reconstruct", "--json", "--progress-as-json", *arguments)
+        self._process.start(start, rest)
+
+    def kill(self, *, wait: bool = False) -> None:
+        """`ended` follows. The job's finished volumes are on the disk already."""
+        self._process.kill()
+        if wait:
+            self._process.waitForFinished(5000)
+
+    def _read_output(self) -> None:
+        while self._process.canReadLine():
+            with suppress(ValueError):  # A library may print too.
+                match json.loads(bytes(self._process.readLine().data())):
+                    case {"output": _} as result:
+                        self._result = result
+                    case {"share": share, "text": str(text)}:
+                        self.progressed.emit(share, text)
+
+    def _read_errors(self) -> None:
+        more = bytes(self._process.readAllStandardError().data())
+        self._errors = (self._errors + more)[-_KEPT_ERROR_BYTES:]
+
+    def _finish(self, code: int, status: QProcess.ExitStatus) -> None:
+        self._read_output()
+        self._read_errors()
+        last = self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+        why = last.removeprefix("plenoscope: ").removeprefix("plenoscope reconstruct: error: ")
+        if status == QProcess.ExitStatus.CrashExit or not why:
+            why = "The job's process was ended, perhaps for lack of memory."
+        self.ended.emit(self._result, "" if self._result else why)
+
+    def _not_started(self, error: QProcess.ProcessError) -> None:
+        if error == QProcess.ProcessError.FailedToStart:
+            hint = "Of very many files, add their folder."
+            self.ended.emit(None, f"The job did not start: {self._process.errorString()}. {hint}")
+
+
+def command_line(arguments: Sequence[str]) -> str:
+    """The launcher and the standalone app are on no PATH."""
+    own = program_path("plenoscope")
+    name = str(own) if own.exists() and not shutil.which("plenoscope") else "plenoscope"
+    return shell_command([name, "reconstruct", *arguments])

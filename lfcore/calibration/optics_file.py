@@ -1,0 +1,126 @@
+"""Reading optics from our own YAML, or from the files of pyolaf, oLaF and napari-LF."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, fields, replace
+from pathlib import Path
+from typing import Any
+
+from lfcore.common.errors import InputError, prefix_errors
+from lfcore.io.settings import check_keys, get_number, parse_settings, read_small_file
+from lfcore.optics.parameters import Optics
+
+from .other_tools import parse_napari_metadata, read_lfc
+
+_DEPTH_KEYS = "z_min_um", "z_max_um", "z_step_um"
+_OWN_OPTIONS = "lenslet_fill_factor", "dark_level", "saturation_level"
+_OLAF_REQUIRED = "m", "na", "n", "fm", "lenspitch", "pixelpitch", "wavelength"
+_OLAF_OPTIONAL = "ftl", "tube2mla", "mla2sensor", "gridtype", "focus", "plenoptic", "ulensmask"
+
+
+def read_optics(path: str | Path) -> Optics:
+    with prefix_errors(path):
+        if lfc := read_lfc(Path(path)):
+            return _from_napari(lfc.settings)
+        content = read_small_file(Path(path))
+        if (napari := parse_napari_metadata(content)) is not None:
+            return _from_napari(napari)
+        settings = parse_settings(content, lists=("fm", "comment"))
+        settings.pop("comment", None)
+        if {"lenspitch", "pixelpitch"} & set(settings):
+            return _from_olaf(settings)
+        return optics_from_settings(settings)
+
+
+def optics_from_settings(settings: Mapping[str, Any]) -> Optics:
+    """Optics from the keys of an optics file, with values as numbers or as text."""
+    known = {field.name: field for field in fields(Optics)}
+    check_keys(settings, [key for key, field in known.items() if field.default is MISSING], known)
+    values: dict[str, Any] = {
+        key: str(value).lower() if known[key].type is str else get_number(settings, key)
+        for key, value in settings.items()
+        if value is not None or known[key].default is not None
+    }
+    return Optics(**values)
+
+
+def _from_napari(settings: Mapping[str, Any]) -> Optics:
+    # Its z rises towards the objective.
+    step, centre = get_number(settings, "um_per_slice"), -get_number(settings, "z_center")
+    half = (get_number(settings, "num_slices") - 1) * step / 2
+    return Optics(
+        magnification=get_number(settings, "objective_magnification"),
+        numerical_aperture=get_number(settings, "objective_na"),
+        medium_index=get_number(settings, "medium_index"),
+        wavelength_nm=get_number(settings, "center_wavelength"),
+        lenslet_pitch_um=get_number(settings, "ulens_pitch"),
+        lenslet_focal_length_um=get_number(settings, "ulens_focal_length"),
+        pixel_size_um=get_number(settings, "pixel_size"),
+        z_min_um=centre - half,
+        z_max_um=centre + half,
+        z_step_um=step,
+        sensor_distance_um=_optional(settings, "ulens_focal_distance"),
+        lenslet_shape="round" if settings.get("ulens_profile") == "circ" else "square",
+        lenslet_fill_factor=_optional(settings, "ulens_fill_factor") or 1.0,
+    )
+
+
+def _from_olaf(settings: Mapping[str, str]) -> Optics:
+    known = _OLAF_REQUIRED + _OLAF_OPTIONAL + _DEPTH_KEYS + _OWN_OPTIONS
+    check_keys(settings, _OLAF_REQUIRED, known)
+    tube_to_lenslets = _optional(settings, "tube2mla")
+    if settings.get("focus", "single").lower() != "single":
+        raise InputError("multi-focus lenslet arrays are not supported")
+    if _optional(settings, "plenoptic") == 2 or tube_to_lenslets not in (
+        None,
+        _optional(settings, "ftl"),
+    ):
+        raise InputError(
+            "lenslets off the tube lens's image plane (plenoptic: 2, or tube2mla other than ftl) "
+            "are not supported"
+        )
+    grid = settings.get("gridtype", "reg").lower()
+    optics = Optics(
+        magnification=get_number(settings, "m"),
+        numerical_aperture=get_number(settings, "na"),
+        medium_index=get_number(settings, "n"),
+        wavelength_nm=1000 * get_number(settings, "wavelength"),
+        lenslet_pitch_um=get_number(settings, "lenspitch"),
+        lenslet_focal_length_um=_focal_length_um(settings),
+        pixel_size_um=get_number(settings, "pixelpitch"),
+        z_min_um=0,
+        z_max_um=0,
+        z_step_um=1,
+        sensor_distance_um=_optional(settings, "mla2sensor"),
+        lenslet_shape="round" if settings.get("ulensmask") == "0" else "square",
+        lenslet_grid="square" if grid == "reg" else grid,
+    )
+    if any(key in settings for key in _DEPTH_KEYS):
+        low, high, step = (get_number(settings, key) for key in _DEPTH_KEYS)
+    else:
+        # oLaF keeps depths in its scripts. Take those over which the views move ±6 lenslets.
+        step = float(f"{0.5 / optics.parallax_lenslets_per_um:.1g}")
+        low, high = -12 * step, 12 * step
+    own: dict[str, Any] = {
+        key: get_number(settings, key) for key in _OWN_OPTIONS if key in settings
+    }
+    return replace(optics, z_min_um=low, z_max_um=high, z_step_um=step, **own)
+
+
+def _focal_length_um(settings: Mapping[str, str]) -> float:
+    """A file of a single focus may still have the list of a multi-focus array. Then the sensor's
+    distance tells the focal length, if it is one of the list."""
+    listed = {get_number({"fm": text}, "fm") for text in settings["fm"].split("\n")}
+    if len(listed) == 1:
+        return listed.pop()
+    if (distance := _optional(settings, "mla2sensor")) in listed:
+        return float(distance or 0)
+    hint = f", which is {distance:g} if the sensor is in their focal plane" if distance else ""
+    raise InputError(
+        f"fm lists {len(listed)} focal lengths, but focus is single; give the lenslets' one focal "
+        f"length{hint}"
+    )
+
+
+def _optional(settings: Mapping[str, Any], key: str) -> float | None:
+    """Both tools write 0, or nothing, for "automatic"."""
+    return (get_number(settings, key) or None) if settings.get(key) else None

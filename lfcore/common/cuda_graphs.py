@@ -1,0 +1,88 @@
+"""Replaying GPU work as a CUDA graph, which spares it thousands of launches from Python."""
+
+import logging
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_T = TypeVar("_T")
+_log = logging.getLogger(__name__)
+# A recording begins by waiting for the whole card, which would break one that is under way.
+_recording = threading.Lock()
+
+
+class GraphReplay(Generic[_T]):
+    """Does work as it comes, and records it once the same comes a second time in a row.
+
+    The work must never wait for a value of the device's, nor send it one. The result of a replay
+    is overwritten by the next.
+    """
+
+    def __init__(self) -> None:
+        self._key: Hashable = None
+        self._graph: _Graph[_T] | None = None
+        self._refused = False
+
+    @property
+    def recorded(self) -> bool:
+        return self._graph is not None
+
+    def __call__(self, key: Hashable, work: Callable[..., _T], *inputs: Tensor) -> _T:
+        """The `key` stands for all that the work depends on, apart from the inputs."""
+        key = key, torch.is_inference_mode_enabled(), *(one.shape for one in inputs)
+        repeated, self._key = key == self._key, key
+        if not repeated:
+            self._graph = None
+        elif self._graph is None and not self._refused:
+            try:
+                with _recording:
+                    self._graph = _Graph(work, inputs)
+            except RuntimeError as error:  # A graph needs memory of its own, for one.
+                self._refused = True
+                _log.info("Going on without a CUDA graph: %s", error)
+        return work(*inputs) if self._graph is None else self._graph(inputs)
+
+
+class _Graph(Generic[_T]):
+    def __init__(self, work: Callable[..., _T], inputs: tuple[Tensor, ...]) -> None:
+        self._inputs, self._graph = [one.clone() for one in inputs], torch.cuda.CUDAGraph()
+        self._device = inputs[0].device
+        with torch.cuda.device(self._device):
+            # Streams come from pools by priority, so this is never one that a `Link` copies on.
+            stream = torch.cuda.Stream(priority=-1)  # type: ignore[no-untyped-call]
+            stream.wait_stream(working := torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                with _Operands() as operands:
+                    work(*self._inputs)
+                # A graph knows only addresses, so no cache may drop what it reads.
+                self._constants = list(operands.alive.values())
+                with torch.cuda.graph(
+                    self._graph, stream=stream, capture_error_mode="thread_local"
+                ):
+                    self._result = work(*self._inputs)
+            working.wait_stream(stream)
+
+    def __call__(self, inputs: tuple[Tensor, ...]) -> _T:
+        for own, given in zip(self._inputs, inputs, strict=True):
+            own.copy_(given)
+        with torch.cuda.device(self._device):
+            self._graph.replay()
+        return self._result
+
+
+class _Operands(TorchFunctionMode):
+    """Notes the tensors that torch is given, for as long as something else keeps them."""
+
+    def __init__(self) -> None:
+        self.alive: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        self.alive.update({id(one): one for one in args if isinstance(one, Tensor)})
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,53 @@
+"""The error that users see."""
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from numbers import Integral
+
+
+class InputError(ValueError):
+    """Something the user gave cannot be used. The message names it and says why."""
+
+
+class NewerVersionError(InputError):
+    """A file is of a later format than this Plenoscope knows. It must be left as it is."""
+
+
+def error_message(error: BaseException) -> str:
+    """A message for the window. An error that is not the user's goes to the log in full."""
+    if isinstance(error, InputError):
+        return str(error)
+    logging.getLogger(__name__).error("Unexpected error", exc_info=error)
+    return f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def prefix_errors(name: object) -> Iterator[None]:
+    """Put the name of the file at fault before any InputError from the block."""
+    try:
+        yield
+    except InputError as error:
+        kind = NewerVersionError if isinstance(error, NewerVersionError) else InputError
+        raise kind(f"{name}: {error}") from error
+
+
+def check_version(found: int, known: int) -> None:
+    if found > known:
+        raise NewerVersionError("was made by a newer Plenoscope; upgrade to open it")
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"no {name} is called {value!r}; choose from {', '.join(choices)}")
+
+
+def check_count(name: str, value: int, low: int, high: int) -> None:
+    if not isinstance(value, Integral):
+        raise InputError(f"{name} is {value!r}, but must be a whole number")
+    check_range(name, value, low, high)
+
+
+def check_range(name: str, value: float, low: float, high: float, hint: str = "") -> None:
+    if not low <= value <= high:
+        raise InputError(f"{name} is {value:g}, but must be from {low:g} to {high:g}{hint}")

@@ -1,0 +1,152 @@
+"""Volumes in files, with their voxel size."""
+
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from lfcore.common.errors import InputError
+
+from ..atomic import atomic_write
+from ..damage import header_values, reading
+from ..images import Channel
+from ..output_checks import check_output
+from ..tiff_pages import (
+    check_all_pages_present,
+    has_lost_its_description,
+    missing_pages_error,
+    open_tiff,
+    page_shape,
+)
+from .metadata import VERSION, SeriesShape
+from .ome_tiff import TiffVolumes
+from .ome_zarr import ZarrVolumes
+
+Floats = NDArray[np.float32]
+VolumeWriter = TiffVolumes | ZarrVolumes
+
+TIFF_SUFFIXES = ".tif", ".tiff"
+MAX_VOXELS = 1_000_000_000
+
+_MICROMETRES = {"µm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "nm": 1e-3, "mm": 1e3}
+
+
+@dataclass(frozen=True)
+class VolumeInfo:
+    """The (z, y, x) size of a voxel, the depth of the first plane, and how the volume was made."""
+
+    voxel_size_um: tuple[float, float, float]
+    z_min_um: float
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    channels: tuple[Channel, ...] = ()
+
+
+@dataclass(frozen=True)
+class Volume:
+    """ZYX, or TZYX for a series, or TCZYX for several channels."""
+
+    data: Floats
+    info: VolumeInfo
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write OME-TIFF, or OME-Zarr if the name ends in .zarr."""
+        folder = is_zarr_name(Path(path))
+        check_output(Path(path), (), overwrite=overwrite, folder=folder, finished=True)
+        volumes = self.data.reshape(-1, *self.data.shape[-3:])
+        write_volumes(Path(path), volumes, self.data.shape, self.info)
+
+
+def check_volume_size(shape: tuple[int, ...], hint: str = "") -> None:
+    if math.prod(shape) > MAX_VOXELS:
+        raise InputError(f"a volume of {shape} is past the limit of {MAX_VOXELS:,} voxels{hint}")
+
+
+def check_tiff_name(path: Path) -> None:
+    if path.suffix.lower() not in TIFF_SUFFIXES:
+        raise InputError(f"{path}: the output is a TIFF, so its name must end in .tif or .tiff")
+
+
+def is_zarr_name(path: Path) -> bool:
+    """Whether volumes of this name are OME-Zarr, and not OME-TIFF."""
+    if path.suffix.lower() not in (*TIFF_SUFFIXES, ".zarr"):
+        raise InputError(f"{path}: the output's name must end in .tif, .tiff or .zarr")
+    return path.suffix.lower() == ".zarr"
+
+
+def writer_type(path: Path) -> type[VolumeWriter]:
+    return ZarrVolumes if is_zarr_name(path) else TiffVolumes
+
+
+def file_metadata(shape: SeriesShape, info: VolumeInfo) -> dict[str, Any]:
+    """What every file of volumes says of itself."""
+    return {
+        **info.provenance,
+        "version": VERSION,
+        "shape": list(shape),
+        "voxel_size_um": list(info.voxel_size_um),
+        "z_min_um": info.z_min_um,
+        "channels": [asdict(channel) for channel in info.channels or [Channel()] * shape[1]],
+    }
+
+
+def write_volumes(
+    path: Path, volumes: Iterable[Floats], shape: tuple[int, ...], info: VolumeInfo
+) -> None:
+    """Write ZYX volumes, as they come, to one file of this ZYX, TZYX or TCZYX shape."""
+    frames, channels, *_ = *shape[:-3], 1, 1
+    whole = frames, channels, shape[-3], shape[-2], shape[-1]
+    with (
+        atomic_write(path, folder=is_zarr_name(path)) as partial,
+        closing(writer_type(path)(partial, whole, "float32")) as store,
+    ):
+        for index, volume in enumerate(volumes):
+            store.write(index, volume)
+        store.finish(file_metadata(whole, info))
+
+
+def write_frame(path: Path, frame: NDArray[Any]) -> None:
+    check_tiff_name(path)
+    with atomic_write(path) as partial:
+        tifffile.imwrite(partial, frame)
+
+
+def read_volume(path: Path) -> tuple[Floats, tuple[float, float, float] | None]:
+    """A ZYX stack, and its (z, y, x) voxel size in µm where OME or ImageJ metadata give it."""
+    with reading(path), open_tiff(path) as tiff:
+        if not tiff.pages:
+            raise InputError("holds no image")
+        check_all_pages_present(tiff)
+        page_shape(tiff.pages.first)
+        series = tiff.series[0]
+        told = (tiff.imagej_metadata or {}).get("images", 1) * series.keyframe.size
+        if has_lost_its_description(tiff) or series.size < told or None in series.pages:
+            raise missing_pages_error()
+        check_volume_size(series.shape)
+        if series.ndim > 3 or series.axes.endswith("S"):
+            raise InputError(f"has the axes {series.axes}, but must be one grey ZYX stack")
+        data = series.asarray().astype(np.float32, copy=False)
+        return data.reshape(-1, *data.shape[-2:]), _voxel_size_um(tiff)
+
+
+@header_values()
+def _voxel_size_um(tiff: tifffile.TiffFile) -> tuple[float, float, float] | None:
+    sizes = [0.0] * 3
+    if tiff.ome_metadata:
+        pixels = next(ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"))
+        sizes = [
+            float(pixels.get(f"PhysicalSize{axis}", 0))
+            * _MICROMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+            for axis in "ZYX"
+        ]
+    elif imagej := tiff.imagej_metadata:
+        unit = _MICROMETRES.get(imagej.get("unit", ""), 0)
+        x, y = tiff.pages.first.resolution
+        sizes = [imagej.get("spacing", 1) * unit, unit / y, unit / x]
+    return (sizes[0], sizes[1], sizes[2]) if min(sizes) > 0 else None

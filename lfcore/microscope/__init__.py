@@ -1,1 +1,0 @@
-"""Optics, the point spread function and the projection operator."""

@@ -1,0 +1,231 @@
+"""The real Fourier basis in which projection is one small real matrix per frequency.
+
+Along one axis, let C and S be the cosine and sine transforms over the lenslet index, and let J
+mirror the positions within a cell. Mirroring the lenslet offset, the pixel and the voxel together
+leaves the PSF h unchanged. So both u = Cx + JSx and u' = Sx − JCx are carried to the frame's
+u and u' by the same real matrix, M = Ch − (Sh)J. In two dimensions one real matrix serves four
+columns, which takes a quarter of the memory and half the arithmetic of a complex FFT. In a
+`ParityBasis` basis, J is a change of signs. If the PSF is also its own transpose, the matrix of a
+frequency serves the transposed frequency too, as four more columns.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from lfcore.common.filters import batched_matmul
+
+from ..products import matmul
+from .kernel import Kernel
+from .tiling import AxisTiles, ScatterSum, Tiles
+
+# JOINED: Bases of a lenslet's cell whose vectors are even or odd in y, and in x.
+
+
+# oneDNN works on this many channels at a time.
+_BLOCK = 16
+# Up to this many channels, a product reorders them faster than indexing does.
+_FEW = 96
+
+
+def mirrors(kept: Tensor) -> tuple[Tensor, Tensor]:
+    """The permutations that mirror the True entries of a (..., y, x) mask in y and in x."""
+    rank = kept.flatten().cumsum(0).view(kept.shape) - 1
+    return rank.flip(-2)[kept], rank.flip(-1)[kept]
+
+
+@dataclass(frozen=True)
+class ParityBasis:
+    """Orthonormal `vectors` as columns, which serve each of several planes in turn.
+
+    `signs` is (2, planes·vectors): what mirroring in y, and in x, multiplies each of them by.
+    `transposition` is their order once y and x are swapped, if the mask allows that.
+    """
+
+    vectors: Tensor
+    signs: Tensor
+    transposition: Tensor
+
+    @classmethod
+    def of(cls, kept: Tensor, planes: int = 1) -> Self:
+        """For the True entries of a mirror-symmetric (y, x) mask."""
+        side = len(kept)
+        identity, signs = torch.eye(side), torch.ones(side)
+        signs[(side + 1) // 2 :] = -1
+        line = identity + identity.flip(0) * signs
+        line /= line.norm(dim=0)
+        inside = kept.flatten()
+        signs = torch.cartesian_prod(signs, signs).view(-1, 2)[inside].T
+        rank = kept.flatten().cumsum(0).view(kept.shape) - 1
+        return cls(torch.kron(line, line)[inside][:, inside], signs.repeat(1, planes), rank.T[kept])
+
+    def padded(self) -> Self:
+        """With vectors of zeros, up to a number that is fast to work on."""
+        count = self.vectors.shape[1]
+        more = 0, -count % _BLOCK
+        order = torch.cat([self.transposition, torch.arange(count, count + more[1])])
+        return type(self)(pad(self.vectors, more), pad(self.signs, more, value=1), order)
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(*(part.to(device) for part in vars(self).values()))
+
+    def enter(self, cells: Tensor) -> Tensor:
+        return _in_each_plane(cells, self.vectors)
+
+    def leave(self, cells: Tensor) -> Tensor:
+        return _in_each_plane(cells, self.vectors.T)
+
+    def transposed(self, cells: Tensor) -> Tensor:
+        order = self.transposition
+        if len(order) <= _FEW:
+            return _in_each_plane(cells, torch.eye(len(order), device=order.device)[order])
+        rows = cells.reshape(-1, len(order))
+        return rows.gather(1, order.expand_as(rows)).view(cells.shape)
+
+
+def _in_each_plane(cells: Tensor, matrix: Tensor) -> Tensor:
+    return matmul(cells.reshape(-1, len(matrix)), matrix).view(*cells.shape[:-1], -1)
+
+
+class RealFourierTransform:
+    """The transform from a periodic grid of cells to its tiles' spectra, and its adjoint.
+
+    Only the first `shape` cells are ever given or wanted; the rest are 0. The tiles take in their
+    halos if they `overlap`, and are else 0 there.
+    """
+
+    def __init__(
+        self, tiles: Tiles, basis: ParityBasis, shape: tuple[int, int], *, overlap: bool
+    ) -> None:
+        self.tiles, self._basis, self._shape = tiles, basis, shape
+        device = basis.vectors.device
+        self._waves, sources = [], []
+        for axis, count in zip((tiles.y, tiles.x), shape, strict=True):
+            inside, lenslets = axis.places(count, overlap=overlap)
+            self._waves.append(_waves(axis)[:, inside].contiguous().to(device))
+            sources.append(lenslets)
+        rows, columns = sources[0][:, None, :, None], sources[1][None, :, None, :]
+        present = ((rows < shape[0]) & (columns < shape[1])).flatten()
+        cells, places = (rows * shape[1] + columns).flatten()[present], present.nonzero()[:, 0]
+        counts = shape[0] * shape[1], len(present)
+        self._spread = ScatterSum(cells, places, counts, device)
+        self._collect = ScatterSum(places, cells, counts[::-1], device)
+        if tiles.folded:
+            self._halves = _halves(tiles.x.frequencies).to(device)
+
+    def analyse(self, cells: Tensor) -> Tensor:
+        """(rows, columns, batch, C) to (columns·batch, matrices, vectors)."""
+        (down, across), signs = self._waves, self._basis.signs
+        data, channels = self._basis.enter(cells), signs.shape[1]
+        if self.tiles.count > 1:
+            data = self._spread(data)
+        data = _along(down, data.view(down.shape[1], across.shape[1], -1, channels))
+        # Pairing also moves the next axis to the front, so that each transform is one product.
+        data = _paired(torch.unflatten(data, 0, (2, -1)), signs[0], 1, (2, 0, 1, 3, 4))
+        data = _along(across, data)
+        data = _paired(torch.unflatten(data, 0, (2, -1)), signs[1], 1, (4, 2, 0, 3, 1, 5))
+        data = data.view(-1, self.tiles.y.frequencies * self.tiles.x.frequencies, channels)
+        return self._folded(data) if self.tiles.folded else data
+
+    def synthesise(self, spectra: Tensor) -> Tensor:
+        y, x, (down, across), signs = self.tiles.y, self.tiles.x, self._waves, self._basis.signs
+        data, channels = self._unfolded(spectra) if self.tiles.folded else spectra, signs.shape[1]
+        data = data.view(-1, 2, 2, y.frequencies, x.frequencies, channels)
+        data = _paired(data.permute(2, 4, 1, 3, 0, 5), signs[1], -1, range(6))
+        data = _along(across.T, data.flatten(0, 1))
+        data = _paired(data.movedim(0, 2), signs[0], -1, range(5))
+        data = _along(down.T, data.flatten(0, 1))
+        if self.tiles.count > 1:
+            data = self._collect(data)
+        return self._basis.leave(data.view(*self._shape, -1, channels))
+
+    def _folded(self, spectra: Tensor) -> Tensor:
+        folded = spectra.new_empty(2, len(spectra), self.tiles.matrices, spectra.shape[2])
+        for half, out in zip(self._halves, folded, strict=True):
+            torch.index_select(spectra, 1, half, out=out)
+        folded[1] = self._basis.transposed(folded[1])
+        return folded.flatten(0, 1)
+
+    def _unfolded(self, folded: Tensor) -> Tensor:
+        own, transposed = folded.chunk(2)
+        spectra = folded.new_empty(len(own), self.tiles.x.frequencies**2, folded.shape[2])
+        spectra.index_copy_(1, self._halves[1], self._basis.transposed(transposed))
+        return spectra.index_copy_(1, self._halves[0], own)
+
+
+def matrices(
+    kernel: Kernel, kept: Tensor, pixels: ParityBasis, tiles: Tiles, device: torch.device
+) -> Tensor:
+    """(matrices, planes·S², vectors): the transposes of the matrices M, for this basis of the
+    `kept` pixels."""
+    y, x, n, s = tiles.y, tiles.x, kernel.pixels, kernel.voxels
+    pixels, size = pixels.to(device), pixels.vectors.shape[1]
+    voxels = ParityBasis.of(torch.ones(s, s, dtype=torch.bool)).to(device)
+    from_all = pixels.vectors.new_zeros(n * n, size)
+    from_all[kept.flatten().to(device)] = pixels.vectors
+    result = from_all.new_empty(tiles.matrices, len(kernel.quarters), s * s * size)
+    # A mirrored voxel has the mirrored image, so a quarter of the voxels gives them all. Each of
+    # them stands for its images too, and the rest is in the signs.
+    own = torch.arange(s).minimum(torch.arange(s).flip(0))
+    copies = torch.where(2 * own + 1 == s, 1, 2).to(device)
+    weights = voxels.vectors.view(s, s, s, s)[own[:, None], own, torch.arange(s)[:, None], range(s)]
+    weights = weights * copies[:, None] * copies
+    for depth, quarter in enumerate(kernel.quarters):
+        side = quarter.shape[-1] // n
+        h = quarter.to(device).view(-1, side, n, side, n).permute(1, 3, 0, 2, 4)
+        h = matmul(h.reshape(-1, n * n), from_all).view(side, side, *quarter.shape[:2], -1)
+        h = (h[:, :, own[:, None], own] * weights[..., None]).flatten(2)
+        offsets = torch.arange(side, device=device) - side // 2
+        for axis in (1, 0):
+            even = voxels.signs[axis, :, None] * pixels.signs[axis] > 0
+            phase = _phases((y, x)[axis], offsets)
+            stack = h.view(side**axis, side, -1)
+            cosine, sine = (
+                batched_matmul(wave, stack).view(-1, *even.shape)
+                for wave in (phase.cos(), phase.sin())
+            )
+            h = torch.where(even, cosine, sine.mul_(pixels.signs[axis]))
+        h = h.view(y.frequencies * x.frequencies, -1)
+        result[:, depth] = (
+            h.index_select(0, _halves(x.frequencies)[0].to(device)) if tiles.folded else h
+        )
+    return result.view(tiles.matrices, -1, size)
+
+
+def _halves(frequencies: int) -> Tensor:
+    """(2, matrices): the frequencies that have a matrix when folded, and their transposes."""
+    pairs = torch.triu_indices(frequencies, frequencies)
+    return pairs * frequencies + pairs.flip(0)
+
+
+def _phases(tiles: AxisTiles, positions: Tensor) -> Tensor:
+    frequencies = torch.arange(tiles.frequencies, device=positions.device)
+    return (frequencies[:, None] * positions % tiles.size) * (2 * math.pi / tiles.size)
+
+
+def _waves(tiles: AxisTiles) -> Tensor:
+    """(2·frequencies, size): cosine rows, then sine rows, scaled so that energy is kept."""
+    phase = _phases(tiles, torch.arange(tiles.size))
+    unpaired = 2 * torch.arange(tiles.frequencies) % tiles.size == 0
+    scale = (torch.where(unpaired, 0.5, 1.0) / tiles.size).sqrt()[:, None]
+    return torch.cat([phase.cos() * scale, phase.sin() * scale])
+
+
+def _along(waves: Tensor, data: Tensor) -> Tensor:
+    """Transform the first axis."""
+    return matmul(waves, data.flatten(1)).view(-1, *data.shape[1:])
+
+
+def _paired(data: Tensor, signs: Tensor, direction: int, order: Sequence[int]) -> Tensor:
+    """(Cx, Sx) on the first axis as (u, u'), or back in the `direction` −1, with the axes in a new
+    `order`."""
+    result = data.new_empty([data.shape[axis] for axis in order])
+    out = result.movedim([*range(data.ndim)], [*order])
+    torch.addcmul(data[0], data[1], signs, value=direction, out=out[0])
+    torch.addcmul(data[1], data[0], signs, value=-direction, out=out[1])
+    return result

@@ -1,0 +1,135 @@
+"""The optical parameters of a light-field microscope, checked for sense."""
+
+import math
+from dataclasses import dataclass
+
+from lfcore.common.errors import InputError, check_range
+
+MAX_PLANES = 501
+
+# Wide enough for any real instrument, and narrow enough to catch a value in the wrong unit.
+_RANGES = {
+    "magnification": (0.5, 300, ""),
+    "numerical_aperture": (0.01, 1.8, ""),
+    "medium_index": (1, 2, ""),
+    "wavelength_nm": (200, 2000, "nanometres"),
+    "lenslet_pitch_um": (10, 2000, "micrometres"),
+    "lenslet_focal_length_um": (50, 100_000, "micrometres"),
+    "pixel_size_um": (0.5, 100, "micrometres"),
+    "z_min_um": (-10_000, 10_000, "micrometres"),
+    "z_max_um": (-10_000, 10_000, "micrometres"),
+    "z_step_um": (0.01, 1000, "micrometres"),
+    "sensor_distance_um": (50, 100_000, "micrometres"),
+    "lenslet_fill_factor": (0.2, 1, ""),
+    "dark_level": (0, 2**32, "counts"),
+    "saturation_level": (1, 2**32, "counts"),
+}
+
+
+@dataclass(frozen=True)
+class Optics:
+    """A microscope with a square lenslet array in its image plane, and the depths to resolve.
+
+    The field names are the keys of an optics file. z is in the sample, 0 at the native focal
+    plane and positive away from the objective.
+    """
+
+    magnification: float
+    numerical_aperture: float
+    medium_index: float
+    wavelength_nm: float
+    lenslet_pitch_um: float
+    lenslet_focal_length_um: float
+    pixel_size_um: float
+    z_min_um: float
+    z_max_um: float
+    z_step_um: float
+    sensor_distance_um: float | None = None
+    lenslet_shape: str = "square"
+    lenslet_grid: str = "square"
+    lenslet_fill_factor: float = 1.0
+    dark_level: float | None = None
+    saturation_level: float | None = None
+
+    def __post_init__(self) -> None:
+        for key, (low, high, unit) in _RANGES.items():
+            if (value := getattr(self, key)) is not None:
+                check_range(key, value, low, high, unit and f" {unit}; is it in another unit?")
+        if self.numerical_aperture >= self.medium_index:
+            raise InputError(
+                f"numerical_aperture ({self.numerical_aperture:g}) must be below medium_index "
+                f"({self.medium_index:g}): 1 for air, 1.33 for water, 1.52 for oil"
+            )
+        if self.lenslet_grid.startswith("hex"):
+            raise InputError("hexagonal lenslet grids are not supported, only square ones")
+        if self.lenslet_grid != "square":
+            raise InputError(f"lenslet_grid is {self.lenslet_grid!r}, but must be 'square'")
+        if self.lenslet_shape not in ("square", "round"):
+            raise InputError(
+                f"lenslet_shape is {self.lenslet_shape!r}, but must be 'square' or 'round'"
+            )
+        if self.z_max_um < self.z_min_um:
+            raise InputError(f"z_max_um ({self.z_max_um:g}) is below z_min_um ({self.z_min_um:g})")
+        if self.planes > MAX_PLANES:
+            raise InputError(
+                f"z_min_um, z_max_um and z_step_um give {self.planes} planes; "
+                f"the limit is {MAX_PLANES}"
+            )
+        if not 0.1 <= self.pupil_fill <= 3:
+            raise InputError(
+                f"the objective's pupil would span {self.pupil_fill:.2g} lenslets on the sensor, "
+                "and it must be near 1: check magnification, numerical_aperture, "
+                "lenslet_pitch_um, lenslet_focal_length_um and sensor_distance_um"
+            )
+
+    @property
+    def planes(self) -> int:
+        return math.floor((self.z_max_um - self.z_min_um) / self.z_step_um + 1e-6) + 1
+
+    @property
+    def depths_um(self) -> list[float]:
+        return [round(self.z_min_um + i * self.z_step_um, 9) for i in range(self.planes)]
+
+    @property
+    def wavelength_um(self) -> float:
+        return self.wavelength_nm / 1000
+
+    @property
+    def pitch_px(self) -> float:
+        return self.lenslet_pitch_um / self.pixel_size_um
+
+    @property
+    def sample_pitch_um(self) -> float:
+        """The width of one lenslet, as seen in the sample."""
+        return self.lenslet_pitch_um / self.magnification
+
+    @property
+    def sensor_gap_um(self) -> float:
+        return self.sensor_distance_um or self.lenslet_focal_length_um
+
+    @property
+    def pupil_fill(self) -> float:
+        """The diameter of the pupil's image under a lenslet, in lenslet pitches."""
+        slope = self.numerical_aperture / self.magnification
+        return 2 * slope * self.sensor_gap_um / self.lenslet_pitch_um
+
+    @property
+    def parallax_lenslets_per_um(self) -> float:
+        """Lenslets by which the outermost ray moves for each micrometre of defocus."""
+        angle = math.asin(self.numerical_aperture / self.medium_index)
+        return math.tan(angle) / self.sample_pitch_um
+
+    @property
+    def cycles_per_lenslet(self) -> float:
+        """The finest detail that the objective passes, across one lenslet."""
+        return 2 * self.numerical_aperture * self.sample_pitch_um / self.wavelength_um
+
+    @property
+    def lens_cycles(self) -> float:
+        """How many of a lenslet's own diffraction spots fit across it."""
+        return self.lenslet_pitch_um**2 / (self.wavelength_um * self.lenslet_focal_length_um)
+
+    def voxel_size_um(self, voxels_per_lenslet: int) -> tuple[float, float, float]:
+        """The (z, y, x) size of a voxel."""
+        lateral = self.sample_pitch_um / voxels_per_lenslet
+        return self.z_step_um, lateral, lateral

@@ -1,0 +1,112 @@
+"""The spinning parallelogram operator (Zhang, Sheng, Li, Zhang and Xiong, 2016).
+
+In an epipolar image, a point's line parts two regions of different colours. Each candidate line
+scores the χ² distance between the weighted histograms on its two sides.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+
+from ..light_field import ViewArray
+from ..pixels import box_mean, views_at_offsets
+
+# The authors' settings.
+_LABELS, _BINS, _ALPHA, _SIGMA, _RADIUS, _EPSILON = 64, 64, 0.8, 0.26, 7, 1e-4
+_SAMPLES = 2
+_PIXELS_AT_ONCE = 512
+
+
+@torch.inference_mode()
+def spo_disparity(
+    views: ViewArray,
+    span: tuple[float, float],
+    device: torch.device,
+    report: Callable[[float], None],
+) -> tuple[Tensor, Tensor]:
+    """The centre view's disparity, as one of 64 labels over `span`, and its confidence."""
+    labels = torch.linspace(*span, _LABELS, device=device)
+    rows, columns = ([i - count // 2 for i in range(count)] for count in views.shape[:2])
+    centre = views_at_offsets(views, [(0, 0)], device)[0]
+    # The histograms of a dark scene would have few bins in use.
+    scale = _BINS / (float(centre.max()) + 1e-3)
+    across = _binned(views_at_offsets(views, [(0, c) for c in columns], device) * scale)
+    down = _binned(views_at_offsets(views, [(r, 0) for r in rows], device).mT * scale)
+    both = (
+        _scores(across, columns, labels, lambda share: report(0.45 * share)),
+        _scores(down, rows, labels, lambda share: report(0.45 + 0.45 * share)).mT,
+    )
+    weights = [_confidence(scores) for scores in both]
+    fused = (both[0].mul_(weights[0]) + both[1].mul_(weights[1])) / (weights[0] + weights[1])
+    smooth = _guided_filter(fused, centre, lambda share: report(0.9 + 0.1 * share))
+    peak, label = smooth.max(0)
+    return labels[label], (2 * (peak - smooth.mean(0)) / (peak + 0.5)).clamp(0, 1)
+
+
+def _binned(images: Tensor) -> Tensor:
+    """Each line's histogram bins, at several samples to a pixel. With one, the score would depend
+    on where a line falls between pixels."""
+    size = images.shape[2], _SAMPLES * (images.shape[3] - 1) + 1
+    finer: Tensor = interpolate(images, size, mode="bilinear", align_corners=True)
+    return finer.clamp_(max=_BINS - 1).byte()
+
+
+def _scores(
+    bins: Tensor, steps: list[int], labels: Tensor, report: Callable[[float], None]
+) -> Tensor:
+    """(labels, lines, length), from (views, 3, lines, samples) histogram bins.
+
+    A window holds few of the bins. For each that it does, one product gives the bin's weight on
+    both sides of all lines.
+    """
+    reach = _SAMPLES * int(labels.abs().max() * max(map(abs, steps)) + 3 * _ALPHA + 1)
+    taps = torch.arange(-reach, reach + 1, device=bins.device)
+    distance = taps[:, None] / _SAMPLES + labels.new_tensor(steps)[:, None, None] * labels
+    weights = distance * (-distance.square() / (2 * _ALPHA**2)).clamp(min=-20).exp()
+    weights = weights * (distance.abs() <= 3 * _ALPHA)
+    view, tap = weights.any(-1).nonzero(as_tuple=True)
+    weights = weights[view, tap]
+    # With g and h on the two sides, these give g − h and g + h.
+    difference, total = weights, weights.abs()
+
+    padded = pad(bins, (reach, reach, 0, 0), mode="replicate")
+    windows = padded.unfold(3, len(taps), _SAMPLES).permute(2, 3, 1, 0, 4)
+    lines, length = windows.shape[:2]
+    scores = labels.new_zeros(lines, length, _LABELS)
+    count = max(1, _PIXELS_AT_ONCE * (1 if bins.device.type == "cpu" else 32) // length)
+    for start in range(0, lines, count):
+        report(start / lines)
+        held = windows[start : start + count][..., view, tap].flatten(0, 2)
+        present = held.new_zeros(len(held), _BINS).scatter_(1, held.long(), 1)
+        window, which = present.nonzero(as_tuple=True)
+        hits = held.index_select(0, window).eq_(which.byte()[:, None]).float()
+        terms = (hits @ difference).square_().div_((hits @ total).add_(1e-9))
+        scores[start : start + count].view(-1, _LABELS).index_add_(0, window // 3, terms)
+    return scores.permute(2, 0, 1)
+
+
+def _confidence(scores: Tensor) -> Tensor:
+    return (-scores.mean(0) / (scores.amax(0) + 1e-9) / (2 * _SIGMA**2)).exp()
+
+
+def _guided_filter(maps: Tensor, guide: Tensor, report: Callable[[float], None]) -> Tensor:
+    """He, Sun and Tang's filter of each of the maps, with a (3, height, width) guide."""
+
+    def mean(images: Tensor) -> Tensor:
+        return box_mean(pad(images, (_RADIUS,) * 4, mode="replicate"), 2 * _RADIUS + 1)
+
+    guide = guide - guide.mean((1, 2), keepdim=True)
+    level = mean(guide)
+    spread = mean(guide[:, None] * guide) - level[:, None] * level
+    spread = spread.movedim((0, 1), (2, 3)) + _EPSILON * torch.eye(3, device=guide.device)
+    inverse = torch.linalg.inv(spread).movedim((2, 3), (0, 1)).contiguous()
+    smooth = maps.contiguous()
+    for index, one in enumerate(smooth[:, None]):
+        report(index / len(maps))
+        own = mean(one)
+        slope = (inverse * (mean(guide * one) - level * own)).sum(1)
+        offset = own - (slope * level).sum(0)
+        smooth[index] = (mean(slope) * guide).sum(0) + mean(offset)[0]
+    return smooth

@@ -1,0 +1,133 @@
+"""Training the disparity network, on rendered scenes alone.
+
+`python -m lfcore.plenoptic.training.disparity OUT.safetensors` makes the shipped weights again.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from lfcore.common.devices import choose_device, network_dtype, reduced_precision
+from lfcore.simulation.noise import log_uniform
+from lfcore.training.checkpoint import TrainingRecord
+from lfcore.training.loop import Schedule, TrainingTask, fit
+
+from ..stereo.network import LABEL_MULTIPLE, DisparityNetwork, LabelEstimate
+from ..stereo.sweep import PlaneSweep, distinct_offsets, ray_offsets
+from ..views.models import save_network
+from .scenes import LayeredScene, photograph
+
+# Each phase's steps and learning rate. The second adds freshly decoded lenslet views.
+PHASES = (14_000, 3e-3), (4_400, 1.5e-3)
+_CROP, _SPARE = 80, 12
+_VALIDATION_SCENES = 24
+# Confidence is the chance of an error below this many labels: 0.07 px with 9×9 views.
+_TOLERANCE = 0.56
+
+
+@dataclass(frozen=True)
+class SweptScene:
+    costs: Tensor
+    centre: Tensor
+    labels: range
+    truth: Tensor  # in labels from the first
+
+    @property
+    def nbytes(self) -> int:
+        return self.costs.nbytes
+
+    def estimate(self, model: DisparityNetwork) -> LabelEstimate:
+        with reduced_precision(self.costs.device):
+            evidence, lowest = model.condense(self.costs, self.labels)
+            estimate: LabelEstimate = model(evidence, lowest, self.centre, self.labels)
+        return estimate
+
+    def loss(self, model: DisparityNetwork, rng: np.random.Generator, batch: int) -> Tensor:
+        estimate, truth = self.estimate(model), self.truth
+        below = truth.floor().long()[None]
+        pair = estimate.log_chances.gather(0, torch.cat([below, below + 1]))
+        labels = -torch.lerp(pair[0], pair[1], truth - below[0])
+
+        # A pixel keeps its own candidate unless another is clearly better.
+        misses = (estimate.candidates - truth).abs()
+        jump = misses.amax(0) - misses.amin(0)
+        misses[0] -= 0.75
+        best = misses.min(0, keepdim=True).indices
+        choice = cross_entropy(estimate.preference[None], best, reduction="none")[0]
+        errors = (estimate.first - truth).abs() + (
+            estimate.refined.gather(0, best)[0] - truth
+        ).abs()
+        right = ((estimate.best().detach() - truth).abs() < _TOLERANCE).float()
+        doubt = binary_cross_entropy_with_logits(estimate.confidence, right)
+        # Edges are few, and their errors the largest.
+        weights = 1 + (jump / 6).clamp(max=3)
+        return (weights * (labels + 2 * choice) + (2 * errors).log1p()).mean() + 0.3 * doubt
+
+
+def swept_scene(seed: tuple[int, ...], device: torch.device, *, decoded: bool) -> SweptScene:
+    """A random scene through a random camera. Some sides of the crop are the image's own."""
+    rng = np.random.default_rng(seed)
+    side = int(rng.choice([2, 3, 4, 5, 7, 9, 13], p=[0.02, 0.12, 0.02, 0.12, 0.12, 0.56, 0.04]))
+    reach, soft = side // 2, rng.random() < (0.45 if decoded else 0.25)
+    count = LABEL_MULTIPLE * round(log_uniform(rng, 12, 32 if soft else 60) / LABEL_MULTIPLE)
+    first = round(-count * rng.uniform(0.2, 0.8))
+    spare = rng.uniform(0.5, count * (0.44 if rng.random() < 0.2 else 0.15), 2)
+    low, high = (first + spare[0]) / (2 * reach), (first + count - 1 - spare[1]) / (2 * reach)
+    scene = LayeredScene.random(rng, (_CROP + _SPARE,) * 2, (low, high), reach, soft=soft)
+
+    rays = ray_offsets((side, side), reach)
+    offsets = torch.tensor(distinct_offsets(rays)).float()
+    if soft:  # A lenslet camera's views are not quite where they should be.
+        offsets[1:] += torch.from_numpy(rng.normal(0, 0.015 * reach, offsets[1:].shape))
+    noise = log_uniform(rng, 0.003, 0.04) if soft else log_uniform(rng, 0.0007, 0.015)
+    shared = offsets if soft and decoded and rng.random() < 0.75 else None
+    views = photograph(scene.render(offsets), rng, noise, soft=soft, offsets=shared)
+    sweep = PlaneSweep.of(views.to(device), rays, range(first, first + count))
+    top, left = (int(start) for start in rng.integers(_SPARE + 1, size=2))
+    window = top, left, _CROP, _CROP
+    truth = scene.disparity()[top : top + _CROP, left : left + _CROP] * 2 * reach - first
+    costs = sweep.costs(window, torch.empty(0, dtype=network_dtype(device), device=device))
+    return SweptScene(costs, sweep.centre(window).clone(), sweep.labels, truth.to(device))
+
+
+def train_disparity(
+    output: Path, phases: Sequence[tuple[int, float]] = PHASES, *, progress: bool = False
+) -> None:
+    """An interrupted run goes on from its checkpoints beside the output."""
+    torch.manual_seed(0)
+    model = DisparityNetwork().to(choose_device(None))
+    checkpoints = [output.with_suffix(f".{phase}.checkpoint") for phase in range(len(phases))]
+    records = [
+        asdict(train_phase(model, phase, *phases[phase], checkpoint, progress))
+        for phase, checkpoint in enumerate(checkpoints)
+    ]
+    save_network(model, output, {"phases": records})
+    for checkpoint in checkpoints:
+        checkpoint.unlink()
+
+
+def train_phase(
+    model: DisparityNetwork, phase: int, steps: int, rate: float, checkpoint: Path, progress: bool
+) -> TrainingRecord:
+    scene = partial(swept_scene, device=model.from_costs.device, decoded=phase > 0)
+    held_out = [scene((2 * phase + 1, index)) for index in range(min(steps, _VALIDATION_SCENES))]
+
+    def validate(model: DisparityNetwork) -> float:
+        errors = [(one.estimate(model).best() - one.truth).abs().mean() for one in held_out]
+        return -20 * math.log10(torch.stack(errors).mean())
+
+    course = TrainingTask(lambda index: scene((2 * phase, index)), validate)
+    schedule = Schedule(steps, None, seed=phase, rate=rate, batch=1, steps_per_batch=2, pool=200)
+    return fit(model, course, schedule, checkpoint, {"steps": steps}, progress=progress)
+
+
+if __name__ == "__main__":
+    train_disparity(Path(sys.argv[1]), progress=True)

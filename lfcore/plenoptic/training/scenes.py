@@ -1,0 +1,219 @@
+"""Random scenes for a light-field camera, with their true disparity.
+
+A scene is a stack of textured surfaces, flat or curved, that hide and cut through each other.
+A point at (y, x) with disparity d lies at (y − d·r, x − d·c) in the view at offset (r, c).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, grid_sample
+
+from lfcore.common.filters import gaussian_blur
+from lfcore.simulation.noise import log_uniform
+
+from .materials import clouds, colour, outline, texture
+
+_TEXELS = 2  # to a pixel
+
+
+@dataclass(frozen=True)
+class _Surface:
+    """Maps over the canvas, as the centre view sees them."""
+
+    paint: Tensor  # (4, side, side): light times coverage, and coverage
+    disparity: Tensor  # (1, side, side)
+    solid: Tensor  # (side, side)
+    reflection: Tensor | None  # (1, side, side): light that moves as if it lay at another depth
+    reflection_offset: float
+    steep: bool
+
+
+@dataclass(frozen=True)
+class LayeredScene:
+    shape: tuple[int, int]
+    margin: int
+    surfaces: list[_Surface]
+
+    @classmethod
+    def random(
+        cls,
+        rng: np.random.Generator,
+        shape: tuple[int, int],
+        disparities: tuple[float, float] = (-1.5, 1.5),
+        reach: float = 4,
+        *,
+        soft: bool = False,
+    ) -> Self:
+        """A scene within these disparities, for views up to `reach` steps from the centre.
+
+        A `soft` one is seen through a lenslet camera, which blurs, and more so away from focus.
+        """
+        low, high = disparities
+        margin = math.ceil(reach * max(abs(low), abs(high))) + 2
+        side = (max(shape) + 2 * margin) * _TEXELS
+        sharpness_px = rng.uniform(0.45, 0.9) if soft else rng.uniform(0.28, 0.5)
+        defocus = rng.uniform(0.02, 0.12) * reach if soft else 0
+        count = int(rng.integers(2, 8) * max(1, max(shape) / 128) ** 0.8)
+        levels = np.sort(rng.uniform(low, high, count))
+        if rng.random() < 0.4:  # Objects that stand well clear of their background.
+            levels[1:] = high - (high - levels[1:]) * rng.uniform(0.15, 0.5)
+            levels[0] = low + 0.3 * (levels[0] - low)
+        base, contrast = colour(rng), log_uniform(rng, 0.004, 0.4)
+        gloss = rng.choice([0.1, 0.5, 0.9])
+        surfaces: list[_Surface] = []
+        for level in levels:
+            if rng.random() < 0.6:  # Otherwise it is a further part of the same object.
+                base, contrast = colour(rng), log_uniform(rng, 0.004, 0.4)
+            scale = _TEXELS * log_uniform(rng, 15, 75) * max(1, max(shape) / 128) ** 0.5
+            inside = outline(rng, side, scale) if surfaces else torch.full((side, side), 1e3)
+            steep = rng.random() < 0.15
+            shift_px, shading = _relief(rng, inside, scale, steep)
+            disparity = (level + shift_px / reach).clamp(low, high)
+            light = base * shading * texture(rng, side, contrast)
+            cover = (inside + 0.5).clamp(0, 1)[None]
+            sigma = _TEXELS * math.hypot(sharpness_px, defocus * level)
+            paint = gaussian_blur(torch.cat([light.clamp(max=1.5) * cover, cover]), (sigma, sigma))
+            reflection = _reflection(rng, side) * base.mean() if rng.random() < gloss else None
+            offset = rng.normal(-0.5, 1) * log_uniform(rng, 3, 25) / reach
+            surfaces.append(_Surface(paint, disparity[None], inside > 0, reflection, offset, steep))
+        return cls(shape, margin, surfaces)
+
+    def disparity(self) -> Tensor:
+        """(height, width): of the surface at each pixel's centre in the centre view."""
+        maps = [s.disparity[0].where(s.solid, -math.inf) for s in self.surfaces]
+        nearest = torch.stack(maps).amax(0)[::_TEXELS, ::_TEXELS]
+        return nearest[self.margin :, self.margin :][: self.shape[0], : self.shape[1]].clone()
+
+    def render(self, offsets: Tensor) -> Tensor:
+        """(N, 3, height, width) views in linear light, from (N, 2) offsets (row, column)."""
+        side = self.surfaces[0].solid.shape[0]
+        unit = 2 * _TEXELS / (side - 1)
+        y, x = ((torch.arange(size) + self.margin) * unit - 1 for size in self.shape)
+        pixels = torch.stack(torch.meshgrid(x, y, indexing="xy"))
+        steps = unit * offsets.flip(1).float()[:, :, None, None]
+
+        def look(image: Tensor, disparity: Tensor) -> Tensor:
+            at = torch.addcmul(pixels, steps, disparity).movedim(1, -1)
+            images = image.expand(len(at), -1, -1, -1)
+            return grid_sample(images, at, padding_mode="border", align_corners=True)
+
+        light, front = torch.zeros(len(offsets), 3, *self.shape), torch.tensor(-1e3)
+        for surface in self.surfaces:
+            disparity = look(surface.disparity, torch.zeros(1, 1, 1, 1))[:1]
+            # Where each ray meets the surface, by fixed-point iteration.
+            for _ in range(6 if surface.steep else 3):
+                disparity = look(surface.disparity, disparity)
+            paint = look(surface.paint, disparity)
+            cover = paint[:, 3:]
+            if surface.reflection is not None:
+                mirrored = look(surface.reflection, disparity + surface.reflection_offset)
+                paint[:, :3] += cover * mirrored
+            visible = (0.5 + 100 * (disparity - front)).clamp(0, 1)
+            light += visible * (paint[:, :3] - cover * light)
+            front = torch.where(cover > 0.5, disparity.maximum(front), front)
+        return light
+
+
+def photograph(
+    light: Tensor,
+    rng: np.random.Generator,
+    noise: float,
+    *,
+    soft: bool = False,
+    offsets: Tensor | None = None,
+    flicker: float = 0.05,
+) -> Tensor:
+    """8-bit views, as floats from 0 to 1, with about this much noise at mid grey.
+
+    A lenslet camera's `soft` views differ in brightness, by up to `flicker`, and demosaicing
+    spreads their noise. Given the views' `offsets`, neighbours share noise, as they do when freshly
+    decoded.
+    """
+    grain = torch.from_numpy(rng.standard_normal(light.shape, dtype=np.float32))
+    grain = torch.lerp(grain, grain[:, :1], rng.random())
+    if soft:
+        grain = 1.7 * gaussian_blur(grain, (rng.uniform(0.4, 0.8),) * 2)
+        gains = rng.normal(1, log_uniform(rng, 0.002, flicker), (len(light), 1, 1, 1))
+        light = light * torch.from_numpy(gains).float()
+    if offsets is not None:
+        grain = _shared_grain(rng, offsets, light.shape) + rng.uniform(0, 0.4) * grain
+    values = light.clamp(min=1e-5) ** (1 / 2.2)
+    # A renderer's noise grows with the light, and a sensor's shows most in the shadows.
+    values += noise * grain * (2 * values + 0.1) ** rng.uniform(-0.4, 1)
+    return values.clamp_(0, 1).mul_(255).round_().div_(255)
+
+
+def render_light_field(
+    seed: int,
+    grid: tuple[int, int] = (9, 9),
+    shape: tuple[int, int] = (128, 128),
+    disparities: tuple[float, float] = (-1.5, 1.5),
+    noise: float = 0.003,
+    *,
+    soft: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """(rows, columns, height, width, 3) 8-bit views of a random scene, and their disparity."""
+    rng = np.random.default_rng(seed)
+    scene = LayeredScene.random(rng, shape, disparities, max(grid) // 2, soft=soft)
+    offsets = torch.cartesian_prod(*(torch.arange(count) - count // 2 for count in grid))
+    light = torch.cat([scene.render(row) for row in offsets.view(*grid, 2)])
+    values = photograph(light, rng, noise, soft=soft, offsets=offsets if soft else None)
+    views = (255 * values).round().byte()
+    return views.movedim(1, -1).reshape(*grid, *shape, 3).contiguous(), scene.disparity()
+
+
+def _shared_grain(rng: np.random.Generator, offsets: Tensor, shape: torch.Size) -> Tensor:
+    """Neighbouring views are read from neighbouring sensor pixels, and all through the same
+    lenslets. Either makes noise that passes for a texture in the plane of focus."""
+    grain = torch.from_numpy(rng.standard_normal((len(offsets) + 1, *shape[1:]), dtype=np.float32))
+    grey, hue = grain.mean(1, keepdim=True), grain - grain.mean(1, keepdim=True)
+    apart = (offsets[:, None] - offsets).square().sum(-1).float()
+    spread = rng.uniform(0.5, 1.3)
+
+    def mixed(noise: Tensor, steps: float) -> Tensor:
+        weights = (-apart / (2 * steps**2)).clamp(min=-20).exp()
+        weights /= weights.square().sum(1, keepdim=True).sqrt()
+        return (weights @ noise[1:].flatten(1)).view_as(noise[1:])
+
+    shared = 1.5 * mixed(grey, spread) + rng.uniform(0.2, 1.5) * mixed(hue, 1.4 * spread)
+    # Rows of lenslets alternate, and beat against the sensor's rows.
+    rows = grain[0, :, :, :1] * rng.uniform(0, 0.5)
+    fixed = log_uniform(rng, 0.1, 1.2) * (1.7 * grey[0] + rng.uniform(0, 0.6) * hue[0] + rows)
+    return gaussian_blur(shared + fixed, (0, rng.uniform(0.2, 0.6)))
+
+
+def _relief(
+    rng: np.random.Generator, inside: Tensor, scale: float, steep: bool
+) -> tuple[Tensor, Tensor]:
+    """A slanted, and often curved, surface: its shift in the outermost view in pixels, and how
+    a lamp shades it."""
+    side = len(inside)
+    position = (torch.arange(side) - side / 2) / _TEXELS
+    slant = rng.normal(0, log_uniform(rng, 0.003, 0.07) * min(1, 300 / side), 2)
+    if steep:  # A floor, or a wall seen from the side.
+        slant[rng.choice([0, 0, 1])] = rng.choice([1, 1, -1]) * rng.uniform(0.06, 0.28)
+    bumps = torch.zeros(side, side)
+    if rng.random() < 0.6:
+        for size in (log_uniform(rng, 40, 160), log_uniform(rng, 10, 40)):
+            bumps += size / _TEXELS * log_uniform(rng, 0.005, 0.06) * clouds(rng, side, size)[0]
+        # A round body turns away at its outline.
+        radius = scale * log_uniform(rng, 0.1, 0.7)
+        rim = (1 - inside / radius).clamp(0, 1)[None]
+        rim = avg_pool2d(rim, 5, 1, 2, count_include_pad=False)[0]
+        bumps -= radius / _TEXELS * rng.uniform(0, 0.12) * (1 - (1.02 - rim**2).sqrt())
+    down, across = torch.gradient(bumps)
+    lamp = rng.normal(0, log_uniform(rng, 5, 40), 2)
+    shading = 1 + 0.75 * torch.tanh(lamp[0] * down + lamp[1] * across)
+    return bumps + slant[0] * position[:, None] + slant[1] * position, shading
+
+
+def _reflection(rng: np.random.Generator, side: int) -> Tensor:
+    """A broad sheen, or highlights."""
+    lights = clouds(rng, side, log_uniform(rng, 16, 260))
+    strength = log_uniform(rng, 0.05, 1.2)
+    return strength * (lights.sigmoid() if rng.random() < 0.7 else (lights - 0.7).relu().square())

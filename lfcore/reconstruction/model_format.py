@@ -1,6 +1,0 @@
-"""The format of model files, apart from models.py so that it can be read without torch."""
-
-from ..io.arrays import ArrayFormat
-
-# Version 2 adds the detector, and owners that leave the depths open.
-MODEL_FORMAT = ArrayFormat("model", 2)

@@ -1,0 +1,149 @@
+"""Projecting a made-up specimen, or the user's own stack, through a scope."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from lfcore.calibration.scope import Scope, as_scope
+from lfcore.common import choices
+from lfcore.common.errors import InputError, check_count, check_range, prefix_errors
+from lfcore.io.images import MAX_PIXELS, Frame
+from lfcore.io.volumes.volume import Floats, Volume, VolumeInfo, check_volume_size, read_volume
+
+from .camera import SimulatedCamera
+from .noise import add_camera_noise
+from .specimens import canvas_for, draw_specimen
+from .stacks import check_stack, resample_stack, shape_at_voxel_size
+
+_PHOTONS = 2000
+_LENSLETS = 24, 24
+# Finer stacks are averaged down to this before they are projected.
+_MOST_VOXELS = 16
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """A frame, and the volume that it shows, in the units that `reconstruct` gives."""
+
+    frame: Frame
+    truth: Volume
+
+
+def simulate(
+    scope: Scope | str | Path,
+    *,
+    specimen: str | None = None,
+    volume: Volume | Floats | str | Path | None = None,
+    photons: float | None = None,
+    voxels_per_lenslet: int | None = None,
+    lenslets: tuple[int, int] | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> Simulation:
+    """The frame of a kind of `specimen`, or of a ZYX `volume`.
+
+    With `photons`, the number in the brightest pixel, the frame has shot noise and 16 bits.
+    Without, it is noise-free float32, except that a specimen takes 2,000. `lenslets` is the
+    frame's (rows, columns), for a scope that takes frames of any size.
+    """
+    if (specimen is None) == (volume is None):
+        raise InputError("give exactly one of specimen and volume")
+    scope = as_scope(scope)
+    check_count("seed", seed, 0, 2**63)
+    rng = np.random.default_rng(seed)
+    if photons is not None:
+        check_range("photons", photons, 0.1, 60_000)
+    if voxels_per_lenslet is not None:
+        check_count("voxels per lenslet", voxels_per_lenslet, 1, choices.MAX_VOXELS_PER_LENSLET)
+    if lenslets and scope.frame_shape:
+        raise InputError("this scope fixes the frame's size, so the lenslets cannot be chosen")
+
+    if volume is None:
+        voxels, photons = voxels_per_lenslet or choices.VOXELS_PER_LENSLET, photons or _PHOTONS
+        shape = _frame_shape(scope, lenslets or _LENSLETS)
+        canvas = canvas_for(scope.optics, scope.layout(shape).lenslets, voxels, rng)
+        check_volume_size(canvas.shape)
+        stack = draw_specimen(specimen or "", canvas)
+    else:
+        stack, size_um = _load(volume)
+        with prefix_errors(volume if isinstance(volume, str | Path) else "the volume"):
+            stack, voxels = _on_grid(stack, size_um, scope, voxels_per_lenslet)
+            whole = -(-stack.shape[1] // voxels), -(-stack.shape[2] // voxels)
+            shape = _frame_shape(scope, lenslets or whole)
+            rows, columns = scope.layout(shape).lenslets
+            stack = _centred(stack, (scope.optics.planes, rows * voxels, columns * voxels))
+
+    frame = SimulatedCamera(scope, shape, voxels, progress=progress).light(stack)
+    if photons and frame.any():
+        exposure = photons / frame.max()
+        frame, stack = add_camera_noise(frame * exposure, rng), stack * exposure
+    counts = frame.numpy() + (
+        scope.dark if scope.dark is not None else scope.optics.dark_level or 0
+    )
+    info = VolumeInfo(scope.optics.voxel_size_um(voxels), scope.optics.z_min_um)
+    counts = counts.round().clip(0, 65535).astype(np.uint16) if photons else counts
+    return Simulation(counts, Volume(stack.numpy(), info))
+
+
+def _frame_shape(scope: Scope, lenslets: tuple[int, int]) -> tuple[int, int]:
+    if scope.frame_shape:
+        return scope.frame_shape
+    height, width = (round(count * scope.grid.pitch_px) for count in lenslets)
+    if min(lenslets) < 1 or height * width > MAX_PIXELS:
+        raise InputError(f"{lenslets} lenslets make no frame of up to {MAX_PIXELS:,} pixels")
+    return height, width
+
+
+def _load(volume: Volume | Floats | str | Path) -> tuple[Tensor, tuple[float, ...] | None]:
+    if isinstance(volume, str | Path):
+        data, size_um = read_volume(Path(volume))
+    elif isinstance(volume, Volume):
+        data, size_um = volume.data, volume.info.voxel_size_um
+    else:
+        data, size_um = volume, None
+    return torch.from_numpy(np.array(data, np.float32)), size_um
+
+
+def _on_grid(
+    stack: Tensor, size_um: tuple[float, ...] | None, scope: Scope, voxels: int | None
+) -> tuple[Tensor, int]:
+    """The stack at the scope's z step and at a whole number of voxels per lenslet."""
+    optics = scope.optics
+    check_stack(stack)
+    if size_um is None:
+        if len(stack) != optics.planes:
+            raise InputError(
+                f"has {len(stack)} planes and no voxel size, and the scope has {optics.planes}"
+            )
+        return stack, voxels or _guess_voxels(stack, scope)
+    voxels = voxels or min(max(round(optics.sample_pitch_um / size_um[2]), 1), _MOST_VOXELS)
+    return resample_stack(
+        stack, shape_at_voxel_size(stack.shape, size_um, optics.voxel_size_um(voxels))
+    ), voxels
+
+
+def _guess_voxels(stack: Tensor, scope: Scope) -> int:
+    _, height, width = stack.shape
+    if scope.frame_shape:
+        rows, columns = scope.layout(scope.frame_shape).lenslets
+        fitting = {s for s in range(1, 33) if (rows * s, columns * s) == (height, width)}
+    else:
+        usual = choices.VOXELS_PER_LENSLET, round(scope.grid.pitch_px)
+        fitting = {s for s in usual if height % s == width % s == 0}
+    if len(fitting) != 1:
+        raise InputError(
+            f"has no voxel size, and its {width}×{height} voxels do not show how many make a "
+            "lenslet; give --voxels-per-lenslet"
+        )
+    return fitting.pop()
+
+
+def _centred(stack: Tensor, shape: tuple[int, int, int]) -> Tensor:
+    """The middle of the stack, cropped or padded to this shape."""
+    check_volume_size(shape)
+    spare = [want - have for want, have in zip(shape, stack.shape, strict=True)]
+    return pad(stack, [side for extra in spare[::-1] for side in (extra // 2, extra - extra // 2)])

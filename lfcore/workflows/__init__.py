@@ -1,1 +1,0 @@
-"""Calibration, live and batch work, over one frame-to-volume pipeline."""

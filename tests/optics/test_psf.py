@@ -1,0 +1,142 @@
+"""The PSF against physics, and against a slow calculation that shares no code with it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import special
+
+from lfcore.calibration.scope import Scope
+from lfcore.common.errors import InputError
+from lfcore.io import cache
+from lfcore.operators.lenslet import kernel as kernel_module
+from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.optics.psf import plane_psf
+from tests.support.microscopes import SMALL, VESICLE
+
+N = 15
+
+
+def stored_kernel(optics):
+    return Kernel.of(Scope.rectified(optics, 9), 2)
+
+
+def centred_voxel(optics, z_um):
+    return plane_psf(optics, z_um, N, 5)[2, 2].numpy()
+
+
+@pytest.mark.parametrize("z_um", [-9, -2, 0, 0.5, 6])
+def test_square_lenslets_pass_all_the_light(z_um):
+    assert plane_psf(VESICLE, z_um, N, 4).sum((2, 3)).numpy() == pytest.approx(1, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("changes", "share"),
+    [({"lenslet_shape": "round"}, np.pi / 4), ({"lenslet_fill_factor": 0.8}, 0.64)],
+)
+def test_smaller_apertures_pass_their_share_of_a_wide_beam(changes, share):
+    assert centred_voxel(replace(VESICLE, **changes), 6).sum() == pytest.approx(share, abs=0.01)
+
+
+@pytest.mark.parametrize("z_um", [-4, 0, 3])
+def test_a_centred_voxel_has_the_symmetry_of_a_square(z_um):
+    image = centred_voxel(VESICLE, z_um)
+    for same in (image.T, image[::-1], image[:, ::-1]):
+        np.testing.assert_allclose(same, image, atol=1e-4 * image.max())
+
+
+@pytest.mark.parametrize("z_um", [-36, -24, 24, 36])
+@pytest.mark.parametrize("pixel", [2, 4])
+def test_parallax_follows_ray_optics(z_um, pixel):
+    # By the sine condition, a ray at angle θ lands f·n·sinθ/M from its lenslet's centre. From a
+    # point beyond the focal plane it crosses that plane z·tanθ along, on the same side.
+    image = centred_voxel(SMALL, z_um)
+    view = image[N // 2 :: N, N // 2 + pixel :: N]
+    lenslets = np.arange(len(view)) - len(view) // 2
+    peak = np.where(view > 0.1 * view.max(), view, 0).sum(0)
+    sine = pixel * SMALL.lenslet_pitch_um / N / 2500 * 40 / 1.33
+    expected_um = z_um * np.tan(np.arcsin(sine))
+    assert peak @ lenslets / peak.sum() * 108 / 40 == pytest.approx(expected_um, rel=0.08, abs=0.2)
+
+
+def slow_image(optics, z_um, offset_um, side):
+    """Broxton's model by direct integration, with the Fresnel integral in real space."""
+    pitch, wavelength, samples = optics.lenslet_pitch_um, optics.wavelength_um, 4 * N
+    x = ((np.arange(side * samples) + 0.5) / samples - side / 2) * pitch
+    r_um = np.hypot(
+        x[:, None] / optics.magnification - offset_um[0], x / optics.magnification - offset_um[1]
+    )
+    k = 2 * np.pi * optics.medium_index / wavelength
+    theta = (
+        (np.arange(300) + 0.5) / 300 * np.arcsin(optics.numerical_aperture / optics.medium_index)
+    )
+    radii = np.linspace(0, r_um.max(), 1500)
+    integrand = np.sqrt(np.cos(theta)) * np.sin(theta) * np.exp(1j * k * z_um * np.cos(theta))
+    field = np.interp(r_um, radii, special.j0(k * radii[:, None] * np.sin(theta)) @ integrand)
+    local = (x + pitch / 2) % pitch - pitch / 2
+    lens = np.exp(-1j * np.pi * local**2 / (wavelength * optics.lenslet_focal_length_um))
+    apart = x[:, None] - x
+    fresnel = np.exp(1j * np.pi * apart**2 / (wavelength * optics.sensor_gap_um))
+    one_axis = fresnel * (np.abs(apart) < 3 * pitch) * lens
+    power = np.abs(one_axis @ field @ one_axis.T) ** 2
+    return power.reshape(side * N, 4, side * N, 4).sum((1, 3)) / power.sum()
+
+
+@pytest.mark.parametrize(("z_um", "gap_um"), [(0, None), (-5, None), (7, None), (7, 2100)])
+def test_it_matches_direct_integration(z_um, gap_um):
+    optics = replace(SMALL, sensor_distance_um=gap_um)
+    # With this many voxels, a voxel is nearly a point.
+    image = plane_psf(optics, z_um, N, 20)[3, 8].numpy()
+    offset_um = (np.array([3.5, 8.5]) / 20 - 0.5) * optics.sample_pitch_um
+    expected = slow_image(optics, z_um, offset_um, len(image) // N)
+    assert np.linalg.norm(image - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def test_an_absurd_depth_is_refused_before_any_work():
+    with pytest.raises(InputError, match="z_min_um"):
+        Kernel.compute(replace(VESICLE, z_max_um=400), N, 4)
+
+
+@pytest.fixture
+def computed(monkeypatch, tmp_path):
+    """The depths for which a PSF has been computed, starting from an empty cache."""
+    monkeypatch.setenv("PLENOSCOPE_CACHE", str(tmp_path))
+    depths = []
+    monkeypatch.setattr(
+        kernel_module, "plane_psf", lambda *given: depths.append(given[1]) or plane_psf(*given)
+    )
+    return depths
+
+
+ONE_PLANE = replace(SMALL, z_min_um=2, z_max_um=2)
+
+
+def test_the_cache_serves_the_same_optics_and_no_others(computed):
+    first = stored_kernel(ONE_PLANE).quarters[0]
+    assert stored_kernel(ONE_PLANE).quarters[0].equal(first)
+    assert len(computed) == 1
+    assert not stored_kernel(replace(ONE_PLANE, wavelength_nm=600)).quarters[0].equal(first)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:100], lambda b: b[:-600] + b"1234" + b[-596:]])
+def test_a_damaged_cache_entry_is_rebuilt(computed, tmp_path, damage):
+    first = stored_kernel(ONE_PLANE).quarters[0]
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert stored_kernel(ONE_PLANE).quarters[0].equal(first)
+    assert len(computed) == 2
+
+
+def test_the_cache_stays_within_its_limit_and_spares_other_files(computed, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 60_000)
+    (tmp_path / "notes.txt").write_text("mine")
+    for wavelength_nm in range(500, 510):
+        stored_kernel(replace(ONE_PLANE, wavelength_nm=wavelength_nm))
+    assert 30_000 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 60_004
+    assert (tmp_path / "notes.txt").exists()
+
+
+def test_an_unwritable_cache_does_no_harm(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PLENOSCOPE_CACHE", str(tmp_path / "file" / "cache"))
+    assert stored_kernel(ONE_PLANE).quarters[0].sum() == pytest.approx(1, abs=0.01)
