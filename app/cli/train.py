@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from lfcore.common import choices
-from lfcore.plenoptic.choices import VIEW_PRESETS
 
 from .options import add_specimens
 
@@ -26,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--scope", type=Path, help="default: any microscope, as the shipped model")
     parser.add_argument(
         "--preset",
-        choices=(*choices.PRESETS, *VIEW_PRESETS),
+        choices=(*choices.PRESETS, *choices.VIEW_PRESETS),
         help="the last four make new views; default: live, or with --light-fields, slim",
     )
     data = parser.add_mutually_exclusive_group()
@@ -48,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
-    from lfcore.training.tcd_setup import train
+    from ..training import train
 
     settings = {key: getattr(arguments, key) for key in _KEYS}
     report = train(

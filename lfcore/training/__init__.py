@@ -1,1 +1,1 @@
-"""The training loop, its data and the scoring of models."""
+"""Training, fine-tuning and evaluation of models, around the one loop in `loop.py`."""

@@ -1,4 +1,4 @@
-"""All that a training needs to go on after a kill."""
+"""The checkpoint, from which a training goes on after a kill."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -19,7 +19,11 @@ _FORMAT = ArrayFormat("checkpoint", 1)
 
 @dataclass
 class TrainingRecord:
-    """How far a training has come. `validation_db` holds (step, PSNR) from the first step on."""
+    """How far a training has come. Checkpoints and model files store these fields by name.
+
+    `validation_db` holds (step, score) for each validation, from step 0 on. `kept_step` is the
+    step whose weights validation prefers so far.
+    """
 
     steps: int = 0
     seconds: float = 0.0
@@ -29,8 +33,11 @@ class TrainingRecord:
 
 @dataclass
 class Checkpoint:
-    """`kept` holds the weights that would be written now. Only a run of the same `identity` goes
-    on from the file. Without a `path`, there is none."""
+    """The state of a training, and the file at `path` that holds it. Without one, it is not saved.
+
+    `kept` holds the weights of `record.kept_step`. `identity` holds the settings that a run must
+    share with the file to go on from it.
+    """
 
     path: Path | None
     identity: dict[str, Any]
@@ -40,6 +47,7 @@ class Checkpoint:
     kept: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self) -> None:
+        """Write the state, so that the file is whole or as it was."""
         if self.path is None:
             return
         groups = {
@@ -55,6 +63,7 @@ class Checkpoint:
         _FORMAT.write(self.path, arrays, {"identity": self.identity, "record": asdict(self.record)})
 
     def resume(self) -> None:
+        """Load the state if the file exists, and refuse one of another `identity`."""
         if self.path is None or not self.path.exists():
             return
         with _FORMAT.open(self.path) as (arrays, settings):

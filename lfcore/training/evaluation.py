@@ -14,7 +14,7 @@ from tqdm import tqdm
 from lfcore.calibration.scope import Scope, as_scope
 from lfcore.common import choices
 from lfcore.common.devices import choose_device
-from lfcore.common.errors import check_choice, check_count, check_range, prefix_errors
+from lfcore.common.errors import check_choice, check_count, prefix_errors
 from lfcore.common.filters import gaussian_blur, hann_taper, resize_laterally
 from lfcore.io.output_checks import check_output
 from lfcore.operators.lenslet.kernel import Kernel, smooth_native_planes, smoothed_kernel
@@ -32,6 +32,7 @@ from .data.samples import Sample, in_view, observe, rig_canvas
 from .data.stacks import StackSpecimens
 from .figure import Panel, check_figure_name, write_figure
 from .metrics import edge_preservation, lpips_metric, psnr, ssim
+from .recipe import check_bounds
 
 _MOST_ITERATIONS = 300
 
@@ -140,10 +141,8 @@ def evaluate(
 ) -> Evaluation:
     """Score `each` specimens of every kind, and pieces of every stack, through the scope or else
     through each of three microscopes that no shipped model has seen."""
-    check_range("photons", photons, 1, 1e7)
-    check_range("flaws", flaws, 0, 1)
+    check_bounds({"photons": photons, "flaws": flaws, "seed": seed})
     check_count("each", each, 1, 1000)
-    check_count("seed", seed, 0, 2**53)
     check_count("voxels per lenslet", voxels_per_lenslet, 1, 16)
     if figure is not None:
         check_figure_name(Path(figure))

@@ -1,4 +1,8 @@
-"""The one training loop. It knows nothing of what a model does, or where its lessons come from."""
+"""The one training loop. It knows nothing of what a model does, or where its examples come from.
+
+Examples are made in batches, on a second thread. Making one costs more than a step does, so a pool
+keeps the latest batches, and each step learns from a minibatch out of one of them.
+"""
 
 import logging
 import math
@@ -24,73 +28,86 @@ from lfcore.io.atomic import KeptElsewhere, remove
 from .checkpoint import Checkpoint, TrainingRecord
 from .optimiser import Optimiser
 
-# The pool that a resumed run makes again before its first step.
-_LESSONS_REMADE = 8
-_LESSONS_AHEAD = 3
-_VALIDATIONS = 10
-_FEWEST_STEPS_BETWEEN_VALIDATIONS = 40
-_CHECKPOINT_SECONDS = 60
-_MOST_BAD_STEPS = 20
+# A checkpoint holds no batches, so a resumed run makes this many again before its first step.
+_BATCHES_REMADE = 8
+# Batches differ in cost, and this many in the making keep the steps from waiting for a slow one.
+_BATCHES_AHEAD = 3
+# Validations are spread evenly over a run, but a short one must not consist of them.
+_VALIDATIONS, _MIN_STEPS_BETWEEN_VALIDATIONS = 10, 40
 # A validation set is small, so later weights are preferred unless they score this much lower.
 _TOLERANCE_DB = 0.3
+# The most work that a kill loses.
+_CHECKPOINT_SECONDS = 60
+# A run has diverged once this many steps in a row have gradients that are not finite.
+_MAX_BAD_STEPS = 20
+# The weight of the newest step in the running mean of the loss that users see.
+_LOSS_SMOOTHING = 0.02
 
 _log = logging.getLogger(__name__)
 
 
 class TrainingBatch(Protocol):
-    """Some examples, ready to learn from."""
+    """Examples that were made together, and the loss by which a model learns from them."""
 
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The memory that the batch holds while it is in the pool."""
 
-    def loss(self, model: Any, rng: np.random.Generator, batch: int) -> Tensor: ...
+    def loss(self, model: Any, rng: np.random.Generator, minibatch_size: int, /) -> Tensor:
+        """Return the model's scalar loss on this many of the examples, which `rng` picks."""
 
 
 @dataclass(frozen=True)
 class TrainingTask:
-    """`lesson(i)` depends on i alone, in a run that can be resumed. `validate` gives a model's
-    score on held-out data, in dB, and only weights that are `allowed` are kept. `finish` gets the
-    model with those weights, and the last lessons: `fewest_lessons` at least."""
+    """What a model learns from, and how it is scored.
+
+    - `make_batch(i)` returns batch i. A run can be resumed only if that depends on i alone.
+    - `validate(model)` returns a score on held-out data, in dB. Higher is better.
+    - `may_keep(model)` is asked after a good score, and can veto those weights.
+    - `finish(model, batches)` gets the model with the kept weights, and the latest batches, of
+      which there are `min_final_batches` at least.
+    """
 
     make_batch: Callable[[int], TrainingBatch]
     validate: Callable[[Any], float]
-    finish: Callable[[Any, Sequence[Any]], None] = lambda model, lessons: None
-    allowed: Callable[[Any], bool] = lambda model: True
-    fewest_lessons: int = 1
+    finish: Callable[[Any, Sequence[Any]], None] = lambda model, batches: None
+    may_keep: Callable[[Any], bool] = lambda model: True
+    min_final_batches: int = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """Training ends after `steps` or `minutes`, whichever comes first.
+    """How long and how fast a model trains, and how often it sees an example.
 
-    A frame costs more to make than a step does, so it is used several times: each step learns
-    from one of the last `pool` lessons, or as many as `pool_bytes` hold, and a new one comes every
-    `steps_per_lesson`.
+    Training ends after `steps` or `minutes`, whichever comes first. A new batch joins the pool
+    every `steps_per_batch`. The pool keeps the latest `pool_size` batches, or as many as
+    `pool_bytes` hold. `learning_rate` is the peak of the `optimiser`'s curve.
     """
 
-    steps: int | None
-    minutes: float | None
-    seed: int
-    rate: float
-    batch: int
+    steps: int | None = None
+    minutes: float | None = None
+    seed: int = 0
+    learning_rate: float
+    minibatch_size: int
     steps_per_batch: int
-    pool: int
+    pool_size: int
     pool_bytes: int = 2**31
     optimiser: str = "muon"
 
     @property
-    def lessons(self) -> int:
-        """The most that training can need."""
-        return math.ceil((self.steps or 10**12) / self.steps_per_batch)
+    def max_batches(self) -> float:
+        """The number of batches that the run needs, which is infinite without `steps`."""
+        return math.ceil(self.steps / self.steps_per_batch) if self.steps else math.inf
 
     def progress(self, record: TrainingRecord) -> float:
+        """Return the share of the run that is done, from 0 to 1."""
         by_steps = record.steps / (self.steps or math.inf)
         return min(1.0, max(by_steps, record.seconds / 60 / (self.minutes or math.inf)))
 
 
 def fit(
     model: nn.Module,
-    course: TrainingTask,
+    task: TrainingTask,
     schedule: Schedule,
     checkpoint_path: Path | None = None,
     identity: dict[str, Any] | None = None,
@@ -98,34 +115,34 @@ def fit(
     progress: bool = False,
     on_step: Callable[[TrainingRecord, float], None] = lambda record, loss: None,
 ) -> TrainingRecord:
-    """Train the model, and leave it with the weights that validation prefers.
+    """Train the model in place, and leave it with the weights that validation prefers.
 
-    If a run of the same `identity` left a checkpoint, it goes on from there. `on_step` gets the
-    running mean of the loss.
+    If a run of the same `identity` left a checkpoint, training goes on from there. `on_step` is
+    called after each step, with the record so far and the running mean of the loss.
     """
     device = next(model.parameters()).device
-    if device.type == "cuda":  # The lessons lie on the card, and must leave room for a step.
+    if device.type == "cuda":  # The batches lie on the card, and must leave room for a step.
         room = torch.cuda.get_device_properties(device).total_memory // 3
         schedule = replace(schedule, pool_bytes=min(schedule.pool_bytes, room))
-    optimiser = Optimiser(model.requires_grad_(), schedule.rate, schedule.optimiser)
+    optimiser = Optimiser(model.requires_grad_(), schedule.learning_rate, schedule.optimiser)
     state = Checkpoint(checkpoint_path, identity or {}, model, optimiser)
     state.resume()
-    record, bad_steps, loss_now = state.record, 0, math.nan
+    record, bad_steps, mean_loss = state.record, 0, math.nan
     if record.steps and progress:
         tqdm.write(f"Going on from step {record.steps}, in {checkpoint_path}", sys.stderr)
     began, saved = time.monotonic() - record.seconds, -math.inf
     layout = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
     done = schedule.progress(record)
     with (
-        _helper(device) as helper,
+        _batch_thread(device) as executor,
         tqdm(total=1, initial=done, bar_format=layout, smoothing=0, disable=not progress) as bar,
     ):
-        pool = _Pool(course, schedule, helper, record.steps)
+        pool = _BatchPool(task, schedule, executor, record.steps)
         if not record.validation_db:
-            _validate(state, course)
-        while done < 1 and bad_steps < _MOST_BAD_STEPS:
+            _validate(state, task)
+        while done < 1 and bad_steps < _MAX_BAD_STEPS:
             rng = np.random.default_rng((schedule.seed, record.steps))
-            loss = pool.pick(record.steps, rng).loss(model, rng, schedule.batch)
+            loss = pool.pick(record.steps, rng).loss(model, rng, schedule.minibatch_size)
             torch.autograd.backward(loss)
             bad_steps = 0 if optimiser.step(done) else bad_steps + 1
             record.steps, record.seconds = record.steps + 1, time.monotonic() - began
@@ -133,63 +150,77 @@ def fit(
 
             since = record.steps - record.validation_db[-1][0]
             due = done >= len(record.validation_db) / _VALIDATIONS
-            if due and since >= _FEWEST_STEPS_BETWEEN_VALIDATIONS:
-                _validate(state, course)
+            if due and since >= _MIN_STEPS_BETWEEN_VALIDATIONS:
+                _validate(state, task)
             if time.monotonic() - saved > _CHECKPOINT_SECONDS:
                 _save(state)
                 saved = time.monotonic()
-            loss_now += 0.02 * (loss.item() - loss_now)
-            loss_now = loss_now if math.isfinite(loss_now) else loss.item()
+            mean_loss += _LOSS_SMOOTHING * (loss.item() - mean_loss)
+            mean_loss = mean_loss if math.isfinite(mean_loss) else loss.item()
             score = record.validation_db[-1][1]
-            status = f"step {record.steps}, loss {loss_now:.3g}, validation {score:.2f} dB"
+            status = f"step {record.steps}, loss {mean_loss:.3g}, validation {score:.2f} dB"
             bar.set_postfix_str(status, refresh=False)
             bar.update(done - bar.n)
-            on_step(record, loss_now)
-        if bad_steps == _MOST_BAD_STEPS:
-            _give_up(state)
+            on_step(record, mean_loss)
+        if bad_steps == _MAX_BAD_STEPS:
+            _report_divergence(state)
         elif record.validation_db[-1][0] < record.steps:
-            _validate(state, course)
-        lessons = pool.last(course.fewest_lessons)
+            _validate(state, task)
+        batches = pool.final_batches(task.min_final_batches)
     model.requires_grad_(False).load_state_dict(state.kept)
-    course.finish(model, lessons)
+    task.finish(model, batches)
     return record
 
 
-class _Pool:
-    """The lessons in use. The `helper` makes the next few meanwhile."""
+class _BatchPool:
+    """The pool holds the batches in use, while the `executor` makes the next few."""
 
     def __init__(
-        self, course: TrainingTask, schedule: Schedule, helper: ThreadPoolExecutor, step: int
+        self, task: TrainingTask, schedule: Schedule, executor: ThreadPoolExecutor, step: int
     ) -> None:
-        self._course, self._schedule, self._helper = course, schedule, helper
-        self._lessons: deque[TrainingBatch] = deque(maxlen=schedule.pool)
-        self._coming: deque[Future[TrainingBatch]] = deque()
-        self._asked = max(0, step // schedule.steps_per_batch - _LESSONS_REMADE)
+        self._task, self._schedule, self._executor = task, schedule, executor
+        self._batches: deque[TrainingBatch] = deque(maxlen=schedule.pool_size)
+        self._pending: deque[Future[TrainingBatch]] = deque()
+        self._next_index = max(0, step // schedule.steps_per_batch - _BATCHES_REMADE)
 
     def pick(self, step: int, rng: np.random.Generator) -> TrainingBatch:
-        schedule, lessons = self._schedule, self._lessons
+        """Wait for the batches that are due by this step, and return one of the pool at random."""
+        schedule, batches = self._schedule, self._batches
         newest = step // schedule.steps_per_batch
-        while self._asked < min(newest + 1 + _LESSONS_AHEAD, schedule.lessons):
-            self._coming.append(self._helper.submit(self._course.make_batch, self._asked))
-            self._asked += 1
-        while self._asked - len(self._coming) <= newest:
-            lessons.append(self._coming.popleft().result())
-            while len(lessons) > 1 and sum(one.nbytes for one in lessons) > schedule.pool_bytes:
-                lessons.popleft()
-        return lessons[rng.integers(len(lessons))]
+        while self._next_index < min(newest + 1 + _BATCHES_AHEAD, schedule.max_batches):
+            self._pending.append(self._executor.submit(self._task.make_batch, self._next_index))
+            self._next_index += 1
+        while self._next_index - len(self._pending) <= newest:
+            batches.append(self._pending.popleft().result())
+            while len(batches) > 1 and sum(one.nbytes for one in batches) > schedule.pool_bytes:
+                batches.popleft()
+        return batches[rng.integers(len(batches))]
 
-    def last(self, fewest: int) -> list[TrainingBatch]:
-        """Those in use, and after a short run the next ones, which may have been made already."""
-        lacking = max(0, fewest - len(self._lessons))
-        coming = [future.result() for future in list(self._coming)[:lacking]]
-        further = map(
-            self._course.make_batch, range(self._asked, self._asked + lacking - len(coming))
-        )
-        return [*self._lessons, *coming, *further]
+    def final_batches(self, min_count: int) -> list[TrainingBatch]:
+        """Return the batches in use, and after a short run enough further ones for `min_count`."""
+        lacking = max(0, min_count - len(self._batches))
+        pending = [future.result() for future in list(self._pending)[:lacking]]
+        further = range(self._next_index, self._next_index + lacking - len(pending))
+        return [*self._batches, *pending, *map(self._task.make_batch, further)]
+
+
+def _validate(state: Checkpoint, task: TrainingTask) -> None:
+    """Record the model's score, and keep its weights if that is good enough."""
+    with torch.no_grad():
+        score = float(np.nan_to_num(task.validate(state.model), nan=-999, neginf=-999))
+    record = state.record
+    record.validation_db.append((record.steps, score))
+    # No tolerance applies to the initial weights: a run never ends worse than it began.
+    best, initial = max(db for _, db in record.validation_db), record.validation_db[0][1]
+    if score >= max(best - _TOLERANCE_DB, initial) and (
+        not record.steps or task.may_keep(state.model)
+    ):
+        state.kept = {name: value.clone() for name, value in state.model.state_dict().items()}
+        record.kept_step = record.steps
 
 
 def _save(state: Checkpoint) -> None:
-    """A checkpoint that a backup program has open is no reason to end the training."""
+    """Write the checkpoint. If a backup program has the old one open, warn and go on."""
     try:
         state.save()
     except KeptElsewhere as error:
@@ -198,8 +229,11 @@ def _save(state: Checkpoint) -> None:
             remove(error.kept)
 
 
-def _give_up(state: Checkpoint) -> None:
-    """A run that has diverged would only do so again, so it ends with what it had gained."""
+def _report_divergence(state: Checkpoint) -> None:
+    """Warn that the run ends with earlier weights, or raise if it had gained nothing.
+
+    In the second case the checkpoint is removed, as a resumed run would only diverge again.
+    """
     message = f"the training diverged by step {state.record.steps}; try a lower learning_rate"
     if not state.record.kept_step:
         if state.path:
@@ -208,29 +242,15 @@ def _give_up(state: Checkpoint) -> None:
     _log.warning("%s. The weights of step %d are kept", message, state.record.kept_step)
 
 
-def _validate(state: Checkpoint, course: TrainingTask) -> None:
-    with torch.no_grad():
-        score = float(np.nan_to_num(course.validate(state.model), nan=-999, neginf=-999))
-    record = state.record
-    record.validation_db.append((record.steps, score))
-    # The weights that training began with give way only to better ones.
-    best, initial = max(db for _, db in record.validation_db), record.validation_db[0][1]
-    if score >= max(best - _TOLERANCE_DB, initial) and (
-        not record.steps or course.allowed(state.model)
-    ):
-        state.kept = {name: value.clone() for name, value in state.model.state_dict().items()}
-        record.kept_step = record.steps
-
-
 @contextmanager
-def _helper(device: torch.device) -> Iterator[ThreadPoolExecutor]:
-    """A thread that makes the next lesson meanwhile, on its own share of the cores."""
+def _batch_thread(device: torch.device) -> Iterator[ThreadPoolExecutor]:
+    """Give the thread that makes batches. On a CPU, it takes a third of the steps' cores."""
     cores = torch.get_num_threads()
     own = max(1, cores // 3) if device.type == "cpu" else cores
-    helper = ThreadPoolExecutor(1, initializer=take_cores, initargs=(own,))
+    executor = ThreadPoolExecutor(1, initializer=take_cores, initargs=(own,))
     torch.set_num_threads(max(1, cores - own) if device.type == "cpu" else cores)
     try:
-        yield helper
+        yield executor
     finally:
-        helper.shutdown(cancel_futures=True)
+        executor.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)

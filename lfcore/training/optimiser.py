@@ -10,10 +10,22 @@ from torch.overrides import TorchFunctionMode
 
 from lfcore.common.devices import network_dtype
 
+# Gradients are clipped to this norm, so that one odd example cannot upset the weights.
+_MAX_GRADIENT_NORM = 1.0
+# Muon's rate rises over this share of a run, from the first share of its peak. It then falls to
+# the second.
+_WARM_UP, _FIRST_RATE_SHARE, _LAST_RATE_SHARE = 0.02, 0.05, 0.01
+_MUON_WEIGHT_DECAY = 0.1
+# The DDASR paper trains in five equal stages, and halves the rate between them.
+_ADAM_STAGES = 5
+
 
 class _InFloat32(TorchFunctionMode):
-    """torch's Muon always multiplies in bfloat16, which is several times slower than float32 on a
-    device that has to emulate it. Within this block, a conversion to bfloat16 only copies."""
+    """Within this block, a conversion to bfloat16 only copies.
+
+    torch's Muon always multiplies in bfloat16, which is several times slower than float32 on a
+    device that has to emulate it.
+    """
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -22,14 +34,16 @@ class _InFloat32(TorchFunctionMode):
 
 
 class Optimiser:
-    """`muon` is Muon for the convolutions and Adam for the rest. Its rate rises over the first 2%
-    of training, and then falls linearly to nearly nothing.
+    """An optimiser of a model's weights, whose learning rate follows the progress of the run.
 
-    `adam` is the DDASR paper's: Adam alone, whose rate halves after each fifth of training.
+    The `kind` "muon" is Muon for the convolutions and Adam for the rest. Its rate rises to
+    `learning_rate` over the first 2% of the run, and then falls linearly to nearly nothing.
+
+    "adam" is the DDASR paper's: Adam alone, whose rate halves after each fifth of the run.
     """
 
-    def __init__(self, model: nn.Module, rate: float, kind: str = "muon") -> None:
-        self._rate, self._model, self._muon = rate, model, kind == "muon"
+    def __init__(self, model: nn.Module, learning_rate: float, kind: str = "muon") -> None:
+        self._learning_rate, self._model, self._muon = learning_rate, model, kind == "muon"
         self._lacks_bfloat16 = network_dtype(next(model.parameters()).device) != torch.bfloat16
         self._kernels = [
             p
@@ -43,30 +57,29 @@ class Optimiser:
             torch.optim.Adam(others, betas=(0.9, 0.99 if self._muon else 0.999), fused=True)
         ]
         if self._muon:
-            rule = "match_rms_adamw"
-            self._parts.insert(
-                0, torch.optim.Muon(self._matrices, weight_decay=0.1, adjust_lr_fn=rule)
+            muon = torch.optim.Muon(
+                self._matrices, weight_decay=_MUON_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"
             )
+            self._parts.insert(0, muon)
 
     def step(self, progress: float) -> bool:
-        """Apply and clear the gradients, at this share of the way through training.
+        """Apply and clear the gradients, at this share of the way through the run.
 
-        Gradients that are not numbers are dropped, and the result is False.
+        Return whether they were finite. If they were not, the weights stay as they are.
         """
-        sound = bool(nn.utils.clip_grad_norm_(self._model.parameters(), 1.0).isfinite())
-        if sound:
+        norm = nn.utils.clip_grad_norm_(self._model.parameters(), _MAX_GRADIENT_NORM)
+        if finite := bool(norm.isfinite()):
             for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
                 matrix.grad = None if kernel.grad is None else kernel.grad.movedim(1, -1).flatten(1)
-            falling = min(0.05 + progress / 0.02, 1.01 - progress)
-            share = falling if self._muon else 0.5 ** min(4, int(5 * progress))
             for part in self._parts:
-                part.param_groups[0]["lr"] = self._rate * share
+                part.param_groups[0]["lr"] = self._learning_rate * self._rate_share(progress)
                 with _InFloat32() if self._lacks_bfloat16 else nullcontext():
                     part.step()
         self._model.zero_grad()
-        return sound
+        return finite
 
     def moments(self) -> dict[str, Tensor]:
+        """Return the optimiser's state as a flat mapping, for a checkpoint."""
         return {
             f"{p}.{index}.{name}": value
             for p, part in enumerate(self._parts)
@@ -75,6 +88,7 @@ class Optimiser:
         }
 
     def restore(self, moments: dict[str, Tensor]) -> None:
+        """Take on the state that `moments` returned."""
         for key, value in moments.items():
             p, index, name = key.split(".")
             part = self._parts[int(p)]
@@ -82,3 +96,8 @@ class Optimiser:
             # The fused step takes a moment's memory to be laid out as its parameter's is.
             like = parameter.new_empty(()) if name == "step" else torch.empty_like(parameter)
             part.state[parameter][name] = like.copy_(value.view(like.shape))
+
+    def _rate_share(self, progress: float) -> float:
+        if self._muon:
+            return min(_FIRST_RATE_SHARE + progress / _WARM_UP, 1 + _LAST_RATE_SHARE - progress)
+        return 0.5 ** min(_ADAM_STAGES - 1, int(_ADAM_STAGES * progress))

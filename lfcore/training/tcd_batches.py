@@ -28,7 +28,7 @@ from .metrics import psnr
 _TRAINING, _VALIDATION = 1, 3
 # The fewest that ICD is fitted to.
 _VALIDATION_FRAMES = 12
-_DETECTOR_LESSONS = {"live": 4, "draft": 4, "paper": 2}
+_ICD_BATCHES = {"live": 4, "draft": 4, "paper": 2}
 
 
 class LiveBatch:
@@ -162,7 +162,7 @@ def tcd_task(model: Tcd, source: SampleSource, frames: int, seed: int) -> Traini
         lambda index: lesson(_TRAINING, index, frames),
         lambda model: float(np.mean([s for part in held_out() for s in part.scores(model)])),
         fit_detector,
-        fewest_lessons=_DETECTOR_LESSONS[model.preset],
+        min_final_batches=_ICD_BATCHES[model.preset],
     )
 
 

@@ -35,7 +35,7 @@ QUICK = {"lenslets": 6, "width": 8, "sampling_steps": 1}
 def folder(tmp_path, monkeypatch, short_ending):
     monkeypatch.chdir(tmp_path)
     Scope.rectified(TINY, TINY_PIXELS).save("my.scope")
-    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_LESSON", {"live": 6, "paper": 16})
+    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_BATCH", {"live": 6, "paper": 16})
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,7 @@ def test_a_scopes_model_starts_from_the_shipped_one_and_never_ends_worse():
 
 
 def test_a_diverging_run_says_so_and_leaves_nothing(monkeypatch):
-    monkeypatch.setattr(loop, "_MOST_BAD_STEPS", 3)
+    monkeypatch.setattr(loop, "_MAX_BAD_STEPS", 3)
     monkeypatch.setattr(tcd_batches, "_log_error", lambda volume, *_: volume.sum() * torch.nan)
     with pytest.raises(InputError, match="diverged"):
         train("m", scope="my.scope", steps=30, **QUICK)

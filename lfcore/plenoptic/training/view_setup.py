@@ -1,4 +1,4 @@
-"""Setting up the training of a model that makes new views."""
+"""The setup of a view model's training: the initial model, its schedule and its examples."""
 
 import math
 from copy import deepcopy
@@ -9,7 +9,7 @@ import torch
 
 from lfcore.common.errors import InputError, prefix_errors
 from lfcore.training.loop import Schedule
-from lfcore.training.recipe import VIEW_SHAPE, Recipe
+from lfcore.training.recipe import VIEW_ARCHITECTURE_KEYS, Recipe
 from lfcore.training.run import TrainingSetup
 
 from ..captures import decode
@@ -20,52 +20,67 @@ from ..views.models import VIEW_CONFIGS, SlimModel, ViewModel, load_view_model, 
 from .view_batches import EXAMPLES_PER_BATCH, PATCH_PX, SPARE_PX, view_training_task
 from .view_examples import ExampleSource, PatchExamples, RenderedExamples, ViewExample
 
-_SLIM = Schedule(11_000, None, 0, rate=3e-3, batch=8, steps_per_batch=20, pool=24)
-_REFINEMENT = replace(_SLIM, steps=2000, rate=5e-4)
-_EPOCHS = 75
-_PAPER = Schedule(None, None, 0, 2e-4, batch=8, steps_per_batch=4, pool=200, optimiser="adam")
-_PAPER_BATCHES = {"ddasr-s": 12}
+_SLIM = Schedule(
+    steps=11_000, learning_rate=3e-3, minibatch_size=8, steps_per_batch=20, pool_size=24
+)
+_REFINEMENT = replace(_SLIM, steps=2000, learning_rate=5e-4)
+# The DDASR paper's settings. Its length is in epochs, so the steps depend on the examples.
+_PAPER = Schedule(
+    learning_rate=2e-4, minibatch_size=8, steps_per_batch=4, pool_size=200, optimiser="adam"
+)
+_PAPER_EPOCHS = 75
+_PAPER_MINIBATCH_SIZES = {"ddasr-s": 12}
 # The most that a rendered scene shifts, from front to back, between the model's input views.
-_WIDEST_PX = {"slim": 20, "ddasr": 24, "ddasr-s": 8, "gvn": 8}
+_MAX_SHIFT_PX = {"slim": 20, "ddasr": 24, "ddasr-s": 8, "gvn": 8}
 
 
-def view_setup(plan: Recipe, device: torch.device) -> TrainingSetup:
-    model, fresh = _start(plan, device)
-    paths = [path for given in plan.light_fields for path in list_captures(given) or [given]]
-    taught: ExampleSource = RenderedExamples(_WIDEST_PX[model.preset] / model.factor)
-    held_out = taught
+def view_setup(recipe: Recipe, device: torch.device) -> TrainingSetup:
+    """Return the setup of the view model that the recipe asks for.
+
+    It learns from the recipe's light fields, or from rendered scenes if there are none.
+    """
+    model, untrained = _initial_model(recipe, device)
+    paths = [path for given in recipe.light_fields for path in list_captures(given) or [given]]
+    examples: ExampleSource = RenderedExamples(_MAX_SHIFT_PX[model.preset] / model.factor)
+    held_out = examples
     if paths:
-        taught, held_out = _split([_read(path, model, device) for path in paths], paths[0])
-    schedule = _SLIM if fresh else _REFINEMENT
+        examples, held_out = _split(
+            [_read_example(path, model, device) for path in paths], paths[0]
+        )
+    schedule = _SLIM if untrained else _REFINEMENT
     if not isinstance(model, SlimModel):
-        batch = plan.batch or _PAPER_BATCHES.get(model.preset, _PAPER.batch)
-        steps = math.ceil(_EPOCHS * taught.count(model.config.outputs, PATCH_PX) / batch)
+        size = recipe.batch or _PAPER_MINIBATCH_SIZES.get(model.preset, _PAPER.minibatch_size)
+        steps = math.ceil(_PAPER_EPOCHS * examples.count(model.config.outputs, PATCH_PX) / size)
         # A user's patches are quickly cut, so each serves once. Rendered ones serve several times.
-        reuse = 1 if paths else _PAPER.steps_per_batch * EXAMPLES_PER_BATCH // batch
-        schedule = replace(_PAPER, steps=steps, batch=batch, steps_per_batch=max(1, reuse))
-    schedule = replace(schedule, optimiser=plan.optimiser or schedule.optimiser)
-    course = view_training_task(model, taught, held_out, plan.seed)
+        reuse = 1 if paths else _PAPER.steps_per_batch * EXAMPLES_PER_BATCH // size
+        schedule = replace(_PAPER, steps=steps, minibatch_size=size, steps_per_batch=max(1, reuse))
+    schedule = replace(schedule, optimiser=recipe.optimiser or schedule.optimiser)
+    task = view_training_task(model, examples, held_out, recipe.seed)
     files = [file for path in paths for file in input_files(path) if file.is_file()]
-    return TrainingSetup(model.preset, model, course, schedule, save_view_model, files)
+    return TrainingSetup(model.preset, model, task, schedule, save_view_model, files)
 
 
-def _start(plan: Recipe, device: torch.device) -> tuple[ViewModel, bool]:
-    """The model as training finds it, and whether its weights are random."""
-    if plan.refine:
-        model = load_view_model(plan.refine, device)
-        if plan.preset not in (None, model.preset):
-            raise InputError(f"{plan.refine}: is of the preset {model.preset}, not {plan.preset}")
+def _initial_model(recipe: Recipe, device: torch.device) -> tuple[ViewModel, bool]:
+    """Return the model that training starts from, and whether its weights are random."""
+    if recipe.refine:
+        model = load_view_model(recipe.refine, device)
+        recipe.check_refined_preset(model.preset)
         return model, False
-    preset = plan.preset or "slim"
-    if preset == "slim" and plan.light_fields and not (plan.from_scratch or plan.shapes_a_model):
+    preset = recipe.preset or "slim"
+    if (
+        preset == "slim"
+        and recipe.light_fields
+        and not (recipe.from_scratch or recipe.sets_architecture)
+    ):
         return deepcopy(load_view_model(None, device)), False
-    shape = {key: getattr(plan, key) for key in plan.given("width", *VIEW_SHAPE)}
+    shape = {key: getattr(recipe, key) for key in recipe.given("width", *VIEW_ARCHITECTURE_KEYS)}
     with torch.random.fork_rng([]):
-        torch.manual_seed(plan.seed)
+        torch.manual_seed(recipe.seed)
         return ViewModel.of(preset, replace(VIEW_CONFIGS[preset], **shape)).to(device), True
 
 
-def _read(path: Path, model: ViewModel, device: torch.device) -> ViewExample:
+def _read_example(path: Path, model: ViewModel, device: torch.device) -> ViewExample:
+    """Return the central views of a light field, and refuse one that is too small to learn from."""
     field, side = decode(path, device=device), model.config.outputs
     with prefix_errors(path):
         # The paper takes the centre: a lenslet camera's outer views are poor.
@@ -80,7 +95,10 @@ def _read(path: Path, model: ViewModel, device: torch.device) -> ViewExample:
 
 
 def _split(fields: list[ViewExample], first: Path) -> tuple[PatchExamples, PatchExamples]:
-    """The last tenth is held out, or of a single light field, a strip at its right."""
+    """Return the examples to learn from, and the held-out ones.
+
+    The last tenth of the light fields is held out, or of a single one, a strip at its right.
+    """
     if len(fields) > 1:
         cut = len(fields) - math.ceil(len(fields) / 10)
         return PatchExamples(fields[:cut]), PatchExamples(fields[cut:])
@@ -91,7 +109,5 @@ def _split(fields: list[ViewExample], first: Path) -> tuple[PatchExamples, Patch
             "a part can be held out"
         )
     cut = width - min(width // 2, PATCH_PX + SPARE_PX)
-    parts = views[:, :, :, :cut], views[:, :, :, cut:]
-    return PatchExamples([ViewExample(parts[0], span)]), PatchExamples(
-        [ViewExample(parts[1], span)]
-    )
+    left, right = ViewExample(views[:, :, :, :cut], span), ViewExample(views[:, :, :, cut:], span)
+    return PatchExamples([left]), PatchExamples([right])

@@ -1,0 +1,1 @@
+"""The samples that TCD learns from: simulated frames, and measured ones."""

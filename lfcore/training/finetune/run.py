@@ -40,6 +40,7 @@ from ..data.measured import LEAST_CORRELATION, TrainingFrame, fit_stack
 from ..data.microscopes import training_side
 from ..loop import Schedule, fit
 from ..recipe import Recipe
+from ..run import schedule_for
 from .entries import QueueEntry
 from .history import ModelHistory
 from .queue import TuningQueue, enqueue
@@ -143,7 +144,9 @@ def _with_truth(
 # JOINED: Fine-tuning a model on the frames of the queue, with or without their true stacks.
 
 
-_SCHEDULE = Schedule(None, 5, 0, rate=3e-4, batch=1, steps_per_batch=30, pool=24)
+_SCHEDULE = Schedule(
+    minutes=5, learning_rate=3e-4, minibatch_size=1, steps_per_batch=30, pool_size=24
+)
 _LEAST_GAIN_DB = 0.05
 
 _log = logging.getLogger(__name__)
@@ -200,11 +203,9 @@ def finetune(
     watch(Update("Scoring the model as it is"))
     own = SymmetricOperator(kernel, (side, side), device=device), kernel
     tuning = FineTuning(tcd, own, *_split(fields), plan.seed)
-    schedule = replace(_SCHEDULE, seed=plan.seed, rate=plan.learning_rate or _SCHEDULE.rate)
-    if plan.steps or plan.minutes:
-        schedule = replace(schedule, steps=plan.steps, minutes=plan.minutes)
+    schedule = schedule_for(plan, _SCHEDULE)
     if isinstance(tcd, PaperTcd):
-        schedule = replace(schedule, batch=2)
+        schedule = replace(schedule, minibatch_size=2)
 
     def on_step(record: TrainingRecord, loss: float) -> None:
         gain = record.validation_db[-1][1] - record.validation_db[0][1]

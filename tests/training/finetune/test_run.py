@@ -139,7 +139,7 @@ def test_a_diverging_run_leaves_everything_as_it_was(scope, queue, quick, monkey
         return step(self, progress)
 
     monkeypatch.setattr(Optimiser, "step", poisoned)
-    monkeypatch.setattr("lfcore.training.loop._MOST_BAD_STEPS", 3)
+    monkeypatch.setattr("lfcore.training.loop._MAX_BAD_STEPS", 3)
     with pytest.raises(InputError, match="diverged"):
         finetune(scope, steps=30, output=tmp_path / "new")
     assert contents(queue) == before and not (tmp_path / "new").exists()
