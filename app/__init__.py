@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from lfcore.simulation.simulate import simulate as simulate
     from lfcore.training.evaluation import evaluate as evaluate
     from lfcore.training.finetune.run import finetune as finetune
-    from lfcore.training.tcd_setup import train as train
+
+    from .training import train as train
 
 # Names load on first use, so that the window and `--help` do not wait for torch.
 _HOMES = {
@@ -54,7 +55,7 @@ _HOMES = {
     "refocus": "plenoptic.refocusing",
     "score_disparity": "plenoptic.evaluation",
     "simulate": "simulation.simulate",
-    "train": "training.tcd_setup",
+    "train": ".training",
     "upsample": "plenoptic.captures",
     "upsample_to_folder": "plenoptic.capture_files",
 }
@@ -63,7 +64,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"lfcore.{_HOMES[name]}"), name)
+    home = _HOMES[name]
+    return getattr(import_module(home if home[0] == "." else f"lfcore.{home}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -42,7 +42,7 @@ def short_ending(monkeypatch):
     """A training validates on few frames, and fits its detector to few."""
     monkeypatch.setattr("lfcore.training.tcd_batches._VALIDATION_FRAMES", 4)
     lessons = {"live": 2, "draft": 2, "paper": 2}
-    monkeypatch.setattr("lfcore.training.tcd_batches._DETECTOR_LESSONS", lessons)
+    monkeypatch.setattr("lfcore.training.tcd_batches._ICD_BATCHES", lessons)
 
 
 @pytest.fixture

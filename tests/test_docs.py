@@ -48,7 +48,7 @@ def test_training(folder, monkeypatch, scope, beads, short_ending):
     start = Recipe.of
     short = {"steps": 1, "lenslets": 5, "batch": 1, "voxels_per_lenslet": 2}
     monkeypatch.setattr(Recipe, "of", lambda file, settings: start(file, settings | short))
-    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_LESSON", {"live": 1, "paper": 1})
+    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_BATCH", {"live": 1, "paper": 1})
     monkeypatch.setattr(choices, "SPECIMENS", choices.SPECIMENS[:2])
     scope.save("my.scope")
     beads.truth.save("stacks/beads.tif")

@@ -2,6 +2,7 @@
 
 METHODS = "tcd", "rld", "refocus"
 PRESETS = "live", "paper", "draft"
+VIEW_PRESETS = "slim", "ddasr", "ddasr-s", "gvn"
 SAMPLERS = "tcd", "ddpm", "ddim"
 # What can become of a flagged frame's volume, and the percentiles that a threshold can be set to.
 FLAGGED_HANDLINGS = "keep", "rld", "reject"

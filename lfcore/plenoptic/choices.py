@@ -1,7 +1,6 @@
 """The options that users choose from. They live here so that `--help` need not load torch."""
 
 DISPARITY_METHODS = "learned", "spo"
-VIEW_PRESETS = "slim", "ddasr", "ddasr-s", "gvn"
 DEPTH_FORMATS = "pfm", "tif", "png", "ply"
 
 # Whether to swap the grid's rows and columns, and then whether to reverse each.

@@ -34,7 +34,7 @@ def without_onednn(monkeypatch):
 @pytest.fixture
 def folder(tmp_path, monkeypatch, beads, scope):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_LESSON", {"live": 2, "paper": 2})
+    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_BATCH", {"live": 2, "paper": 2})
     np.save("views.npy", wall(0.5, (3, 3)).views)
     tifffile.imwrite("frame.tif", beads.frame)
     np.save("truth.npy", np.zeros((64, 64), np.float32))

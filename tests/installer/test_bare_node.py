@@ -13,16 +13,16 @@ import importlib, sys
 sys.modules.update(dict.fromkeys({ABSENT}))
 for name in {MODULES}:
     importlib.import_module(name)
-from plenoscope import Reconstructor, Scope, simulate
-from lfcore.training import tcd_setup as training
+from plenoscope import Reconstructor, Scope, simulate, train
+from lfcore.training import tcd_setup
 from tests.support.microscopes import TINY
 
 scope = Scope.rectified(TINY, 7)
 frame = simulate(scope, specimen="beads", lenslets=(8, 8)).frame
 assert Reconstructor(scope, frame.shape)(frame).any()
-training._FRAMES_PER_LESSON["live"] = 1
+tcd_setup._FRAMES_PER_BATCH["live"] = 1
 small = dict(steps=1, lenslets=5, width=4, sampling_steps=1, voxels_per_lenslet=2, flaws=0)
-assert training.train(sys.argv[1], scope=scope, specimens="beads", **small).steps == 1
+assert train(sys.argv[1], scope=scope, specimens="beads", **small).steps == 1
 """
 
 

@@ -125,7 +125,14 @@ def train_phase(
         return -20 * math.log10(torch.stack(errors).mean())
 
     course = TrainingTask(lambda index: scene((2 * phase, index)), validate)
-    schedule = Schedule(steps, None, seed=phase, rate=rate, batch=1, steps_per_batch=2, pool=200)
+    schedule = Schedule(
+        steps=steps,
+        seed=phase,
+        learning_rate=rate,
+        minibatch_size=1,
+        steps_per_batch=2,
+        pool_size=200,
+    )
     return fit(model, course, schedule, checkpoint, {"steps": steps}, progress=progress)
 
 

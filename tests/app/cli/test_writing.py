@@ -55,7 +55,7 @@ def inputs(tmp_path_factory):
 def run(inputs, monkeypatch, capsys):
     """Gives the exit status, and what the command has said on standard error."""
     monkeypatch.chdir(inputs)
-    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_LESSON", {"live": 2, "paper": 2})
+    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_BATCH", {"live": 2, "paper": 2})
 
     def run(command, output, *options):
         status = main([*command.split(), "-o", str(output), *options])

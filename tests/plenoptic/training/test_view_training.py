@@ -58,7 +58,7 @@ def test_a_narrow_network_learns_from_a_users_light_fields(fields):
 @pytest.mark.parametrize(("preset", "batch", "patches"), [("ddasr", 8, 1), ("ddasr-s", 12, 9)])
 def test_the_papers_recipe_is_the_default(fields, preset, batch, patches):
     task = view_setup(Recipe.of(None, {"preset": preset, "light_fields": fields}), CPU)
-    assert (task.schedule.batch, task.schedule.rate) == (batch, 2e-4)
+    assert (task.schedule.minibatch_size, task.schedule.learning_rate) == (batch, 2e-4)
     assert task.schedule.steps == -(-75 * patches // batch)
     assert (task.schedule.optimiser, task.model.config.width) == ("adam", 64)
 
