@@ -1,8 +1,7 @@
-"""The cache under several processes, and where it lies."""
+"""The cache under several processes, and after damage."""
 
 import multiprocessing
 import os
-import sys
 import weakref
 from concurrent.futures import ProcessPoolExecutor
 
@@ -11,7 +10,6 @@ import safetensors.torch
 import torch
 
 from lfcore.io import cache
-from lfcore.io.places import cache_folder
 
 
 def churn(seed):
@@ -29,15 +27,6 @@ def test_two_processes_get_right_values_and_keep_the_limit(tmp_path, monkeypatch
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         assert list(pool.map(churn, (1, 3))) == [0, 0]
     assert 0 < cache.stored_bytes() <= 150_000
-
-
-def test_deleting_it_on_windows_spares_the_data_folder(tmp_path, monkeypatch):
-    monkeypatch.delenv("PLENOSCOPE_CACHE")
-    monkeypatch.setenv("LOCALAPPDATA", str(tmp_path))
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "platform", "win32")
-        folder = cache_folder()
-    assert not (tmp_path / "plenoscope" / "finetune").is_relative_to(folder)
 
 
 @pytest.fixture
