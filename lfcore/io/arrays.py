@@ -1,9 +1,9 @@
-"""Named arrays and settings in one safetensors file: the form of scopes and models."""
+"""Named arrays and settings in one safetensors file, as scopes and models are stored."""
 
 import hashlib
 import json
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,18 +22,24 @@ NamedArrays = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class ArrayFormat:
-    """One kind of file. Opening it runs no code from it."""
+    """A file format that holds named arrays, JSON settings and a checksum.
+
+    `kind`, such as "scope", is stored in the file and named in messages. Files up to `version` can
+    be opened, and opening one runs no code from it.
+    """
 
     kind: str
     version: int
 
     def encode(self, arrays: NamedArrays, settings: Mapping[str, Any]) -> bytes:
+        """Return the bytes of a file with these arrays and settings."""
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         header = {"kind": self.kind, "version": self.version, "crc32": _checksum(arrays)}
         metadata = {"plenoscope": json.dumps(header | {"settings": settings})}
         return safetensors.numpy.save(arrays, metadata)
 
     def write(self, path: Path, arrays: NamedArrays, settings: Mapping[str, Any]) -> None:
+        """Write a file atomically, replacing any that is there."""
         with atomic_write(path) as partial:
             partial.write_bytes(self.encode(arrays, settings))
 
@@ -41,10 +47,11 @@ class ArrayFormat:
     def open(
         self, path: Path, only: Collection[str] | None = None
     ) -> Iterator[tuple[NamedArrays, dict[str, Any]]]:
-        """Yield the arrays and settings. If the block asks for one that the file lacks, the file
-        is damaged. Any error of the block's own passes as it is.
+        """Yield a file's arrays and settings, or raise `InputError` with its path and the cause.
 
-        Reading `only` some of the arrays is quick, and leaves the checksum unchecked.
+        Asking for a name that the file lacks reports the file as damaged. An `InputError` from the
+        block gets the path too, and any other error passes unchanged. Reading `only` some of the
+        arrays is quick, but leaves the checksum unchecked.
         """
         with prefix_errors(path):
             if not path.is_file():
@@ -75,20 +82,25 @@ class ArrayFormat:
 
 
 class _Stored(dict[str, Any]):
-    """What a file holds, by name."""
+    """A dictionary of a file's contents, in which a missing name means that the file is damaged."""
 
     def __missing__(self, name: str) -> NoReturn:
         raise InputError(f"is damaged: it lacks its {name!r}")
 
 
 def file_checksum(path: Path) -> str:
-    """The SHA-256 that identifies a file, whatever its name."""
+    """Return the SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _checksum(arrays: NamedArrays) -> int:
-    total = 0
-    for name in sorted(arrays):
-        total = zlib.crc32(arrays[name].ravel().data, total)
+def array_checksum(arrays: Iterable[NDArray[Any]], start: int = 0) -> int:
+    """Return the CRC-32 of the arrays' values, one array after another, continuing from `start`."""
+    total = start
+    for array in arrays:
+        total = zlib.crc32(array.ravel().data, total)
     return total
+
+
+def _checksum(arrays: NamedArrays) -> int:
+    return array_checksum(arrays[name] for name in sorted(arrays))

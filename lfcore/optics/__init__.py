@@ -1,0 +1,1 @@
+"""A microscope's optical parameters, and the PSF and resolution that follow from them."""

@@ -1,6 +1,5 @@
 """A PSF that the user gives, in place of the computed one."""
 
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,18 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfcore.common.errors import InputError
+from lfcore.io.arrays import array_checksum
 
-# Of any PSF, given or computed: its radius in lenslets, and its size.
+# These limits apply to every PSF, whether it is given or computed.
 MAX_PSF_RADIUS_LENSLETS = 64
 MAX_PSF_BYTES = 4 * 2**30
 
 
 @dataclass(frozen=True, eq=False)
 class GivenPsf:
-    """For each plane, the images of the points over one quarter of a lenslet's pixels.
+    """A mirror-symmetric PSF, stored as the images of points over a quarter of a lenslet.
 
-    With N `pixels` per lenslet and a support of R lenslets to each side, a plane has the shape
-    (⌈N/2⌉, ⌈N/2⌉, (2R+1)·N, (2R+1)·N). The other points' images are mirror images.
+    With N `pixels` per lenslet and a support of R lenslets to each side, each of `planes` has the
+    shape (⌈N/2⌉, ⌈N/2⌉, (2R+1)·N, (2R+1)·N): the (y, x) of the pixel that the point lies over, then
+    the sensor's (y, x). The other points' images are mirror images of these.
     """
 
     pixels: int
@@ -36,7 +37,5 @@ class GivenPsf:
 
     @cached_property
     def checksum(self) -> str:
-        total = self.pixels
-        for plane in self.planes:
-            total = zlib.crc32(plane.ravel().data, total)
-        return f"{total:08x}"
+        """Eight hexadecimal digits that identify this PSF in the cache and in model files."""
+        return f"{array_checksum(self.planes, start=self.pixels):08x}"

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from lfcore.common.errors import InputError, check_range
 
 MAX_PLANES = 501
+# A pupil's image that is narrower or wider than this, in lenslets, points to a mistyped value.
+_MIN_PUPIL_FILL, _MAX_PUPIL_FILL = 0.1, 3
 
-# Wide enough for any real instrument, and narrow enough to catch a value in the wrong unit.
+# The lowest value, the highest and the unit of each field. The ranges are wide enough for any real
+# instrument, and narrow enough to catch a value in the wrong unit.
 _RANGES = {
     "magnification": (0.5, 300, ""),
     "numerical_aperture": (0.01, 1.8, ""),
@@ -28,10 +31,11 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class Optics:
-    """A microscope with a square lenslet array in its image plane, and the depths to resolve.
+    """The parameters of a microscope with a square lenslet array in its image plane.
 
-    The field names are the keys of an optics file. z is in the sample, 0 at the native focal
-    plane and positive away from the objective.
+    The field names are the keys of an optics file, which docs/calibration.md explains. The `z_`
+    fields give the planes to reconstruct: z is in the sample, 0 at the native focal plane and
+    positive away from the objective. Values that no real microscope has raise `InputError`.
     """
 
     magnification: float
@@ -75,7 +79,7 @@ class Optics:
                 f"z_min_um, z_max_um and z_step_um give {self.planes} planes; "
                 f"the limit is {MAX_PLANES}"
             )
-        if not 0.1 <= self.pupil_fill <= 3:
+        if not _MIN_PUPIL_FILL <= self.pupil_fill <= _MAX_PUPIL_FILL:
             raise InputError(
                 f"the objective's pupil would span {self.pupil_fill:.2g} lenslets on the sensor, "
                 "and it must be near 1: check magnification, numerical_aperture, "
@@ -84,10 +88,12 @@ class Optics:
 
     @property
     def planes(self) -> int:
+        """The number of planes from `z_min_um` up to `z_max_um`."""
         return math.floor((self.z_max_um - self.z_min_um) / self.z_step_um + 1e-6) + 1
 
     @property
     def depths_um(self) -> list[float]:
+        """The z of each plane, in ascending order."""
         return [round(self.z_min_um + i * self.z_step_um, 9) for i in range(self.planes)]
 
     @property
@@ -96,6 +102,7 @@ class Optics:
 
     @property
     def pitch_px(self) -> float:
+        """The nominal distance between lenslets, in sensor pixels."""
         return self.lenslet_pitch_um / self.pixel_size_um
 
     @property
@@ -105,31 +112,35 @@ class Optics:
 
     @property
     def sensor_gap_um(self) -> float:
+        """The distance from the lenslets to the sensor, which by default is their focal length."""
         return self.sensor_distance_um or self.lenslet_focal_length_um
 
     @property
     def pupil_fill(self) -> float:
-        """The diameter of the pupil's image under a lenslet, in lenslet pitches."""
+        """The diameter of the pupil's image under a lenslet, in lenslet pitches.
+
+        It is 2·(NA/M)·gap/pitch, which is 1 where the objective's and lenslets' f-numbers match.
+        """
         slope = self.numerical_aperture / self.magnification
         return 2 * slope * self.sensor_gap_um / self.lenslet_pitch_um
 
     @property
     def parallax_lenslets_per_um(self) -> float:
-        """Lenslets by which the outermost ray moves for each micrometre of defocus."""
+        """The distance in lenslets that the outermost ray moves for each µm of defocus."""
         angle = math.asin(self.numerical_aperture / self.medium_index)
         return math.tan(angle) / self.sample_pitch_um
 
     @property
     def cycles_per_lenslet(self) -> float:
-        """The finest detail that the objective passes, across one lenslet."""
+        """The objective's cutoff frequency, 2·NA/λ, in cycles per lenslet."""
         return 2 * self.numerical_aperture * self.sample_pitch_um / self.wavelength_um
 
     @property
     def lens_cycles(self) -> float:
-        """How many of a lenslet's own diffraction spots fit across it."""
+        """The number of a lenslet's own diffraction spots that fit across it: pitch²/(λ·f)."""
         return self.lenslet_pitch_um**2 / (self.wavelength_um * self.lenslet_focal_length_um)
 
     def voxel_size_um(self, voxels_per_lenslet: int) -> tuple[float, float, float]:
-        """The (z, y, x) size of a voxel."""
+        """Return the (z, y, x) size of a voxel in the sample."""
         lateral = self.sample_pitch_um / voxels_per_lenslet
         return self.z_step_um, lateral, lateral

@@ -8,6 +8,7 @@ from scipy import special
 
 from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError
+from lfcore.common.progress import Cancelled, cancel_when
 from lfcore.io import cache
 from lfcore.operators.lenslet import kernel as kernel_module
 from lfcore.operators.lenslet.kernel import Kernel
@@ -90,6 +91,12 @@ def test_it_matches_direct_integration(z_um, gap_um):
     offset_um = (np.array([3.5, 8.5]) / 20 - 0.5) * optics.sample_pitch_um
     expected = slow_image(optics, z_um, offset_um, len(image) // N)
     assert np.linalg.norm(image - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def test_it_can_be_broken_off_within_a_plane():
+    answers = iter([False] * 4)
+    with cancel_when(lambda: next(answers, True)), pytest.raises(Cancelled):
+        plane_psf(SMALL, 2, N, 4)
 
 
 def test_an_absurd_depth_is_refused_before_any_work():
