@@ -6,6 +6,7 @@ from typing import Any
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `calibrate` to its parser."""
     parser.add_argument(
         "optics", type=Path, metavar="OPTICS.yaml", help="also pyolaf's or napari-LF's own file"
     )
@@ -30,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    """Calibrate and save the scope. Return the text to print, and the result for `--json`."""
     from lfcore.calibration.calibrate import calibrate
     from lfcore.io.output_checks import check_output
     from lfcore.optics.resolution import f_number_mismatch

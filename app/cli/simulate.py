@@ -10,6 +10,7 @@ from lfcore.common.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `simulate` to its parser."""
     kinds = *choices.SPECIMENS, *choices.UNFAMILIAR_SPECIMENS
     parser.add_argument("--scope", type=Path, required=True, help="made by `calibrate`")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FRAME.tif")
@@ -35,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    """Simulate and write the frame. Return the text to print, and the result for `--json`."""
     from lfcore.io.atomic import write_all
     from lfcore.io.output_checks import check_output
     from lfcore.io.volumes.volume import check_tiff_name, write_frame

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,21 @@ from lfcore.lenslets.grid import LensletGrid
 from lfcore.optics.parameters import Optics
 
 from .optics_file import optics_from_settings, read_optics
-from .other_tools import NapariCalibration, parse_lfdisplay, parse_napari_metadata, read_lfc
+from .other_tools import (
+    NapariCalibration,
+    napari_frame_path,
+    parse_lfdisplay,
+    parse_napari_metadata,
+    read_lfc,
+)
 from .scope import Scope
 from .sensor import MOST_SATURATED_IN_WHITE, saturated_pixels
 
 FrameLike = Frame | str | Path
+
+# A dark frame shows no light if the range of its middle 90% is within this share of its median,
+# or within so many counts: a camera's own pattern is small beside its offset.
+_MAX_DARK_SPREAD, _MAX_DARK_SPREAD_COUNTS = 0.8, 4
 
 _log = logging.getLogger(__name__)
 
@@ -38,15 +48,16 @@ def calibrate(
     imported: str | Path | None = None,
     psf: str | Path | None = None,
 ) -> Scope:
-    """Calibrate a microscope from exactly one of:
+    """Calibrate a microscope, and return its scope. The grid comes from exactly one of:
 
     - `white`, a frame of an evenly bright field;
     - `sample`, an ordinary frame;
     - `rectified`, the exact number of pixels per lenslet of frames that are already rectified;
     - `imported`, an LFDisplay grid, or napari-LF's .lfc or metadata.txt.
 
-    `dark`, a frame without light, goes with any of them. Frames are files or arrays. So does
-    `psf`, a Prevedel or VCD-Net .mat file, whose depths replace those of the optics.
+    `dark`, a frame without light, goes with any of them. So does `psf`, a Prevedel or VCD-Net .mat
+    file, whose depths replace those of the optics. Frames are files or (height, width) arrays, and
+    `optics` may be a file or a dictionary of its keys.
     """
     if sum(given is not None for given in (white, sample, rectified, imported)) != 1:
         raise InputError("give exactly one of white, sample, rectified and imported")
@@ -55,68 +66,75 @@ def calibrate(
             optics_from_settings(optics) if isinstance(optics, Mapping) else read_optics(optics)
         )
     if white is not None:
-        scope = _fit(optics, white, dark, white=True)
+        scope = _fit_scope(optics, white, dark, white=True)
     elif sample is not None:
-        scope = _fit(optics, sample, dark, white=False)
+        scope = _fit_scope(optics, sample, dark, white=False)
     elif rectified is not None:
-        scope = _assemble(optics, Scope.rectified(optics, rectified).grid, dark)
+        scope = _scope_with_grid(optics, Scope.rectified(optics, rectified).grid, dark)
     else:
         with prefix_errors(imported):
-            scope = _import(optics, Path(imported or ""), dark)
+            scope = _import_scope(optics, Path(imported or ""), dark)
     return scope if psf is None else with_psf(scope, Path(psf))
 
 
 def with_psf(scope: Scope, path: Path) -> Scope:
-    """From a Prevedel or VCD-Net file, whose depths replace the scope's."""
+    """Return the scope with the PSF and the depths of a Prevedel or VCD-Net .mat file."""
     from .psf_file import read_psf  # Its readers take a quarter of a second to load.
 
     given, optics = read_psf(path, scope.optics)
     return replace(scope, optics=optics, psf=given)
 
 
-def _fit(optics: Optics, source: FrameLike, dark: FrameLike | None, *, white: bool) -> Scope:
-    image = _load(source)
-    if white and (share := _clipped_share(image, optics)) > MOST_SATURATED_IN_WHITE:
-        words = "%s: %.0f%% of it is saturated, and corrects no vignetting; expose it for less time"
-        _log.warning(words, _name(source), 100 * share)
+def _fit_scope(optics: Optics, source: FrameLike, dark: FrameLike | None, *, white: bool) -> Scope:
+    """Fit the grid to a frame. A `white` frame is also kept, as the flat field."""
+    image = _load_frame(source)
+    if white and (share := _saturated_share(image, optics)) > MOST_SATURATED_IN_WHITE:
+        _log.warning(
+            "%s: %.0f%% of it is saturated, and corrects no vignetting; expose it for less time",
+            _source_name(source),
+            100 * share,
+        )
     dark_frame = _load_dark(dark, image.shape)
     if dark_frame is not None:
         image = image - dark_frame
     elif optics.dark_level:
         image = image - np.float32(optics.dark_level)
-    with prefix_errors(_name(source)):
+    with prefix_errors(_source_name(source)):
         fit = fit_grid(image, optics.pitch_px, white=white)
     return Scope(optics, fit.grid, image.shape, dark_frame, image if white else None, fit.error_px)
 
 
-def _clipped_share(mean: NDArray[np.float32], optics: Optics) -> float:
-    """The mean of a camera's frames no longer has their type, which tells its full scale."""
+def _saturated_share(mean: NDArray[np.float32], optics: Optics) -> float:
+    """Return the share of saturated pixels in the mean of a camera's frames.
+
+    The mean has lost the frames' type, which tells the full scale, so it is made whole again.
+    """
     counts = np.nan_to_num(mean).clip(0, 2**31)
     whole = counts.astype(np.min_scalar_type(int(counts.max())))
     return float(saturated_pixels(whole, optics.saturation_level).mean())
 
 
-def _assemble(optics: Optics, grid: LensletGrid, dark: FrameLike | None) -> Scope:
+def _scope_with_grid(optics: Optics, grid: LensletGrid, dark: FrameLike | None) -> Scope:
+    """Return a scope for a known grid. A dark frame fixes the size of its frames."""
     dark_frame = _load_dark(dark, None)
     return Scope(optics, grid, None if dark_frame is None else dark_frame.shape, dark_frame)
 
 
-def _import(optics: Optics, path: Path, dark: FrameLike | None) -> Scope:
+def _import_scope(optics: Optics, path: Path, dark: FrameLike | None) -> Scope:
+    """Return a scope from another tool's calibration file, whose pitch must fit the optics."""
     if lfc := read_lfc(path):
-        scope = _from_lfc(optics, lfc, dark)
+        scope = _scope_from_lfc(optics, lfc, dark)
     elif path.suffix.lower() in IMAGE_SUFFIXES:
         raise InputError("is an image, not a calibration; give it as the white frame or the sample")
-    elif (steps := parse_lfdisplay(content := read_small_file(path))) is not None:
-        scope = _assemble(optics, LensletGrid.regular(*steps), dark)
+    elif (grid := parse_lfdisplay(content := read_small_file(path))) is not None:
+        scope = _scope_with_grid(optics, grid, dark)
     elif (napari := parse_napari_metadata(content)) is not None:
-        # It names its frames, which lie beside it, and holds no grid.
-        white, own_dark = (
-            path.parent / PureWindowsPath(str(napari[key])).name if napari.get(key) else None
-            for key in ("radiometry_frame_file", "dark_frame_file")
-        )
+        # It holds no grid, so one is fitted to the frames that it names.
+        white = napari_frame_path(path, napari, "radiometry_frame_file")
+        own_dark = napari_frame_path(path, napari, "dark_frame_file") if dark is None else None
         if white is None:
             raise InputError("names no radiometry frame to fit the grid to")
-        return _fit(optics, white, own_dark if dark is None else dark, white=True)
+        return _fit_scope(optics, white, own_dark or dark, white=True)
     else:
         raise InputError(
             "is not an LFDisplay grid, a napari-LF .lfc or a napari-LF metadata.txt. A pyolaf "
@@ -130,16 +148,10 @@ def _import(optics: Optics, path: Path, dark: FrameLike | None) -> Scope:
     return scope
 
 
-def _from_lfc(optics: Optics, lfc: NapariCalibration, dark: FrameLike | None) -> Scope:
-    # napari-LF's terms are 1, x, y, x², xy, y², x³, x²y, xy², y³, and it puts the centres of both
-    # lenslets and pixels at halves.
-    coefficients = np.zeros((4, 4, 2))
-    coefficients[[0, 1, 0, 2, 1, 0, 3, 2, 1, 0], [0, 0, 1, 0, 1, 2, 0, 1, 2, 3]] = lfc.warp.T
-    coefficients[0, 0] -= 0.5
-    half = np.polynomial.Polynomial([0.5, 1])
-    shift = np.array([np.pad((half**n).coef, (0, 3 - n)) for n in range(4)])
-    grid = LensletGrid(np.einsum("ijc,ik,jl->klc", coefficients, shift, shift))
-    scope = _assemble(optics, grid, lfc.dark if dark is None else dark)
+def _scope_from_lfc(optics: Optics, lfc: NapariCalibration, dark: FrameLike | None) -> Scope:
+    """Return a scope from a .lfc file, with its rectified white frame warped onto the sensor."""
+    grid = lfc.grid()
+    scope = _scope_with_grid(optics, grid, lfc.dark if dark is None else dark)
     if lfc.white is None or scope.frame_shape is None:
         return scope
     y, x = np.indices(scope.frame_shape, sparse=True)
@@ -148,7 +160,7 @@ def _from_lfc(optics: Optics, lfc: NapariCalibration, dark: FrameLike | None) ->
     return Scope(optics, grid, scope.frame_shape, scope.dark, white)
 
 
-def _load(source: FrameLike) -> NDArray[np.float32]:
+def _load_frame(source: FrameLike) -> NDArray[np.float32]:
     if isinstance(source, str | Path):
         return read_mean_frame(source)
     return check_frame(np.asarray(source)).astype(np.float32)
@@ -157,10 +169,11 @@ def _load(source: FrameLike) -> NDArray[np.float32]:
 def _load_dark(
     source: FrameLike | None, shape: tuple[int, ...] | None
 ) -> NDArray[np.float32] | None:
+    """Load a dark frame, if one is given, and refuse it if it has another shape or shows light."""
     if source is None:
         return None
-    dark = _load(source)
-    with prefix_errors(_name(source)):
+    dark = _load_frame(source)
+    with prefix_errors(_source_name(source)):
         if shape and dark.shape != shape:
             raise InputError(
                 f"the dark frame has {size_text(dark.shape)}, and the other {size_text(shape)}"
@@ -173,14 +186,14 @@ def _load_dark(
 
 
 def _shows_light(dark: NDArray[np.float32]) -> bool:
-    """A camera's own pattern is small beside its offset, or differs from pixel to pixel."""
+    """Return whether a supposed dark frame has structure that is both strong and smooth."""
     low, middle, high = np.percentile(dark[::3, ::3], (5, 50, 95))
-    if high - low <= max(0.8 * middle, 4):
+    if high - low <= max(_MAX_DARK_SPREAD * middle, _MAX_DARK_SPREAD_COUNTS):
         return False
     # For noise alone, the squared step to a neighbour is twice the variance.
     steps = (np.square(np.diff(dark, axis=axis)).mean() for axis in (0, 1))
     return bool(max(steps) < dark.var())
 
 
-def _name(source: FrameLike) -> object:
+def _source_name(source: FrameLike) -> object:
     return source if isinstance(source, str | Path) else "the given array"

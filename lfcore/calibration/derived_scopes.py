@@ -1,4 +1,4 @@
-"""The same microscope, with other planes."""
+"""Scopes derived from a calibrated one, for other planes, wavelengths, regions or binning."""
 
 from dataclasses import replace
 
@@ -15,9 +15,10 @@ from .sensor import SensorRegion, sum_blocks
 
 
 def with_depths(scope: Scope, range_um: tuple[float, float] | None, stride: int = 1) -> Scope:
-    """Every `stride`-th plane within a range, in step with the scope's own planes.
+    """Return the scope with every `stride`-th plane in the (lowest, highest) z of `range_um`.
 
-    A computed PSF serves any range, and a given one only its own planes.
+    The planes stay in step with the scope's own, whose range applies if none is given. A computed
+    PSF serves any range, and a given one only its own planes.
     """
     optics = scope.optics
     first, last = 0, optics.planes - 1
@@ -40,10 +41,11 @@ def with_depths(scope: Scope, range_um: tuple[float, float] | None, stride: int 
     )
 
 
-# JOINED: The same microscope, for another channel's emission.
-
-
 def with_wavelength(scope: Scope, wavelength_nm: float | None) -> Scope:
+    """Return the scope for another channel's emission wavelength, or unchanged for None.
+
+    A PSF from a file holds for one wavelength only, so a scope that has one is refused.
+    """
     if wavelength_nm is None or wavelength_nm == scope.optics.wavelength_nm:
         return scope
     if scope.psf is not None:
@@ -54,12 +56,12 @@ def with_wavelength(scope: Scope, wavelength_nm: float | None) -> Scope:
     return replace(scope, optics=replace(scope.optics, wavelength_nm=wavelength_nm))
 
 
-# JOINED: Carrying a calibration over to another region or binning of the same sensor.
-
-
 def locate_on_sensor(scope: Scope, current: SensorRegion, sensor_shape: tuple[int, int]) -> Scope:
-    """The scope with its `region` known. One that was made from files does not tell it: it is the
-    whole sensor if its frames have that size, and else the camera's `current` region."""
+    """Return the scope with its `region` filled in, for a sensor of (height, width) pixels.
+
+    A scope that was calibrated from files has no region. It is taken to be the whole sensor if the
+    scope's frames have that size, and else the camera's `current` region.
+    """
     if scope.region is not None:
         return scope
     whole = SensorRegion(0, 0, sensor_shape[1], sensor_shape[0])
@@ -75,7 +77,7 @@ def locate_on_sensor(scope: Scope, current: SensorRegion, sensor_shape: tuple[in
 
 
 def with_region(scope: Scope, old: SensorRegion, new: SensorRegion) -> Scope:
-    """A scope for frames of `new`, from one for frames of `old`.
+    """Return the scope for frames of the `new` region, given one for frames of the `old`.
 
     The dark frame is left behind at another binning, because cameras differ in whether they add,
     average or keep their offset when they bin. So is a white frame that cannot be binned to fit.
@@ -91,42 +93,40 @@ def with_region(scope: Scope, old: SensorRegion, new: SensorRegion) -> Scope:
     coefficients = scope.grid.coefficients * scale
     coefficients[0, 0] += np.subtract((old.x, old.y), (new.x, new.y)) / new.binning
     coefficients[0, 0] += (scale - 1) / 2
-    same = old.binning == new.binning
+    same_binning = old.binning == new.binning
     optics = replace(
         scope.optics,
         pixel_size_um=scope.optics.pixel_size_um / scale,
-        dark_level=scope.optics.dark_level if same else None,
+        dark_level=scope.optics.dark_level if same_binning else None,
     )
     return replace(
         scope,
         optics=optics,
         grid=LensletGrid(coefficients),
         frame_shape=new.frame_shape,
-        dark=_cut(scope.dark, old, new) if same else None,
-        white=_cut(scope.white, old, new, order=3),  # A straight line would blur the pupils.
+        dark=_crop_and_bin(scope.dark, old, new) if same_binning else None,
+        # Linear interpolation would blur the pupils.
+        white=_crop_and_bin(scope.white, old, new, order=3),
         grid_error_px=scope.grid_error_px and scope.grid_error_px * scale,
         region=new,
     )
 
 
 def with_binning(scope: Scope, frame_shape: tuple[int, int], bins: int) -> Scope:
-    """A scope for what `summed_frame` makes of its frames."""
+    """Return the scope for (height, width) frames once `bin_frame` has binned them by `bins`."""
     if bins == 1:
         return scope
-    old, new = _regions(frame_shape, bins)
+    old = SensorRegion(0, 0, frame_shape[1], frame_shape[0])
+    new = replace(old, binning=bins)
     binned, level = with_region(scope, old, new), scope.optics.dark_level
     optics = replace(binned.optics, dark_level=level and level * bins**2, saturation_level=None)
-    return replace(binned, optics=optics, dark=_cut(scope.dark, old, new), region=None)
+    return replace(binned, optics=optics, dark=_crop_and_bin(scope.dark, old, new), region=None)
 
 
-def _regions(shape: tuple[int, ...], bins: int) -> tuple[SensorRegion, SensorRegion]:
-    return SensorRegion(0, 0, shape[1], shape[0]), SensorRegion(0, 0, shape[1], shape[0], bins)
-
-
-def _cut(
+def _crop_and_bin(
     frame: NDArray[np.float32] | None, old: SensorRegion, new: SensorRegion, order: int = 1
 ) -> NDArray[np.float32] | None:
-    """The part of a frame of `old` that `new` shows, or None if its bins cannot make the new ones.
+    """Turn a frame of the `old` region into one of the `new`, or None if the bins do not divide.
 
     If `new` begins inside a bin, the frame is moved there with a spline of this `order`.
     """

@@ -11,13 +11,18 @@ from lfcore.optics.parameters import Optics
 
 from .other_tools import parse_napari_metadata, read_lfc
 
+# These keys of our own may be added to an oLaF file.
 _DEPTH_KEYS = "z_min_um", "z_max_um", "z_step_um"
-_OWN_OPTIONS = "lenslet_fill_factor", "dark_level", "saturation_level"
+_EXTRA_KEYS = "lenslet_fill_factor", "dark_level", "saturation_level"
 _OLAF_REQUIRED = "m", "na", "n", "fm", "lenspitch", "pixelpitch", "wavelength"
 _OLAF_OPTIONAL = "ftl", "tube2mla", "mla2sensor", "gridtype", "focus", "plenoptic", "ulensmask"
+# oLaF keeps its depths in its scripts. A file without any gets this many planes to each side of
+# z = 0, and from one to the next the outermost view moves by about so many lenslets.
+_OLAF_PLANES_PER_SIDE, _OLAF_STEP_LENSLETS = 12, 0.5
 
 
 def read_optics(path: str | Path) -> Optics:
+    """Read the optics from our YAML, oLaF's or pyolaf's, or napari-LF's .lfc or metadata.txt."""
     with prefix_errors(path):
         if lfc := read_lfc(Path(path)):
             return _from_napari(lfc.settings)
@@ -32,7 +37,7 @@ def read_optics(path: str | Path) -> Optics:
 
 
 def optics_from_settings(settings: Mapping[str, Any]) -> Optics:
-    """Optics from the keys of an optics file, with values as numbers or as text."""
+    """Return the optics for the keys of an optics file, whose values are numbers or text."""
     known = {field.name: field for field in fields(Optics)}
     check_keys(settings, [key for key, field in known.items() if field.default is MISSING], known)
     values: dict[str, Any] = {
@@ -44,7 +49,7 @@ def optics_from_settings(settings: Mapping[str, Any]) -> Optics:
 
 
 def _from_napari(settings: Mapping[str, Any]) -> Optics:
-    # Its z rises towards the objective.
+    """Convert napari-LF's settings. Its z rises towards the objective, so it changes sign."""
     step, centre = get_number(settings, "um_per_slice"), -get_number(settings, "z_center")
     half = (get_number(settings, "num_slices") - 1) * step / 2
     return Optics(
@@ -58,22 +63,21 @@ def _from_napari(settings: Mapping[str, Any]) -> Optics:
         z_min_um=centre - half,
         z_max_um=centre + half,
         z_step_um=step,
-        sensor_distance_um=_optional(settings, "ulens_focal_distance"),
+        sensor_distance_um=_optional_number(settings, "ulens_focal_distance"),
         lenslet_shape="round" if settings.get("ulens_profile") == "circ" else "square",
-        lenslet_fill_factor=_optional(settings, "ulens_fill_factor") or 1.0,
+        lenslet_fill_factor=_optional_number(settings, "ulens_fill_factor") or 1.0,
     )
 
 
 def _from_olaf(settings: Mapping[str, str]) -> Optics:
-    known = _OLAF_REQUIRED + _OLAF_OPTIONAL + _DEPTH_KEYS + _OWN_OPTIONS
+    """Convert oLaF's settings, refusing the designs of microscope that are not modelled."""
+    known = _OLAF_REQUIRED + _OLAF_OPTIONAL + _DEPTH_KEYS + _EXTRA_KEYS
     check_keys(settings, _OLAF_REQUIRED, known)
-    tube_to_lenslets = _optional(settings, "tube2mla")
+    tube_to_lenslets = _optional_number(settings, "tube2mla")
     if settings.get("focus", "single").lower() != "single":
         raise InputError("multi-focus lenslet arrays are not supported")
-    if _optional(settings, "plenoptic") == 2 or tube_to_lenslets not in (
-        None,
-        _optional(settings, "ftl"),
-    ):
+    is_focused = _optional_number(settings, "plenoptic") == 2
+    if is_focused or tube_to_lenslets not in (None, _optional_number(settings, "ftl")):
         raise InputError(
             "lenslets off the tube lens's image plane (plenoptic: 2, or tube2mla other than ftl) "
             "are not supported"
@@ -85,34 +89,36 @@ def _from_olaf(settings: Mapping[str, str]) -> Optics:
         medium_index=get_number(settings, "n"),
         wavelength_nm=1000 * get_number(settings, "wavelength"),
         lenslet_pitch_um=get_number(settings, "lenspitch"),
-        lenslet_focal_length_um=_focal_length_um(settings),
+        lenslet_focal_length_um=_olaf_focal_length_um(settings),
         pixel_size_um=get_number(settings, "pixelpitch"),
         z_min_um=0,
         z_max_um=0,
         z_step_um=1,
-        sensor_distance_um=_optional(settings, "mla2sensor"),
+        sensor_distance_um=_optional_number(settings, "mla2sensor"),
         lenslet_shape="round" if settings.get("ulensmask") == "0" else "square",
         lenslet_grid="square" if grid == "reg" else grid,
     )
     if any(key in settings for key in _DEPTH_KEYS):
         low, high, step = (get_number(settings, key) for key in _DEPTH_KEYS)
     else:
-        # oLaF keeps depths in its scripts. Take those over which the views move ±6 lenslets.
-        step = float(f"{0.5 / optics.parallax_lenslets_per_um:.1g}")
-        low, high = -12 * step, 12 * step
-    own: dict[str, Any] = {
-        key: get_number(settings, key) for key in _OWN_OPTIONS if key in settings
+        step = float(f"{_OLAF_STEP_LENSLETS / optics.parallax_lenslets_per_um:.1g}")
+        low, high = -_OLAF_PLANES_PER_SIDE * step, _OLAF_PLANES_PER_SIDE * step
+    extra: dict[str, Any] = {
+        key: get_number(settings, key) for key in _EXTRA_KEYS if key in settings
     }
-    return replace(optics, z_min_um=low, z_max_um=high, z_step_um=step, **own)
+    return replace(optics, z_min_um=low, z_max_um=high, z_step_um=step, **extra)
 
 
-def _focal_length_um(settings: Mapping[str, str]) -> float:
-    """A file of a single focus may still have the list of a multi-focus array. Then the sensor's
-    distance tells the focal length, if it is one of the list."""
+def _olaf_focal_length_um(settings: Mapping[str, str]) -> float:
+    """Return the lenslets' focal length from oLaF's `fm`.
+
+    A file of a single focus may still have the list of a multi-focus array. The sensor's distance
+    then picks the focal length, if it is in the list.
+    """
     listed = {get_number({"fm": text}, "fm") for text in settings["fm"].split("\n")}
     if len(listed) == 1:
         return listed.pop()
-    if (distance := _optional(settings, "mla2sensor")) in listed:
+    if (distance := _optional_number(settings, "mla2sensor")) in listed:
         return float(distance or 0)
     hint = f", which is {distance:g} if the sensor is in their focal plane" if distance else ""
     raise InputError(
@@ -121,6 +127,6 @@ def _focal_length_um(settings: Mapping[str, str]) -> float:
     )
 
 
-def _optional(settings: Mapping[str, Any], key: str) -> float | None:
-    """Both tools write 0, or nothing, for "automatic"."""
+def _optional_number(settings: Mapping[str, Any], key: str) -> float | None:
+    """Return a setting as a number, or None for "automatic", which is written as 0 or left out."""
     return (get_number(settings, key) or None) if settings.get(key) else None

@@ -21,12 +21,19 @@ Images = NDArray[np.float32]
 
 # The share of each plane's light that is kept. The faint rest would only widen the operator.
 _KEPT_LIGHT = 0.998
-_MOST_ASYMMETRY = 0.1
-_MOST_VALUES_IN_A_PLANE = 2**29
+# The operator needs a mirror-symmetric PSF. Making it so may change this share of its amplitude.
+_MAX_ASYMMETRY = 0.1
+# The file's magnification, aperture and pitch may differ from the optics' by this share.
+_OPTICS_TOLERANCE = 0.03
+_MAX_VALUES_IN_A_PLANE = 2**29
 
 
 def read_psf(path: Path, optics: Optics) -> tuple[GivenPsf, Optics]:
-    """The PSF, and the optics with the file's depths in place of their own."""
+    """Read a .mat file's PSF, and return it with the optics that have the file's depths.
+
+    The PSF is made mirror-symmetric, cropped, put in ascending order of z, and scaled so that a
+    point's light averages 1.
+    """
     names = "H", "x3objspace", "M", "NA", "pixelPitch"
     with prefix_errors(path), matlab_arrays(path, names) as arrays:
         if missing := [name for name in names[:2] if name not in arrays]:
@@ -43,8 +50,8 @@ def read_psf(path: Path, optics: Optics) -> tuple[GivenPsf, Optics]:
             plane = np.asarray(stored[z] if len(stored.shape) == 5 else stored, np.float32)
             if not np.isfinite(plane).all():
                 raise InputError("H holds NaN or infinite values")
-            quarter, powers = _quarter(plane.transpose(1, 0, 3, 2).clip(0))
-            planes.append(_cropped(quarter, pixels))
+            quarter, powers = _symmetric_quarter(plane.transpose(1, 0, 3, 2).clip(0))
+            planes.append(_crop_support(quarter, pixels))
             asymmetry += powers
             if sum(plane.nbytes for plane in planes) > MAX_PSF_BYTES:
                 raise InputError(
@@ -53,20 +60,21 @@ def read_psf(path: Path, optics: Optics) -> tuple[GivenPsf, Optics]:
         light = np.mean([plane.sum((2, 3)).mean() for plane in planes])
         if not light > 0:
             raise InputError("H holds no light")
-        if (share := np.sqrt(asymmetry[0] / asymmetry[1])) > _MOST_ASYMMETRY:
+        if (share := np.sqrt(asymmetry[0] / asymmetry[1])) > _MAX_ASYMMETRY:
             raise InputError(
                 f"H differs from its mirror images by {share:.0%}, and the limit is "
-                f"{_MOST_ASYMMETRY:.0%}: only PSFs that are symmetric in x and in y are supported"
+                f"{_MAX_ASYMMETRY:.0%}: only PSFs that are symmetric in x and in y are supported"
             )
         # Tools differ in which way z runs, and the PSF itself tells.
         if np.sign(depths) @ [_parallax(plane, pixels) for plane in planes] < 0:
             depths = -depths
         order = depths.argsort()
         psf = GivenPsf(pixels, [planes[i] / np.float32(light) for i in order])
-        return psf, _with_depths(optics, depths[order])
+        return psf, _optics_with_depths(optics, depths[order])
 
 
 def _check_shape(shape: tuple[int, ...], depths: int) -> int:
+    """Refuse an H of an unusable (z, N, N, x, y) shape, and return N, its pixels per lenslet."""
     if len(shape) != 5 or shape[1] != shape[2] or not all(n % 2 for n in shape[1:]):
         raise InputError(
             f"H has the size {shape[::-1]}, but must be (y, x, Nnum, Nnum, z), with odd "
@@ -78,7 +86,7 @@ def _check_shape(shape: tuple[int, ...], depths: int) -> int:
         "the radius of H in lenslets", max(shape[3:]) // shape[1] // 2, 0, MAX_PSF_RADIUS_LENSLETS
     )
     check_range(
-        "the size of a plane of H", np.prod(shape[1:], dtype=float), 1, _MOST_VALUES_IN_A_PLANE
+        "the size of a plane of H", np.prod(shape[1:], dtype=float), 1, _MAX_VALUES_IN_A_PLANE
     )
     if depths != shape[0]:
         raise InputError(f"H has {shape[0]} planes, but x3objspace has {depths}")
@@ -86,6 +94,7 @@ def _check_shape(shape: tuple[int, ...], depths: int) -> int:
 
 
 def _check_optics(arrays: dict[str, Any], optics: Optics, pixels: int) -> None:
+    """Refuse a file that was computed for other optics, as far as it records them."""
     for name, key, factor in (
         ("M", "magnification", 1),
         ("NA", "numerical_aperture", 1),
@@ -93,19 +102,22 @@ def _check_optics(arrays: dict[str, Any], optics: Optics, pixels: int) -> None:
     ):
         if name in arrays and arrays[name].size == 1:
             theirs, ours = np.asarray(arrays[name]).item() * factor, getattr(optics, key)
-            if not abs(theirs / ours - 1) < 0.03:
+            if not abs(theirs / ours - 1) < _OPTICS_TOLERANCE:
                 raise InputError(
                     f"was made for a {key} of {theirs:g}, but the optics have {ours:g}"
                 )
 
 
-def _quarter(plane: Images) -> tuple[Images, tuple[float, float]]:
-    """From (N, N, y, x), the images of the first quarter of the points, centred on their lenslet,
-    each averaged with its three mirror images. Also the power that this took off, and the whole."""
+def _symmetric_quarter(plane: Images) -> tuple[Images, tuple[float, float]]:
+    """Turn one (N, N, y, x) plane into a plane of a `GivenPsf`.
+
+    Each image is averaged with its three mirror images, and centred on its lenslet. The second
+    result is the power that the averaging took off, and the whole power.
+    """
     n, half = len(plane), (len(plane) + 1) // 2
     width = (2 * (max(plane.shape[2:]) // 2 // n + 1) + 1) * n
-    quarter, removed = np.zeros((half, half, width, width), np.float32), 0.0
-    whole = 0.0
+    quarter = np.zeros((half, half, width, width), np.float32)
+    removed = whole = 0.0
     for i, j in itertools.product(range(half), repeat=2):
         four = np.stack([plane[::y, ::x, ::y, ::x][i, j] for y in (1, -1) for x in (1, -1)])
         mean = four.mean(0)
@@ -118,7 +130,8 @@ def _quarter(plane: Images) -> tuple[Images, tuple[float, float]]:
     return quarter, (removed, whole)
 
 
-def _cropped(quarter: Images, pixels: int) -> Images:
+def _crop_support(quarter: Images, pixels: int) -> Images:
+    """Crop a plane's images to the fewest lenslets that hold nearly all their light."""
     lenslets = quarter.shape[-1] // pixels
     light = quarter.sum((0, 1)).reshape(lenslets, pixels, lenslets, pixels).sum((1, 3))
     offsets = np.abs(np.arange(lenslets) - lenslets // 2)
@@ -128,13 +141,17 @@ def _cropped(quarter: Images, pixels: int) -> Images:
 
 
 def _parallax(quarter: Images, pixels: int) -> float:
-    """Positive beyond the native plane, where outer lenslets are lit on their outer side."""
+    """Return a number that has the sign of a plane's z.
+
+    Beyond the native plane, the outer lenslets are lit on their outer side.
+    """
     light = quarter[-1, -1].sum(0).reshape(-1, pixels)
     lenslet, pixel = (np.arange(n) - n // 2 for n in light.shape)
     return float(lenslet @ light @ pixel)
 
 
-def _with_depths(optics: Optics, depths: NDArray[np.float64]) -> Optics:
+def _optics_with_depths(optics: Optics, depths: NDArray[np.float64]) -> Optics:
+    """Return the optics with these ascending depths in µm, which must be evenly spaced."""
     step = (
         float(f"{np.ptp(depths) / (len(depths) - 1):.6g}") if len(depths) > 1 else optics.z_step_um
     )

@@ -1,4 +1,4 @@
-"""A calibrated microscope, and its file."""
+"""The scope, which is a calibrated microscope, and how it is stored in a file or a recording."""
 
 import tempfile
 from dataclasses import asdict, dataclass, replace
@@ -31,12 +31,15 @@ _NOT_OPTICAL = "pixel_size_um", "dark_level", "saturation_level"
 
 @dataclass(frozen=True, eq=False)
 class Scope:
-    """All that reconstruction needs to know of a microscope.
+    """A calibrated microscope: all that reconstruction needs to know of it.
 
-    `frame_shape` is None where frames may have any size. `white` has `dark` taken off already.
-    `grid_error_px` is the scatter of the measured lenslet centres, where the grid was fitted.
-    A `psf` takes the place of the computed one. `name` is for messages, and is not saved.
-    `region` is the part of the sensor that the frames show, where a camera told it.
+    - `grid` places the lenslets on the sensor. Where it was fitted, `grid_error_px` is the scatter
+      of the measured centres about it.
+    - `frame_shape` is the (height, width) of its frames, or None if they may have any size.
+    - `dark` and `white` are frames of that shape, in counts. `white` has `dark` taken off already.
+    - `psf` takes the place of the computed PSF.
+    - `name` is for messages, and is not saved.
+    - `region` is the part of the sensor that the frames show, if a camera reported it.
     """
 
     optics: Optics
@@ -61,12 +64,15 @@ class Scope:
 
     @property
     def pixels(self) -> int:
-        """Across a lenslet, once a frame is resampled."""
+        """The number of pixels across a lenslet, once a frame is resampled."""
         return round(self.grid.pitch_px)
 
     @property
     def psf_traits(self) -> dict[str, Any]:
-        """All that shapes the PSF."""
+        """The values that determine the PSF, by name.
+
+        They key the cache, and model files store them, so the names must not change.
+        """
         traits = {
             key: float(value) if type(value) is int else value
             for key, value in asdict(self.optics).items()
@@ -77,11 +83,12 @@ class Scope:
 
     @classmethod
     def rectified(cls, optics: Optics, pixels: int) -> Self:
-        """For frames with exactly this many pixels per lenslet, from pixel (0, 0) on."""
+        """Return a scope for frames with exactly this many pixels per lenslet, from (0, 0) on."""
         centre = (pixels - 1) / 2
         return cls(optics, LensletGrid.regular((centre, centre), (pixels, 0), (0, pixels)))
 
     def layout(self, frame_shape: tuple[int, int]) -> LensletLayout:
+        """Return the block of lenslets in a (height, width) frame, refusing one of a wrong size."""
         if self.frame_shape not in (None, frame_shape):
             raise InputError(
                 f"the frame has {size_text(frame_shape)}, but the scope was calibrated for "
@@ -91,17 +98,18 @@ class Scope:
         return LensletLayout.of(self.grid, frame_shape)
 
     def summary(self) -> dict[str, list[float]]:
-        """The mean steps (dx, dy) to the next lenslets, and the centre (x, y) of one."""
+        """Return the mean steps (dx, dy) to the next lenslets, and one centre (x, y), in pixels."""
         centre, (right, down) = self.grid.coefficients[0, 0], self.grid.steps_px
         if self.frame_shape:
             right, down = self.layout(self.frame_shape).steps_px()
         return {"right_px": right.tolist(), "down_px": down.tolist(), "centre_px": centre.tolist()}
 
     def provenance(self) -> dict[str, Any]:
-        """What a file of volumes says of the scope that they were made through."""
+        """Return the name, optics and grid, as a file of volumes records them."""
         return {"name": self.name, "optics": asdict(self.optics), **self.summary()}
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write the scope's file atomically. An existing file is replaced only with `overwrite`."""
         if Path(path).suffix.lower() in IMAGE_SUFFIXES:
             raise InputError(f"{path}: a scope is no image; give it a name such as my.scope")
         check_output(Path(path), (), overwrite=overwrite, finished=True)
@@ -109,7 +117,7 @@ class Scope:
             partial.write_bytes(self.encode())
 
     def encode(self) -> bytes:
-        """The content of its file."""
+        """Return the bytes of the scope's file."""
         arrays = {"grid": self.grid.coefficients, "dark": self.dark, "white": self.white}
         settings: dict[str, Any] = {
             "optics": asdict(self.optics),
@@ -124,37 +132,39 @@ class Scope:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Read a scope's file. A missing, damaged or newer one raises `InputError`."""
         with _FORMAT.open(Path(path)) as (arrays, settings):
             with header_values():
-                shape, told, psf = settings["frame_shape"], dict(settings["optics"]), None
+                shape, optics_settings = settings["frame_shape"], dict(settings["optics"])
                 shape = shape and (int(shape[0]), int(shape[1]))
-                pixels, region = int(settings.get("psf_pixels") or 0), settings.get("region")
+                psf_pixels, region = int(settings.get("psf_pixels") or 0), settings.get("region")
                 region = SensorRegion(**region) if region else None
-            optics = optics_from_settings(told)
-            if pixels:
-                psf = GivenPsf(pixels, [arrays[f"psf {i}"] for i in range(optics.planes)])
+            optics, psf = optics_from_settings(optics_settings), None
+            if psf_pixels:
+                psf = GivenPsf(psf_pixels, [arrays[f"psf {i}"] for i in range(optics.planes)])
             return cls(
-                optics,
-                LensletGrid(arrays["grid"]),
-                shape,
-                arrays.get("dark"),
-                arrays.get("white"),
-                settings["grid_error_px"],
-                psf,
-                Path(path).name,
-                region,
+                optics=optics,
+                grid=LensletGrid(arrays["grid"]),
+                frame_shape=shape,
+                dark=arrays.get("dark"),
+                white=arrays.get("white"),
+                grid_error_px=settings["grid_error_px"],
+                psf=psf,
+                name=Path(path).name,
+                region=region,
             )
 
 
 def as_scope(scope: Scope | str | Path) -> Scope:
+    """Return a scope as it is, or load it if a path is given."""
     return scope if isinstance(scope, Scope) else Scope.load(scope)
 
 
-# JOINED: The scope that a recording carries.
-
-
 def recorded_scope(path: Path) -> Scope | None:
-    """None for any other file, and for a recording that was made before calibrating."""
+    """Return the scope that is stored in a recording.
+
+    The result is None for any other file, and for a recording that was made before calibrating.
+    """
     with reading(path):
         if not is_tiff(path):
             return None

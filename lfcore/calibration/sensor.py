@@ -1,4 +1,4 @@
-"""The part of a camera's sensor that frames show."""
+"""A camera's sensor: the region that frames show, saturation, and binning."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,22 @@ from numpy.typing import NDArray
 from lfcore.common.errors import check_count
 from lfcore.io.images import Frame
 
-_WIDEST_SENSOR = 100_000
+Mask = NDArray[np.bool_]
+
+# Beyond this share of clipped pixels, a white frame no longer shows the pupils' shape.
+MOST_SATURATED_IN_WHITE = 0.01
+
+_MAX_SENSOR_PX, _MAX_BINNING = 100_000, 64
+# The top counts of 10- to 16-bit cameras, also as stored in the high bits of 16.
+_FULL_SCALES = {(2**bits - 1) << shift for bits in (10, 12, 14, 16) for shift in (0, 16 - bits)}
 
 
 @dataclass(frozen=True)
 class SensorRegion:
-    """A rectangle in the sensor's own pixels, of which `binning`² make one pixel of a frame."""
+    """The rectangle of a sensor that frames show, in the sensor's own, unbinned pixels.
+
+    (`x`, `y`) is its top left corner, and `binning`² of its pixels make one pixel of a frame.
+    """
 
     x: int
     y: int
@@ -22,9 +32,9 @@ class SensorRegion:
     binning: int = 1
 
     def __post_init__(self) -> None:
-        check_count("the binning", self.binning, 1, 64)
+        check_count("the binning", self.binning, 1, _MAX_BINNING)
         for name, least in (("x", 0), ("y", 0), ("width", self.binning), ("height", self.binning)):
-            check_count(f"the region's {name}", getattr(self, name), least, _WIDEST_SENSOR)
+            check_count(f"the region's {name}", getattr(self, name), least, _MAX_SENSOR_PX)
 
     def __str__(self) -> str:
         binned = f", binned by {self.binning}" if self.binning > 1 else ""
@@ -32,10 +42,14 @@ class SensorRegion:
 
     @property
     def frame_shape(self) -> tuple[int, int]:
+        """The (height, width) of its frames, after binning."""
         return self.height // self.binning, self.width // self.binning
 
     def holds(self, other: "SensorRegion") -> bool:
-        """Binning rounds a region's edges, so they may lie less than one bin outside."""
+        """Return whether the `other` region lies inside this one.
+
+        Binning rounds a region's edges, so the other's may lie less than one bin outside.
+        """
         slack = self.binning - 1
         return (
             self.x - slack <= other.x
@@ -45,13 +59,12 @@ class SensorRegion:
         )
 
 
-Mask = NDArray[np.bool_]
-# The top counts of 10- to 16-bit cameras, also as stored in the high bits of 16.
-_FULL_SCALES = {(2**bits - 1) << shift for bits in (10, 12, 14, 16) for shift in (0, 16 - bits)}
-
-
 def saturated_pixels(frame: Frame, level: float | None) -> Mask:
-    """Pixels at or above `level`, or else at the top of the camera's range, or not finite."""
+    """Return the mask of the pixels that are at or above `level`, or are not finite.
+
+    Without a `level`, an integer frame saturates at its maximum if that is a camera's usual full
+    scale, and else at the top of its type.
+    """
     if frame.dtype.kind == "f":
         unusable: Mask = ~np.isfinite(frame)
         return unusable if level is None else unusable | (frame >= level)
@@ -61,12 +74,11 @@ def saturated_pixels(frame: Frame, level: float | None) -> Mask:
     return frame >= level
 
 
-# Beyond this share of clipped pixels, a white frame no longer shows the pupils' shape.
-MOST_SATURATED_IN_WHITE = 0.01
-
-
 def bin_frame(frame: Frame, bins: int, saturation_level: float | None) -> Frame:
-    """Blocks of pixels added up. One that holds a saturated pixel is infinite, and so masked."""
+    """Return a frame with each block of `bins`² pixels added up.
+
+    A block that holds a saturated pixel becomes infinite, so that it is masked later.
+    """
     if bins == 1:
         return frame
     light = frame.astype(np.float32)
@@ -75,7 +87,7 @@ def bin_frame(frame: Frame, bins: int, saturation_level: float | None) -> Frame:
 
 
 def sum_blocks(frame: Frame, bins: int) -> NDArray[np.float32]:
-    """Whole blocks of `bins`² pixels added up."""
+    """Return the sum of each block of `bins`² pixels, dropping the partial blocks at the edges."""
     height, width = (side // bins for side in frame.shape)
     rows = frame[: height * bins, : width * bins].reshape(height, bins, -1).sum(1, np.float32)
     return np.asarray(sum(rows[:, offset::bins] for offset in range(bins)))

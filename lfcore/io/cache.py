@@ -20,7 +20,11 @@ _SUFFIX = ".plenoscope-cache"
 
 
 def cached(key: str, compute: Callable[[], list[Tensor]]) -> list[Tensor]:
-    """The float32 tensors stored under `key`. A missing or damaged entry is computed again."""
+    """Return the float32 tensors stored under `key`, or compute and store them.
+
+    A damaged entry is computed again. An entry over a third of the cache's limit is not stored.
+    Several processes may share the cache.
+    """
     path = cache_folder() / (hashlib.sha256(key.encode()).hexdigest()[:32] + _SUFFIX)
     if (tensors := _read(path)) is not None:
         return tensors
@@ -34,31 +38,39 @@ def cached(key: str, compute: Callable[[], list[Tensor]]) -> list[Tensor]:
 
 
 def stored_bytes() -> int:
+    """Return the size of the cache on disk."""
     return sum(stat.st_size for stat in _entries().values())
 
 
 def _read(path: Path) -> list[Tensor] | None:
-    """A damaged entry is let go of, because Windows cannot replace a file that is mapped."""
+    """Return an entry's tensors, or None if it is missing or damaged.
+
+    No reference to a damaged entry is kept, because Windows cannot replace a file that is mapped.
+    """
     with suppress(OSError, KeyError, RuntimeError, safetensors.SafetensorError):
         stored = safetensors.torch.load_file(path)
         tensors = [stored[str(i)] for i in range(len(stored) - 1)]
         # A power cut can leave zeros for the values and for their sums alike.
         if stored["checksums"].any() and stored["checksums"].equal(_checksums(tensors)):
             with suppress(OSError):
-                os.utime(path)
+                os.utime(path)  # Marks it as recently used.
             return tensors
     return None
 
 
 def _write(path: Path, tensors: list[Tensor]) -> None:
-    """In a folder of its own, because safetensors first writes under a name that it chooses."""
+    """Write an entry in a folder of its own, and then move it into place.
+
+    safetensors first writes under a name that it chooses. If the process is killed then, the
+    folder's name still marks that file as the cache's.
+    """
     named = {str(i): tensor for i, tensor in enumerate(tensors)}
-    (own := path.with_name(f"{uuid.uuid4().hex}{_SUFFIX}.partial")).mkdir(parents=True)
+    (folder := path.with_name(f"{uuid.uuid4().hex}{_SUFFIX}.partial")).mkdir(parents=True)
     try:
-        safetensors.torch.save_file(named | {"checksums": _checksums(tensors)}, own / "entry")
-        rename_all([(own / "entry", path)])
+        safetensors.torch.save_file(named | {"checksums": _checksums(tensors)}, folder / "entry")
+        rename_all([(folder / "entry", path)])
     finally:
-        remove(own)
+        remove(folder)
 
 
 def _checksums(tensors: list[Tensor]) -> Tensor:
@@ -66,7 +78,7 @@ def _checksums(tensors: list[Tensor]) -> Tensor:
 
 
 def _entries() -> dict[Path, os.stat_result]:
-    """With what a killed writer left behind."""
+    """Return the status of each entry, and of each folder that a killed writer left behind."""
     entries = {}
     for path in cache_folder().glob(f"*{_SUFFIX}*"):
         with suppress(OSError):  # Another process has just renamed or dropped it.

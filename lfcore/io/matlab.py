@@ -1,4 +1,4 @@
-"""Arrays in MATLAB files."""
+"""Reading arrays from MATLAB's .mat files, of any version."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -14,14 +14,15 @@ from lfcore.common.errors import InputError
 from .damage import is_from_a_decoder
 
 # Before version 7.3 a variable cannot be read in parts, and MATLAB keeps it under 2 GB.
-_MOST_VALUES_AT_ONCE = 2**29
+_MAX_VALUES_AT_ONCE = 2**29
 
 
 @contextmanager
 def matlab_arrays(path: Path, names: Collection[str]) -> Iterator[dict[str, Any]]:
-    """Those of the named arrays that the file has, with MATLAB's axes reversed.
+    """Yield the file's arrays that have one of the `names`, with MATLAB's axes reversed.
 
-    In version 7.3, which is HDF5, they are read as they are indexed.
+    In version 7.3, which is HDF5, they are datasets that are read as they are indexed. A missing or
+    damaged file raises `InputError`, also while the block reads from it.
     """
     try:
         if h5py.is_hdf5(path):
@@ -30,7 +31,7 @@ def matlab_arrays(path: Path, names: Collection[str]) -> Iterator[dict[str, Any]
             return
         with path.open("rb") as stream:
             for name, shape, _ in scipy.io.whosmat(stream):
-                if name in names and prod(shape) > _MOST_VALUES_AT_ONCE:
+                if name in names and prod(shape) > _MAX_VALUES_AT_ONCE:
                     raise InputError(f"claims {prod(shape):,} values in {name}; save it with -v7.3")
             stream.seek(0)
             stored = scipy.io.loadmat(stream, variable_names=list(names))

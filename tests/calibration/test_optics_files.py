@@ -96,6 +96,25 @@ def test_files_that_hold_no_optics(saved, content):
         read_optics(saved(content))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_napari_metadata_in_any_encoding_of_notepad(saved, encoding):
+    settings = {
+        "comments": "beads of 1 µm",
+        "objective_magnification": 40,
+        "objective_na": 0.8,
+        "medium_index": 1.33,
+        "center_wavelength": 520,
+        "ulens_pitch": 108,
+        "ulens_focal_length": 2500,
+        "pixel_size": 12,
+        "num_slices": 11,
+        "um_per_slice": 2,
+        "z_center": 0,
+    }
+    text = json.dumps({"calibrate": settings}, ensure_ascii=False)
+    assert read_optics(saved(text.encode(encoding))) == SMALL
+
+
 def test_olaf_optics(saved):
     expected = replace(SMALL, lenslet_shape="round", sensor_distance_um=2450)
     assert read_optics(saved(OLAF + "z_min_um: -10\nz_max_um: 10\nz_step_um: 2")) == expected
@@ -122,6 +141,7 @@ def test_olaf_designs_that_are_not_modelled(saved, old, new, cause):
     [
         "(60.5,41.25,9.1,0.2,-0.2,9.05)\n# (x-offset,y-offset,right-dx,right-dy,down-dx,down-dy)",
         " (60.5, 41.25, 9.1, 0.2, -0.2, 9.05)\r\n".encode("utf-8-sig"),
+        "(60.5,41.25,9.1,0.2,-0.2,9.05)\r\n".encode("utf-16"),
     ],
 )
 def test_lfdisplay_grid(saved, content):
@@ -139,6 +159,7 @@ def test_lfdisplay_grid(saved, content):
         ("(60,41,9,0,4.5,7.8)", "hexagonal"),
         ("(60,41,18,0,0,18)", "pitch of 18.0 px"),
         (OLAF, "holds no grid"),
+        ('{"calibrate": {"radiometry_frame_file": "weiß.tif"}}'.encode("cp1252"), "as UTF-8"),
     ],
 )
 def test_imports_that_give_no_usable_grid(saved, content, cause):
