@@ -1,7 +1,10 @@
-"""Whether a frame has too much light, or too little. Neither needs the camera's gain.
+"""Measuring whether a frame has too much light or too little, without knowing the camera's gain.
 
-An `image` here is a frame less its median, with 0 on its bad pixels, scaled to within ±1.
+An `image` here is a (height, width) frame less its median, with 0 on its bad pixels, scaled to
+within ±1.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,46 +13,61 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from lfcore.lenslets.grid import LensletLayout
 
-_PATCH_PIXELS = 36
-_FEWEST_PILED_UP = 10
+
+@dataclass(frozen=True)
+class ExposureSettings:
+    """The tuned constants of the measures of clipping and of the signal-to-noise ratio."""
+
+    # Signal and noise are averaged over square patches this wide: enough pixels to average the
+    # noise down, and few enough that a small specimen stands out.
+    patch_px: int = 36
+    # A frame's maximum is taken for a full scale if this many pixels have it, and `pile_up_ratio`
+    # times as many as have the next value. In a dim frame, more pixels have the next value.
+    min_piled_up_pixels: int = 10
+    pile_up_ratio: int = 3
+
+
+_SETTINGS = ExposureSettings()
 
 
 def clipped_share(frame: Tensor, saturated: int, image: Tensor) -> float:
-    """The share of the specimen's pixels that are `saturated`, or else piled up at the frame's
-    maximum, as those of a camera with an unknown full scale are.
+    """Return the share of the specimen's pixels that are clipped in a raw `frame`.
 
-    A sparse specimen can be burnt out while it covers little of the sensor, so the other pixels
-    count as many as would hold its light at its typical brightness.
+    `saturated` is the number known to be. If it is 0, pixels piled up at the frame's maximum count,
+    as those of a camera with an unknown full scale are. A sparse specimen can be burnt out while it
+    covers little of the sensor, so its area is taken as (Σ|image|)² / Σimage².
     """
-    clipped = saturated
-    if not saturated:
-        top = frame.amax()
-        clipped = int((frame == top).count_nonzero())
-        # In a dim frame many pixels share the top count too, but more have the one below.
-        if clipped < _FEWEST_PILED_UP or clipped == frame.numel():
-            return 0.0
-        if (
-            clipped
-            < 3 * (frame == frame.masked_fill(frame == top, -torch.inf).amax()).count_nonzero()
-        ):
-            return 0.0
+    clipped = saturated or _count_piled_up(frame)
+    if not clipped:
+        return 0.0
     light = image.abs()
     return clipped / (clipped + float(light.sum() ** 2 / light.square().sum().clamp(min=1e-30)))
 
 
 def signal_to_noise(image: Tensor, layout: LensletLayout, even_light: float) -> float:
-    """The contrast of the brightest patch, with any `even_light`, over a typical patch's noise.
+    """Return the contrast of the brightest patch over the noise of a typical patch.
 
-    Light is what pixels share with their diagonal neighbours, or with those a lenslet further. A
-    sensor's noise is not shared so, nor are its rows and columns.
+    Signal is what pixels share with their diagonal neighbours, or with those a lenslet further. A
+    sensor's noise is not shared so, nor is the pattern of its rows and columns. `even_light` is a
+    uniform level, on the image's scale, that counts as signal too.
     """
     signals, noises, (height, width) = [], [], image.shape
     for dx, dy in ((1, 1), np.abs(np.rint(layout.grid.steps_px.sum(0))).astype(int).tolist()):
         first, second = image[dy:, dx:], image[: height - dy, : width - dx]
-        patches = max(1, height // _PATCH_PIXELS), max(1, width // _PATCH_PIXELS)
+        patches = max(1, height // _SETTINGS.patch_px), max(1, width // _SETTINGS.patch_px)
         # The smaller of the two, so that a hot pixel counts for nothing.
         shared = torch.minimum(first.abs(), second.abs()).square_().copysign_(first * second)
         signals.append(float(adaptive_avg_pool2d(shared[None], patches).max()))
         differences = (first - second).square_()
         noises.append(float(adaptive_avg_pool2d(differences[None], patches).median()) / 2)
     return float(((max(*signals, 0) + even_light**2) / max(min(noises), 1e-10)) ** 0.5)
+
+
+def _count_piled_up(frame: Tensor) -> int:
+    """Count the pixels at the frame's maximum if they are piled up there, and else return 0."""
+    at_top = frame == frame.amax()
+    count = int(at_top.count_nonzero())
+    if count < _SETTINGS.min_piled_up_pixels or count == frame.numel():
+        return 0
+    next_value = frame.masked_fill(at_top, -torch.inf).amax()
+    return 0 if count < _SETTINGS.pile_up_ratio * (frame == next_value).count_nonzero() else count

@@ -1,21 +1,33 @@
-"""Making real pixels respond as the model's do."""
+"""The flat field: gains, from a white frame, that make real pixels respond as the model's do.
+
+A white frame is given as (rows, columns, P) cells, with P pixels under each lenslet. `model` is the
+(P,) light that the PSF predicts on those pixels for an even specimen.
+"""
 
 import torch
 from torch import Tensor
 
 # Pixels that respond less than this are under dust, or beyond the real pupil or the field stop.
-_LEAST_RESPONSE = 0.1
+_MIN_RESPONSE = 0.1
+# A lenslet counts as lit if it has this share of the light of the brightest ones. Those are taken
+# at a quantile, so that a few outliers do not count.
+_MIN_LIT_SHARE, _BRIGHT_QUANTILE = 0.25, 0.98
 
 
 def relative_response(white: Tensor, model: Tensor) -> Tensor:
-    """A white frame in cells over the model's (P,), scaled to 1 for a typical lit lenslet."""
+    """Return white / model for each pixel, scaled to 1 for a typical lit lenslet."""
     by_lenslet = white.sum(-1).flatten() / model.sum()
-    typical = by_lenslet[by_lenslet >= 0.25 * by_lenslet.quantile(0.98).clamp(min=0)].median()
+    brightest = by_lenslet.quantile(_BRIGHT_QUANTILE).clamp(min=0)
+    typical = by_lenslet[by_lenslet >= _MIN_LIT_SHARE * brightest].median()
     return white / model / typical.clamp(min=1e-20)
 
 
 def flat_field_gains(white: Tensor, model: Tensor) -> tuple[Tensor, Tensor]:
-    """The gain and the weight of each pixel. One that needs a high gain counts few photons."""
+    """Return the gain and the weight of each pixel, both in the shape of `white`.
+
+    The gain is 1 / response. A pixel that needs a high gain counts few photons, so its weight is
+    its response, up to 1. Both are 0 for a pixel that hardly responds.
+    """
     relative = relative_response(white, model)
-    usable = relative > _LEAST_RESPONSE
+    usable = relative > _MIN_RESPONSE
     return torch.where(usable, 1 / relative, 0), relative.clamp(0, 1) * usable

@@ -1,4 +1,10 @@
-"""Reading a camera's offset from the gaps between the lenslets' pupils."""
+"""Reading a camera's offset from the gaps between the lenslets' pupils.
+
+An offset is not light. Left in, it breaks proportionality and prints the lenslet grid on the
+volume. The gaps get only a known share of their pupils' light, the spill, so
+
+    offset = (gaps − spill · pupils) / (1 − spill)
+"""
 
 from dataclasses import dataclass
 
@@ -10,93 +16,113 @@ from lfcore.lenslets.grid import LensletLayout
 from lfcore.lenslets.resample import Resampler
 from lfcore.operators.lenslet.kernel import Kernel
 
-# Where pupils overlap so far that the gaps get this share of the light, they tell nothing.
-_MOST_SPILL = 0.8
-# From this share on, they tell that an offset has changed, but only roughly by how much.
-_ROUGH_SPILL = 0.5
-# A gap lies between four lenslets, so its light is compared with a mean over about this many.
-_NEIGHBOURHOOD = 0.8
-# How far the gaps' share of the light can be off on a real microscope: as the optics predict it,
-# and as a white frame shows it.
-_MODELLED_ERROR, _MEASURED_ERROR = 0.08, 0.03
-_STANDARD_ERRORS = 3
-# A longer exposure raises the dark current's part of the pattern, but seldom all of it this much.
-_MOST_PATTERN = 1.7
+
+@dataclass(frozen=True)
+class OffsetSettings:
+    """The tuned constants with which an offset is read from the gaps, and its error judged."""
+
+    # Where pupils overlap so far that the gaps get this share of the light, they tell nothing.
+    max_spill: float = 0.8
+    # From this share on, they tell that an offset has changed, but only roughly by how much.
+    rough_spill: float = 0.5
+    # A gap lies between four lenslets, so its light is compared with the pupils' after a blur with
+    # this σ.
+    neighbourhood_lenslets: float = 0.8
+    # How far the spill can be off on a real microscope: as the optics predict it, and as a white
+    # frame shows it.
+    modelled_spill_error: float = 0.08
+    measured_spill_error: float = 0.03
+    # Noise is allowed for by this many standard errors.
+    standard_errors: float = 3
+    # A lenslet is read if each of its gaps lies this far on the frame, and if it has this share of
+    # the good pixels of the best lenslet. Any other would bias the mean.
+    min_on_frame: float = 0.98
+    min_measured_share: float = 0.7
+    # A longer exposure raises the dark current's part of the dark frame's pattern, but seldom all
+    # of the pattern by this factor.
+    max_pattern_scale: float = 1.7
+
+
+_SETTINGS = OffsetSettings()
 
 
 @dataclass(frozen=True)
 class Offset:
-    """A `level` in the frame's counts, and the `error` that it can have."""
+    """A measured offset: its `level` and the `error` that it can have, in the frame's counts."""
 
     level: float
     error: float
 
     @property
     def certainty(self) -> float:
-        """That the level is not 0. It rises from 0 at half its error to 1 at twice its error.
-        The rise is gentle, so that a frame that brightens does not seem to gain further light."""
+        """How certain it is that the level is not 0: from 0 at half its error to 1 at twice that.
+
+        The rise is gentle, so that a frame that brightens does not seem to gain further light.
+        """
         odds = min(abs(self.level) / max(self.error, 1e-30), 3) ** 4
         # At half and at twice the error, the share below is 1/17 and 16/17.
         return min(max((odds / (1 + odds) - 1 / 17) * 17 / 15, 0), 1)
 
 
 class OffsetMeter:
-    """An offset is not light. Left in, it breaks proportionality and prints the lenslet grid.
+    """A meter that reads the camera's offset from the frames of one layout.
 
-    Each method takes a frame on the sensor, with NaN on its bad pixels, and the same in cells,
-    with its weights.
+    Its methods take a (height, width) frame with NaN on its bad pixels, and the same frame as
+    (rows, columns, P) `cells` with their `weight`, for P lit pixels under each lenslet.
     """
 
     def __init__(self, layout: LensletLayout, kernel: Kernel, device: torch.device) -> None:
         self._resample = Resampler.of(layout, kernel.gaps.to(device))
         ones = torch.ones(layout.frame_shape, device=device)
-        self._inside = self._resample(ones).amin(-1) > 0.98
-        self._spill, self._spill_error = kernel.spill, _MODELLED_ERROR
+        self._inside = self._resample(ones).amin(-1) > _SETTINGS.min_on_frame
+        self._spill, self._spill_error = kernel.spill, _SETTINGS.modelled_spill_error
 
     @property
     def is_rough(self) -> bool:
-        return self._spill > _ROUGH_SPILL
+        """Whether the pupils overlap so far that an offset can be read only roughly."""
+        return self._spill > _SETTINGS.rough_spill
 
     def learn_spill(self, white: Tensor, cells: Tensor, weight: Tensor) -> None:
-        """Take the gaps' share of the light from a white frame, in place of the model's."""
-        gaps, lit = self._levels(white, cells, weight)
+        """Measure the spill in a white frame, and use it from now on in place of the model's."""
+        gaps, lit = self._gap_and_pupil_levels(white, cells, weight)
         self._spill = float((gaps.sum() / lit.sum()).nan_to_num(self._spill))
-        self._spill_error = _MEASURED_ERROR
+        self._spill_error = _SETTINGS.measured_spill_error
 
     def __call__(self, image: Tensor, cells: Tensor, weight: Tensor) -> Offset:
-        """The level that the dimmest quarter of the lenslets would have without any light.
+        """Measure the level that the dimmest quarter of the lenslets would have without light.
 
-        Without gaps it is known only to be no higher than those lenslets. It is then read as 0,
-        unless they are below that.
+        Without gaps, the offset is known only to be no higher than those lenslets. It is then read
+        as 0, unless they are below that.
         """
-        gaps, lit = self._levels(image, cells, weight)
+        gaps, lit = self._gap_and_pupil_levels(image, cells, weight)
         dimmest = lit.argsort()[: len(lit) // 4 + 1]
         gaps, lit = gaps[dimmest], lit[dimmest]
         if len(lit) < 2:
             return Offset(0, 0)
-        if self._spill > _MOST_SPILL:
-            return Offset(min(float(lit.mean()), 0), _STANDARD_ERRORS * float(gaps.std()))
+        if self._spill > _SETTINGS.max_spill:
+            return Offset(min(float(lit.mean()), 0), _SETTINGS.standard_errors * float(gaps.std()))
         levels = (gaps - self._spill * lit) / (1 - self._spill)
         level, scatter, dim = torch.stack([levels.mean(), levels.std(), lit.mean()]).tolist()
         # Light in the gaps that the spill does not account for reads as an offset, as does noise.
         # The further pupils overlap, the more of it there is, and the more it counts.
         stray = self._spill_error * abs(dim - level) / (1 - self._spill) ** 2
-        return Offset(level, stray + _STANDARD_ERRORS * scatter / len(levels) ** 0.5)
+        return Offset(level, stray + _SETTINGS.standard_errors * scatter / len(levels) ** 0.5)
 
-    def _levels(self, image: Tensor, cells: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """For each lenslet that is mostly measured: the mean of its gaps, and of the pupils
-        around them."""
+    def _gap_and_pupil_levels(
+        self, image: Tensor, cells: Tensor, weight: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the mean of each usable lenslet's gaps, and that of the pupils around them."""
         measured = weight > 0
         count, gaps = measured.sum(-1), self._resample(image).mean(-1)
-        whole = count > 0.7 * count.max()
+        whole = count > _SETTINGS.min_measured_share * count.max()
         sums = torch.stack([(cells * measured).sum(-1), count]) * whole
-        light, pixels = gaussian_blur(sums, (_NEIGHBOURHOOD, _NEIGHBOURHOOD))
+        light, pixels = gaussian_blur(sums, (_SETTINGS.neighbourhood_lenslets,) * 2)
         usable = self._inside & ~gaps.isnan() & whole
         return gaps[usable], (light / pixels)[usable]
 
 
 def dark_pattern_scale(frame: Tensor, dark: Tensor, excess: float) -> float:
-    """The multiple of a `dark` frame that is in a frame whose offset is `excess` above it.
+    """Return the multiple of `dark` that is in a frame whose offset is `excess` counts above it.
 
     If the camera's offset has drifted, the dark frame's pattern is still there in full. If the
     frame was scaled, or had a dark frame taken off, the pattern has changed as the offset has.
@@ -105,18 +131,21 @@ def dark_pattern_scale(frame: Tensor, dark: Tensor, excess: float) -> float:
     scale = 1 + excess / max(float(dark.mean()), 1e-30)
     # The excess is too coarse to tell a very small scale, so from a half down any is allowed.
     least, most = min(max(2 * scale - 1, 0), 1), max(scale, 1)
-    return min(max(_fitted_share(frame, dark)[0], least), most)
+    return min(max(_fit_pattern_scale(frame, dark)[0], least), most)
 
 
 def magnified_pattern_score(frame: Tensor, dark: Tensor) -> float:
-    """Over 1 where a frame surely holds its `dark` frame's pattern magnified, so was scaled up."""
-    share, error = _fitted_share(frame, dark)
-    return (share - 2 * _STANDARD_ERRORS * error) / _MOST_PATTERN
+    """Return a score that is over 1 if a frame was scaled up, and its `dark` pattern with it."""
+    share, error = _fit_pattern_scale(frame, dark)
+    return (share - 2 * _SETTINGS.standard_errors * error) / _SETTINGS.max_pattern_scale
 
 
-def _fitted_share(frame: Tensor, dark: Tensor) -> tuple[float, float]:
-    """The multiple of the dark frame's steps that fits the frame's best, and its standard error."""
-    steps, own = (image[1:, 1:] - image[:-1, :-1] for image in (frame, dark))
-    products, power = steps * own, (own.square() * ~steps.isnan()).sum().clamp(min=1e-30)
+def _fit_pattern_scale(frame: Tensor, dark: Tensor) -> tuple[float, float]:
+    """Fit the dark frame's pixel-to-pixel steps to the frame's; return the factor and its error."""
+    steps, dark_steps = (image[1:, 1:] - image[:-1, :-1] for image in (frame, dark))
+    products, power = (
+        steps * dark_steps,
+        (dark_steps.square() * ~steps.isnan()).sum().clamp(min=1e-30),
+    )
     share, error = (torch.stack([products.nansum(), products.nan_to_num().norm()]) / power).tolist()
     return share, error

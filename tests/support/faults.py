@@ -16,7 +16,10 @@ OBJECTIVES = (10, 0.3), (20, 0.5), (20, 0.75), (40, 0.6), (40, 0.95), (60, 1.0),
 
 
 class FaultyMicroscope:
-    """A 12-bit camera with an offset and read noise. Specimens cross the frame's edge."""
+    """A simulated microscope that records sound frames, or frames with one fault.
+
+    Its 12-bit camera has an offset and read noise, and its specimens cross the frame's edge.
+    """
 
     def __init__(self, optics, side=16, seed=0):
         self.scope = Scope.rectified(optics, round(optics.pitch_px))
@@ -31,7 +34,7 @@ class FaultyMicroscope:
         )
 
     def light(self, kind, optics=None, shift_px=0):
-        """Without noise, and 1 in the brightest pixel."""
+        """Return a specimen's light on the sensor, without noise, and 1 in the brightest pixel."""
         optics, edge = optics or self.scope.optics, 2 * self.scope.pixels
         while True:
             specimen = draw_specimen(kind, canvas_for(optics, (self._wider,) * 2, 4, self.rng))
@@ -49,12 +52,12 @@ class FaultyMicroscope:
         return self.expose(self.light(kind, **faults) * 100 * 30 ** self.rng.random())
 
     def shifted(self, kind):
-        """By 1.5 pixels half of the time, and else by up to half a lenslet."""
+        """Return a frame that is 1.5 pixels off the grid, or else up to half a lenslet off."""
         further = self.rng.uniform(1.5, self.scope.pixels / 2)
         return self.sound(kind, shift_px=self.rng.choice([1.5, further]))
 
     def through(self, kind, objective):
-        """The specimen fills the same range of parallax as it would with the right objective."""
+        """Return a frame through another objective, of a specimen with the same parallax."""
         own = self.scope.optics
         other = replace(own, magnification=objective[0], numerical_aperture=objective[1])
         depths = {key: getattr(own, key) for key in ("z_min_um", "z_max_um", "z_step_um")}
@@ -62,9 +65,9 @@ class FaultyMicroscope:
         return self.sound(kind, optics=replace(other, **{k: z * scale for k, z in depths.items()}))
 
     def saturated(self, kind):
-        """Exposed 5 to 50 times too long."""
+        """Return a frame that was exposed 5 to 50 times too long."""
         return self.expose(self.light(kind) * FULL_SCALE * 5 * 10 ** self.rng.random())
 
     def dark(self, kind):
-        """No light half of the time, and else up to a photon in the brightest pixel."""
+        """Return a frame with no light, or else with up to a photon in the brightest pixel."""
         return self.expose(self.light(kind) * self.rng.choice([0, self.rng.random()]))

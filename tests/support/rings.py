@@ -8,8 +8,11 @@ from scipy import ndimage
 
 @dataclass(frozen=True)
 class Ring:
-    """`ripple` is the rms of the brightness along the ring on scales of a lenslet or two, and
-    `border` the mean of the image's brightest edge. Both are shares of the ring's brightness."""
+    """The size and evenness of a ring.
+
+    `ripple` is the rms of the brightness along the ring on scales of a lenslet or two, and
+    `border` the mean of the image's brightest edge. Both are shares of the ring's brightness.
+    """
 
     diameter_um: float
     ripple: float

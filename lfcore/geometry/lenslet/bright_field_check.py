@@ -5,6 +5,8 @@ background, so the volume is a glow with holes in it. A frame is therefore read 
 shadows on a bright background and as lights on a dim one, and the readings are compared.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -15,89 +17,123 @@ from lfcore.preprocessing.bad_pixels import dilate
 
 Floats = NDArray[np.float64]
 
-# The pupil is split into this many views across, which keeps a shadow sharp and lowers the noise.
-_VIEWS = 3
-# Shadows must stand out this many times as far as anything brighter than their background, be this
-# deep, and do better by this factor than lights do in the other reading. Fluorescent cells with
-# dark walls between them come near.
-_LEAST_CONTRAST, _LEAST_DEPTH, _LEAST_LEAD = 3.5, 0.03, 1.5
-# A haze that fades towards the frame's edge looks like a shadow there, and only there. So this
-# central share of the frame's width and height must hold at least this share of the shadows.
-_INNER, _LEAST_WITHIN = 0.8, 0.1
-# Illumination varies by less than this factor over a frame.
-_MOST_UNEVEN = 3
-# Lenslets with under this share of the usual light lie beyond the field stop, or outside a specimen
-# that fills most of the frame. They are left out, with a rim of so many lenslets.
-_BLACK, _RIM = 0.2, 2
-_LEAST_KEPT, _FEWEST_LENSLETS = 0.4, 36
-# The background is fitted in so many rounds, to the share of the lenslets that lie nearest it.
-_ROUNDS, _BACKGROUND = 8, 0.35
+
+@dataclass(frozen=True)
+class BrightFieldCheckSettings:
+    """The tuned constants of the check for transmitted light."""
+
+    # The pupil is split into this many views across, which keeps a shadow sharp and lowers noise.
+    views_across: int = 3
+    # Shadows must stand out this many times as far as anything brighter than their background, be
+    # this deep, and do better by this factor than lights do in the other reading. Fluorescent cells
+    # with dark walls between them come near.
+    min_contrast: float = 3.5
+    min_depth: float = 0.03
+    min_lead: float = 1.5
+    # A haze that fades towards the frame's edge looks like a shadow there, and only there. So this
+    # central share of the frame's width and height must hold at least this share of the shadows.
+    inner_share: float = 0.8
+    min_inner_shadows: float = 0.1
+    # Illumination varies by less than this factor over a frame.
+    max_unevenness: float = 3
+    # The usual light is this quantile of the lenslets', which shadows leave as it is.
+    usual_quantile: float = 0.75
+    # Lenslets with under this share of the usual light lie beyond the field stop, or outside a
+    # specimen that fills most of the frame. They are left out, with a rim around them.
+    black_share: float = 0.2
+    rim_lenslets: int = 2
+    # A lenslet is measured if each of its views has this share of its full weight.
+    min_view_weight: float = 0.5
+    # A background can be fitted if this share of the measured lenslets is left, and so many.
+    min_kept_share: float = 0.4
+    min_lenslets: int = 36
+    # It is fitted in so many rounds, to the share of the lenslets that lie nearest to it.
+    background_rounds: int = 8
+    background_share: float = 0.35
+    # Below this score the frame is not read as lights too, which could only lower the score.
+    min_score_to_compare: float = 0.5
+
+
+_SETTINGS = BrightFieldCheckSettings()
 
 
 class BrightFieldCheck:
+    """A check that frames of (rows, columns) `lenslets` show emitted light, and not shadows."""
+
     def __init__(self, kernel: Kernel, lenslets: tuple[int, int], device: torch.device) -> None:
         at = kernel.lit.nonzero()
-        part = (at - at.amin(0)) * _VIEWS // (at.amax(0) - at.amin(0) + 1)
-        views = torch.nn.functional.one_hot(part[:, 0] * _VIEWS + part[:, 1])
+        part = (at - at.amin(0)) * _SETTINGS.views_across // (at.amax(0) - at.amin(0) + 1)
+        views = torch.nn.functional.one_hot(part[:, 0] * _SETTINGS.views_across + part[:, 1])
         self._views = views[:, views.any(0)].float().to(device)
         y, x = np.meshgrid(*(np.linspace(-1, 1, count) for count in lenslets), indexing="ij")
         self._shading = np.stack([x**0, x, y, x * x, x * y, y * y], -1)
-        self._inner = np.maximum(np.abs(x), np.abs(y)) < _INNER
+        self._inner = np.maximum(np.abs(x), np.abs(y)) < _SETTINGS.inner_share
 
     def __call__(self, cells: Tensor, weight: Tensor) -> float:
-        """Over 1 where a frame, as (rows, columns, P) cells, shows shadows on an even glow."""
+        """Return a score that is over 1 if a frame shows shadows on an even glow.
+
+        `cells` and their `weight` are (rows, columns, P), for P lit pixels under each lenslet.
+        """
         views, measured = self._relative_views(cells, weight)
-        if measured.sum() < _FEWEST_LENSLETS:
+        if measured.sum() < _SETTINGS.min_lenslets:
             return 0.0
         light = views.mean(-1)
-        usual, brightest = np.quantile(light[measured], (0.75, 1))
-        if not 0 < brightest < _MOST_UNEVEN * usual:
+        usual, brightest = np.quantile(light[measured], (_SETTINGS.usual_quantile, 1))
+        if not 0 < brightest < _SETTINGS.max_unevenness * usual:
             return 0.0
-        kept = measured & ~dilate(measured & (light < _BLACK * usual), _RIM)
-        if kept.sum() < max(_LEAST_KEPT * measured.sum(), _FEWEST_LENSLETS):
+        black = measured & (light < _SETTINGS.black_share * usual)
+        kept = measured & ~dilate(black, _SETTINGS.rim_lenslets)
+        if kept.sum() < max(_SETTINGS.min_kept_share * measured.sum(), _SETTINGS.min_lenslets):
             return 0.0
-        return _shadows(views[kept], self._shading[kept], self._inner[kept])
+        return _shadow_score(views[kept], self._shading[kept], self._inner[kept])
 
     def _relative_views(self, cells: Tensor, weight: Tensor) -> tuple[Floats, NDArray[np.bool_]]:
-        """(rows, columns, views) in units of each view's mean, and the lenslets that have all."""
+        """Return (rows, columns, views) over each view's mean, and which lenslets are measured."""
         weighted = cells * weight
         pupil = weighted.sum((0, 1)) / weight.sum((0, 1)).clamp(min=1e-6)
         sums = torch.stack([one @ self._views for one in (weighted, pupil * weight, weight)])
         seen, usual, count = sums.cpu().double().numpy()
-        measured = ((count > 0.5 * count.max((0, 1))) & (usual > 0)).all(-1)
+        has_weight = count > _SETTINGS.min_view_weight * count.max((0, 1))
+        measured = (has_weight & (usual > 0)).all(-1)
         return seen / np.where(measured[..., None], usual, np.inf), measured
 
 
-def _shadows(views: Floats, shading: Floats, inner: NDArray[np.bool_]) -> float:
-    """Over 1 where the (lenslets, views) read clearly as shadows, and far worse as lights."""
+def _shadow_score(views: Floats, shading: Floats, inner: NDArray[np.bool_]) -> float:
+    """Score (lenslets, views): over 1 if they read clearly as shadows, and far worse as lights."""
     light = views.mean(-1)
-    bright = _background(shading, light, -1)
-    contrast, depth = _standing_out(shade := 1 - views / bright[:, None])
+    bright = _fit_background(shading, light, -1)
+    contrast, depth = _contrast_and_depth(shade := 1 - views / bright[:, None])
     cubes = shade.clip(0) ** 3
     within = float(cubes[inner].sum() / (cubes.sum() + 1e-30))
-    score = min(contrast / _LEAST_CONTRAST, depth / _LEAST_DEPTH, within / _LEAST_WITHIN)
-    if score < 0.5:  # The other reading could only lower it.
+    score = min(
+        contrast / _SETTINGS.min_contrast,
+        depth / _SETTINGS.min_depth,
+        within / _SETTINGS.min_inner_shadows,
+    )
+    if score < _SETTINGS.min_score_to_compare:
         return score
-    rival, _ = _standing_out(views / _background(shading, light, 1)[:, None] - 1)
-    even = _MOST_UNEVEN * bright.min() / bright.max()
-    return float(min(score, contrast / max(rival, 1) / _LEAST_LEAD, even))
+    rival, _ = _contrast_and_depth(views / _fit_background(shading, light, 1)[:, None] - 1)
+    even = _SETTINGS.max_unevenness * bright.min() / bright.max()
+    return float(min(score, contrast / max(rival, 1) / _SETTINGS.min_lead, even))
 
 
-def _background(shading: Floats, light: Floats, side: int) -> Floats:
-    """The smooth surface through the lenslets' light, for a specimen that lies above it (`side` 1)
-    or below it (-1)."""
+def _fit_background(shading: Floats, light: Floats, side: int) -> Floats:
+    """Fit a smooth background to the lenslets' light, from the (lenslets, terms) of `shading`.
+
+    The fit discounts a specimen that lies above the background (`side` 1) or below it (-1).
+    """
     logarithm, weight = np.log(light), np.ones_like(light)
-    for _ in range(_ROUNDS):
+    for _ in range(_SETTINGS.background_rounds):
         weighted = shading.T * weight
         surface = shading @ np.linalg.lstsq(weighted @ shading, weighted @ logarithm)[0]
         beyond = side * (logarithm - surface)
-        scatter = np.quantile(np.abs(beyond), _BACKGROUND) + 1e-6
+        scatter = np.quantile(np.abs(beyond), _SETTINGS.background_share) + 1e-6
         weight = 1 / (1 + (beyond.clip(0) / scatter) ** 2)
     return np.asarray(np.exp(surface))
 
 
-def _standing_out(change: Floats) -> tuple[float, float]:
-    """How much further the values reach above 0 than below, and how far above they typically do.
+def _contrast_and_depth(change: Floats) -> tuple[float, float]:
+    """Return how much further the values reach above 0 than below, and their typical height.
 
     Cubes let the specimen count for more than the noise, however little of the frame it covers.
     """

@@ -4,7 +4,10 @@ Every emitter sends the same light in all directions. So whatever the specimen, 
 frame's lenslets is the pupil's image, which a drifted grid moves and another objective resizes.
 """
 
+import itertools
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,16 +18,64 @@ from lfcore.lenslets.grid import LensletLayout
 from lfcore.lenslets.resample import Resampler
 from lfcore.operators.lenslet.kernel import Kernel
 
-# How far a pupil may move, and the share by which its width may change.
-MOST_SHIFT_PX, MOST_RESIZING = 0.9, 0.1
-# A pupil that is off must leave this share of the residual of any that is not, and of the whole.
-_BETTER_FIT, _GOOD_FIT = 0.7, 0.2
+
+@dataclass(frozen=True)
+class GridCheckSettings:
+    """The tuned constants of the check on the pupils' position and width."""
+
+    # A pupil may move this far, and its width may change by this share, before a frame is flagged.
+    max_shift_px: float = 0.9
+    max_resizing: float = 0.1
+    # A specimen also shades the pupil. So one beyond those limits is believed only if it leaves
+    # under this share of the residual of the best one within them, and of the whole variance.
+    max_residual_ratio: float = 0.7
+    max_residual: float = 0.2
+    # The optics give the pupil's width only roughly. So the true one is sought among so many
+    # candidates, from exp(−range) to exp(range) times the nominal width.
+    width_range: float = 0.4
+    width_candidates: int = 33
+    # The shifts that are tried along each axis: two within the limit, and from the first beyond it
+    # ever further apart, up to a little over half a lenslet, where the grid repeats.
+    near_shifts_px: tuple[float, ...] = (0.35, 0.7)
+    first_far_shift_px: float = 1.05
+    far_shift_growth: float = 1.3
+    max_shift_lenslets: float = 0.55
+    # The widths that are tried: so many to each side of the true one, exp(step) times apart.
+    resizing_steps: int = 30
+    resizing_step: float = 0.03
+    # A pupil's edge is blurred by the pixels, and by diffraction, which scales with the lenslet.
+    edge_blur_px: float = 0.3
+    edge_blur_lenslets: float = 0.02
+    # A grid is called wrong only where pupils overlap so little that there are gaps to compare;
+    max_spill: float = 0.5
+    # where so many lenslets take part that the specimen's own structure averages out;
+    min_lenslets: int = 30
+    # where this share of the pattern repeats from one lenslet to the next;
+    min_repeating_share: float = 0.5
+    # and where the scope's gaps get this share of the light that its pupils get.
+    min_gap_light: float = 0.8
+
+
+_SETTINGS = GridCheckSettings()
+
+
+class GridMismatch(NamedTuple):
+    """How far a frame's pupils are from the scope's.
+
+    `pupil_error` is their shift or change of width as a multiple of its limit, so over 1 fails.
+    `wrong_grid` says that the lenslets are clearly somewhere else altogether.
+    """
+
+    pupil_error: float
+    wrong_grid: bool
 
 
 class GridCheck:
-    """Compares frames with the `white` frame, or without one with the modelled pupil.
+    """A check that a frame's pupils lie where the scope has them, and are as wide.
 
-    Frames have 0 on their bad pixels, and no large offset.
+    It fits shifted and resized discs to a frame's mean pupil. The right width is that in the
+    `white` frame, or without one in the PSF. Frames are (height, width), with 0 on their bad
+    pixels and no large offset.
     """
 
     def __init__(
@@ -38,59 +89,89 @@ class GridCheck:
             torch.outer(*(hann_taper(count, device) for count in layout.lenslets)).sqrt()
             * self._on_frame
         )
-        pupil = kernel.white.flatten() if white is None else self._sum(self._resample(white))
-        widths = kernel.optics.pupil_fill * n * torch.linspace(-0.4, 0.4, 33).exp()
-        centred = torch.nn.functional.pad(widths[:, None], (2, 0))
-        width = widths[_residuals(_bases(centred, n), pupil).argmin()]
-
-        steps = [0.35, 0.7, *(1.05 * 1.3**i for i in range(20) if 1.05 * 1.3**i < 0.55 * n)]
-        along = torch.tensor([0, *steps, *(-step for step in steps)])
-        shifts, resizings = torch.cartesian_prod(along, along), torch.arange(-30, 31) * 0.03
-        moved = torch.cat([shifts, width.expand(len(shifts), 1)], 1)
-        resized = torch.nn.functional.pad(width * resizings.exp()[:, None], (2, 0))
-        self._bases = _bases(torch.cat([moved, resized]), n)
-        self._errors = torch.cat(
-            [shifts.norm(dim=1) / MOST_SHIFT_PX, resizings.abs() / math.log1p(MOST_RESIZING)]
+        pupil = (
+            kernel.white.flatten() if white is None else self._summed_pupil(self._resample(white))
+        )
+        self._bases, self._errors = _candidate_pupils(
+            _fit_width_px(pupil, kernel.optics.pupil_fill * n, n), n
         )
 
-    def __call__(self, image: Tensor) -> tuple[float, bool]:
-        """The pupil's error, where over 1 is too much, and whether the grid is clearly wrong."""
+    def __call__(self, image: Tensor) -> GridMismatch:
+        """Measure how far a frame's pupils are from the scope's."""
         cells = self._resample(image)
-        residuals = _residuals(self._bases, self._sum(cells))
+        residuals = _residuals(self._bases, self._summed_pupil(cells))
         allowed = residuals.masked_fill(self._errors > 1, math.inf)
-        clear = residuals.min() < min(_BETTER_FIT * float(allowed.min()), _GOOD_FIT)
-        error = float(self._errors[(residuals if clear else allowed).argmin()])
-        return error, self._elsewhere(cells)
+        to_beat = min(_SETTINGS.max_residual_ratio * float(allowed.min()), _SETTINGS.max_residual)
+        best = (residuals if residuals.min() < to_beat else allowed).argmin()
+        return GridMismatch(float(self._errors[best]), self._is_wrong_grid(cells))
 
-    def _sum(self, cells: Tensor) -> Tensor:
+    def _summed_pupil(self, cells: Tensor) -> Tensor:
+        """Return the (N²,) sum of (rows, columns, N²) cells, tapered towards the frame's edge."""
         return (self._window.flatten() @ cells.flatten(0, 1)).cpu()
 
-    def _elsewhere(self, cells: Tensor) -> bool:
-        """Whether the frame clearly shows lenslets, and as much light in the scope's gaps as in
-        its pupils. A sparse or dark frame, or a grid that is only slightly off, does not."""
+    def _is_wrong_grid(self, cells: Tensor) -> bool:
+        """Return whether a frame shows lenslets, yet as much light in the gaps as in the pupils.
+
+        A sparse or dark frame does not, and neither does a grid that is only slightly off.
+        """
         kernel, cells = self._kernel, cells[1:-1, 1:-1] * self._on_frame[1:-1, 1:-1, None]
         pattern = cells.sub_(cells.mean(-1, keepdim=True))
         power = pattern.square().sum(-1)
         repeats = min((pattern[1:] * pattern[:-1]).sum(), (pattern[:, 1:] * pattern[:, :-1]).sum())
-        # Enough lenslets must take part that the specimen's own structure averages out.
-        many = power.sum() ** 2 > 30 * power.square().sum()
-        if kernel.spill > 0.5 or not many or repeats < 0.5 * power.sum():
+        if (
+            kernel.spill > _SETTINGS.max_spill
+            or not power.sum() ** 2 > _SETTINGS.min_lenslets * power.square().sum()
+            or repeats < _SETTINGS.min_repeating_share * power.sum()
+        ):
             return False
         light = pattern.sub_(pattern.amin(-1, keepdim=True)).flatten(0, 1)
         light = (power.sqrt().flatten() @ light).cpu()
-        return bool(light[kernel.gaps.flatten()].mean() > 0.8 * light[kernel.lit.flatten()].mean())
+        in_gaps, in_pupils = light[kernel.gaps.flatten()].mean(), light[kernel.lit.flatten()].mean()
+        return bool(in_gaps > _SETTINGS.min_gap_light * in_pupils)
 
 
-def _bases(discs: Tensor, n: int) -> Tensor:
-    """(discs, 5, N²): for a lattice of discs at each (y, x, width) in pixels, orthonormal images
-    that span it with any shading and blur, and have no mean."""
+def _fit_width_px(pupil: Tensor, nominal_px: float, n: int) -> Tensor:
+    """Return the diameter of the centred disc that best fits an (N²,) pupil."""
+    reach = _SETTINGS.width_range
+    widths = nominal_px * torch.linspace(-reach, reach, _SETTINGS.width_candidates).exp()
+    return widths[_residuals(_disc_bases(_centred_discs(widths), n), pupil).argmin()]
+
+
+def _candidate_pupils(width_px: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    """Return the bases of shifted and of resized pupils, and each one's error over its limit."""
+    far = (_SETTINGS.first_far_shift_px * _SETTINGS.far_shift_growth**i for i in itertools.count())
+    farthest_px = _SETTINGS.max_shift_lenslets * n
+    steps = [*_SETTINGS.near_shifts_px, *itertools.takewhile(lambda px: px < farthest_px, far)]
+    along = torch.tensor([0, *steps, *(-step for step in steps)])
+    shifts = torch.cartesian_prod(along, along)
+    count = _SETTINGS.resizing_steps
+    resizings = torch.arange(-count, count + 1) * _SETTINGS.resizing_step
+    shifted = torch.cat([shifts, width_px.expand(len(shifts), 1)], 1)
+    resized = _centred_discs(width_px * resizings.exp())
+    errors = (
+        shifts.norm(dim=1) / _SETTINGS.max_shift_px,
+        resizings.abs() / math.log1p(_SETTINGS.max_resizing),
+    )
+    return _disc_bases(torch.cat([shifted, resized]), n), torch.cat(errors)
+
+
+def _centred_discs(widths_px: Tensor) -> Tensor:
+    """Return a row of (0, 0, width) for each width."""
+    return torch.nn.functional.pad(widths_px[:, None], (2, 0))
+
+
+def _disc_bases(discs: Tensor, n: int) -> Tensor:
+    """Return a (discs, 5, N²) orthonormal basis for each row of (y, x, width) in pixels.
+
+    Its images have no mean, and span one cell of a lattice of such discs, with any shading and
+    blur.
+    """
     at = torch.arange(n) - (n - 1) / 2 + n * torch.arange(-1, 2)[:, None]
     y = (at - discs[:, 0, None, None])[:, :, None, :, None]
     x = (at - discs[:, 1, None, None])[:, None, :, None, :]
     radius = torch.hypot(y, x)
-    inside = ((discs[:, 2].view(-1, 1, 1, 1, 1) / 2 - radius) / np.hypot(0.3, 0.02 * n)).clamp_(
-        -20, 20
-    )
+    edge_px = np.hypot(_SETTINGS.edge_blur_px, _SETTINGS.edge_blur_lenslets * n)
+    inside = ((discs[:, 2].view(-1, 1, 1, 1, 1) / 2 - radius) / edge_px).clamp_(-20, 20)
     disc = inside.sigmoid()
     parts = disc, disc * y, disc * x, disc * radius**2, disc * (1 - disc) * inside
     images = torch.stack([part.sum((1, 2)).flatten(1) for part in parts], -1)
@@ -99,6 +180,6 @@ def _bases(discs: Tensor, n: int) -> Tensor:
 
 
 def _residuals(bases: Tensor, pupil: Tensor) -> Tensor:
-    """The share of the pupil's variance that each lattice of discs leaves unexplained."""
+    """Return the share of the pupil's variance that each basis leaves unexplained."""
     pupil = torch.nn.functional.normalize(pupil - pupil.mean(), dim=0, eps=1e-30)
     return 1 - (bases @ pupil).square().sum(1)

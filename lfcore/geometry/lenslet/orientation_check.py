@@ -5,6 +5,8 @@ the sum of all pupils does not show it. So the pupils' rims are matched with the
 whole frame, in each orientation.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
@@ -13,24 +15,36 @@ from lfcore.lenslets.grid import LensletLayout
 from lfcore.lenslets.resample import Resampler, to_sensor
 from lfcore.operators.lenslet.kernel import Kernel
 
-# The rims are the detail between these two widths, in lenslets.
-_RIM_WIDTHS = 0.03, 0.08
-# The optics tell a pupil's width only roughly, so a modelled one is blurred by this many lenslets.
-_MODELLED_BLUR = 0.12
-# This power of a white frame's darkness flattens its pupils, and keeps the gaps between them.
-_GAP_EMPHASIS = 3
-# Another orientation must fit better by as much as a shift of this many pixels would spoil.
-_MOST_MISPLACED_PX = 0.42
-# It must also show this share of the white frame's contrast, and be this far beyond chance.
-_LEAST_CONTRAST, _STANDARD_ERRORS = 0.4, 4
-# A specimen beyond the frame's edge lights one side of a few pupils, which then seem to have moved.
-# So the light must be spread over this many lenslets.
-_FEWEST_LENSLETS = 40
+
+@dataclass(frozen=True)
+class OrientationCheckSettings:
+    """The tuned constants of the check for flipped and turned frames."""
+
+    # The pupils' rims are the difference between Gaussian blurs with these two σ.
+    rim_sigmas_lenslets: tuple[float, float] = (0.03, 0.08)
+    # The optics tell a pupil's width only roughly, so a modelled one is blurred with this σ.
+    modelled_blur_lenslets: float = 0.12
+    # This power of a white frame's darkness flattens its pupils, and keeps the gaps between them.
+    gap_emphasis: int = 3
+    # Another orientation must fit better by as much as a shift of this size would spoil.
+    max_misplaced_px: float = 0.42
+    # It must also show this share of the white frame's contrast, and be this far beyond chance.
+    min_contrast: float = 0.4
+    standard_errors: float = 4
+    # A specimen beyond the frame's edge lights one side of a few pupils, which then seem to have
+    # moved. So the light must be spread over this many lenslets.
+    min_lenslets: int = 40
+
+
+_SETTINGS = OrientationCheckSettings()
 
 
 class OrientationCheck:
-    """It matches one mean pupil under every lenslet, and not the `white` frame itself, whose
-    sharper parts would fit any frame better. That has 0 on its bad pixels."""
+    """A check that a frame was not flipped, turned or transposed after calibration.
+
+    It matches one mean pupil under every lenslet, and not the `white` frame itself, whose sharper
+    parts would fit any frame better. Frames are (height, width), with 0 on their bad pixels.
+    """
 
     def __init__(
         self, layout: LensletLayout, kernel: Kernel, white: Tensor | None, device: torch.device
@@ -38,7 +52,10 @@ class OrientationCheck:
         pitch_px = layout.grid.pitch_px
         pupils = to_sensor(layout, _mean_pupil(layout, kernel, white).repeat(layout.lenslets))
         pupils = pupils.to(device)
-        fine, coarse = (gaussian_blur(pupils, (width * pitch_px,) * 2) for width in _RIM_WIDTHS)
+        fine, coarse = (
+            gaussian_blur(pupils, (sigma * pitch_px,) * 2)
+            for sigma in _SETTINGS.rim_sigmas_lenslets
+        )
         rims = fine - coarse
         self._window = torch.outer(*(hann_taper(side, device) for side in pupils.shape)).sqrt()
         rims *= self._window
@@ -49,12 +66,12 @@ class OrientationCheck:
         # In these units a white frame matches with a contrast of 1.
         rims *= (self._window * pupils).sum() / match
         self._rms = float(rims.norm() / self._window.norm())
-        self._lenslet_px = pitch_px**2
+        self._lenslet_area_px = pitch_px**2
         square = pupils.shape[0] == pupils.shape[1]
         self._rims = torch.cat([_quarters(one) for one in (rims, rims.T)[: 1 + square]])
 
     def __call__(self, light: Tensor) -> float:
-        """Over 1 where a frame, with 0 on its bad pixels, clearly has another orientation."""
+        """Return a score that is over 1 if the frame clearly has another orientation."""
         products = (self._rims @ _quarters(light).T).cpu().view(-1, 4, 4)
         # Flipping a frame swaps its quarters, which are numbered by their two flips.
         quarter = torch.arange(4)
@@ -65,18 +82,18 @@ class OrientationCheck:
         if total <= 0 or gain <= 0:
             return 0.0
         return min(
-            float(light.sum() / light.norm()) ** 2 / self._lenslet_px / _FEWEST_LENSLETS,
-            best / total / _LEAST_CONTRAST,
-            best / (self._rms * spread) / _STANDARD_ERRORS,
-            (gain / abs(best or 1) / self._loss_per_px2) ** 0.5 / _MOST_MISPLACED_PX,
+            float(light.sum() / light.norm()) ** 2 / self._lenslet_area_px / _SETTINGS.min_lenslets,
+            best / total / _SETTINGS.min_contrast,
+            best / (self._rms * spread) / _SETTINGS.standard_errors,
+            (gain / abs(best or 1) / self._loss_per_px2) ** 0.5 / _SETTINGS.max_misplaced_px,
         )
 
 
 def _mean_pupil(layout: LensletLayout, kernel: Kernel, white: Tensor | None) -> Tensor:
-    """(N, N), and the same in every orientation."""
+    """Return the (N, N) image under a typical lenslet, made the same in every orientation."""
     n = layout.pixels
     if white is None:
-        return gaussian_blur(kernel.white, (_MODELLED_BLUR * n,) * 2)
+        return gaussian_blur(kernel.white, (_SETTINGS.modelled_blur_lenslets * n,) * 2)
     every_pixel = torch.ones_like(kernel.lit, device=white.device)
     pupil = Resampler.of(layout, every_pixel)(white).mean((0, 1)).view(n, n).cpu()
     pupil = pupil + pupil.T
@@ -84,11 +101,11 @@ def _mean_pupil(layout: LensletLayout, kernel: Kernel, white: Tensor | None) -> 
     pupil = pupil + pupil.flip(1)
     # A specimen shades the pupils, which looks like a shift, but leaves the gaps where they are.
     darkness = (pupil.max() - pupil) / (pupil.max() - pupil.min()).clamp(min=1e-30)
-    return 1 - darkness**_GAP_EMPHASIS
+    return 1 - darkness**_SETTINGS.gap_emphasis
 
 
 def _quarters(image: Tensor) -> Tensor:
-    """(4, pixels): the image's corners, each flipped to lie as the top left one does."""
+    """Return the image's quarters as (4, pixels), each flipped to lie as the top left one does."""
     height, width = image.shape[0] // 2, image.shape[1] // 2
     top, bottom = image[:height], image[-height:]
     corners = top[:, :width], top[:, -width:].flip(1), bottom[:, :width].flip(0)

@@ -9,17 +9,27 @@ from scipy import ndimage
 from lfcore.calibration.scope import Scope
 from lfcore.io.images import Frame
 
+# Views are taken within this share of the pupil's diameter from its centre, because its rim is dim
+# and mixes with the neighbouring pupils.
+_REACH = 0.42
+# The white frame brightens no pixel more than one at this share of its usual level, so that dust
+# and the field stop do not turn into noise.
+_MIN_RESPONSE = 0.3
+
 
 class SubApertureViews:
-    """For frames of one scope and size."""
+    """A sampler of sub-aperture views from the raw frames of one scope and size."""
 
     def __init__(self, scope: Scope, frame_shape: tuple[int, int]) -> None:
         self.scope, self.layout = scope, scope.layout(frame_shape)
-        # The pupil's rim is dim and mixes with its neighbours.
-        self._reach = 0.42 * min(scope.optics.pupil_fill, 1)
+        self._reach = _REACH * min(scope.optics.pupil_fill, 1)
 
     def view(self, frame: Frame, across: float, down: float) -> NDArray[np.float32]:
-        """A pixel for each lenslet. (`across`, `down`) lies within the unit circle."""
+        """Return the (rows, columns) view through one place of the pupil, a pixel per lenslet.
+
+        (`across`, `down`) lies within the unit circle. The scope's dark and white frames are
+        corrected for, and lenslets that lie off the frame are NaN.
+        """
         rows, columns = np.indices(self.layout.lenslets, sparse=True)
         first_row, first_column = self.layout.first
         at = self.scope.grid.to_pixels(
@@ -36,11 +46,11 @@ class SubApertureViews:
         if self.scope.white is not None and self.scope.dark is not None:
             white = sample(self.scope.white)
             usual = max(float(np.percentile(white, 75)), 1e-6)
-            view /= np.maximum(white / usual, 0.3)
+            view /= np.maximum(white / usual, _MIN_RESPONSE)
         return np.where(self.layout.on_frame, view, np.nan).astype(np.float32)
 
     def angle_degrees(self, radius: float) -> float:
-        """In the sample, between the axis and the view at this distance from the centre."""
+        """Return a view's angle to the axis in the sample, given its `radius` from 0 to 1."""
         optics = self.scope.optics
         share = 2 * self._reach * radius / optics.pupil_fill
         return math.degrees(math.asin(share * optics.numerical_aperture / optics.medium_index))

@@ -1,14 +1,18 @@
-"""Whether a frame's volume can be trusted, in figures and in words. It needs no torch."""
+"""The verdict on whether a frame's volume can be trusted, in figures and in words."""
 
 from collections import Counter, deque
 from dataclasses import asdict, dataclass
 from typing import Self
 
+# The causes for which a frame can be flagged.
 UNFAMILIAR, CALIBRATION, SATURATION, DARK = "unfamiliar", "calibration", "saturation", "dark"
 LEVELS, BRIGHT_FIELD = "levels", "bright-field"
 
+# A debouncer weighs at least this many verdicts, and follows a cause that has this share of them.
+_MIN_RECENT_VERDICTS, _MAJORITY = 3, 0.75
+
 # The state and the remedy of each cause.
-_WORDS = {
+_STATES_AND_REMEDIES = {
     "": ("Trusted", ""),
     UNFAMILIAR: (
         "Unfamiliar specimen",
@@ -40,8 +44,9 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Verdict:
-    """A frame is `flagged` exactly when its `score` is over the `threshold`; it then has a `cause`.
+    """The outcome of the checks on one frame and its volume.
 
+    A frame is `flagged` exactly when its `score` is over the `threshold`; it then has a `cause`.
     `distance` is ICD's Mahalanobis distance. It is the score too, unless a physical check fails
     by more. Without a detector (rld, refocus, or a model that has none) it is None, and the score
     is the worst physical check against a threshold of 1. `misfit` is the share of the frame that
@@ -59,50 +64,63 @@ class Verdict:
 
     @property
     def state(self) -> str:
-        return _WORDS[self.cause][0]
+        """A short label for the user, such as "Trusted" or "Saturated"."""
+        return _STATES_AND_REMEDIES[self.cause][0]
 
     @property
     def remedy(self) -> str:
-        return _WORDS[self.cause][1]
+        """Advice on what the user can do about the cause, or "" if there is none."""
+        return _STATES_AND_REMEDIES[self.cause][1]
 
     @property
     def trusted(self) -> bool:
+        """Whether the frame was fully checked, and passed."""
         return not self.flagged
 
     @property
     def calls_for_fine_tuning(self) -> bool:
+        """Whether the frame is sound but its specimen unfamiliar, so that fine-tuning can help."""
         return self.cause == UNFAMILIAR
 
 
 class PreviewVerdict(Verdict):
-    """That of a volume at reduced detail. Binned pixels hide a drift of the lenslets, and coarse
-    voxels an unfamiliar specimen, so it can find a fault and cannot rule one out."""
+    """The verdict on a volume at reduced detail, which can find a fault but not rule one out.
+
+    Binned pixels hide a drift of the lenslets, and coarse voxels an unfamiliar specimen.
+    """
 
     @classmethod
     def of(cls, verdict: Verdict) -> Self:
+        """Return the same verdict, marked as a preview's."""
         return cls(**asdict(verdict))
 
     @property
     def state(self) -> str:
+        """A short label for the user, such as "Preview: not fully checked"."""
         found = super().state if self.flagged else "not fully checked"
         return f"Preview: {found[0].lower()}{found[1:]}"
 
     @property
     def remedy(self) -> str:
+        """The advice for the cause, followed by how to get a full verdict."""
         return f"{super().remedy} Pause for the verdict at full detail.".lstrip()
 
     @property
     def trusted(self) -> bool:
+        """A preview is never trusted, because it is not fully checked."""
         return False
 
 
 def all_verdict_states() -> list[str]:
+    """Return every label that a verdict's `state` can be, so that a widget can fit the longest."""
     kinds = Verdict, PreviewVerdict
-    return [kind(0, 1, bool(cause), cause).state for kind in kinds for cause in _WORDS]
+    return [
+        kind(0, 1, bool(cause), cause).state for kind in kinds for cause in _STATES_AND_REMEDIES
+    ]
 
 
 class VerdictDebouncer:
-    """Steadies a stream of verdicts, so that an indicator does not blink.
+    """A filter that steadies a stream of verdicts, so that an indicator does not blink.
 
     What is shown changes when another cause has had three quarters of the last `window_s`
     seconds' verdicts, or of the last three where frames are slow. Flagged verdicts that disagree
@@ -115,13 +133,16 @@ class VerdictDebouncer:
         self.shown: Verdict | None = None
 
     def add(self, verdict: Verdict, time_s: float) -> Verdict:
-        """The verdict to show: the newest one of the cause that holds. `time_s` is any clock."""
+        """Take the next verdict, and return the one to show: the newest with the prevailing cause.
+
+        `time_s` may come from any clock that runs forwards.
+        """
         recent = self._recent
         recent.append((time_s, verdict))
-        while len(recent) > 3 and recent[0][0] < time_s - self._window_s:
+        while len(recent) > _MIN_RECENT_VERDICTS and recent[0][0] < time_s - self._window_s:
             recent.popleft()
         cause = (self.shown or verdict).cause
-        counts, enough = Counter(one.cause for _, one in recent), 0.75 * len(recent)
+        counts, enough = Counter(one.cause for _, one in recent), _MAJORITY * len(recent)
         commonest, count = counts.most_common(1)[0]
         if count >= enough or not counts[cause]:
             cause = commonest
