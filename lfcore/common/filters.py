@@ -9,25 +9,27 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 # A blur is a product with a banded matrix, taken in blocks of about this size.
-_BLOCK = 64
+_BLOCK_SIZE = 64
+# A Gaussian that is narrower than this many samples changes nothing that matters.
+_MIN_SIGMA = 0.2
 
 
 def gaussian_blur(data: Tensor, sigmas: Sequence[float], *, sparse: bool = False) -> Tensor:
-    """A Gaussian blur of the last axes, with one width each. It keeps a constant constant.
+    """Blur the last `len(sigmas)` axes with a Gaussian, whose σ for each is given in samples.
 
-    A `sparse` result has only a sample for about each width, which is enough to take sums over.
+    The weights are normalised at the edges, so a constant stays constant. A `sparse` result keeps
+    only about one sample for each σ, which is enough to take sums over.
     """
     for axis, sigma in enumerate(sigmas, -len(sigmas)):
-        if sigma > 0.2:
+        if sigma > _MIN_SIGMA:
             size = data.shape[axis]
             lines = data.reshape(-1, size, math.prod(data.shape[axis:]) // size)
+            stride = max(1, int(sigma * sparse))
             parts = [
                 lines[:, span, 0] @ weights
                 if axis == -1
                 else batched_matmul(weights.T, lines[:, span])
-                for span, weights in _gaussian(
-                    size, sigma, max(1, int(sigma * sparse)), data.device
-                )
+                for span, weights in _gaussian_blocks(size, sigma, stride, data.device)
             ]
             shape = [*data.shape]
             shape[axis] = -1
@@ -36,15 +38,15 @@ def gaussian_blur(data: Tensor, sigmas: Sequence[float], *, sparse: bool = False
 
 
 def resize_laterally(volume: Tensor, shape: Sequence[int]) -> Tensor:
-    """(batch, z, y, x) on another lateral grid, with the same light."""
+    """Resample (batch, z, y, x) volumes to the (y, x) `shape`, keeping their total light."""
     if volume.shape[2:] == tuple(shape):
         return volume
-    share = volume.shape[2] / shape[0]
-    if share.is_integer() and volume.shape[3] == share * shape[1]:
-        return avg_pool2d(volume, int(share), divisor_override=1)
-    if share < 1:
+    ratio = volume.shape[2] / shape[0]
+    if ratio.is_integer() and volume.shape[3] == ratio * shape[1]:
+        return avg_pool2d(volume, int(ratio), divisor_override=1)
+    if ratio < 1:
         finer: Tensor = interpolate(volume, tuple(shape), mode="bicubic")
-        return finer.clamp_(min=0).mul_(share**2)
+        return finer.clamp_(min=0).mul_(ratio**2)
     rows, columns = (
         overlap_matrix(*sizes, volume.device) for sizes in zip(volume.shape[2:], shape, strict=True)
     )
@@ -52,31 +54,37 @@ def resize_laterally(volume: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def overlap_matrix(old: int, new: int, device: torch.device | None = None) -> Tensor:
-    """(new, old): the share of each of `old` equal parts of a line that lies in each of `new`."""
+    """Return the (new, old) matrix that rebins a line from `old` equal bins to `new` ones.
+
+    Each entry is the share of an old bin that lies in a new one, so the total is kept.
+    """
     edges, cuts = torch.arange(old + 1.0, device=device), torch.arange(new + 1, device=device)
     cuts = cuts[:, None] * old / new
     return (edges[1:].minimum(cuts[1:]) - edges[:-1].maximum(cuts[:-1])).clamp(min=0)
 
 
 def hann_taper(size: int, device: torch.device | None = None) -> Tensor:
-    """A Hann window that is small at its ends, and nowhere 0."""
+    """Return a Hann window of `size` samples, without the zeros at its two ends."""
     return torch.hann_window(size + 2, periodic=False, device=device)[1:-1]
 
 
 def batched_matmul(matrix: Tensor, stack: Tensor) -> Tensor:
-    """`matrix @ stack`, which would fold the stack into one matrix by way of a transposed copy."""
+    """Multiply an (m, k) matrix by each of a (batch, k, n) stack, giving (batch, m, n).
+
+    It equals `matrix @ stack`, but spares the transposed copy of the stack that `@` makes.
+    """
     return torch.bmm(matrix.expand(len(stack), -1, -1), stack)
 
 
 @lru_cache(maxsize=256)
-def _gaussian(
+def _gaussian_blocks(
     size: int, sigma: float, stride: int, device: torch.device
 ) -> list[tuple[slice, Tensor]]:
-    """The band of a blur's matrix, as (inputs, outputs) blocks, each with its span of inputs."""
+    """Return a blur's banded matrix as (inputs, outputs) blocks, each with its inputs' span."""
     x, blocks = torch.arange(size), []
     centres = torch.arange(-(-size // stride)) * stride
     centres = centres + (size - 1 - centres[-1]) / 2
-    for part in centres.tensor_split(max(1, round(size / max(_BLOCK, 10 * sigma)))):
+    for part in centres.tensor_split(max(1, round(size / max(_BLOCK_SIZE, 10 * sigma)))):
         spread = ((x[:, None] - part) / sigma).square()
         # Cutting the tails keeps denormal numbers, which are slow, out of the product.
         weights = (-0.5 * spread.clamp(max=25)).exp() * (spread < 25)

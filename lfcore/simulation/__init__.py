@@ -1,1 +1,1 @@
-"""Simulated specimens and sensors."""
+"""Random specimens and scenes, and the frames that a microscope would record of them."""

@@ -16,7 +16,11 @@ Points = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Canvas:
-    """A ZYX grid and a source of chance. Lengths are in lenslets, and points are (..., zyx)."""
+    """A ZYX grid of voxels, with a random generator, on which specimens are drawn.
+
+    Lengths are in lenslets, as is the voxels' `spacing`. Points are (..., 3) arrays of (z, y, x)
+    from the grid's corner. Each drawing method returns a new volume of the grid's `shape`.
+    """
 
     shape: tuple[int, int, int]
     spacing: tuple[float, float, float]
@@ -24,29 +28,33 @@ class Canvas:
 
     @property
     def extent(self) -> Points:
+        """The (z, y, x) size of the whole grid, in lenslets."""
         return np.multiply(self.shape, self.spacing, dtype=np.float64)
 
     def coordinates(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The z, y and x of the voxels' centres, in shapes that broadcast to the grid."""
+        """Return the z, y and x of the voxels' centres, in shapes that broadcast to the grid."""
         axes = zip(self.shape, self.spacing, strict=True)
         z, y, x = ((torch.arange(count) + 0.5) * step for count, step in axes)
         return z[:, None, None], y[None, :, None], x[None, None, :]
 
     def between(self, low: float, high: float) -> float:
+        """Draw a log-uniform number between two positive bounds."""
         return log_uniform(self.rng, low, high)
 
     def count(self, low: float, high: float) -> int:
-        """How many objects to draw, given bounds on their number per 20×20 lenslets."""
+        """Draw a number of objects, given bounds on how many there are per 20×20 lenslets."""
         return max(1, round(self.between(low, high) * float(self.extent[1:].prod()) / 400))
 
     def places(self, count: int) -> Points:
+        """Draw (count, 3) points, spread uniformly over the grid."""
         return self.rng.random((count, 3)) * self.extent
 
-    def directions(self, *shape: int, flatness: float = 1.0) -> Points:
-        return _unit(self.rng.normal(size=(*shape, 3)) * (flatness, 1, 1))
+    def directions(self, *shape: int) -> Points:
+        """Draw (*shape, 3) unit vectors, spread uniformly over the sphere."""
+        return _unit(self.rng.normal(size=(*shape, 3)))
 
     def curves(self, starts: Points, length: float, straight_for: float) -> Points:
-        """(curves, steps, 3): paths that keep their heading for about `straight_for`."""
+        """Draw (curves, steps, 3) paths that each keep their heading for about `straight_for`."""
         step = 0.6 * self.spacing[1]
         steps = max(2, round(length / step))
         flatness = min(1.0, self.between(1, 4) * float(self.extent[0]) / length)
@@ -56,7 +64,10 @@ class Canvas:
         return np.asarray(starts[:, None] + step * _unit(headings * (flatness, 1, 1)).cumsum(1))
 
     def dots(self, points: Points, radius: float, *, variation: float = 0.0) -> Tensor:
-        """Gaussian spots. Each group on the first axis is dimmed by up to `variation`."""
+        """Draw a Gaussian spot with a σ of `radius` at each point.
+
+        Each group of points on the first axis is dimmed by a random share, up to `variation`.
+        """
         light = 1 - variation * self.rng.random(len(points))
         weights = torch.from_numpy(np.repeat(light, points[0].size // 3)).float()
         at = torch.from_numpy(points.reshape(-1, 3) / self.spacing + 0.5).float()
@@ -72,7 +83,7 @@ class Canvas:
         return self.blur(volume[1:-1, 1:-1, 1:-1], radius)
 
     def bodies(self, centres: Points, radius: float, *, wall: float | None = None) -> Tensor:
-        """Ellipsoids of varied size and brightness: solid, or hollow with this thick a wall."""
+        """Draw ellipsoids of varied size and brightness, hollow if a `wall` thickness is given."""
         volume = torch.zeros(self.shape)
         for centre in centres:
             radii = radius * self.between(0.7, 1.4) * self.rng.uniform(0.8, 1.2, 3)
@@ -98,7 +109,7 @@ class Canvas:
         return volume
 
     def noise(self, size: float) -> Tensor:
-        """A smooth random field of mean 0 and variance 1, with features of about this size."""
+        """Draw a smooth random field of mean 0 and variance 1, with features of about this size."""
         coarse = np.minimum(np.ceil(2 * self.extent / size).astype(int) + 1, self.shape)
         field = torch.from_numpy(self.rng.standard_normal(tuple(coarse), dtype=np.float32))
         field = gaussian_blur(field, (0.8 * size * coarse / self.extent).tolist())
@@ -106,6 +117,7 @@ class Canvas:
         return (field[0, 0] - field.mean()) / field.std(correction=0).clamp(min=1e-6)
 
     def blur(self, volume: Tensor, radius: float) -> Tensor:
+        """Blur a volume with a Gaussian whose σ is `radius` along every axis."""
         return gaussian_blur(volume, [radius / step for step in self.spacing])
 
 

@@ -19,15 +19,18 @@ from .noise import add_camera_noise
 from .specimens import canvas_for, draw_specimen
 from .stacks import check_stack, resample_stack, shape_at_voxel_size
 
-_PHOTONS = 2000
-_LENSLETS = 24, 24
-# Finer stacks are averaged down to this before they are projected.
-_MOST_VOXELS = 16
+# A specimen's defaults: the photons in the brightest pixel, and the frame's (rows, columns).
+_DEFAULT_PHOTONS = 2000
+_DEFAULT_LENSLETS = 24, 24
+# The brightest pixel and its shot noise must fit in 16 bits.
+_MIN_PHOTONS, _MAX_PHOTONS = 0.1, 60_000
+# Unless the user asks for more voxels, finer stacks are averaged down to this before projection.
+_MAX_STACK_VOXELS_PER_LENSLET = 16
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """A frame, and the volume that it shows, in the units that `reconstruct` gives."""
+    """A simulated frame, and the true volume that it shows, in the units of `reconstruct`."""
 
     frame: Frame
     truth: Volume
@@ -44,7 +47,7 @@ def simulate(
     seed: int = 0,
     progress: bool = False,
 ) -> Simulation:
-    """The frame of a kind of `specimen`, or of a ZYX `volume`.
+    """Simulate the frame that a scope records of a kind of `specimen`, or of a ZYX `volume`.
 
     With `photons`, the number in the brightest pixel, the frame has shot noise and 16 bits.
     Without, it is noise-free float32, except that a specimen takes 2,000. `lenslets` is the
@@ -56,26 +59,27 @@ def simulate(
     check_count("seed", seed, 0, 2**63)
     rng = np.random.default_rng(seed)
     if photons is not None:
-        check_range("photons", photons, 0.1, 60_000)
+        check_range("photons", photons, _MIN_PHOTONS, _MAX_PHOTONS)
     if voxels_per_lenslet is not None:
         check_count("voxels per lenslet", voxels_per_lenslet, 1, choices.MAX_VOXELS_PER_LENSLET)
     if lenslets and scope.frame_shape:
         raise InputError("this scope fixes the frame's size, so the lenslets cannot be chosen")
 
     if volume is None:
-        voxels, photons = voxels_per_lenslet or choices.VOXELS_PER_LENSLET, photons or _PHOTONS
-        shape = _frame_shape(scope, lenslets or _LENSLETS)
+        voxels = voxels_per_lenslet or choices.VOXELS_PER_LENSLET
+        photons = photons or _DEFAULT_PHOTONS
+        shape = _frame_shape(scope, lenslets or _DEFAULT_LENSLETS)
         canvas = canvas_for(scope.optics, scope.layout(shape).lenslets, voxels, rng)
         check_volume_size(canvas.shape)
         stack = draw_specimen(specimen or "", canvas)
     else:
-        stack, size_um = _load(volume)
+        stack, size_um = _load_stack(volume)
         with prefix_errors(volume if isinstance(volume, str | Path) else "the volume"):
-            stack, voxels = _on_grid(stack, size_um, scope, voxels_per_lenslet)
+            stack, voxels = _resample_for_scope(stack, size_um, scope, voxels_per_lenslet)
             whole = -(-stack.shape[1] // voxels), -(-stack.shape[2] // voxels)
             shape = _frame_shape(scope, lenslets or whole)
             rows, columns = scope.layout(shape).lenslets
-            stack = _centred(stack, (scope.optics.planes, rows * voxels, columns * voxels))
+            stack = _crop_or_pad(stack, (scope.optics.planes, rows * voxels, columns * voxels))
 
     frame = SimulatedCamera(scope, shape, voxels, progress=progress).light(stack)
     if photons and frame.any():
@@ -90,15 +94,19 @@ def simulate(
 
 
 def _frame_shape(scope: Scope, lenslets: tuple[int, int]) -> tuple[int, int]:
+    """Return the scope's frame shape, or if it has none that of (rows, columns) lenslets."""
     if scope.frame_shape:
         return scope.frame_shape
+    for count in lenslets:
+        check_count("the number of lenslets", count, 1, MAX_PIXELS)
     height, width = (round(count * scope.grid.pitch_px) for count in lenslets)
-    if min(lenslets) < 1 or height * width > MAX_PIXELS:
+    if height * width > MAX_PIXELS:
         raise InputError(f"{lenslets} lenslets make no frame of up to {MAX_PIXELS:,} pixels")
     return height, width
 
 
-def _load(volume: Volume | Floats | str | Path) -> tuple[Tensor, tuple[float, ...] | None]:
+def _load_stack(volume: Volume | Floats | str | Path) -> tuple[Tensor, tuple[float, ...] | None]:
+    """Return a volume's values, and its (z, y, x) voxel size in µm if it has one."""
     if isinstance(volume, str | Path):
         data, size_um = read_volume(Path(volume))
     elif isinstance(volume, Volume):
@@ -108,10 +116,10 @@ def _load(volume: Volume | Floats | str | Path) -> tuple[Tensor, tuple[float, ..
     return torch.from_numpy(np.array(data, np.float32)), size_um
 
 
-def _on_grid(
+def _resample_for_scope(
     stack: Tensor, size_um: tuple[float, ...] | None, scope: Scope, voxels: int | None
 ) -> tuple[Tensor, int]:
-    """The stack at the scope's z step and at a whole number of voxels per lenslet."""
+    """Return the stack at the scope's z step and at whole voxels per lenslet, and that number."""
     optics = scope.optics
     check_stack(stack)
     if size_um is None:
@@ -119,20 +127,24 @@ def _on_grid(
             raise InputError(
                 f"has {len(stack)} planes and no voxel size, and the scope has {optics.planes}"
             )
-        return stack, voxels or _guess_voxels(stack, scope)
-    voxels = voxels or min(max(round(optics.sample_pitch_um / size_um[2]), 1), _MOST_VOXELS)
+        return stack, voxels or _infer_voxels_per_lenslet(stack, scope)
+    voxels = voxels or min(
+        max(round(optics.sample_pitch_um / size_um[2]), 1), _MAX_STACK_VOXELS_PER_LENSLET
+    )
     return resample_stack(
         stack, shape_at_voxel_size(stack.shape, size_um, optics.voxel_size_um(voxels))
     ), voxels
 
 
-def _guess_voxels(stack: Tensor, scope: Scope) -> int:
+def _infer_voxels_per_lenslet(stack: Tensor, scope: Scope) -> int:
+    """Return the voxels per lenslet of a stack with no voxel size, if its shape leaves no doubt."""
     _, height, width = stack.shape
     if scope.frame_shape:
         rows, columns = scope.layout(scope.frame_shape).lenslets
-        fitting = {s for s in range(1, 33) if (rows * s, columns * s) == (height, width)}
+        allowed = range(1, choices.MAX_VOXELS_PER_LENSLET + 1)
+        fitting = {s for s in allowed if (rows * s, columns * s) == (height, width)}
     else:
-        usual = choices.VOXELS_PER_LENSLET, round(scope.grid.pitch_px)
+        usual = choices.VOXELS_PER_LENSLET, scope.pixels
         fitting = {s for s in usual if height % s == width % s == 0}
     if len(fitting) != 1:
         raise InputError(
@@ -142,8 +154,8 @@ def _guess_voxels(stack: Tensor, scope: Scope) -> int:
     return fitting.pop()
 
 
-def _centred(stack: Tensor, shape: tuple[int, int, int]) -> Tensor:
-    """The middle of the stack, cropped or padded to this shape."""
+def _crop_or_pad(stack: Tensor, shape: tuple[int, int, int]) -> Tensor:
+    """Crop or pad a stack to this shape, keeping it centred."""
     check_volume_size(shape)
     spare = [want - have for want, have in zip(shape, stack.shape, strict=True)]
     return pad(stack, [side for extra in spare[::-1] for side in (extra // 2, extra - extra // 2)])

@@ -13,21 +13,22 @@ from lfcore.optics.parameters import Optics
 from .canvas import Canvas, Points
 
 
-def _through(canvas: Canvas, count: int, length: float, straight_for: float) -> Points:
-    """Curves whose middles lie in the volume."""
+def _crossing_curves(canvas: Canvas, count: int, length: float, straight_for: float) -> Points:
+    """Draw curves whose middles lie in the volume."""
     starts = canvas.places(count)
     curves = canvas.curves(starts, length, straight_for)
     return curves + (starts - curves[:, curves.shape[1] // 2])[:, None]
 
 
-def _branches(canvas: Canvas, parents: Points, each: int, length: float) -> Points:
+def _branches(canvas: Canvas, parents: Points, per_parent: int, length: float) -> Points:
+    """Draw curves that start at random points of the `parents` curves."""
     points = parents.reshape(-1, 3)
-    starts = points[canvas.rng.integers(len(points), size=each * len(parents))]
+    starts = points[canvas.rng.integers(len(points), size=per_parent * len(parents))]
     return canvas.curves(starts, length, length / 2)
 
 
 def _tubes(canvas: Canvas, curves: Points, radius: float) -> Tensor:
-    """Filled tubes of brightness 1."""
+    """Draw filled tubes of brightness 1 along the curves."""
     density = _peak_one(canvas.dots(curves, 0.7 * radius))
     return ((density - 0.08) / 0.25).clamp(0, 1)
 
@@ -37,17 +38,20 @@ def _peak_one(volume: Tensor) -> Tensor:
 
 
 def _mottle(canvas: Canvas, size: float, strength: float) -> Tensor:
+    """Draw a random factor around 1 for each voxel, in patches of about this size."""
     return (canvas.noise(size) * strength * canvas.rng.random()).exp()
 
 
 def _tubulin(canvas: Canvas) -> Tensor:
-    curves = _through(canvas, canvas.count(3, 40), canvas.between(12, 40), canvas.between(4, 40))
+    curves = _crossing_curves(
+        canvas, canvas.count(3, 40), canvas.between(12, 40), canvas.between(4, 40)
+    )
     return canvas.dots(curves, canvas.between(0.06, 0.35), variation=0.7)
 
 
 def _vessels(canvas: Canvas) -> Tensor:
     radius = canvas.between(0.3, 1.1)
-    trunks = _through(canvas, canvas.count(1, 7), 35, canvas.between(4, 20))
+    trunks = _crossing_curves(canvas, canvas.count(1, 7), 35, canvas.between(4, 20))
     twigs = _tubes(canvas, _branches(canvas, trunks, 3, 9), 0.5 * radius)
     volume = _tubes(canvas, trunks, radius).maximum(twigs * canvas.rng.uniform(0.4, 1))
     return volume * _mottle(canvas, 2, 0.3)
@@ -65,7 +69,9 @@ def _cells(canvas: Canvas) -> Tensor:
 
 
 def _mitochondria(canvas: Canvas) -> Tensor:
-    curves = _through(canvas, canvas.count(10, 120), canvas.between(1, 6), canvas.between(1, 5))
+    curves = _crossing_curves(
+        canvas, canvas.count(10, 120), canvas.between(1, 6), canvas.between(1, 5)
+    )
     return canvas.dots(curves, canvas.between(0.12, 0.45), variation=0.7)
 
 
@@ -100,7 +106,7 @@ def _tissue(canvas: Canvas) -> Tensor:
 
 
 def _nuclei(canvas: Canvas) -> Tensor:
-    """Crowded, textured bodies with dark or bright inclusions, in a faint glow."""
+    """Draw crowded, textured bodies with dark or bright inclusions, in a faint glow."""
     radius = canvas.between(1, 5)
     count = canvas.count(12 / radius, 70 / radius)
     volume = canvas.bodies(canvas.places(count), radius)
@@ -110,12 +116,12 @@ def _nuclei(canvas: Canvas) -> Tensor:
 
 
 def _diffuse(canvas: Canvas) -> Tensor:
-    """Clouds of dye, from patchy to nearly even."""
+    """Draw clouds of dye, from patchy to nearly even."""
     return _mottle(canvas, canvas.between(4, 30), 1.2) * _mottle(canvas, canvas.between(1, 4), 0.4)
 
 
 def _muscle(canvas: Canvas) -> Tensor:
-    """Parallel fibres, whose Z-discs shine at even intervals."""
+    """Draw parallel fibres, whose Z-discs shine at even intervals."""
     z, y, x = canvas.coordinates()
     angle, period = canvas.rng.uniform(0, np.pi), canvas.between(1.2, 1.6)
     along, across = y * np.sin(angle) + x * np.cos(angle), y * np.cos(angle) - x * np.sin(angle)
@@ -130,7 +136,7 @@ def _muscle(canvas: Canvas) -> Tensor:
 
 
 def _epithelium(canvas: Canvas) -> Tensor:
-    """The junctions of one tilted layer of cells: a thin net, like a honeycomb."""
+    """Draw the junctions of one tilted layer of cells: a thin net, like a honeycomb."""
     from scipy.spatial import KDTree  # It is slow to load, and no other kind needs it.
 
     z, y, x = canvas.coordinates()
@@ -155,7 +161,7 @@ _DRAWERS = (
     *(_dendrites, _membranes, _tissue, _nuclei, _diffuse),
     *(_muscle, _epithelium),
 )
-KINDS: dict[str, Callable[[Canvas], Tensor]] = dict(
+_DRAWERS_BY_KIND: dict[str, Callable[[Canvas], Tensor]] = dict(
     zip(SPECIMENS + UNFAMILIAR_SPECIMENS, _DRAWERS, strict=True)
 )
 
@@ -163,12 +169,12 @@ KINDS: dict[str, Callable[[Canvas], Tensor]] = dict(
 def canvas_for(
     optics: Optics, lenslets: tuple[int, int], voxels: int, rng: np.random.Generator
 ) -> Canvas:
-    """The grid of a volume that covers these (rows, columns) of lenslets."""
+    """Return a canvas with the optics' planes, over (rows, columns) lenslets of `voxels` across."""
     shape = optics.planes, lenslets[0] * voxels, lenslets[1] * voxels
     return Canvas(shape, (optics.z_step_um / optics.sample_pitch_um, 1 / voxels, 1 / voxels), rng)
 
 
 def draw_specimen(kind: str, canvas: Canvas) -> Tensor:
-    """A ZYX volume whose brightest voxel is 1."""
-    check_choice("specimen", kind, KINDS)
-    return _peak_one(KINDS[kind](canvas)).contiguous()
+    """Draw a random specimen of this kind, as a ZYX volume whose brightest voxel is 1."""
+    check_choice("specimen", kind, _DRAWERS_BY_KIND)
+    return _peak_one(_DRAWERS_BY_KIND[kind](canvas)).contiguous()

@@ -1,4 +1,4 @@
-"""Users' 3D stacks, brought onto the grid of a microscope's volume."""
+"""Resampling users' 3D stacks to the voxels of a microscope's volume."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from lfcore.io.volumes.volume import check_volume_size
 
 
 def check_stack(stack: Tensor) -> None:
+    """Raise `InputError` unless this is one ZYX stack of finite values."""
     if stack.ndim != 3 or not stack.numel():
         raise InputError(f"must be one ZYX stack, not of shape {tuple(stack.shape)}")
     if not stack.isfinite().all():
@@ -20,12 +21,12 @@ def check_stack(stack: Tensor) -> None:
 def shape_at_voxel_size(
     shape: Sequence[int], size_um: Sequence[float], wanted_um: Sequence[float]
 ) -> tuple[int, ...]:
-    """The shape of the same space, in voxels of another size."""
+    """Return the ZYX shape that a stack with voxels of `size_um` has in voxels of `wanted_um`."""
     return tuple(max(1, round(count)) for count in np.divide(size_um, wanted_um) * shape)
 
 
 def resample_stack(stack: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """A ZYX stack on another grid, with the same light."""
+    """Resample a ZYX stack to another shape, with antialiasing, keeping its total light."""
     check_volume_size(shape)
     light = stack.sum()
     # Only the last two axes can be resized with antialiasing, so z takes its turn there.

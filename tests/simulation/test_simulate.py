@@ -49,3 +49,12 @@ def test_a_stack_with_another_voxel_size_is_placed_by_its_size(scope):
 def test_a_stack_whose_sampling_is_unclear(scope, shape, cause):
     with pytest.raises(InputError, match=cause):
         simulate(scope, volume=np.ones(shape, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("lenslets", "cause"),
+    [((0, 8), "lenslets is 0"), ((8, 8.5), "whole number"), ((5000, 5000), "make no frame")],
+)
+def test_a_number_of_lenslets_that_makes_no_frame(scope, lenslets, cause):
+    with pytest.raises(InputError, match=cause):
+        simulate(scope, specimen="beads", lenslets=lenslets)
