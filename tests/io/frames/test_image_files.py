@@ -1,28 +1,16 @@
-"""Frames, volumes, scopes and models on disk."""
-
-import json
+"""Frames in single TIFF, PNG and BMP files."""
 
 import imagecodecs
 import numpy as np
-import ome_types
 import pytest
 import tifffile
-import zarr
 from PIL import Image
 
-from lfcore.io.arrays import ArrayFormat
-from lfcore.io.atomic import remove
 from lfcore.io.frames.series import FrameFile
-from lfcore.io.volumes.volume import Volume, VolumeInfo, read_volume, write_volumes
-from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
-from plenoscope import InputError, Scope
-from tests.support.microscopes import SMALL
-from tests.support.paths import STORED
-from tests.support.time_series import content
+from plenoscope import InputError
 
 SERIES = np.random.default_rng(0).integers(0, 60_000, (5, 40, 50), np.uint16)
 BYTES = (SERIES[0] >> 8).astype(np.uint8)
-INFO = VolumeInfo((2.0, 0.5, 0.5), -3.0, {"model": "<a> & 'b' é.safetensors"})
 
 
 def read(path):
@@ -136,73 +124,6 @@ def test_unusable_frame_files(tmp_path, make, cause):
         read(tmp_path / "bad.tif")
 
 
-@pytest.mark.parametrize("shape", [(3, 8, 4), (2, 3, 8, 4), (1, 8, 4)])
-def test_another_reader_finds_the_axes_and_the_voxel_size(tmp_path, shape):
-    data = np.random.default_rng(0).random(shape, np.float32)
-    Volume(data, INFO).save(tmp_path / "v.ome.tif")
-    image = ome_types.from_tiff(tmp_path / "v.ome.tif").images[0]
-    pixels = image.pixels
-    assert (pixels.size_t, pixels.size_z, pixels.size_y, pixels.size_x) == (1, *shape)[-4:]
-    assert (pixels.physical_size_z, pixels.physical_size_y, pixels.physical_size_x) == (2, 0.5, 0.5)
-    assert [plane.position_z for plane in pixels.planes] == [
-        -3 + 2 * p.the_z for p in pixels.planes
-    ]
-    assert json.loads(image.description)["model"] == INFO.provenance["model"]
-    np.testing.assert_array_equal(tifffile.imread(tmp_path / "v.ome.tif").reshape(shape), data)
-
-
-def test_the_voxel_size_of_an_imagej_stack(tmp_path):
-    metadata = {"axes": "ZYX", "spacing": 1.5, "unit": "um"}
-    tifffile.imwrite(tmp_path / "v.tif", SERIES, imagej=True, resolution=(4, 5), metadata=metadata)
-    assert read_volume(tmp_path / "v.tif")[1] == pytest.approx((1.5, 0.2, 0.25))
-
-
-@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
-def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, failure):
-    def volumes():
-        yield np.zeros((3, 8, 4), np.float32)
-        raise failure
-
-    (tmp_path / "v.tif").write_text("old")
-    with pytest.raises((KeyboardInterrupt, InputError)):
-        write_volumes(tmp_path / "v.tif", volumes(), (2, 3, 8, 4), INFO)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_a_scope_of_the_first_format_opens_whole():
-    scope = Scope.load(STORED / "version-1.scope")
-    assert scope.optics == SMALL
-    assert scope.frame_shape == scope.white.shape == (60, 64)
-    assert (scope.dark == 100).all()
-    assert scope.summary()["right_px"] == pytest.approx([9.2, 0.3], abs=0.02)
-
-
-@pytest.mark.parametrize("load", [Scope.load, load_model])
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda b: b"",
-        lambda b: b[: len(b) // 2],
-        lambda b: b[:-4] + b"\1\2\3\4",
-        lambda b: b"\x80\x04" + b,
-    ],
-)
-def test_damaged_scopes_and_models(tmp_path, scope, load, damage):
-    scope.save(tmp_path / "good")
-    good = shipped_model() if load is load_model else tmp_path / "good"
-    (tmp_path / "bad").write_bytes(damage(good.read_bytes()))
-    with pytest.raises(InputError, match=r"bad: .*damaged"):
-        load(tmp_path / "bad")
-
-
-def test_a_file_of_another_kind_or_a_later_version(tmp_path):
-    with pytest.raises(InputError, match="is a model file, not a scope"):
-        Scope.load(shipped_model())
-    ArrayFormat("scope", 2).write(tmp_path / "later", {}, {})
-    with pytest.raises(InputError, match="newer Plenoscope"):
-        Scope.load(tmp_path / "later")
-
-
 def test_a_tiff_cut_within_a_directory_is_not_read_as_a_shorter_series(tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "cut.tif", bigtiff=True) as tiff:
         for frame in SERIES:
@@ -220,16 +141,3 @@ def test_a_tiff_without_byte_counts_is_whole(tmp_path):
     tifffile.imwrite(path := tmp_path / "a.tif", SERIES[0], metadata=None)
     path.write_bytes(path.read_bytes().replace(b"\x17\x01\x04\x00", b"\x18\x01\x04\x00", 1))
     np.testing.assert_array_equal(read(path), SERIES[:1])
-
-
-@pytest.mark.parametrize("shape", [(5, 8, 4), (2, 3, 5, 8, 4)])
-def test_zarr_reads_our_chunks_and_would_write_the_same(tmp_path, monkeypatch, shape):
-    monkeypatch.setattr("lfcore.io.volumes.ome_zarr._CHUNK_BYTES", 256)
-    data = np.random.default_rng(0).random(shape, np.float32)
-    Volume(data, INFO).save(path := tmp_path / "v.zarr")
-    array, ours = zarr.open_array(path / "0", mode="r+"), content(path)
-    assert array.chunks[-3] == 2
-    np.testing.assert_array_equal(array[:], data)
-    remove(path / "0" / "c")
-    array[:] = data
-    assert content(path) == ours
