@@ -4,23 +4,29 @@ import numpy as np
 from numpy.polynomial.polynomial import polyvander2d
 from numpy.typing import NDArray
 
-from .grid import Floats
+from .grid import Doubles
 
 MAX_DEGREE = 3  # the lowest that holds radial distortion; higher ones follow dirt and vignetting
+# A degree is tried only if there are this many points for each of its terms.
+_POINTS_PER_TERM = 5
+# Each round of reweighting halves the weight of a point whose squared misfit is this many medians.
+_ROBUST_ROUNDS, _OUTLIER_MEDIANS = 3, 8
+# The jackknife divides the points into this many regions each way.
+_REGIONS_ACROSS = 4
 
 
 def fit_polynomial(
-    points: Floats,
-    values: Floats,
-    weights: Floats,
-    probes: Floats,
+    points: Doubles,
+    values: Doubles,
+    weights: Doubles,
+    probes: Doubles,
     degrees: range = range(1, MAX_DEGREE + 1),
     evidence: float = 3,
-) -> tuple[Floats, float]:
+) -> tuple[Doubles, float]:
     """Fit (N, 2) values at (N, 2) points robustly, for use at the (M, 2) probes.
 
     A higher degree is taken only if its mean square effect at the probes is `evidence` times its
-    variance there, which keeps it from swinging where there are no points. Returns the (k, k, 2)
+    variance there, which keeps it from swinging where there are no points. Return the (k, k, 2)
     coefficients for `polyval2d` and the rms standard error at the probes.
     """
     scale, size = np.abs(probes).max(), degrees.stop
@@ -30,11 +36,11 @@ def fit_polynomial(
     powers = np.indices((size, size)).sum(axis=0).ravel()
     regions = _regions(points)
     robust = weights
-    for _ in range(3):
+    for _ in range(_ROBUST_ROUNDS):
         best, best_degree, best_variance = np.zeros((size**2, 2)), 0, np.inf
         for degree in degrees:
             used = powers <= degree
-            if best_degree and len(points) < 5 * used.sum():
+            if best_degree and len(points) < _POINTS_PER_TERM * used.sum():
                 break
             fits = np.zeros((len(regions), size**2, 2))
             fits[:, used] = _leave_one_out(terms[:, used], values, robust, regions)
@@ -43,27 +49,29 @@ def fit_polynomial(
             if not best_degree or np.mean((probe_terms @ (fit - best)) ** 2) > evidence * variance:
                 best, best_degree, best_variance = fit, degree, variance
         misfit = weights * np.square(terms @ best - values).sum(axis=-1)
-        robust = weights / (1 + misfit / (8 * np.median(misfit) + 1e-12))
+        robust = weights / (1 + misfit / (_OUTLIER_MEDIANS * np.median(misfit) + 1e-12))
     coefficients = (best / scale ** powers[:, None]).reshape(size, size, 2)
     return coefficients[: best_degree + 1, : best_degree + 1], float(np.sqrt(2 * best_variance))
 
 
-def _regions(points: Floats) -> list[NDArray[np.intp]]:
-    """The indices of 4×4 compact regions with equally many points."""
+def _regions(points: Doubles) -> list[NDArray[np.intp]]:
+    """Divide the points into compact regions of equal count, and return each one's indices."""
     return [
         region
-        for strip in np.array_split(np.argsort(points[:, 0], kind="stable"), 4)
-        for region in np.array_split(strip[np.argsort(points[strip, 1], kind="stable")], 4)
+        for strip in np.array_split(np.argsort(points[:, 0], kind="stable"), _REGIONS_ACROSS)
+        for region in np.array_split(
+            strip[np.argsort(points[strip, 1], kind="stable")], _REGIONS_ACROSS
+        )
     ]
 
 
 def _leave_one_out(
-    terms: Floats, values: Floats, weights: Floats, regions: list[NDArray[np.intp]]
-) -> Floats:
-    """The (regions, terms, 2) least-squares solutions, each without one region.
+    terms: Doubles, values: Doubles, weights: Doubles, regions: list[NDArray[np.intp]]
+) -> Doubles:
+    """Return the (regions, terms, 2) least-squares solutions, each without one region.
 
-    Dirt and specimens move neighbouring centres together, so only a jackknife over whole
-    regions gives an honest error.
+    Dirt and specimens move neighbouring centres together, so only a jackknife over whole regions
+    gives an honest error.
     """
     weighted = terms.T * weights
     normal = np.array([weighted[:, region] @ terms[region] for region in regions])

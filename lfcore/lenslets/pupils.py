@@ -7,44 +7,53 @@ from numpy.polynomial.polynomial import polyder, polyval2d
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from .grid import Floats
+from .grid import Doubles
 from .lattice import Image
 from .polynomial import fit_polynomial
+
+# A cell is sampled about once a pixel, but within these numbers of samples each way.
+_CELL_SAMPLES = 8, 16
+# A lenslet shows a pupil if its cell correlates with the template by more than this.
+_LEAST_LIKENESS = 0.5
+# A blurred pupil looks the same shaded as shifted, so only this share of the shading is taken out.
+_SHADING_REMOVED = 0.95
+# The gaps between pupils are dark if they have less than this share of a cell's mean level.
+_DARK_GAP = 0.4
 
 
 @dataclass(frozen=True)
 class Pupils:
-    """How each of N lenslets compares with the typical one."""
+    """This measurement tells how the cell of each of N lenslets compares with the typical one."""
 
-    template: Floats  # (n, n), the typical lattice cell, by row and column
-    offsets_px: Floats  # (N, 2), from the expected centre to the measured one
-    level: Floats  # (N,), the mean, with any camera offset
-    contrast: Floats  # (N,), the multiple of the template that lies on the level
-    likeness: Floats  # (N,), the correlation with the template
-    weights: Floats  # (N,), proportional to the inverse variance of the offsets
+    template: Doubles  # (n, n), the typical lattice cell, by row and column
+    offsets_px: Doubles  # (N, 2), from the expected centre to the measured one
+    level: Doubles  # (N,), the mean, with any camera offset
+    contrast: Doubles  # (N,), the multiple of the template that lies on the level
+    likeness: Doubles  # (N,), the correlation with the template
+    weights: Doubles  # (N,), proportional to the inverse variance of the offsets
 
     @property
     def found(self) -> NDArray[np.bool_]:
-        """Which lenslets show a pupil at all."""
-        return self.likeness > 0.5
+        """Return the (N,) mask of the lenslets that show a pupil at all."""
+        return self.likeness > _LEAST_LIKENESS
 
 
 @dataclass(frozen=True)
 class DiscMatch:
-    """The lattice of blurred discs that is most like a cell."""
+    """A disc match describes the lattice of blurred discs that is most like the typical cell."""
 
     diameter: float  # in pitches; above 1 the discs overlap
     misfit: float  # the share of the cell's variance that is left unexplained
     corner_misfit: float  # the same for the best discs centred on the cell's corners instead
 
 
-def measure_pupils(image: Image, centres_px: Floats, steps_px: Floats, *, white: bool) -> Pupils:
+def measure_pupils(image: Image, centres_px: Doubles, steps_px: Doubles, *, white: bool) -> Pupils:
     """Match the cell around each of the (N, 2) expected centres to their symmetric mean.
 
     Pupils of another shape (dust, sharp detail) weigh little. A specimen shades a pupil and so
     moves its centroid, but not its rim: unless `white`, shading is fitted along with the shift.
     """
-    size = int(np.clip(np.hypot(*steps_px[0]), 8, 16))
+    size = int(np.clip(np.hypot(*steps_px[0]), *_CELL_SAMPLES))
     row, column = (np.indices((size, size)).reshape(2, -1) + 0.5) / size - 0.5
     pixels = centres_px.T[..., None] + (steps_px.T @ [column, row])[:, None]
     cells = ndimage.map_coordinates(image, pixels[::-1], np.float64, order=1, mode="nearest")
@@ -67,8 +76,7 @@ def measure_pupils(image: Image, centres_px: Floats, steps_px: Floats, *, white:
     )
     if not white:
         shading = ((template - template.min()) * [column, row]).T
-        # A blurred pupil looks the same shaded as shifted, so a little of the shading stays in.
-        rims = slopes - 0.95 * shading @ np.linalg.pinv(shading) @ slopes
+        rims = slopes - _SHADING_REMOVED * shading @ np.linalg.pinv(shading) @ slopes
     else:
         # Vignetting tilts each cell by as much as it differs from its neighbours.
         brightness = np.hstack([level, contrast])
@@ -82,12 +90,12 @@ def measure_pupils(image: Image, centres_px: Floats, steps_px: Floats, *, white:
     return Pupils(cell, shifts @ steps_px, level[:, 0], contrast[:, 0], likeness, weights)
 
 
-def match_disc(pupils: Pupils, steps_px: Floats) -> DiscMatch:
-    """Compare the low harmonics of the typical cell with those of discs."""
+def match_disc(pupils: Pupils, steps_px: Doubles) -> DiscMatch:
+    """Find the discs that best explain the typical cell, by comparing their low harmonics."""
     steps = steps_px / np.hypot(*steps_px[0])
     row, column = np.mgrid[-3:4, -3:4].reshape(2, -1)[:, :24]  # one of each opposite pair
 
-    def harmonics(cells: Floats) -> Floats:
+    def harmonics(cells: Doubles) -> Doubles:
         to_centre = np.exp(1j * np.pi * (row + column) * (1 - 1 / cells.shape[-1]))
         return np.asarray((fft.fft2(cells)[..., row, column] * to_centre).real)
 
@@ -108,6 +116,6 @@ def match_disc(pupils: Pupils, steps_px: Floats) -> DiscMatch:
     cornered = (discs @ (seen * (-1.0) ** (row + column))).max(axis=(0, 1))
     # Heavily overlapping discs look like separate ones on the corners, but leave no dark gaps.
     gaps = pupils.level + pupils.contrast * pupils.template.min()
-    if pupils.weights @ gaps < 0.4 * pupils.weights @ pupils.level:
+    if pupils.weights @ gaps < _DARK_GAP * pupils.weights @ pupils.level:
         cornered *= has_gaps
     return DiscMatch(diameters[centred.argmax()], 1 - centred.max() ** 2, 1 - cornered.max() ** 2)

@@ -1,3 +1,5 @@
+"""The grid fit against rendered lenslet arrays with known centres, and real frames."""
+
 import numpy as np
 import pytest
 import tifffile
