@@ -1,3 +1,5 @@
+"""Light fields of a plane, whose disparity is known exactly."""
+
 import numpy as np
 from scipy import ndimage
 

@@ -1,0 +1,1 @@
+"""Depth maps of light fields, by the learned method or by SPO."""

@@ -15,11 +15,19 @@ from ..light_field import CameraGeometry, FloatMap, LightField
 DEPTH_SUFFIXES = *MAP_SUFFIXES, ".ply"
 NO_GEOMETRY = "does not carry its camera's geometry, so its depth is only relative"
 
+# `levels` takes the pixels above this confidence, leaves out this per cent of them at each end, and
+# spans at least this many pixels of disparity, so that a flat scene's noise is not stretched.
+_LEVELS_CONFIDENCE, _LEVELS_PERCENTILE, _LEAST_LEVELS_PX = 0.5, 0.5, 0.05
+
 
 @dataclass(frozen=True, eq=False)
 class UpsamplingRecord:
-    """What new views did for a map: the disparity `without` them, and that of the denser `grid`
-    taken `at_face_value`. `field` is that grid, if all its views were made."""
+    """An upsampling record tells what new views did for a depth map.
+
+    `grid` is the (rows, columns) of the denser grid. `without` is the disparity of the measured
+    views alone, and `at_face_value` that of the denser grid, both in pixels per step between
+    measured views. `field` is the denser light field, if all of its views were made.
+    """
 
     grid: tuple[int, int]
     without: FloatMap
@@ -29,10 +37,11 @@ class UpsamplingRecord:
 
 @dataclass(frozen=True, eq=False)
 class DepthMap:
-    """(height, width) maps of the centre view, whose 8-bit `colour` goes with them.
+    """A depth map holds the disparity of a light field's centre view, and its confidence.
 
-    `disparity` is in pixels per step between views, and larger is nearer. `confidence` runs from
-    0 to 1. `span` holds the disparities that were searched.
+    Both are (height, width). `disparity` is in pixels per step between views, and larger is nearer.
+    `confidence` runs from 0 to 1. `colour` is the 8-bit centre view, (height, width, 3), and `span`
+    the lowest and highest disparity that was searched.
     """
 
     disparity: FloatMap
@@ -44,24 +53,29 @@ class DepthMap:
 
     @property
     def changed(self) -> float:
-        """The share of the pixels that new views changed."""
+        """Return the share of the pixels whose disparity new views changed."""
         return float(np.mean(self.disparity != self.upsampling.without)) if self.upsampling else 0
 
     @property
     def depth(self) -> FloatMap | None:
-        """In the geometry's unit, or None where depth is only relative."""
+        """Return the (height, width) depth along the optical axis in the geometry's unit, or None
+        if the light field has no camera geometry."""
         return self.geometry.depth(self.disparity) if self.geometry else None
 
     def levels(self) -> tuple[float, float]:
-        """The disparities between which nearly all pixels lie."""
-        sure = self.disparity[self.confidence >= min(0.5, float(np.median(self.confidence)))]
-        low, high = map(float, np.percentile(sure, (0.5, 99.5)))
-        return low, max(high, low + 0.05)
+        """Return the disparities between which nearly all confident pixels lie, for display."""
+        least = min(_LEVELS_CONFIDENCE, float(np.median(self.confidence)))
+        confident = self.disparity[self.confidence >= least]
+        low, high = map(
+            float, np.percentile(confident, (_LEVELS_PERCENTILE, 100 - _LEVELS_PERCENTILE))
+        )
+        return low, max(high, low + _LEAST_LEVELS_PX)
 
     def points(self, min_confidence: float = 0) -> tuple[FloatMap, NDArray[np.uint8]]:
-        """(N, 3) positions and colours: x to the right, y up, and z towards the camera.
+        """Return the (N, 3) positions and colours of the pixels of at least this confidence.
 
-        Without geometry they make a relief, in pixels, that is a third as deep as it is wide.
+        x runs to the right, y up, and z towards the camera, in the geometry's unit. Without a
+        geometry the points make a relief, in pixels, that is a third as deep as it is wide.
         """
         height, width = self.disparity.shape
         y, x = np.indices((height, width), np.float32)
@@ -79,8 +93,11 @@ class DepthMap:
     def save(
         self, path: str | Path, quantity: str = "disparity", *, overwrite: bool = False
     ) -> None:
-        """`disparity`, `depth` or `confidence` as PFM, float TIFF or 16-bit PNG, by the path's
-        ending; or the point cloud, as PLY."""
+        """Write one map or the point cloud, in the format that the path's ending names.
+
+        `quantity` is `disparity`, `depth` or `confidence`, and goes to a PFM, a float TIFF or a
+        16-bit PNG. A PLY file gets the point cloud, whatever the quantity.
+        """
         path = Path(path)
         check_depth_name(path)
         check_output(path, [], overwrite=overwrite, finished=True)
@@ -104,5 +121,6 @@ class DepthMap:
 
 
 def check_depth_name(path: Path) -> None:
+    """Refuse a path whose ending names no format that a depth map can be saved in."""
     if path.suffix.lower() not in DEPTH_SUFFIXES:
         raise InputError(f"{path}: the name must end in {', '.join(DEPTH_SUFFIXES)}")

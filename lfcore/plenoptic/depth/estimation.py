@@ -1,4 +1,9 @@
-"""A light field's disparity, by either method."""
+"""Estimating a light field's depth map by either method, and revising it with new views.
+
+New views hold nothing that the measured ones lack, and they repeat the errors of the disparity that
+made them. So the map from the measured views stands, and changes only at pixels where those views
+themselves speak for the change.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,95 +26,32 @@ from ..views.models import ViewModel
 from .depth_map import DepthMap, UpsamplingRecord
 from .spo import spo_disparity
 
-# JOINED:
-# Disparity from a grid with new views, and how far it may change that of the measured ones.
-#
-# New views hold nothing that the measured ones lack, and they repeat the errors of the first
-# disparity that made them. So the map from the measured views stands, and changes only at pixels
-# where those views themselves speak for the change.
+# The largest disparity that may be asked for, in pixels per step between views.
+_MAX_DISPARITY_PX = 100
+# A grid of up to this many views each way is sparse. Of a larger one, this many are upsampled.
+_SPARSE_SIDE = 5
 
-
-SPARSE_SIDE = 5
-_DOUBTFUL, _SURE = 0.3, 0.7
-# In pixels of disparity.
-_LEAST_STEP, _CLOSER = 0.15, 0.06
+# The learned map changes only where its confidence is below this, and by a step above this.
+_UNCERTAIN, _LEAST_STEP_PX = 0.3, 0.15
+# The changes' budgets, as shares of the expected number of errors and of their summed squares.
 _SHARE_OF_ERRORS, _SHARE_OF_SQUARES = 0.015, 0.005
+# The surfaces within this distance bound a pixel's change. The budgets leave out this border.
 _AROUND_PX, _BORDER_PX = 2, 16
+# SPO's map changes only where the learned one has this confidence, and the change comes this much
+# closer to it.
+_CONFIDENT, _CLOSER_PX = 0.7, 0.06
 
-
-def wants_new_views(field: LightField, asked: bool | None) -> bool:
-    """By default a sparse one does, if with them it stays within the limit of size."""
-    sparse = max(field.grid) <= SPARSE_SIDE and 4 * field.views.size <= MAX_VALUES
-    return sparse if asked is None else asked
-
-
-def upsample_for_depth(
-    field: LightField, model: ViewModel, method: str | None, span: Span, report: ProgressCallback
-) -> tuple[LightField, ViewArray]:
-    """The central views with new ones between them, and as many of those as lie about the same
-    centre. Given a `method`, only the new views that it will look at are made."""
-    field = field.central(SPARSE_SIDE)
-    grid = dense_grid(field, model)
-    # Of an even number of views, the centre is the later of the middle two.
-    top, left = ((model.factor - 1) * (1 - count % 2) for count in field.grid)
-    about = grid[0] - top, grid[1] - left
-    row, column = top + about[0] // 2, left + about[1] // 2
-    rays = ray_offsets(about, reach_for(about, (span[0] / model.factor, span[1] / model.factor)))
-    used = {(row + down, column + right) for down, right in distinct_offsets(rays)}
-
-    def wanted(place: tuple[int, int]) -> bool:
-        if method == "spo":
-            return place[0] == row or place[1] == column
-        return method is None or place in used
-
-    dense = upsample_views(field, model, report, span=span, wanted=wanted)
-    return replace(dense, notes=()), dense.views[top:, left:]
-
-
-def blend_uncertain_pixels(first: Tensor, confidence: Tensor, second: Tensor) -> Tensor:
-    """For the learned method, whose `confidence` is the chance of being right.
-
-    The most doubtful pixels go half way to the `second` map, and never beyond the surfaces around
-    them. They stop at a budget, for both their number and the sum of their squared steps: a small
-    share of what the first map's errors are expected to come to. So the scores hold even if every
-    pixel that changes was right.
-    """
-    low, high = -local_max(-first, _AROUND_PX), local_max(first, _AROUND_PX)
-    step = (second.clamp(low, high) - first) / 2
-    # A wrong pixel is taken to belong to another surface near it, and half as far off on average.
-    errors = (1 - confidence) * ((high - low) / 2).square()
-    # At the border, errors are many, and nobody scores them.
-    inner = [slice(min(_BORDER_PX, n // 4), -min(_BORDER_PX, n // 4)) for n in first.shape]
-    most_pixels = int(_SHARE_OF_ERRORS * (1 - confidence[*inner]).sum())
-    eligible = (confidence < _DOUBTFUL) & (step.abs() > _LEAST_STEP)
-    doubts = confidence.where(eligible, 1).flatten()
-    chosen = doubts.topk(min(int(eligible.sum()), most_pixels), largest=False).indices
-    steps = step.flatten()[chosen]
-    steps *= steps.square().cumsum(0) <= _SHARE_OF_SQUARES * errors[*inner].sum()
-    return first.flatten().index_add(0, chosen, steps).view_as(first)
-
-
-def confirmed_pixels(first: Tensor, second: Tensor, witness: Tensor, confidence: Tensor) -> Tensor:
-    """Where the `second` map may replace the first: the learned map of the measured views is
-    sure, and lies clearly closer to it."""
-    return (confidence > _SURE) & ((second - witness).abs() + _CLOSER < (first - witness).abs())
-
-
-MAX_DISPARITY = 100
-_SOLVERS: dict[
-    str, Callable[[ViewArray, Span, torch.device, ProgressCallback], tuple[Tensor, Tensor]]
-] = {
-    "learned": learned_disparity,
-    "spo": spo_disparity,
-}
+_Method = Callable[[ViewArray, Span, torch.device, ProgressCallback], tuple[Tensor, Tensor]]
+_METHODS: dict[str, _Method] = {"learned": learned_disparity, "spo": spo_disparity}
 
 
 def check_disparity_method(method: str, span: Span | None) -> None:
+    """Refuse an unknown method, or a search range that is empty or too wide."""
     check_choice("method", method, DISPARITY_METHODS)
-    if span is not None and not -MAX_DISPARITY <= span[0] < span[1] <= MAX_DISPARITY:
+    if span is not None and not -_MAX_DISPARITY_PX <= span[0] < span[1] <= _MAX_DISPARITY_PX:
         raise InputError(
             f"the search range is {span[0]:g} to {span[1]:g}, but must rise, and lie within "
-            f"±{MAX_DISPARITY} pixels"
+            f"±{_MAX_DISPARITY_PX} pixels"
         )
 
 
@@ -118,13 +60,23 @@ def check_disparity_method(method: str, span: Span | None) -> None:
 def estimate_disparity(
     field: LightField, method: str, span: Span | None, device: torch.device, progress: Progress
 ) -> DepthMap:
-    """Without a `span` of disparities to search, it finds its own."""
+    """Return the depth map of the measured views, by the method `learned` or `spo`.
+
+    `span` is the lowest and highest disparity to search. Without one, the range is found first.
+    """
     check_disparity_method(method, span)
     progress.report(0, "Finding the range of depths")
     span = span or find_disparity_range(field.views, device)
-    disparity, confidence = _SOLVERS[method](field.views, span, device, _stage(progress, 0.1, 1))
+    disparity, confidence = _METHODS[method](field.views, span, device, _stage(progress, 0.1, 1))
     colour = to_uint8(field.centre).copy()
-    return DepthMap(_map(disparity), _map(confidence), colour, field.geometry, span)
+    return DepthMap(_to_numpy(disparity), _to_numpy(confidence), colour, field.geometry, span)
+
+
+def wants_new_views(field: LightField, asked: bool | None) -> bool:
+    """Return whether depth should use new views: as `asked`, or by default if the grid is sparse
+    and would stay within the limit of size with them."""
+    sparse = max(field.grid) <= _SPARSE_SIDE and 4 * field.views.size <= MAX_VALUES
+    return sparse if asked is None else asked
 
 
 @explaining_full_gpu()
@@ -138,34 +90,102 @@ def revise_with_new_views(
     *,
     all_views: bool = False,
 ) -> DepthMap:
-    """`first` is the method's map of this light field. Only the new views that the method looks at
-    are made, unless the result is to hold `all_views`."""
+    """Estimate the disparity again with new views, and return `first` with the safe changes made.
+
+    `first` is the same method's map of this light field. Only the new views that the method looks
+    at are made, unless the result is to hold `all_views`.
+    """
     factor, span, device = model.factor, first.span, model.device
     making = _stage(progress, 0, 0.75, UPSAMPLING_STAGE)
     dense, views = upsample_for_depth(field, model, None if all_views else method, span, making)
-    finer = span[0] / factor, span[1] / factor
-    second, sure = _SOLVERS[method](views, finer, device, _stage(progress, 0.75, 0.95))
+    dense_span = span[0] / factor, span[1] / factor
+    second, second_confidence = _METHODS[method](
+        views, dense_span, device, _stage(progress, 0.75, 0.95)
+    )
     second = factor * second
     disparity, confidence = (
         torch.tensor(values, device=device) for values in (first.disparity, first.confidence)
     )
     if method == "spo":
-        witness = learned_disparity(field.views, span, device, _stage(progress, 0.95, 1))
-        taken = confirmed_pixels(disparity, second, *witness)
-        disparity, confidence = second.where(taken, disparity), sure.where(taken, confidence)
+        learned = learned_disparity(field.views, span, device, _stage(progress, 0.95, 1))
+        taken = confirmed_pixels(disparity, second, *learned)
+        disparity = second.where(taken, disparity)
+        confidence = second_confidence.where(taken, confidence)
     else:
         disparity = blend_uncertain_pixels(disparity, confidence, second)
     record = UpsamplingRecord(
-        dense.grid, first.disparity, _map(second), dense if all_views else None
+        dense.grid, first.disparity, _to_numpy(second), dense if all_views else None
     )
-    return replace(first, disparity=_map(disparity), confidence=_map(confidence), upsampling=record)
+    return replace(
+        first, disparity=_to_numpy(disparity), confidence=_to_numpy(confidence), upsampling=record
+    )
+
+
+def upsample_for_depth(
+    field: LightField, model: ViewModel, method: str | None, span: Span, report: ProgressCallback
+) -> tuple[LightField, ViewArray]:
+    """Add new views to the central 5×5, of which `span` is the range of disparities.
+
+    Return the dense light field, and the part of its views whose centre is the input's centre view.
+    Given a `method`, only the new views that it will look at are made.
+    """
+    field = field.central(_SPARSE_SIDE)
+    grid = dense_grid(field, model)
+    # Of an even number of views, the centre is the later of the middle two.
+    top, left = ((model.factor - 1) * (1 - count % 2) for count in field.grid)
+    centred_grid = grid[0] - top, grid[1] - left
+    row, column = top + centred_grid[0] // 2, left + centred_grid[1] // 2
+    reach = reach_for(centred_grid, (span[0] / model.factor, span[1] / model.factor))
+    rays = ray_offsets(centred_grid, reach)
+    used = {(row + down, column + right) for down, right in distinct_offsets(rays)}
+
+    def wanted(place: tuple[int, int]) -> bool:
+        if method == "spo":
+            return place[0] == row or place[1] == column
+        return method is None or place in used
+
+    dense = upsample_views(field, model, report, span=span, wanted=wanted)
+    return replace(dense, notes=()), dense.views[top:, left:]
+
+
+def blend_uncertain_pixels(first: Tensor, confidence: Tensor, second: Tensor) -> Tensor:
+    """Move the least confident pixels of the learned map `first` half way to the `second` map.
+
+    All maps are (height, width), and `confidence` is the chance that `first` is right. No pixel
+    goes beyond the surfaces around it. The changes stop at a budget for both their number and the
+    sum of their squares, which is a small share of the errors that `first` is expected to have. So
+    the scores hold even if every pixel that changes was right.
+    """
+    low, high = -local_max(-first, _AROUND_PX), local_max(first, _AROUND_PX)
+    step = (second.clamp(low, high) - first) / 2
+    # A wrong pixel is taken to belong to another surface near it, and half as far off on average.
+    errors = (1 - confidence) * ((high - low) / 2).square()
+    # At the border, errors are many, and nobody scores them.
+    inner = [slice(min(_BORDER_PX, n // 4), -min(_BORDER_PX, n // 4)) for n in first.shape]
+    most_pixels = int(_SHARE_OF_ERRORS * (1 - confidence[*inner]).sum())
+    eligible = (confidence < _UNCERTAIN) & (step.abs() > _LEAST_STEP_PX)
+    ranking = confidence.where(eligible, 1).flatten()
+    chosen = ranking.topk(min(int(eligible.sum()), most_pixels), largest=False).indices
+    steps = step.flatten()[chosen]
+    steps *= steps.square().cumsum(0) <= _SHARE_OF_SQUARES * errors[*inner].sum()
+    return first.flatten().index_add(0, chosen, steps).view_as(first)
+
+
+def confirmed_pixels(first: Tensor, second: Tensor, learned: Tensor, confidence: Tensor) -> Tensor:
+    """Return the mask of the pixels at which SPO's `second` map may replace its `first`.
+
+    There the `learned` map of the measured views is confident, and clearly closer to `second`.
+    """
+    closer = (second - learned).abs() + _CLOSER_PX < (first - learned).abs()
+    return (confidence > _CONFIDENT) & closer
 
 
 def _stage(
     progress: Progress, start: float, end: float, text: str = "Estimating disparity"
 ) -> ProgressCallback:
+    """Return a callback for a stage that fills the progress from `start` to `end`."""
     return lambda share: progress.report(start + (end - start) * share, text)
 
 
-def _map(values: Tensor) -> FloatMap:
+def _to_numpy(values: Tensor) -> FloatMap:
     return values.cpu().numpy().copy()

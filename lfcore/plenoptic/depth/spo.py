@@ -4,39 +4,47 @@ In an epipolar image, a point's line parts two regions of different colours. Eac
 scores the χ² distance between the weighted histograms on its two sides.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
-from ..light_field import ViewArray
+from ..light_field import Span, ViewArray
 from ..pixels import box_mean, views_at_offsets
+from ..stereo.learned import ProgressCallback
 
-# The authors' settings.
-_LABELS, _BINS, _ALPHA, _SIGMA, _RADIUS, _EPSILON = 64, 64, 0.8, 0.26, 7, 1e-4
-_SAMPLES = 2
-_PIXELS_AT_ONCE = 512
+# The authors' settings: the candidate disparities, the histograms' bins, the scale of the weights
+# beside a line in pixels, and the scale of the confidence that fuses the two directions.
+_LABELS, _BINS, _ALPHA, _SIGMA = 64, 64, 0.8, 0.26
+# The authors' settings of the guided filter: its radius and its regularisation.
+_RADIUS_PX, _EPSILON = 7, 1e-4
+# With one sample to a pixel, a line's score would depend on where it falls between pixels.
+_SAMPLES_PER_PX = 2
+# The windows of this many pixels stay in a processor's cache. A GPU takes more at a time.
+_PIXELS_AT_ONCE, _GPU_PIXELS_AT_ONCE = 512, 16_384
 
 
 @torch.inference_mode()
 def spo_disparity(
     views: ViewArray,
-    span: tuple[float, float],
+    span: Span,
     device: torch.device,
-    report: Callable[[float], None],
+    report: ProgressCallback,
 ) -> tuple[Tensor, Tensor]:
-    """The centre view's disparity, as one of 64 labels over `span`, and its confidence."""
+    """Return the centre view's disparity, as one of 64 values over `span`, and its confidence.
+
+    Both are (height, width). Only the central row and column of views are used. The confidence runs
+    from 0 to 1, and only ranks the pixels by how clear their best score is.
+    """
     labels = torch.linspace(*span, _LABELS, device=device)
     rows, columns = ([i - count // 2 for i in range(count)] for count in views.shape[:2])
     centre = views_at_offsets(views, [(0, 0)], device)[0]
     # The histograms of a dark scene would have few bins in use.
     scale = _BINS / (float(centre.max()) + 1e-3)
-    across = _binned(views_at_offsets(views, [(0, c) for c in columns], device) * scale)
-    down = _binned(views_at_offsets(views, [(r, 0) for r in rows], device).mT * scale)
+    across = _histogram_bins(views_at_offsets(views, [(0, c) for c in columns], device) * scale)
+    down = _histogram_bins(views_at_offsets(views, [(r, 0) for r in rows], device).mT * scale)
     both = (
-        _scores(across, columns, labels, lambda share: report(0.45 * share)),
-        _scores(down, rows, labels, lambda share: report(0.45 + 0.45 * share)).mT,
+        _line_scores(across, columns, labels, lambda share: report(0.45 * share)),
+        _line_scores(down, rows, labels, lambda share: report(0.45 + 0.45 * share)).mT,
     )
     weights = [_confidence(scores) for scores in both]
     fused = (both[0].mul_(weights[0]) + both[1].mul_(weights[1])) / (weights[0] + weights[1])
@@ -45,25 +53,26 @@ def spo_disparity(
     return labels[label], (2 * (peak - smooth.mean(0)) / (peak + 0.5)).clamp(0, 1)
 
 
-def _binned(images: Tensor) -> Tensor:
-    """Each line's histogram bins, at several samples to a pixel. With one, the score would depend
-    on where a line falls between pixels."""
-    size = images.shape[2], _SAMPLES * (images.shape[3] - 1) + 1
+def _histogram_bins(images: Tensor) -> Tensor:
+    """Resample (views, 3, lines, length) images, whose values count bins, finely along their lines,
+    and return each sample's bin."""
+    size = images.shape[2], _SAMPLES_PER_PX * (images.shape[3] - 1) + 1
     finer: Tensor = interpolate(images, size, mode="bilinear", align_corners=True)
     return finer.clamp_(max=_BINS - 1).byte()
 
 
-def _scores(
-    bins: Tensor, steps: list[int], labels: Tensor, report: Callable[[float], None]
+def _line_scores(
+    bins: Tensor, steps: list[int], labels: Tensor, report: ProgressCallback
 ) -> Tensor:
-    """(labels, lines, length), from (views, 3, lines, samples) histogram bins.
+    """Return the (labels, lines, length) χ² scores of (views, 3, lines, samples) histogram bins.
 
-    A window holds few of the bins. For each that it does, one product gives the bin's weight on
-    both sides of all lines.
+    `steps` are the views' offsets from the centre. The score is Σ (g − h)² / (g + h) over the bins
+    of the histograms g and h on a line's two sides. A window holds few of the bins, and for each
+    that it does, one product gives the bin's weight on both sides of all lines.
     """
-    reach = _SAMPLES * int(labels.abs().max() * max(map(abs, steps)) + 3 * _ALPHA + 1)
+    reach = _SAMPLES_PER_PX * int(labels.abs().max() * max(map(abs, steps)) + 3 * _ALPHA + 1)
     taps = torch.arange(-reach, reach + 1, device=bins.device)
-    distance = taps[:, None] / _SAMPLES + labels.new_tensor(steps)[:, None, None] * labels
+    distance = taps[:, None] / _SAMPLES_PER_PX + labels.new_tensor(steps)[:, None, None] * labels
     weights = distance * (-distance.square() / (2 * _ALPHA**2)).clamp(min=-20).exp()
     weights = weights * (distance.abs() <= 3 * _ALPHA)
     view, tap = weights.any(-1).nonzero(as_tuple=True)
@@ -72,10 +81,12 @@ def _scores(
     difference, total = weights, weights.abs()
 
     padded = pad(bins, (reach, reach, 0, 0), mode="replicate")
-    windows = padded.unfold(3, len(taps), _SAMPLES).permute(2, 3, 1, 0, 4)
+    windows = padded.unfold(3, len(taps), _SAMPLES_PER_PX).permute(2, 3, 1, 0, 4)
     lines, length = windows.shape[:2]
     scores = labels.new_zeros(lines, length, _LABELS)
-    count = max(1, _PIXELS_AT_ONCE * (1 if bins.device.type == "cpu" else 32) // length)
+    count = max(
+        1, (_PIXELS_AT_ONCE if bins.device.type == "cpu" else _GPU_PIXELS_AT_ONCE) // length
+    )
     for start in range(0, lines, count):
         report(start / lines)
         held = windows[start : start + count][..., view, tap].flatten(0, 2)
@@ -88,14 +99,16 @@ def _scores(
 
 
 def _confidence(scores: Tensor) -> Tensor:
+    """Return each pixel's weight in the fusion: exp(−mean / max / 2σ²) of its scores."""
     return (-scores.mean(0) / (scores.amax(0) + 1e-9) / (2 * _SIGMA**2)).exp()
 
 
-def _guided_filter(maps: Tensor, guide: Tensor, report: Callable[[float], None]) -> Tensor:
-    """He, Sun and Tang's filter of each of the maps, with a (3, height, width) guide."""
+def _guided_filter(maps: Tensor, guide: Tensor, report: ProgressCallback) -> Tensor:
+    """Smooth each of the (N, height, width) maps along a (3, height, width) guide, with the guided
+    filter of He, Sun and Tang. Contiguous maps are overwritten."""
 
     def mean(images: Tensor) -> Tensor:
-        return box_mean(pad(images, (_RADIUS,) * 4, mode="replicate"), 2 * _RADIUS + 1)
+        return box_mean(pad(images, (_RADIUS_PX,) * 4, mode="replicate"), 2 * _RADIUS_PX + 1)
 
     guide = guide - guide.mean((1, 2), keepdim=True)
     level = mean(guide)

@@ -5,57 +5,74 @@ Three stages: a perceptron condenses each pixel's costs at each label; a 3D U-Ne
 evidence over the image; and a 2D network settles the edges and the last fraction of a label.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, interpolate, max_pool2d, pad, relu
 
 from lfcore.common.convolutions import Conv2d, Conv3d
+from lfcore.io.model_files import DISPARITY_FORMAT, fill_weights, shipped_file
 
-from .sweep import CHANNELS
+from .sweep import COST_CHANNELS
 
+# The strided layers need the number of labels and the image's sides to be multiples of these.
 LABEL_MULTIPLE, PIXEL_MULTIPLE = 4, 16
-EVIDENCE, _HIDDEN, _GUIDE, _WIDTH, _DEEP = 4, 24, 16, 32, 48
+# The channels that the perceptron gives for each pixel and label, and those of its hidden layer.
+EVIDENCE_CHANNELS, _HIDDEN = 4, 24
+# The channels of the picture's features, of most layers, and of the U-Net's inner scales.
+_GUIDE, _WIDTH, _DEEP = 16, 32, 48
+# As many voxels of the full-size layers as stay in a processor's cache.
 _VOXELS_AT_ONCE = 1_200_000
 
 
 @dataclass(frozen=True)
 class LabelEstimate:
-    """Disparities are in labels from the first. A pixel's three candidates are its own first
-    estimate, and the farthest and the nearest around it."""
+    """A label estimate is the network's output for one tile, in labels from the sweep's first.
 
-    log_chances: Tensor  # (labels, height, width)
-    first: Tensor  # (height, width)
-    candidates: Tensor  # (3, height, width), as found
-    refined: Tensor  # (3, height, width)
-    preference: Tensor  # (3, height, width), logits
-    confidence: Tensor  # (height, width), logits
+    Each pixel has three candidates: its own initial estimate, and the farthest and the nearest
+    within two pixels of it. At an edge, that lets it join the surface on either side.
+    """
+
+    log_probabilities: Tensor  # (labels, height, width)
+    initial: Tensor  # (height, width), the mean label about the most probable one
+    candidates: Tensor  # (3, height, width)
+    refined: Tensor  # (3, height, width), the candidates with their corrections
+    preference: Tensor  # (3, height, width), the candidates' logits
+    confidence: Tensor  # (height, width), the logit of the chance that the result is right
 
     def best(self) -> Tensor:
+        """Return each pixel's preferred candidate, refined, as a (height, width) map of labels."""
         return self.refined.gather(0, self.preference.max(0, keepdim=True).indices)[0]
 
 
 class DisparityNetwork(nn.Module):
+    """The disparity network reads a plane sweep: call `condense` on its costs, and then the network
+    itself on the result. Its attributes' names are those of the weights in model files."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.from_costs = nn.Parameter(torch.randn(_HIDDEN, CHANNELS) / CHANNELS**0.5 / 2)
-        self.from_lowest = nn.Conv1d(CHANNELS, _HIDDEN, 1)
-        self.to_evidence = nn.Parameter(torch.randn(EVIDENCE, _HIDDEN) / _HIDDEN**0.5)
+        self.from_costs = nn.Parameter(torch.randn(_HIDDEN, COST_CHANNELS) / COST_CHANNELS**0.5 / 2)
+        self.from_lowest = nn.Conv1d(COST_CHANNELS, _HIDDEN, 1)
+        self.to_evidence = nn.Parameter(torch.randn(EVIDENCE_CHANNELS, _HIDDEN) / _HIDDEN**0.5)
         # A lenslet camera's noise mimics a surface at no disparity, so that label is marked.
         self.mark_hidden = nn.Parameter(torch.zeros(_HIDDEN, 5, 1))
         self.mark_coarse = nn.Parameter(torch.zeros(_WIDTH, 1, 1))
-        self.guide = Conv2d(CHANNELS + 8, _GUIDE, 3, padding=1)
+        self.guide = Conv2d(COST_CHANNELS + 8, _GUIDE, 3, padding=1)
         self.guide_half = nn.Conv2d(_GUIDE, _WIDTH, 4, 2, 1)
         self.guide_quarter = nn.Conv2d(_WIDTH, _WIDTH, 4, 2, 1)
-        self.down = nn.Conv3d(8 * EVIDENCE, _WIDTH, 2, 2)
-        self.coarse = _Level(_WIDTH, _Level(_DEEP, _Level(_DEEP, None)))
+        self.down = nn.Conv3d(8 * EVIDENCE_CHANNELS, _WIDTH, 2, 2)
+        self.coarse = _UNetLevel(_WIDTH, _UNetLevel(_DEEP, _UNetLevel(_DEEP, None)))
         self.up = nn.Conv3d(_WIDTH, 2 * _WIDTH, 1)
-        self.skip = nn.Conv3d(8 * EVIDENCE, _WIDTH, 1)
+        self.skip = nn.Conv3d(8 * EVIDENCE_CHANNELS, _WIDTH, 1)
         self.fine = nn.Conv3d(_WIDTH, _WIDTH, (1, 3, 3), padding=(0, 1, 1))
         self.label_head = nn.Conv3d(_WIDTH, 8, 1)
         self.edges = nn.Sequential(
-            Conv2d(_GUIDE + 3 * EVIDENCE + 8, _WIDTH, 3, padding=1),
+            Conv2d(_GUIDE + 3 * EVIDENCE_CHANNELS + 8, _WIDTH, 3, padding=1),
             nn.ReLU(inplace=True),
             Conv2d(_WIDTH, _WIDTH, 3, padding=1),
             nn.ReLU(inplace=True),
@@ -68,9 +85,11 @@ class DisparityNetwork(nn.Module):
                 parameter.data = parameter.data.movedim(1, -1).contiguous().movedim(-1, 1)
 
     def condense(self, costs: Tensor, labels: range) -> tuple[Tensor, Tensor]:
-        """A window's evidence, in blocks of 2×2×2 voxels, and each channel's lowest cost.
+        """Reduce a window's (COST_CHANNELS, labels, height, width) costs to a few channels.
 
-        Pixels do not affect each other here, so windows may be as small as the cache likes.
+        Return this evidence in blocks of 2×2×2 voxels, (labels / 2, 8 × EVIDENCE_CHANNELS, height /
+        2, width / 2), and each channel's lowest cost, (COST_CHANNELS, height, width). Pixels do not
+        affect each other here, so a window may be as small as suits the cache.
         """
         lowest = costs.amin(1)
         flat = lowest.flatten(1)
@@ -85,27 +104,34 @@ class DisparityNetwork(nn.Module):
             )
         hidden = hidden.add_(bias[:, None]).relu_()
         evidence = (self.to_evidence @ hidden.flatten(1)).view(-1, *costs.shape[1:])
-        return _in_blocks(evidence), lowest
+        return _to_blocks(evidence), lowest
 
     def forward(
         self, evidence: Tensor, lowest: Tensor, centre: Tensor, labels: range
     ) -> LabelEstimate:
-        """`centre` is the (4, height, width) centre view, as the sweep holds it."""
+        """Estimate a tile's disparity from what `condense` gave for it, and from `centre`, its (4,
+        height, width) part of the centre view as the sweep holds it."""
         around = avg_pool2d(pad(centre[:3], (1,) * 4, mode="replicate"), 3, 1)
         detail = torch.cat([centre[:3] - around, centre[3:]])
-        picture = [2 * centre[:3] - 1, _squashed(100 * detail), 8 * centre[3:], lowest / 4 + 1]
-        guide = relu(self.guide(_batch(torch.cat([part.to(lowest) for part in picture]))))
-        log_chances = self._spread(evidence, guide, labels).log_softmax(0)
-        return self._settle(log_chances, evidence, guide)
+        picture = [2 * centre[:3] - 1, _signed_log(100 * detail), 8 * centre[3:], lowest / 4 + 1]
+        guide = relu(self.guide(_as_batch(torch.cat([part.to(lowest) for part in picture]))))
+        log_probabilities = self._aggregate(evidence, guide, labels).log_softmax(0)
+        return self._refine(log_probabilities, evidence, guide)
 
-    def _spread(self, evidence: Tensor, guide: Tensor, labels: range) -> Tensor:
-        """Works on blocks of 2×2×2 voxels, which keeps full resolution at an eighth of the cost."""
+    def _aggregate(self, evidence: Tensor, guide: Tensor, labels: range) -> Tensor:
+        """Spread the evidence over the image, and return (labels, height, width) logits.
+
+        Working on blocks of 2×2×2 voxels keeps the full resolution at an eighth of the cost.
+        """
         half = self.guide_half(guide)
         quarter = self.guide_quarter(relu(half))
         # At full size labels do not mix, so they go a few at a time, and stay in the cache.
         count = max(1, _VOXELS_AT_ONCE // (LABEL_MULTIPLE * guide[0, 0].numel()))
         parts = torch.split(evidence, 2 * count)
-        lower = [_flat(self.down, some[::2]) + _flat(self.down, some[1::2], 1) for some in parts]
+        lower = [
+            _conv_plane(self.down, some[::2]) + _conv_plane(self.down, some[1::2], 1)
+            for some in parts
+        ]
         coarse = torch.cat(lower).add_(quarter)
         if 0 in labels:
             coarse[labels.index(0) // LABEL_MULTIPLE] += 4 * self.mark_coarse
@@ -114,23 +140,30 @@ class DisparityNetwork(nn.Module):
         logits = torch.empty(len(evidence), 2, height, 2, width, 2, device=evidence.device)
         for index, (some, above) in enumerate(zip(parts, coarse.split(count), strict=True)):
             # Each coarse voxel gives two finer labels, and those are resized as a batch of images.
-            above = torch.unflatten(_flat(self.up, above), 1, (2, -1)).movedim(2, -1).flatten(0, 1)
+            above = (
+                torch.unflatten(_conv_plane(self.up, above), 1, (2, -1))
+                .movedim(2, -1)
+                .flatten(0, 1)
+            )
             above = interpolate(above.contiguous().movedim(-1, 1), scale_factor=2.0)
-            mixed = _flat(self.skip, some).add_(above).add_(half).relu_()
-            out = _flat(self.label_head, _flat(self.fine, mixed).add_(mixed).relu_())
+            mixed = _conv_plane(self.skip, some).add_(above).add_(half).relu_()
+            out = _conv_plane(self.label_head, _conv_plane(self.fine, mixed).add_(mixed).relu_())
             out = out.float().add_(some[:, :8]).view(-1, 2, 2, 2, height, width)
             start = 2 * count * index
             logits[start : start + len(some)] = out.permute(0, 1, 4, 2, 5, 3)
         return logits.view(len(labels), *guide.shape[2:])
 
-    def _settle(self, log_chances: Tensor, evidence: Tensor, guide: Tensor) -> LabelEstimate:
-        last = len(log_chances) - 1
-        peak = log_chances.max(0, keepdim=True).indices
+    def _refine(self, log_probabilities: Tensor, evidence: Tensor, guide: Tensor) -> LabelEstimate:
+        """Find each pixel's candidates between the labels, and correct and rank them."""
+        last = len(log_probabilities) - 1
+        peak = log_probabilities.max(0, keepdim=True).indices
         near = peak + torch.arange(-2, 3, device=peak.device)[:, None, None]
-        chances = log_chances.gather(0, near.clamp(0, last)).exp() * ((near >= 0) & (near <= last))
-        first = (chances * near).sum(0) / chances.sum(0)
+        probabilities = log_probabilities.gather(0, near.clamp(0, last)).exp() * (
+            (near >= 0) & (near <= last)
+        )
+        initial = (probabilities * near).sum(0) / probabilities.sum(0)
 
-        own = first.detach()[None]
+        own = initial.detach()[None]
         wide = pad(own, (2,) * 4, mode="replicate")
         extremes = max_pool2d(max_pool2d(torch.cat([-wide, wide]), (5, 1), 1), (1, 5), 1)
         candidates = torch.cat([own, -extremes[:1], extremes[1:]])
@@ -138,23 +171,40 @@ class DisparityNetwork(nn.Module):
         features = [
             guide[0],
             _evidence_at(evidence, index).flatten(0, 1) / 2,
-            log_chances.detach().gather(0, index).clamp(min=-12) / 4 + 1,
-            _squashed(2 * (candidates[1:] - own)),
-            _squashed(8 * (avg_pool2d(wide[:, 1:-1, 1:-1], 3, 1) - own)),
+            log_probabilities.detach().gather(0, index).clamp(min=-12) / 4 + 1,
+            _signed_log(2 * (candidates[1:] - own)),
+            _signed_log(8 * (avg_pool2d(wide[:, 1:-1, 1:-1], 3, 1) - own)),
             own - index[:1],
-            chances.detach().sum(0, keepdim=True),
+            probabilities.detach().sum(0, keepdim=True),
         ]
-        joined = _batch(torch.cat([feature.to(guide) for feature in features]))
+        joined = _as_batch(torch.cat([feature.to(guide) for feature in features]))
         out = self.edge_head(self.edges(joined))[0].float().contiguous()
         return LabelEstimate(
-            log_chances, first, candidates, candidates + out[:3] / 4, out[3:6], out[6]
+            log_probabilities, initial, candidates, candidates + out[:3] / 4, out[3:6], out[6]
         )
 
 
-class _Level(nn.Module):
-    """One scale of the U-Net, around the `inner` ones. Only the image axes shrink."""
+@lru_cache(maxsize=2)
+def shipped_network(device: torch.device) -> DisparityNetwork:
+    """Return the installed disparity network on this device. All callers share it."""
+    return load_network(shipped_file("disparity")).to(device)
 
-    def __init__(self, width: int, inner: "_Level | None") -> None:
+
+def load_network(path: Path) -> DisparityNetwork:
+    """Read a disparity network onto the CPU, with gradients off."""
+    with DISPARITY_FORMAT.open(path) as (arrays, _):
+        return fill_weights(DisparityNetwork(), arrays)
+
+
+def save_network(network: DisparityNetwork, path: Path, training: Mapping[str, Any]) -> None:
+    """Write the network to a file, with `training` as the record of how it was made."""
+    DISPARITY_FORMAT.save(network, path, {"training": training})
+
+
+class _UNetLevel(nn.Module):
+    """A level is one scale of the 3D U-Net, around the `inner` ones. Only the image axes shrink."""
+
+    def __init__(self, width: int, inner: "_UNetLevel | None") -> None:
         super().__init__()
         self.width, self.inner = width, inner
         self.before, self.after = (Conv3d(width, width, 3, padding=1) for _ in range(2))
@@ -174,8 +224,9 @@ class _Level(nn.Module):
         return result
 
 
-def _in_blocks(evidence: Tensor) -> Tensor:
-    """(labels / 2, 8 × channels, height / 2, width / 2), from (channels, labels, height, width)."""
+def _to_blocks(evidence: Tensor) -> Tensor:
+    """Pack (channels, labels, height, width) into blocks of 2×2×2 voxels, as (labels / 2, 8 ×
+    channels, height / 2, width / 2)."""
     _, labels, height, width = evidence.shape
     blocks = evidence.view(-1, labels // 2, 2, height // 2, 2, width // 2, 2)
     # Two copies along whole rows are several times faster than one that gathers pairs.
@@ -184,26 +235,28 @@ def _in_blocks(evidence: Tensor) -> Tensor:
 
 
 def _evidence_at(blocks: Tensor, label: Tensor) -> Tensor:
-    """(channels, N, height, width), at each pixel's (N, height, width) labels."""
+    """Read packed evidence at (N, height, width) labels, as (channels, N, height, width)."""
     y, x = (torch.arange(size, device=label.device) for size in label.shape[1:])
     y, (_, _, rows, columns) = y[:, None], blocks.shape
     block = (label // 2 * rows + y // 2) * columns + x // 2
-    first = 8 * EVIDENCE * block + label % 2 * 4 + (y % 2 * 2 + x % 2)
-    channels = 8 * torch.arange(EVIDENCE, device=label.device)[:, None, None, None]
+    first = 8 * EVIDENCE_CHANNELS * block + label % 2 * 4 + (y % 2 * 2 + x % 2)
+    channels = 8 * torch.arange(EVIDENCE_CHANNELS, device=label.device)[:, None, None, None]
     return blocks.movedim(1, -1).take(first + channels)
 
 
-def _flat(layer: nn.Conv3d, images: Tensor, plane: int = 0) -> Tensor:
-    """One plane of a 3D convolution, on a batch of images. On so few labels, torch would take a 3D
-    routine that in 32 bits is five times slower."""
+def _conv_plane(layer: nn.Conv3d, images: Tensor, plane: int = 0) -> Tensor:
+    """Apply one plane of a 3D convolution's kernel to a batch of images.
+
+    On so few labels, torch would take a 3D routine that in 32 bits is five times slower.
+    """
     bias = None if plane else layer.bias
     return conv2d(images, layer.weight[:, :, plane], bias, layer.stride[1:], layer.padding[1:])
 
 
-def _squashed(values: Tensor) -> Tensor:
+def _signed_log(values: Tensor) -> Tensor:
     return values.sign() * values.abs().log1p() / 2
 
 
-def _batch(planes: Tensor) -> Tensor:
-    """A batch of one, with the channels last in memory, where convolutions are fastest."""
+def _as_batch(planes: Tensor) -> Tensor:
+    """Return a batch of one, with the channels last in memory, where convolutions are fastest."""
     return planes[None].contiguous(memory_format=torch.channels_last)

@@ -14,21 +14,29 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..pixels import box_mean, cubic_taps
+from ..pixels import ViewOffset, box_mean, cubic_taps
+from ..tiles import Rect
 
-RAYS = (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)
-# For each ray: colour in its inner views, colour in its outer views, and fine detail in both.
-CHANNELS = 3 * len(RAYS)
-_FLOOR, _TYPICAL = (0.3 / 255) ** 2, 0.03
+# The eight directions (down, right) from the centre view. Opposite ones are four apart.
+_DIRECTIONS = (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)
+# Each ray has three costs: colour in its inner views, colour in its outer views, and fine detail.
+COST_CHANNELS = 3 * len(_DIRECTIONS)
+# A cost is log((floor + squared difference) / typical²), for values from 0 to 1. The floor is the
+# square of the rounding error of 8 bits, and the typical difference centres the costs on 0.
+_COST_FLOOR, _TYPICAL_DIFFERENCE = (0.3 / 255) ** 2, 0.03
 
-Offset = tuple[int, int]
-Window = tuple[int, int, int, int]  # top, left, height, width
+# For each of the eight directions, the offsets of the views in use, from the centre outwards.
+Rays = list[list[ViewOffset]]
 
 
-def ray_offsets(grid: tuple[int, int], reach: int) -> list[list[Offset]]:
-    """For each ray, the offsets of up to four views that lie within `reach` of the centre."""
+def ray_offsets(grid: tuple[int, int], reach: int) -> Rays:
+    """Choose the views of a (rows, columns) grid that a sweep compares with the centre view.
+
+    A straight ray gets up to four views and a diagonal one up to two, spread evenly over at most
+    `reach` steps from the centre.
+    """
     rays = []
-    for ray in RAYS:
+    for ray in _DIRECTIONS:
         room = [(size - (step > 0)) // 2 for size, step in zip(grid, ray, strict=True) if step]
         length = min(reach, *room)
         count = 2 if all(ray) else 4
@@ -38,21 +46,27 @@ def ray_offsets(grid: tuple[int, int], reach: int) -> list[list[Offset]]:
     return [ray or rays[i - 4] or max(rays, key=len) for i, ray in enumerate(rays)]
 
 
-def distinct_offsets(rays: list[list[Offset]]) -> list[Offset]:
-    """Each view once, and the centre first."""
+def distinct_offsets(rays: Rays) -> list[ViewOffset]:
+    """Return the offset of the centre view, followed by that of each view on the rays, once."""
     return [(0, 0), *sorted({offset for ray in rays for offset in ray})]
 
 
 @dataclass(frozen=True)
 class PlaneSweep:
-    rays: list[list[Offset]]
+    """A plane sweep holds the views on the rays, and computes their matching costs on demand.
+
+    Label j stands for a disparity of j / `labels_per_px`. Each view is padded by `margin` pixels,
+    which covers its shift at every label.
+    """
+
+    rays: Rays
     labels: range
-    views: dict[Offset, Tensor]  # (4, height, width) with a margin: colour and fine detail
+    views: dict[ViewOffset, Tensor]  # (4, height, width) with a margin: colour and fine detail
     margin: int
 
     @classmethod
-    def of(cls, views: Tensor, rays: list[list[Offset]], labels: range) -> Self:
-        """`views` is (N, 3, height, width) from 0 to 1, in the order of `offsets_of`."""
+    def of(cls, views: Tensor, rays: Rays, labels: range) -> Self:
+        """Sweep (N, 3, height, width) views from 0 to 1, in the order of `distinct_offsets`."""
         margin = max(-labels.start, labels.stop) // 2 + 4
         padded = {}
         for offset, view in zip(distinct_offsets(rays), views, strict=True):
@@ -65,34 +79,38 @@ class PlaneSweep:
 
     @cached_property
     def labels_per_px(self) -> int:
-        """Labels to one pixel of disparity."""
+        """Return the number of labels in one pixel of disparity."""
         return 2 * max(abs(step) for offset in self.views for step in offset)
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Return the (height, width) of the views, without their margin."""
         _, height, width = self.views[0, 0].shape
         return height - 2 * self.margin, width - 2 * self.margin
 
-    def centre(self, window: Window) -> Tensor:
-        return self._cut((0, 0), *window)
+    def centre(self, window: Rect) -> Tensor:
+        """Return a window of the centre view as (4, height, width): RGB and fine detail."""
+        return self._crop((0, 0), *window)
 
-    def costs(self, window: Window, memory: Tensor) -> Tensor:
-        """(CHANNELS, labels, height, width): logarithms of squared differences, around 0.
+    def costs(self, window: Rect, buffer: Tensor) -> Tensor:
+        """Return a window's costs as (COST_CHANNELS, labels, height, width).
 
-        They are written to `memory`, which grows as needed. Fresh memory costs more than they do.
+        A cost is the logarithm of the mean squared difference between the centre view and a ray's
+        shifted views. The result lies in `buffer`, which is resized as needed, because allocating
+        it anew would take longer than computing it.
         """
         centre = self.centre(window).contiguous()
-        costs = memory.resize_(len(RAYS), 3, len(self.labels), *window[2:])
+        costs = buffer.resize_(len(_DIRECTIONS), 3, len(self.labels), *window[2:])
         sums = centre.new_empty(costs.shape[1:])
         for ray, out in zip(self.rays, costs, strict=True):
             # Strides cannot be negative, so on half of the rays the labels run backwards.
             backwards = ray[0] > (0, 0)
             labels = self.labels[::-1] if backwards else self.labels
             halves = ray[: max(1, len(ray) // 2)], ray[len(ray) // 2 :]
-            sums.fill_(_FLOOR / _TYPICAL**2)
+            sums.fill_(_COST_FLOOR / _TYPICAL_DIFFERENCE**2)
             for half, colour in zip(halves, sums, strict=False):
                 for offset in half:
-                    weight = 1 / len(half) / _TYPICAL**2
+                    weight = 1 / len(half) / _TYPICAL_DIFFERENCE**2
                     self._add_squares(colour, sums[2], centre, offset, labels, window, weight)
             out.copy_(sums.flip(1) if backwards else sums).log_()
         return costs.flatten(0, 1)
@@ -102,24 +120,28 @@ class PlaneSweep:
         colour: Tensor,
         detail: Tensor,
         centre: Tensor,
-        offset: Offset,
+        offset: ViewOffset,
         labels: range,
-        window: Window,
+        window: Rect,
         weight: float,
     ) -> None:
-        """Labels a whole period apart share their interpolation, and differ by whole pixels."""
+        """Add one view's weighted squared differences from `centre` to `colour` and `detail`.
+
+        Both are (labels, height, width). Labels that lie a period apart shift the view by the same
+        fraction of a pixel, so they share one interpolation and are strided views of it.
+        """
         scale = self.labels_per_px
         period = scale // math.gcd(scale, *offset)
         top, left, height, width = window
         ends = [[-label * step // scale for label in (labels[0], labels[-1])] for step in offset]
         (up, down), (back, ahead) = (sorted(pair) for pair in ends)
         size = height + down - up, width + ahead - back
-        source = self._cut(offset, top + up - 1, left + back - 1, size[0] + 3, size[1] + 3)
+        source = self._crop(offset, top + up - 1, left + back - 1, size[0] + 3, size[1] + 3)
         for first, label in enumerate(labels[:period]):
             (y, y_part), (x, x_part) = (divmod(-label * step, scale) for step in offset)
             shifted, noise = source, 1.0
             for axis, part in ((1, y_part), (2, x_part)):
-                shifted, gain = _interpolated(shifted, axis, part / scale)
+                shifted, gain = _shift_by_fraction(shifted, axis, part / scale)
                 noise *= gain
             target = colour[first::period]
             dy, dx = (-labels.step * period * step // scale for step in offset)
@@ -132,13 +154,16 @@ class PlaneSweep:
                 # Interpolation averages noise away, which would favour shifts between pixels.
                 total.addcmul_(difference, difference, value=2 * weight / (1 + noise))
 
-    def _cut(self, offset: Offset, top: int, left: int, height: int, width: int) -> Tensor:
+    def _crop(self, offset: ViewOffset, top: int, left: int, height: int, width: int) -> Tensor:
         view = self.views[offset]
         return view.narrow(1, top + self.margin, height).narrow(2, left + self.margin, width)
 
 
-def _interpolated(image: Tensor, axis: int, part: float) -> tuple[Tensor, float]:
-    """Samples `1 + part` further along an axis, and the share of white noise's power they keep."""
+def _shift_by_fraction(image: Tensor, axis: int, part: float) -> tuple[Tensor, float]:
+    """Sample an image `1 + part` pixels further along an axis, which shrinks by three pixels.
+
+    Also return the share of white noise's power that the cubic interpolation keeps.
+    """
     size = image.shape[axis] - 3
     if not part:
         return image.narrow(axis, 1, size), 1.0

@@ -1,0 +1,1 @@
+"""Training the disparity network and the view models, and the rendered scenes they learn from."""

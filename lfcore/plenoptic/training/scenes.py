@@ -1,7 +1,8 @@
 """Random scenes for a light-field camera, with their true disparity.
 
-A scene is a stack of textured surfaces, flat or curved, that hide and cut through each other.
-A point at (y, x) with disparity d lies at (y − d·r, x − d·c) in the view at offset (r, c).
+A point at (y, x) with disparity d lies at (y − d·r, x − d·c) in the view at offset (r, c). A `soft`
+scene or photograph is one through a lenslet camera, with its blur and its noise. The numbers here
+define the distribution that the installed networks learned from.
 """
 
 import math
@@ -16,25 +17,33 @@ from torch.nn.functional import avg_pool2d, grid_sample
 from lfcore.common.filters import gaussian_blur
 from lfcore.simulation.noise import log_uniform
 
-from .materials import clouds, colour, outline, texture
+from .materials import random_colour, random_outline, random_texture, smooth_noise
 
-_TEXELS = 2  # to a pixel
+# Surfaces are painted this much finer than the views' pixels, so that edges fall between pixels.
+_TEXELS_PER_PX = 2
 
 
 @dataclass(frozen=True)
 class _Surface:
-    """Maps over the canvas, as the centre view sees them."""
+    """A surface is a set of maps over the canvas, as the centre view sees them."""
 
     paint: Tensor  # (4, side, side): light times coverage, and coverage
     disparity: Tensor  # (1, side, side)
-    solid: Tensor  # (side, side)
+    solid: Tensor  # (side, side), true inside its outline
     reflection: Tensor | None  # (1, side, side): light that moves as if it lay at another depth
-    reflection_offset: float
-    steep: bool
+    reflection_offset: float  # the reflection's disparity less the surface's
+    steep: bool  # whether it is slanted so much that rays need more iterations to meet it
 
 
 @dataclass(frozen=True)
 class LayeredScene:
+    """A scene is a stack of textured surfaces, flat or curved, that hide and cut through each
+    other.
+
+    Its views have this (height, width) `shape`. The surfaces reach `margin` pixels further, so that
+    they fill the outer views too.
+    """
+
     shape: tuple[int, int]
     margin: int
     surfaces: list[_Surface]
@@ -49,13 +58,13 @@ class LayeredScene:
         *,
         soft: bool = False,
     ) -> Self:
-        """A scene within these disparities, for views up to `reach` steps from the centre.
+        """Draw a scene within these disparities, for views up to `reach` steps from the centre.
 
         A `soft` one is seen through a lenslet camera, which blurs, and more so away from focus.
         """
         low, high = disparities
         margin = math.ceil(reach * max(abs(low), abs(high))) + 2
-        side = (max(shape) + 2 * margin) * _TEXELS
+        side = (max(shape) + 2 * margin) * _TEXELS_PER_PX
         sharpness_px = rng.uniform(0.45, 0.9) if soft else rng.uniform(0.28, 0.5)
         defocus = rng.uniform(0.02, 0.12) * reach if soft else 0
         count = int(rng.integers(2, 8) * max(1, max(shape) / 128) ** 0.8)
@@ -63,20 +72,20 @@ class LayeredScene:
         if rng.random() < 0.4:  # Objects that stand well clear of their background.
             levels[1:] = high - (high - levels[1:]) * rng.uniform(0.15, 0.5)
             levels[0] = low + 0.3 * (levels[0] - low)
-        base, contrast = colour(rng), log_uniform(rng, 0.004, 0.4)
+        base, contrast = random_colour(rng), log_uniform(rng, 0.004, 0.4)
         gloss = rng.choice([0.1, 0.5, 0.9])
         surfaces: list[_Surface] = []
         for level in levels:
             if rng.random() < 0.6:  # Otherwise it is a further part of the same object.
-                base, contrast = colour(rng), log_uniform(rng, 0.004, 0.4)
-            scale = _TEXELS * log_uniform(rng, 15, 75) * max(1, max(shape) / 128) ** 0.5
-            inside = outline(rng, side, scale) if surfaces else torch.full((side, side), 1e3)
+                base, contrast = random_colour(rng), log_uniform(rng, 0.004, 0.4)
+            scale = _TEXELS_PER_PX * log_uniform(rng, 15, 75) * max(1, max(shape) / 128) ** 0.5
+            inside = random_outline(rng, side, scale) if surfaces else torch.full((side, side), 1e3)
             steep = rng.random() < 0.15
             shift_px, shading = _relief(rng, inside, scale, steep)
             disparity = (level + shift_px / reach).clamp(low, high)
-            light = base * shading * texture(rng, side, contrast)
+            light = base * shading * random_texture(rng, side, contrast)
             cover = (inside + 0.5).clamp(0, 1)[None]
-            sigma = _TEXELS * math.hypot(sharpness_px, defocus * level)
+            sigma = _TEXELS_PER_PX * math.hypot(sharpness_px, defocus * level)
             paint = gaussian_blur(torch.cat([light.clamp(max=1.5) * cover, cover]), (sigma, sigma))
             reflection = _reflection(rng, side) * base.mean() if rng.random() < gloss else None
             offset = rng.normal(-0.5, 1) * log_uniform(rng, 3, 25) / reach
@@ -84,34 +93,34 @@ class LayeredScene:
         return cls(shape, margin, surfaces)
 
     def disparity(self) -> Tensor:
-        """(height, width): of the surface at each pixel's centre in the centre view."""
+        """Return the true (height, width) disparity of the centre view, at its pixels' centres."""
         maps = [s.disparity[0].where(s.solid, -math.inf) for s in self.surfaces]
-        nearest = torch.stack(maps).amax(0)[::_TEXELS, ::_TEXELS]
+        nearest = torch.stack(maps).amax(0)[::_TEXELS_PER_PX, ::_TEXELS_PER_PX]
         return nearest[self.margin :, self.margin :][: self.shape[0], : self.shape[1]].clone()
 
     def render(self, offsets: Tensor) -> Tensor:
-        """(N, 3, height, width) views in linear light, from (N, 2) offsets (row, column)."""
+        """Render (N, 3, height, width) views in linear light, at (N, 2) offsets (row, column)."""
         side = self.surfaces[0].solid.shape[0]
-        unit = 2 * _TEXELS / (side - 1)
+        unit = 2 * _TEXELS_PER_PX / (side - 1)
         y, x = ((torch.arange(size) + self.margin) * unit - 1 for size in self.shape)
         pixels = torch.stack(torch.meshgrid(x, y, indexing="xy"))
         steps = unit * offsets.flip(1).float()[:, :, None, None]
 
-        def look(image: Tensor, disparity: Tensor) -> Tensor:
+        def sample(image: Tensor, disparity: Tensor) -> Tensor:
             at = torch.addcmul(pixels, steps, disparity).movedim(1, -1)
             images = image.expand(len(at), -1, -1, -1)
             return grid_sample(images, at, padding_mode="border", align_corners=True)
 
         light, front = torch.zeros(len(offsets), 3, *self.shape), torch.tensor(-1e3)
         for surface in self.surfaces:
-            disparity = look(surface.disparity, torch.zeros(1, 1, 1, 1))[:1]
+            disparity = sample(surface.disparity, torch.zeros(1, 1, 1, 1))[:1]
             # Where each ray meets the surface, by fixed-point iteration.
             for _ in range(6 if surface.steep else 3):
-                disparity = look(surface.disparity, disparity)
-            paint = look(surface.paint, disparity)
+                disparity = sample(surface.disparity, disparity)
+            paint = sample(surface.paint, disparity)
             cover = paint[:, 3:]
             if surface.reflection is not None:
-                mirrored = look(surface.reflection, disparity + surface.reflection_offset)
+                mirrored = sample(surface.reflection, disparity + surface.reflection_offset)
                 paint[:, :3] += cover * mirrored
             visible = (0.5 + 100 * (disparity - front)).clamp(0, 1)
             light += visible * (paint[:, :3] - cover * light)
@@ -128,11 +137,11 @@ def photograph(
     offsets: Tensor | None = None,
     flicker: float = 0.05,
 ) -> Tensor:
-    """8-bit views, as floats from 0 to 1, with about this much noise at mid grey.
+    """Turn (N, 3, height, width) linear light into noisy 8-bit views, as floats from 0 to 1.
 
-    A lenslet camera's `soft` views differ in brightness, by up to `flicker`, and demosaicing
-    spreads their noise. Given the views' `offsets`, neighbours share noise, as they do when freshly
-    decoded.
+    `noise` is about the standard deviation at mid grey. A lenslet camera's `soft` views differ in
+    brightness, by up to `flicker`, and demosaicing spreads their noise. Given the views' (N, 2)
+    `offsets`, neighbours share noise, as they do when freshly decoded.
     """
     grain = torch.from_numpy(rng.standard_normal(light.shape, dtype=np.float32))
     grain = torch.lerp(grain, grain[:, :1], rng.random())
@@ -157,7 +166,8 @@ def render_light_field(
     *,
     soft: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """(rows, columns, height, width, 3) 8-bit views of a random scene, and their disparity."""
+    """Render a random scene, and return its (rows, columns, height, width, 3) 8-bit views and the
+    centre view's true (height, width) disparity."""
     rng = np.random.default_rng(seed)
     scene = LayeredScene.random(rng, shape, disparities, max(grid) // 2, soft=soft)
     offsets = torch.cartesian_prod(*(torch.arange(count) - count // 2 for count in grid))
@@ -168,8 +178,11 @@ def render_light_field(
 
 
 def _shared_grain(rng: np.random.Generator, offsets: Tensor, shape: torch.Size) -> Tensor:
-    """Neighbouring views are read from neighbouring sensor pixels, and all through the same
-    lenslets. Either makes noise that passes for a texture in the plane of focus."""
+    """Return noise that is correlated between the views at these offsets.
+
+    Neighbouring views are read from neighbouring sensor pixels, and all through the same lenslets.
+    Either makes noise that passes for a texture in the plane of focus.
+    """
     grain = torch.from_numpy(rng.standard_normal((len(offsets) + 1, *shape[1:]), dtype=np.float32))
     grey, hue = grain.mean(1, keepdim=True), grain - grain.mean(1, keepdim=True)
     apart = (offsets[:, None] - offsets).square().sum(-1).float()
@@ -190,22 +203,27 @@ def _shared_grain(rng: np.random.Generator, offsets: Tensor, shape: torch.Size) 
 def _relief(
     rng: np.random.Generator, inside: Tensor, scale: float, steep: bool
 ) -> tuple[Tensor, Tensor]:
-    """A slanted, and often curved, surface: its shift in the outermost view in pixels, and how
-    a lamp shades it."""
+    """Draw a slanted, and often curved, surface. Return two (side, side) maps: its shift in the
+    outermost view, in pixels, and the factor by which a lamp shades it."""
     side = len(inside)
-    position = (torch.arange(side) - side / 2) / _TEXELS
+    position = (torch.arange(side) - side / 2) / _TEXELS_PER_PX
     slant = rng.normal(0, log_uniform(rng, 0.003, 0.07) * min(1, 300 / side), 2)
     if steep:  # A floor, or a wall seen from the side.
         slant[rng.choice([0, 0, 1])] = rng.choice([1, 1, -1]) * rng.uniform(0.06, 0.28)
     bumps = torch.zeros(side, side)
     if rng.random() < 0.6:
         for size in (log_uniform(rng, 40, 160), log_uniform(rng, 10, 40)):
-            bumps += size / _TEXELS * log_uniform(rng, 0.005, 0.06) * clouds(rng, side, size)[0]
+            bumps += (
+                size
+                / _TEXELS_PER_PX
+                * log_uniform(rng, 0.005, 0.06)
+                * smooth_noise(rng, side, size)[0]
+            )
         # A round body turns away at its outline.
         radius = scale * log_uniform(rng, 0.1, 0.7)
         rim = (1 - inside / radius).clamp(0, 1)[None]
         rim = avg_pool2d(rim, 5, 1, 2, count_include_pad=False)[0]
-        bumps -= radius / _TEXELS * rng.uniform(0, 0.12) * (1 - (1.02 - rim**2).sqrt())
+        bumps -= radius / _TEXELS_PER_PX * rng.uniform(0, 0.12) * (1 - (1.02 - rim**2).sqrt())
     down, across = torch.gradient(bumps)
     lamp = rng.normal(0, log_uniform(rng, 5, 40), 2)
     shading = 1 + 0.75 * torch.tanh(lamp[0] * down + lamp[1] * across)
@@ -213,7 +231,7 @@ def _relief(
 
 
 def _reflection(rng: np.random.Generator, side: int) -> Tensor:
-    """A broad sheen, or highlights."""
-    lights = clouds(rng, side, log_uniform(rng, 16, 260))
+    """Return the (1, side, side) light of a broad sheen, or of highlights."""
+    lights = smooth_noise(rng, side, log_uniform(rng, 16, 260))
     strength = log_uniform(rng, 0.05, 1.2)
     return strength * (lights.sigmoid() if rng.random() < 0.7 else (lights - 0.7).relu().square())

@@ -12,36 +12,43 @@ from lfcore.simulation.noise import log_uniform
 from ..light_field import Span, ViewArray
 from .scenes import LayeredScene, photograph
 
-# The paper cuts about this many patches from its light fields.
-_PAPER_PATCHES = 73_000
-_STRIDE_PX = 32
+# The paper cuts about this many patches from its light fields, this far apart.
+_PAPER_PATCHES, _STRIDE_PX = 73_000, 32
 
 
 @dataclass(frozen=True)
 class ViewExample:
-    """`span` holds its disparities, in pixels per step between these views."""
+    """An example is a dense grid of views, with its range of disparities in pixels per step."""
 
     views: ViewArray
     span: Span
 
 
 class ExampleSource(Protocol):
+    """An example source gives the random examples that a view model is trained or validated on."""
+
     def draw(self, rng: np.random.Generator, side: int, pixels: int) -> ViewExample:
-        """At most `side`×`side` views of at most `pixels`×`pixels`."""
+        """Return an example of at most `side`×`side` views of at most `pixels`×`pixels`."""
 
     def count(self, side: int, pixels: int) -> int:
-        """How many make an epoch."""
+        """Return how many examples of this size make an epoch."""
 
 
 @dataclass(frozen=True)
 class RenderedExamples:
-    """Sharp scenes shift by up to `widest` pixels from front to back between adjacent views."""
+    """This source renders a new scene for each example, three in ten through a lenslet camera.
 
-    widest: float
+    A scene's disparities span at most `widest_px` from front to back, between adjacent views.
+    """
+
+    widest_px: float
 
     def draw(self, rng: np.random.Generator, side: int, pixels: int) -> ViewExample:
+        """Render `side`×`side` 8-bit views of `pixels`×`pixels`."""
         soft = rng.random() < 0.3
-        depth = self.widest * (log_uniform(rng, 0.03, 0.3) if soft else log_uniform(rng, 0.08, 1))
+        depth = self.widest_px * (
+            log_uniform(rng, 0.03, 0.3) if soft else log_uniform(rng, 0.08, 1)
+        )
         low = -depth * rng.uniform(*((-0.2, 1.2) if soft else (0.2, 0.8)))
         reach = max(side // 2, int(rng.choice([2, 4, 4, 6])))
         scene = LayeredScene.random(rng, (pixels, pixels), (low, low + depth), reach, soft=soft)
@@ -67,16 +74,18 @@ class RenderedExamples:
         return ViewExample(views.contiguous().numpy(), (low, low + depth))
 
     def count(self, side: int, pixels: int) -> int:
+        """Return the size of the paper's training set, since rendered scenes never run out."""
         return _PAPER_PATCHES
 
 
 @dataclass(frozen=True)
 class PatchExamples:
-    """Cut from anywhere in the `fields`, and then mirrored and turned at random."""
+    """This source cuts its examples from the user's light fields."""
 
     fields: Sequence[ViewExample]
 
     def draw(self, rng: np.random.Generator, side: int, pixels: int) -> ViewExample:
+        """Cut a patch from anywhere in one of the fields, and mirror and transpose it at random."""
         field = self.fields[int(rng.integers(len(self.fields)))]
         shape = field.views.shape[:4]
         # Blocks lie where BTAS will put them, if every other view is its input.
@@ -93,6 +102,7 @@ class PatchExamples:
         return ViewExample(np.ascontiguousarray(views), field.span)
 
     def count(self, side: int, pixels: int) -> int:
+        """Return the number of patches, with one for every 32 pixels and every other view."""
         total = 0
         for field in self.fields:
             spare = np.maximum(0, np.subtract(field.views.shape[:4], (side, side, pixels, pixels)))

@@ -1,0 +1,1 @@
+"""Angular super-resolution: making new views between those of a light field."""

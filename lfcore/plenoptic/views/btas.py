@@ -24,20 +24,27 @@ from ..pixels import views_at
 from ..stereo.disparity_range import coarse_disparity
 from ..stereo.learned import ProgressCallback, brightness_gain
 from ..stereo.network import PIXEL_MULTIPLE
-from ..stereo.sweep import Offset
 from ..tiles import Tile, overlapping_tiles
-from .ddasr import Gates
-from .guide import BlockWarper, anchor_of
+from .ddasr import AttentionWeights
 from .models import SlimModel, ViewModel
+from .warping import BlockWarper, anchor_index
 
+# A view's (row, column) in a grid, from its first corner.
+_Place = tuple[int, int]
+
+# What the progress bar says meanwhile.
 UPSAMPLING_STAGE = "Making new views"
+# A smaller tile would be mostly margin.
 _SMALLEST_TILE_PX = 96
-# A card's tile is as large as one of a processor's for each such share of its memory.
+# A GPU's tile is as large as a processor's for each such share of its memory, up to a limit.
 _CARD_SHARE_BYTES, _MOST_SHARES = 2**31, 8
 
 
 def dense_grid(field: LightField, model: ViewModel) -> tuple[int, int]:
-    """The grid that the model makes of this one, if it can."""
+    """Return the (rows, columns) of the light field once the model has added its views.
+
+    Raise InputError if it has too few views for the model, or would become too large.
+    """
     side, (rows, columns) = model.config.inputs, field.grid
     if min(rows, columns) < side:
         raise InputError(f"has {columns}×{rows} views, but this model needs {side}×{side} or more")
@@ -51,7 +58,7 @@ def dense_grid(field: LightField, model: ViewModel) -> tuple[int, int]:
 
 @reusing_memory()
 def with_new_views(field: LightField, model: ViewModel, progress: Progress) -> LightField:
-    """`upsampled`, with a note that says which views are new."""
+    """Return the light field with all its new views, and a note that says which they are."""
     dense = upsample_views(field, model, lambda share: progress.report(share, UPSAMPLING_STAGE))
     rows, columns = field.grid
     kept = ", ".join(str(model.factor * step) for step in range(3))
@@ -69,25 +76,31 @@ def upsample_views(
     report: ProgressCallback = lambda share: None,
     *,
     span: Span | None = None,
-    wanted: Callable[[Offset], bool] = lambda place: True,
+    wanted: Callable[[_Place], bool] = lambda place: True,
     tile_px: int | None = None,
 ) -> LightField:
-    """The light field with new views between its own, which stay exactly as they are.
+    """Return the light field with new views between its own, which stay exactly as they are.
 
-    `span` holds its disparities, if they are known. New views that are not `wanted`, by their
-    place in the new grid, stay black. It works on the model's device.
+    `span` is its range of disparities, if that is known. New views that are not `wanted`, by their
+    place in the dense grid, stay black. The work is done on the model's device, in tiles of
+    `tile_px` or of a size that suits the device.
     """
     grid, factor, device = dense_grid(field, model), model.factor, model.device
     dense = np.zeros((*grid, *field.shape, 3), field.views.dtype)
     dense[::factor, ::factor] = field.views
-    made = {
-        block: [(factor * block[0] + row, factor * block[1] + column) for row, column in model.new]
+    new_places = {
+        block: [
+            (factor * block[0] + row, factor * block[1] + column)
+            for row, column in model.new_places
+        ]
         for block in _blocks(field.grid, model.config.inputs)
     }
-    made = {block: places for block, places in made.items() if any(map(wanted, places))}
-    makers = Counter(place for places in made.values() for place in places if wanted(place))
+    new_places = {block: places for block, places in new_places.items() if any(map(wanted, places))}
+    block_counts = Counter(
+        place for places in new_places.values() for place in places if wanted(place)
+    )
 
-    margin, gain = model.margin, 1.0
+    margin, gain = model.margin_px, 1.0
     if isinstance(model, SlimModel):
         span = span or coarse_disparity(field.central(5).views, device).span()
         margin += math.ceil(max(map(abs, span)))
@@ -96,31 +109,32 @@ def upsample_views(
     def in_tiles(side: int) -> None:
         tiles = _tiles(field.shape, model, margin, side)
         # The central tile comes first, and its channel attention serves the others.
-        gates: dict[Offset, Gates] = defaultdict(dict)
+        attention: dict[_Place, AttentionWeights] = defaultdict(dict)
         for count, tile in enumerate(tiles):
             views = field.views[:, :, *tile.outer]
-            given: Callable[[int, int], object]
-            given = partial(_corners, views, model.config.inputs, device)
+            block_input: Callable[[int, int], object]
+            block_input = partial(_input_views, views, model.config.inputs, device)
             if span and isinstance(model, SlimModel):
-                given = BlockWarper(views, span, gain, device).warped
-            means = _Means(dense[:, :, *tile.core], makers, gain)
-            for index, (block, places) in enumerate(made.items()):
-                report((count + index / len(made)) / len(tiles))
-                means.add(places, model(given(*block), gates[block])[0, :, :, *tile.kept])
+                block_input = BlockWarper(views, span, gain, device).warp
+            means = _Means(dense[:, :, *tile.core], block_counts, gain)
+            for index, (block, places) in enumerate(new_places.items()):
+                report((count + index / len(new_places)) / len(tiles))
+                means.add(places, model(block_input(*block), attention[block])[0, :, :, *tile.kept])
 
     shrinking_to_fit(in_tiles, tile_px or _tile_side(field.shape, model, margin), _SMALLEST_TILE_PX)
     geometry = field.geometry and replace(field.geometry, baseline=field.geometry.baseline / factor)
     return replace(field, views=dense, geometry=geometry)
 
 
-def _blocks(grid: tuple[int, int], side: int) -> list[Offset]:
-    """Their first corners. Those that share a first disparity follow each other."""
+def _blocks(grid: tuple[int, int], side: int) -> list[_Place]:
+    """Return the first corner of each block. Blocks that share an anchor follow each other."""
     tops, lefts = ({*range(0, count - side, side - 1), count - side} for count in grid)
     blocks = itertools.product(tops, lefts)
-    return sorted(blocks, key=lambda block: (*map(anchor_of, block, grid), *block))
+    return sorted(blocks, key=lambda block: (*map(anchor_index, block, grid), *block))
 
 
 def _tile_side(shape: tuple[int, int], model: ViewModel, margin: int) -> int:
+    """Return the side in pixels, less the margin, of a tile that suits the model's device."""
     pixels = model.tile_pixels
     if model.device.type == "cuda":
         shares = torch.cuda.get_device_properties(model.device).total_memory // _CARD_SHARE_BYTES
@@ -131,6 +145,7 @@ def _tile_side(shape: tuple[int, int], model: ViewModel, margin: int) -> int:
 
 
 def _tiles(shape: tuple[int, int], model: ViewModel, margin: int, side: int) -> list[Tile]:
+    """Return the tiles that cover a view, from its centre outwards."""
     multiple = PIXEL_MULTIPLE if isinstance(model, SlimModel) else model.config.inputs
     tiles = overlapping_tiles(shape, side, margin, multiple)
 
@@ -140,30 +155,33 @@ def _tiles(shape: tuple[int, int], model: ViewModel, margin: int, side: int) -> 
     return sorted(tiles, key=off_centre)
 
 
-def _corners(views: ViewArray, side: int, device: torch.device, top: int, left: int) -> Tensor:
+def _input_views(views: ViewArray, side: int, device: torch.device, top: int, left: int) -> Tensor:
+    """Return a block's views as (1, side, side, 3, height, width), from 0 to 1."""
     places = ((top + row, left + column) for row in range(side) for column in range(side))
     return torch.unflatten(views_at(views, places, device), 0, (1, side, side))
 
 
 class _Means:
-    """Writes each new view as soon as all its `makers` have given theirs."""
+    """An accumulator averages each new view over the blocks that make it, and writes it to `dense`
+    as soon as the last of them has. `block_counts` is 0 for a view that is not wanted."""
 
-    def __init__(self, dense: ViewArray, makers: Counter[Offset], gain: float) -> None:
-        self._dense, self._makers, self._left = dense, makers, makers.copy()
-        self._top, self._gain = np.iinfo(dense.dtype).max, gain
-        self._sums: dict[Offset, Tensor] = {}
+    def __init__(self, dense: ViewArray, block_counts: Counter[_Place], gain: float) -> None:
+        self._dense, self._block_counts, self._pending = dense, block_counts, block_counts.copy()
+        self._full_scale, self._gain = np.iinfo(dense.dtype).max, gain
+        self._sums: dict[_Place, Tensor] = {}
 
-    def add(self, places: list[Offset], views: Tensor) -> None:
+    def add(self, places: list[_Place], views: Tensor) -> None:
+        """Add one block's (N, 3, height, width) views, which are `gain` times too bright."""
         for place, view in zip(places, views, strict=True):
-            if not self._makers[place]:
+            if not self._block_counts[place]:
                 continue
             total = self._sums.pop(place, None)
             total = view.clone() if total is None else total.add_(view)
-            self._left[place] -= 1
-            if self._left[place]:
+            self._pending[place] -= 1
+            if self._pending[place]:
                 self._sums[place] = total
                 continue
-            total *= self._top / self._gain / self._makers[place]
-            levels = total.nan_to_num_().round_().clamp_(0, self._top)
-            dtype = torch.uint8 if self._top == 255 else torch.uint16
+            total *= self._full_scale / self._gain / self._block_counts[place]
+            levels = total.nan_to_num_().round_().clamp_(0, self._full_scale)
+            dtype = torch.uint8 if self._full_scale == 255 else torch.uint16
             self._dense[place] = torch.stack(levels.unbind(), -1).to(dtype).cpu().numpy()

@@ -1,12 +1,11 @@
-"""The models that make new views: the paper's networks, and a slim one for processors."""
+"""The models that make new views, and their files: the paper's networks, and a slim one."""
 
 import itertools
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import lru_cache
-from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,42 +15,49 @@ from lfcore.common.devices import reduced_precision
 from lfcore.common.errors import InputError
 from lfcore.common.gpu_memory import explaining_full_gpu
 from lfcore.io.damage import header_values
-from lfcore.io.weights import fill_weights
+from lfcore.io.model_files import VIEW_FORMAT, build_with_weights, shipped_file
 
 from ..pixels import luma
-from ..stereo.network import DisparityNetwork
-from .ddasr import Ddasr, DdasrConfig, Gates
-from .warping import CHANGES, CLUES, WarpedBlock
+from .ddasr import AttentionWeights, Ddasr, DdasrConfig
+from .warping import ALTERNATIVE_COUNT, FEATURE_CHANNELS, WarpedBlock
 
-if TYPE_CHECKING:
-    from lfcore.io.arrays import ArrayFormat, NamedArrays
-
-
+# The size of DDASR in each preset.
 VIEW_CONFIGS = {
     "slim": DdasrConfig(2, 3, (1, 1, 3, 1), width=16),
     "ddasr": DdasrConfig(2, 7, (2, 2, 6, 2)),
     "ddasr-s": DdasrConfig(2, 3, (1, 1, 3, 1)),
     "gvn": DdasrConfig(5, 9, (1, 1)),
 }
-_DETAIL, _BRIEF, _SHRINK = 48, 16, 4
-_TILE_FEATURES, _SLIM_TILE_PIXELS, _PIXELS_AT_ONCE = 12_000_000, 300_000, 200_000
-# Its layers reach farther than this, but too faintly to show in 8 bits.
-_SLIM_MARGIN = 40
-# For each corner, the three new views beside it.
-_BESIDE = (0, 1, 2), (0, 3, 2), (4, 1, 2), (4, 3, 2)
+# The slim model's channels at half size and at a quarter, where its DDASR works.
+_DETAIL, _BRIEF = 48, 16
+_SHRINK = 4
+# A tile takes about a gigabyte if one layer of DDASR holds this many values, or if the slim model
+# warps this many pixels.
+_TILE_FEATURES, _SLIM_TILE_PIXELS = 12_000_000, 300_000
+# As many pixels of the slim model's outer layers as stay in a processor's cache.
+_PIXELS_AT_ONCE = 200_000
+# The slim model's layers reach farther than this, but too faintly to show in 8 bits.
+_SLIM_MARGIN_PX = 40
+# For each corner of a block, the indices of the three new views beside it.
+_NEW_VIEWS_BESIDE = (0, 1, 2), (0, 3, 2), (4, 1, 2), (4, 3, 2)
 
 
 class ViewModel(nn.Module):
-    """Gives a block's `new` views, (batch, new, 3, height, width), from 0 to 1 but not clipped."""
+    """A view model makes the new views of one block of input views.
+
+    The dense grid has `factor` steps for each step of the input. `new_places` lists the (row,
+    column) of each new view in the dense block.
+    """
 
     def __init__(self, preset: str, config: DdasrConfig) -> None:
         super().__init__()
         self.preset, self.config = preset, config
         self.factor = (config.outputs - 1) // (config.inputs - 1)
-        self.new = new_view_places((config.outputs, config.outputs), self.factor)
+        self.new_places = new_view_places((config.outputs, config.outputs), self.factor)
 
     @staticmethod
     def of(preset: str, config: DdasrConfig) -> "ViewModel":
+        """Return an untrained model of the class that the preset needs."""
         return (SlimModel if preset == "slim" else PaperModel)(preset, config)
 
     @property
@@ -59,76 +65,88 @@ class ViewModel(nn.Module):
         return next(self.parameters()).device
 
     @property
-    def margin(self) -> int:
-        """The pixels that a tile needs around it."""
+    def margin_px(self) -> int:
+        """Return the margin that a tile needs around it, so that no seam shows."""
         return self.config.reach
 
     @property
     def tile_pixels(self) -> int:
-        """As many as fit in about a gigabyte."""
+        """Return the number of pixels in a tile that takes about a gigabyte."""
         return _TILE_FEATURES // (self.config.inputs**2 * self.config.width)
 
-    def forward(self, block: Any, gates: Gates) -> Tensor:
+    def forward(self, block: Any, attention: AttentionWeights) -> Tensor:
+        """Return the block's new views as (batch, new, 3, height, width), from 0 to 1 but not
+        clipped. Each subclass takes its own kind of `block`."""
         raise NotImplementedError
 
 
 class PaperModel(ViewModel):
-    """DDASR on the luma of (batch, A, A, 3, height, width) views. It gives what the luma lacks
-    after interpolating between the neighbouring views, and the colour stays as interpolated."""
+    """The paper's model runs DDASR on the luma of (batch, A, A, 3, height, width) views.
+
+    The network's output is added to the interpolation between the neighbouring views, and the
+    colour stays as interpolated.
+    """
 
     def __init__(self, preset: str, config: DdasrConfig) -> None:
         super().__init__(preset, config)
         self.network = Ddasr(config)
-        _silence(self.network.head)
+        _zero_weights(self.network.head)
 
-    def forward(self, block: Tensor, gates: Gates) -> Tensor:
+    def forward(self, block: Tensor, attention: AttentionWeights) -> Tensor:
         with reduced_precision(block.device):
-            lacking = self.network(8 * (luma(block)[:, :, :, None] - 0.5), gates)
-        rows, columns = zip(*self.new, strict=True)
-        return interpolate_views(block, self.factor, self.new).add_(lacking[:, rows, columns] / 8)
+            residual = self.network(8 * (luma(block)[:, :, :, None] - 0.5), attention)
+        rows, columns = zip(*self.new_places, strict=True)
+        views = interpolate_views(block, self.factor, self.new_places)
+        return views.add_(residual[:, rows, columns] / 8)
 
 
 class SlimModel(ViewModel):
-    """DDASR-S on views that are already warped. At a quarter of their size, it reads the corners
-    together; two layers at half size then weigh each pixel's `changes`, and add a residual."""
+    """The slim model, which is fast on a processor, corrects the first guess of a `WarpedBlock`.
+
+    DDASR-S reads the warped corners together, at a quarter of their size. Two layers at half size
+    then weigh each pixel's alternatives, and add a residual.
+    """
 
     def __init__(self, preset: str, config: DdasrConfig) -> None:
         super().__init__(preset, config)
-        self.detail = nn.Conv2d(CLUES, _DETAIL, 4, 2, 1)
+        self.detail = nn.Conv2d(FEATURE_CHANNELS, _DETAIL, 4, 2, 1)
         self.brief = nn.Conv2d(_DETAIL, _BRIEF, 2, 2)
         self.network = Ddasr(config, (3 * _BRIEF + _SHRINK**2, _BRIEF))
         self.context = nn.Conv2d(_BRIEF, _DETAIL, 1)
         self.mix = nn.ModuleList(nn.Conv2d(_DETAIL, _DETAIL, 3, padding=1) for _ in range(2))
-        self.head = nn.Conv2d(_DETAIL, 4 * (CHANGES + 1), 1)
-        _silence(self.head)
+        self.head = nn.Conv2d(_DETAIL, 4 * (ALTERNATIVE_COUNT + 1), 1)
+        _zero_weights(self.head)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @property
-    def margin(self) -> int:
-        return _SLIM_MARGIN
+    def margin_px(self) -> int:
+        return _SLIM_MARGIN_PX
 
     @property
     def tile_pixels(self) -> int:
         return min(_SLIM_TILE_PIXELS, _SHRINK**2 * super().tile_pixels)
 
-    def forward(self, block: WarpedBlock, gates: Gates) -> Tensor:
+    def forward(self, block: WarpedBlock, attention: AttentionWeights) -> Tensor:
         height, width = block.guess.shape[-2:]
-        clues = block.clues.flatten(0, 1)
+        features = block.features.flatten(0, 1)
         if height % _SHRINK or width % _SHRINK:
-            clues = pad(clues, (0, -width % _SHRINK, 0, -height % _SHRINK))
+            features = pad(features, (0, -width % _SHRINK, 0, -height % _SHRINK))
         # Large views go one by one on a processor, which saves memory and stays in the cache.
-        count = len(clues) if clues.is_cuda else max(1, _PIXELS_AT_ONCE // (height * width))
-        with reduced_precision(clues.device):
+        count = len(features) if features.is_cuda else max(1, _PIXELS_AT_ONCE // (height * width))
+        with reduced_precision(features.device):
             details = [
                 self.detail(some.contiguous(memory_format=torch.channels_last)).relu_()
-                for some in torch.split(clues, count)
+                for some in torch.split(features, count)
             ]
-            context = self._context(details, clues, gates)
-        parts = context, block.guess.flatten(0, 1), block.changes.flatten(0, 1)
-        made = map(self._refined, details, *(torch.split(part, count) for part in parts))
+            context = self._context(details, features, attention)
+        parts = context, block.guess.flatten(0, 1), block.alternatives.flatten(0, 1)
+        made = map(self._refine, details, *(torch.split(part, count) for part in parts))
         return torch.cat(list(made)).view_as(block.guess)
 
-    def _refined(self, detail: Tensor, context: Tensor, guess: Tensor, changes: Tensor) -> Tensor:
+    def _refine(
+        self, detail: Tensor, context: Tensor, guess: Tensor, alternatives: Tensor
+    ) -> Tensor:
+        """Return the guesses plus their weighted alternatives and a residual."""
         with reduced_precision(detail.device):
             x = detail + interpolate(context, scale_factor=2.0)
             for layer in self.mix:
@@ -136,32 +154,37 @@ class SlimModel(ViewModel):
             out = pixel_shuffle(self.head(x).contiguous(), 2)
         *weights, residual = out[:, :, None, : guess.shape[2], : guess.shape[3]].unbind(1)
         change = residual / 64
-        for weight, towards in zip(weights, changes.unbind(1), strict=True):
+        for weight, towards in zip(weights, alternatives.unbind(1), strict=True):
             change = torch.addcmul(change, weight, towards)
         return guess.add(change, alpha=0.25)
 
-    def _context(self, details: list[Tensor], clues: Tensor, gates: Gates) -> Tensor:
+    def _context(
+        self, details: list[Tensor], features: Tensor, attention: AttentionWeights
+    ) -> Tensor:
+        """Run DDASR on the four corners, and return each new view's features at a quarter size."""
         brief = relu(torch.cat([self.brief(detail) for detail in details]))
-        brief = torch.unflatten(brief, 0, (-1, len(self.new)))
-        beside = brief[:, _BESIDE].flatten(2, 3)
+        brief = torch.unflatten(brief, 0, (-1, len(self.new_places)))
+        beside = brief[:, _NEW_VIEWS_BESIDE].flatten(2, 3)
         # Each corner as the block's centre sees it, against the guess there.
-        own = pixel_unshuffle(clues[2 :: len(self.new), :4, None], _SHRINK)
-        views = self.network(torch.unflatten(torch.cat([beside, own], 2), 1, (2, 2)), gates)
-        rows, columns = zip(*self.new, strict=True)
+        own = pixel_unshuffle(features[2 :: len(self.new_places), :4, None], _SHRINK)
+        views = self.network(torch.unflatten(torch.cat([beside, own], 2), 1, (2, 2)), attention)
+        rows, columns = zip(*self.new_places, strict=True)
         found = views[:, rows, columns].flatten(0, 1).contiguous(memory_format=torch.channels_last)
         context: Tensor = self.context(found)
         return context
 
 
 def new_view_places(grid: tuple[int, int], factor: int) -> list[tuple[int, int]]:
-    """Their places in the dense `grid`, in row order."""
+    """Return the (row, column) of each new view in a dense `grid`, in row order."""
     places = itertools.product(*map(range, grid))
     return [(row, column) for row, column in places if row % factor or column % factor]
 
 
 def interpolate_views(views: Tensor, factor: int, places: list[tuple[int, int]]) -> Tensor:
-    """The mean of the neighbours: (batch, rows, columns, ...) views to (batch, places, ...), on a
-    grid that is `factor` times as dense."""
+    """Interpolate (batch, rows, columns, ...) views bilinearly across the grid, without warping.
+
+    `places` lie on a grid that is `factor` times as dense, and the result is (batch, places, ...).
+    """
     at = views.new_tensor(places).T[..., None] / factor
     down, across = (
         (1 - (steps - torch.arange(count, device=views.device)).abs()).relu()
@@ -171,72 +194,37 @@ def interpolate_views(views: Tensor, factor: int, places: list[tuple[int, int]])
     return torch.unflatten(shares @ views.flatten(3).flatten(1, 2), 2, views.shape[3:])
 
 
-def _silence(head: nn.Conv2d) -> None:
-    """An untrained model then gives its first guess."""
-    for parameter in head.parameters():
-        nn.init.zeros_(parameter)
-
-
-# JOINED: The files that hold the weights of the disparity network and of view models.
-
-
-_DISPARITY, _VIEWS = ("disparity model", 1), ("view model", 1)
-
-
-@lru_cache(maxsize=2)
-def shipped_network(device: torch.device) -> DisparityNetwork:
-    return load_network(_shipped("disparity")).to(device)
-
-
-def save_network(network: DisparityNetwork, path: Path, training: Mapping[str, Any]) -> None:
-    _format(*_DISPARITY).write(path, _halves(network), {"training": training})
-
-
-def load_network(path: Path) -> DisparityNetwork:
-    network = DisparityNetwork()
-    with _format(*_DISPARITY).open(path) as (arrays, _):
-        fill_weights(network, arrays)
-    return network.requires_grad_(False)
-
-
 def save_view_model(model: ViewModel, path: Path, training: Mapping[str, Any]) -> None:
+    """Write the model to a file, with `training` as the record of how it was made."""
     settings = {"preset": model.preset, "config": asdict(model.config), "training": training}
-    _format(*_VIEWS).write(path, _halves(model), settings)
+    VIEW_FORMAT.save(model, path, settings)
 
 
 @explaining_full_gpu()
 def load_view_model(path: str | Path | None, device: torch.device) -> ViewModel:
-    """Without a path, the shipped one, which all callers share."""
+    """Read a view model onto the device, with gradients off.
+
+    Without a path, return the installed model, which all callers share and none may change.
+    """
     if not path:
         return _shipped_view_model(device)
-    with _format(*_VIEWS).open(Path(path)) as (arrays, settings):
+    with VIEW_FORMAT.open(Path(path)) as (arrays, settings):
         with header_values():
             preset, stored = settings["preset"], settings["config"]
             config = DdasrConfig(**stored | {"blocks": tuple(stored["blocks"])})
             usual = VIEW_CONFIGS[preset]
         if (config.inputs, config.outputs) != (usual.inputs, usual.outputs):
             raise InputError("is damaged: its numbers of views are not those of its preset")
-        # Without memory of its own, a model that is far larger than its file costs nothing.
-        with torch.device("meta"):
-            model = ViewModel.of(preset, config)
-        fill_weights(model, arrays)
-    return model.requires_grad_(False).to(device)
+        model = build_with_weights(lambda: ViewModel.of(preset, config), arrays)
+    return model.to(device)
 
 
 @lru_cache(maxsize=2)
 def _shipped_view_model(device: torch.device) -> ViewModel:
-    return load_view_model(_shipped("views"), device)
+    return load_view_model(shipped_file("views"), device)
 
 
-def _format(kind: str, version: int) -> "ArrayFormat":
-    from lfcore.io.arrays import ArrayFormat  # Decoding and refocusing do without safetensors.
-
-    return ArrayFormat(kind, version)
-
-
-def _shipped(name: str) -> Path:
-    return Path(str(files("plenoscope_resources") / f"{name}.safetensors"))
-
-
-def _halves(model: nn.Module) -> "NamedArrays":
-    return {name: value.half().cpu().numpy() for name, value in model.state_dict().items()}
+def _zero_weights(head: nn.Conv2d) -> None:
+    """Set a model's last layer to zero, so that the untrained model returns its first guess."""
+    for parameter in head.parameters():
+        nn.init.zeros_(parameter)

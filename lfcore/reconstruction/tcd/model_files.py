@@ -1,21 +1,18 @@
-"""Model files: a configuration, half-precision weights and ICD's features, and no code."""
+"""Saving and loading TCD models, with their configuration, their optics and ICD's features."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from lfcore.calibration.fingerprint import OpticsFingerprint
 from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError, prefix_errors
 from lfcore.io.damage import header_values
 from lfcore.io.images import IMAGE_SUFFIXES
-from lfcore.io.model_files import TCD_FORMAT
-from lfcore.io.weights import fill_weights
+from lfcore.io.model_files import TCD_FORMAT, build_with_weights, shipped_file
 
 from ..quality import features
 from ..quality.icd import InterClassDetector
@@ -23,7 +20,9 @@ from .base import Tcd
 from .live import DraftTcd, LiveConfig, LiveTcd
 from .paper import PaperConfig, PaperTcd
 
-_FAMILIAR = "ICD: familiar features"
+# The name of the array that holds the features to which the inter-class detector is fitted.
+_DETECTOR_FEATURES = "ICD: familiar features"
+# Each preset's model class and configuration class.
 _PRESETS: dict[str, tuple[Any, Any]] = {
     LiveTcd.preset: (LiveTcd, LiveConfig),
     DraftTcd.preset: (DraftTcd, LiveConfig),
@@ -32,47 +31,50 @@ _PRESETS: dict[str, tuple[Any, Any]] = {
 
 
 def shipped_model(preset: str = LiveTcd.preset) -> Path:
-    return Path(str(files("plenoscope_resources") / f"tcd-{preset}.safetensors"))
+    """Return the path of the installed TCD model of this preset."""
+    return shipped_file(f"tcd-{preset}")
 
 
 def check_model_name(path: Path) -> None:
+    """Refuse to save a model under an image's name, which is most likely a mistyped argument."""
     if path.suffix.lower() in IMAGE_SUFFIXES:
         raise InputError(f"{path}: a model is no image; give it a name such as my.safetensors")
 
 
 def save_model(model: Tcd, path: Path, training: Mapping[str, Any]) -> None:
-    arrays = {name: value.half().cpu().numpy() for name, value in model.state_dict().items()}
-    if model.detector:
-        arrays[_FAMILIAR] = model.detector.familiar.astype(np.float32)
+    """Write the model to a file, with `training` as the record of how it was made."""
+    detector = model.detector
+    extra = {_DETECTOR_FEATURES: detector.familiar.astype(np.float32)} if detector else None
     settings = {
         "preset": model.preset,
         "config": asdict(model.config),
         "owner": model.owner and asdict(model.owner),
         "training": training,
     }
-    TCD_FORMAT.write(path, arrays, settings)
+    TCD_FORMAT.save(model, path, settings, extra)
 
 
 def load_model(path: Path) -> Tcd:
+    """Read a TCD model of any preset onto the CPU, with gradients off."""
     with TCD_FORMAT.open(path) as (arrays, settings):
         with header_values():
-            preset, kind = _PRESETS[settings["preset"]]
-            config, told = kind(**settings["config"]), settings["owner"]
-            owner = OpticsFingerprint(str(told["name"]), dict(told["traits"])) if told else None
-        # Without memory of its own, a model that is far larger than its file costs nothing.
-        with torch.device("meta"):
-            model: Tcd = preset(config)
-        fill_weights(model, arrays)
-        model.owner = owner
-        if _FAMILIAR in arrays:
+            model_class, config_class = _PRESETS[settings["preset"]]
+            config, stored = config_class(**settings["config"]), settings["owner"]
+            owner = stored and OpticsFingerprint(str(stored["name"]), dict(stored["traits"]))
+        model: Tcd = build_with_weights(lambda: model_class(config), arrays)
+        model.owner = owner or None
+        if _DETECTOR_FEATURES in arrays:
             model.detector = InterClassDetector(
-                arrays[_FAMILIAR].reshape(-1, features.FEATURE_COUNT)
+                arrays[_DETECTOR_FEATURES].reshape(-1, features.FEATURE_COUNT)
             )
-    return model.requires_grad_(False)
+    return model
 
 
 def load_model_for(path: Path, scope: Scope | None) -> Tcd:
-    """A model that serves this scope, or without one, any microscope."""
+    """Read a TCD model, and refuse one that was made for other optics than those of `scope`.
+
+    Without a scope, only a model that serves every microscope is accepted.
+    """
     model = load_model(path)
     if model.owner:
         with prefix_errors(path):

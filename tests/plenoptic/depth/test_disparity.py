@@ -1,4 +1,4 @@
-"""Disparity against exact geometry, rendered scenes and the HCI benchmark; and refocusing."""
+"""Disparity against exact geometry, rendered scenes and the HCI benchmark."""
 
 import subprocess
 import sys
@@ -6,17 +6,13 @@ import sys
 import numpy as np
 import pytest
 import torch
-from scipy import ndimage
 
 import plenoscope
 from lfcore.common.progress import Cancelled, Progress
 from lfcore.plenoptic.depth.estimation import estimate_disparity
 from lfcore.plenoptic.io.images import read_map
-from lfcore.plenoptic.refocusing import epipolar_images
 from lfcore.plenoptic.stereo import learned
-from lfcore.plenoptic.training.disparity import train_disparity
-from lfcore.plenoptic.views.models import load_network
-from plenoscope import InputError, LightField
+from plenoscope import InputError
 from tests.support.lytro_files import DATA, needs_data, rendered
 from tests.support.walls import wall
 
@@ -41,19 +37,6 @@ def test_a_plane_to_a_fraction_of_a_pixel_on_any_grid(grid, disparity):
 def test_spo_finds_a_plane(grid):
     found = plenoscope.depth(wall(0.8, grid, 48), "spo", (-2, 2), upsample=False).disparity
     assert np.median(found) == pytest.approx(0.8, abs=0.07)
-
-
-def test_the_renderer_keeps_the_convention():
-    views, truth = rendered()
-    y, x = np.indices(truth.shape)
-
-    def misfit(sign):
-        moved = ndimage.map_coordinates(
-            views[0, 3, ..., 1] * 1.0, [y + 2 * sign * truth, x - sign * truth], order=1
-        )
-        return np.median(np.abs(moved - views[2, 2, ..., 1]))
-
-    assert misfit(1) < 0.5 * misfit(-1)
 
 
 def test_the_default_beats_spo_and_knows_where_it_is_wrong():
@@ -127,49 +110,15 @@ def test_cuda_agrees_with_the_cpu(method):
     assert np.mean(np.abs(cpu.disparity - cuda.disparity) > 0.07) < 0.02
 
 
-def test_training_writes_weights_that_load(tmp_path):
-    train_disparity(tmp_path / "a.safetensors", [(2, 1e-3), (1, 1e-3)])
-    assert [path.name for path in tmp_path.iterdir()] == ["a.safetensors"]
-    assert all(p.isfinite().all() for p in load_network(tmp_path / "a.safetensors").parameters())
-
-
 def test_the_package_needs_few_libraries():
     code = """
 import importlib, pkgutil, sys, lfcore.plenoptic as package
 sys.modules.update(dict.fromkeys("yaml safetensors imagecodecs zarr av platformdirs".split()))
-for module in pkgutil.iter_modules(package.__path__):
-    importlib.import_module(f"lfcore.plenoptic.{module.name}")
+for module in pkgutil.walk_packages(package.__path__, "lfcore.plenoptic."):
+    if module.name.split(".")[2] not in ("training", "evaluation"):
+        importlib.import_module(module.name)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_refocusing_is_sharp_only_at_the_right_depth():
-    field = wall(1.0)
-    inner = np.s_[8:-8, 8:-8]
-    assert np.abs(plenoscope.refocus(field, 1.0) * 1.0 - field.centre)[inner].max() <= 1
-    assert plenoscope.refocus(field, -1.0)[inner].std() < 0.5 * field.centre[inner].std()
-    assert np.array_equal(plenoscope.refocus(field, 0, 0, (-1, 2)), field.views[1, 4])
-    across, down = epipolar_images(field, 20, 30)
-    assert np.array_equal(across[3, 10:20], across[2, 11:21])
-    assert np.array_equal(down[10:20, 3], down[11:21, 2])
-
-
-def test_all_in_focus_takes_noise_away():
-    views, truth = rendered()
-    noisy = (views + np.random.default_rng(0).normal(0, 8, views.shape)).clip(0, 255)
-    sharp = plenoscope.all_in_focus(LightField(noisy.astype(np.uint8)), truth)
-    assert np.abs(sharp * 1.0 - views[2, 2]).mean() < 0.7 * np.abs(noisy[2, 2] - views[2, 2]).mean()
-
-
-@needs_data
-@pytest.mark.parametrize(
-    ("scene", "scores"), [("cotton", (1.313, 2.59)), ("backgammon_crop256", (1.275, 2.22))]
-)
-def test_the_scorer_gives_the_published_scores(scene, scores):
-    found = plenoscope.score_disparity(
-        DATA / "peers" / f"spo_{scene}.pfm", DATA / "hci" / scene / "gt_disp_lowres.pfm"
-    )
-    assert (found["mse_x100"], found["badpix_0.07"]) == pytest.approx(scores, abs=0.005)
 
 
 @needs_data

@@ -1,6 +1,5 @@
-"""Training the models that make new views, and their files."""
+"""Training the models that make new views."""
 
-import gzip
 import re
 import shlex
 import subprocess
@@ -13,11 +12,10 @@ import pytest
 import torch
 
 import plenoscope
-from lfcore.io.arrays import ArrayFormat
 from lfcore.plenoptic.training import view_batches
 from lfcore.plenoptic.training.view_examples import PatchExamples, ViewExample
 from lfcore.plenoptic.training.view_setup import view_setup
-from lfcore.plenoptic.views.models import VIEW_CONFIGS, load_network, load_view_model
+from lfcore.plenoptic.views.models import VIEW_CONFIGS
 from lfcore.training.optimiser import Optimiser
 from lfcore.training.recipe import Recipe
 from plenoscope import InputError
@@ -26,14 +24,13 @@ from tests.support.lytro_files import rendered
 from tests.support.paths import ROOT
 from tests.support.walls import wall
 
-STORED = ROOT / "tests" / "stored"
 CPU = torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)
-def short_lessons(monkeypatch, tmp_path):
+def small_batches(monkeypatch, tmp_path):
     monkeypatch.setattr(view_batches, "EXAMPLES_PER_BATCH", 2)
-    monkeypatch.setattr(view_batches, "_VALIDATION_LESSONS", 1)
+    monkeypatch.setattr(view_batches, "_VALIDATION_BATCHES", 1)
     monkeypatch.chdir(tmp_path)
 
 
@@ -115,47 +112,6 @@ def test_bad_recipes(fields, text, message):
     Path("bad.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         plenoscope.train("m.st", "bad.yaml")
-
-
-def test_models_of_version_1_open():
-    model = load_view_model(STORED / "version-1-views.safetensors", CPU)
-    assert (model.preset, model.config.blocks, model.config.width) == ("ddasr-s", (1,), 8)
-    true = wall(1, (3, 3)).views
-    made = plenoscope.upsample(true[::2, ::2], STORED / "version-1-views.safetensors").views
-    plain = true[::2, ::2].mean((0, 1))
-    assert np.abs(made[1, 1] * 1.0 - true[1, 1]).mean() < 0.95 * np.abs(plain - true[1, 1]).mean()
-    made = plenoscope.upsample(true[::2, ::2], STORED / "version-1-slim.safetensors").views
-    assert np.abs(made[1, 1] * 1.0 - true[1, 1]).mean() < 0.5 * np.abs(plain - true[1, 1]).mean()
-
-
-def test_a_disparity_model_of_version_1_opens():
-    """Its network has only one size. So that it packs small, each weight counts from 0 to 6."""
-    packed = (STORED / "version-1-disparity.safetensors.gz").read_bytes()
-    Path("m.st").write_bytes(gzip.decompress(packed))
-    for weight in load_network(Path("m.st")).state_dict().values():
-        assert weight.flatten().equal(torch.arange(weight.numel()) % 7.0)
-
-
-@pytest.mark.parametrize(
-    ("kind", "version", "message"),
-    [
-        ("view model", 2, "newer Plenoscope"),
-        ("view model", 1, "damaged"),
-        ("model", 1, "not a view"),
-    ],
-)
-def test_other_model_files_are_refused(kind, version, message):
-    ArrayFormat(kind, version).write(
-        Path("m.st"), {}, {"preset": "slim", "config": {"blocks": [1]}}
-    )
-    with pytest.raises(InputError, match=f"m.st: .*{message}"):
-        plenoscope.upsample(wall(1), "m.st")
-
-
-def test_a_newer_disparity_model_is_refused():
-    ArrayFormat("disparity model", 2).write(Path("m.st"), {}, {})
-    with pytest.raises(InputError, match="newer Plenoscope"):
-        load_network(Path("m.st"))
 
 
 def test_the_manual(fields, monkeypatch):

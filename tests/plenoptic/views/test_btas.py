@@ -1,4 +1,4 @@
-"""DDASR against the paper's description, and BTAS against geometry and rendered scenes."""
+"""BTAS against geometry and rendered scenes."""
 
 import platform
 from dataclasses import replace
@@ -7,27 +7,27 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from skimage import color, metrics
 
 import plenoscope
 from lfcore.common import gpu_memory
 from lfcore.common.progress import Cancelled, Progress
 from lfcore.plenoptic.depth.estimation import (
-    blend_uncertain_pixels,
-    confirmed_pixels,
     estimate_disparity,
     revise_with_new_views,
-    upsample_for_depth,
 )
-from lfcore.plenoptic.evaluation import network_gigabytes, score_mean_of_neighbours, score_views
-from lfcore.plenoptic.training.peak_memory import PeakMemory
-from lfcore.plenoptic.views import btas, ddasr
+from lfcore.plenoptic.evaluation import (
+    PeakMemory,
+    network_gigabytes,
+    score_mean_of_neighbours,
+    score_views,
+)
+from lfcore.plenoptic.views import btas
 from lfcore.plenoptic.views.btas import upsample_views, with_new_views
 from lfcore.plenoptic.views.models import VIEW_CONFIGS, ViewModel, load_view_model
 from lfcore.plenoptic.views.warping import reproject_disparity
 from plenoscope import InputError, LightField
 from tests.support.lytro_files import rendered
-from tests.support.pretend_gpu import CARD, PretendGpu
+from tests.support.view_models import narrow
 from tests.support.walls import wall
 
 CPU = torch.device("cpu")
@@ -42,55 +42,6 @@ def shipped():
 @pytest.fixture
 def in_32_bits(monkeypatch):
     monkeypatch.setattr("lfcore.common.devices._processor_has_bfloat16", lambda: False)
-
-
-def narrow(preset, **settings):
-    """With a head that is not silent, as it is before training."""
-    torch.manual_seed(0)
-    model = ViewModel.of(preset, replace(VIEW_CONFIGS[preset], **{"width": 4} | settings))
-    torch.nn.init.normal_(model.network.head.weight, std=0.3)
-    return model
-
-
-def weights_of(config):
-    with torch.device("meta"):
-        return sum(weight.numel() for weight in ddasr.Ddasr(config).parameters())
-
-
-def test_macro_pixels_hold_each_view_at_one_place():
-    views = torch.rand(2, 3, 3, 4, 5, 6)
-    image = ddasr.to_macro_pixels(views)
-    assert image[:, :, 1::3, 2::3].equal(views[:, 1, 2])
-    assert ddasr.to_views(image, 3).equal(views)
-
-
-def test_the_network_has_the_weights_that_the_text_describes():
-    angular = 3 * (2 * 2 + 3 * 3 * 4) + 3
-    epipolar, fusion, spatial = 4 + 4, 3, 3 * 3 * 3 + 3
-    blocks = 12 * (angular + epipolar + fusion + spatial) * 64**2
-    assert blocks < weights_of(VIEW_CONFIGS["ddasr"]) < 1.06 * blocks
-
-
-def test_each_ablation_is_a_setting():
-    def count(**settings):
-        return weights_of(replace(VIEW_CONFIGS["ddasr"], **settings))
-
-    assert count(blocks=(3, 3, 3, 3)) == pytest.approx(count(), rel=0.005)
-    assert count(angular_kernel=1) < 0.5 * count() < count(attention=False) < count()
-    assert count(dense=True) > 1.05 * count()
-    model = narrow("ddasr-s", blocks=(2,), attention=False, angular_kernel=1, dense=True)
-    model(torch.rand(1, 2, 2, 3, 9, 11), {}).sum().backward()
-    assert all(weight.grad.any() for weight in model.parameters())
-
-
-def test_the_papers_network_learns_without_onednn_as_on_a_mac(monkeypatch):
-    views, gradients = torch.linspace(0, 99, 2 * 12 * 32 * 32).sin().view(2, 2, 2, 3, 32, 32), []
-    for enabled in (True, False):
-        monkeypatch.setattr(torch.backends.mkldnn, "enabled", enabled)
-        model = narrow("ddasr-s", blocks=(1,))
-        model(views, {}).square().mean().backward()
-        gradients.append(torch.cat([weight.grad.flatten() for weight in model.parameters()]))
-    torch.testing.assert_close(*gradients, atol=1e-3 * float(gradients[0].abs().max()), rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -109,20 +60,6 @@ def test_rendered_scenes_are_far_above_the_mean_of_the_neighbours(seed):
     true = rendered(seed, (5, 5), (80, 90), (-3, 3))[0]
     made = plenoscope.upsample(true[::2, ::2]).views
     assert score_views(made, true)["psnr"] > score_mean_of_neighbours(true)["psnr"] + 5
-
-
-def test_the_scores_are_those_of_scikit_image():
-    true = rendered()[0][:3, :3]
-    made = true[::-1, ::-1]
-    pairs = [
-        [color.rgb2ycbcr(views[place])[15:-15, 15:-15, 0] for views in (true, made)]
-        for place in ((0, 1), (1, 0), (1, 2), (2, 1))
-    ]
-    psnr = [metrics.peak_signal_noise_ratio(*pair, data_range=255) for pair in pairs]
-    options = {"data_range": 255, "gaussian_weights": True, "use_sample_covariance": False}
-    ssim = [metrics.structural_similarity(*pair, **options) for pair in pairs]
-    expected = {"psnr": np.mean([*psnr, 100]), "ssim": np.mean([*ssim, 1])}
-    assert score_views(made, true) == pytest.approx(expected, rel=1e-3)
 
 
 def test_what_comes_into_sight_continues_the_background():
@@ -189,13 +126,6 @@ def test_memory_depends_on_neither_the_size_nor_the_grid():
     assert network_gigabytes("gvn", (64, 64)) > 4 * network_gigabytes("ddasr-s", (64, 64))
 
 
-def test_peak_memory_counts_what_is_held_at_once():
-    with PeakMemory() as held:
-        for _ in range(3):
-            (torch.zeros(250_000)[:10] + 1).sum()
-    assert held.gigabytes == pytest.approx(0.001, rel=0.01)
-
-
 def test_dark_views_of_16_bits_and_32_bit_arithmetic_do_as_well(monkeypatch):
     true = rendered()[0]
     usual = score_views(plenoscope.upsample(true[::2, ::2]).views, true)["psnr"]
@@ -225,60 +155,6 @@ def test_it_can_be_cancelled(shipped):
         with_new_views(wall(1), shipped, progress)
 
 
-@pytest.mark.parametrize(
-    ("grid", "method"), [((2, 2), "learned"), ((3, 4), "spo"), ((4, 3), "learned"), ((7, 7), "spo")]
-)
-def test_the_denser_grid_has_the_same_centre_and_units(shipped, grid, method):
-    field, span = wall(1.3, grid, 32), (-2, 2)
-    result = plenoscope.depth(field, method, span, upsample=True)
-    assert result.upsampling.grid == tuple(2 * min(count, 5) - 1 for count in grid)
-    assert np.median(result.upsampling.at_face_value) == pytest.approx(1.3, abs=0.1)
-    plain = plenoscope.depth(field, method, span, upsample=False)
-    assert np.array_equal(result.upsampling.without, plain.disparity)
-    # Making only the views that the method looks at changes nothing.
-    full = revise_with_new_views(plain, field, method, shipped, Progress(), all_views=True)
-    assert np.array_equal(full.upsampling.at_face_value, result.upsampling.at_face_value)
-    about = upsample_for_depth(field, shipped, method, span, lambda share: None)[1]
-    assert np.array_equal(LightField(about).centre, field.centre)
-
-
-def test_new_views_are_the_default_up_to_5x5_and_help_spo():
-    assert plenoscope.depth(wall(1, (3, 7), 32)).upsampling is None
-    views, truth = rendered(3, (3, 3), (96, 96), (-6, 6))
-    for method, most in (("learned", 1.02), ("spo", 0.8)):
-        found = plenoscope.depth(views, method)
-        after, before = (
-            plenoscope.score_disparity(one, truth)
-            for one in (found.disparity, found.upsampling.without)
-        )
-        assert after["mse_x100"] <= most * before["mse_x100"]
-        assert after["badpix_0.07"] <= 1.02 * before["badpix_0.07"]
-
-
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_even_the_worst_new_views_do_no_harm(seed):
-    """The second map knows the truth, and pulls every pixel away from it."""
-    views, truth = rendered(seed, (3, 3), (96, 96), (-6, 6))
-    found = plenoscope.depth(views, upsample=False)
-    first, confidence = torch.tensor(found.disparity), torch.tensor(found.confidence)
-    spiteful = first + 50 * (first - torch.tensor(truth)).sign()
-    merged = blend_uncertain_pixels(first, confidence, spiteful).numpy()
-    after, before = (plenoscope.score_disparity(one, truth) for one in (merged, found.disparity))
-    assert all(after[key] <= 1.02 * before[key] for key in ("mse_x100", "badpix_0.07"))
-    assert confirmed_pixels(first + 1, spiteful, first, confidence).sum() == 0
-
-
-def test_doubtful_pixels_go_half_way():
-    first, confidence = torch.zeros(200, 200), torch.ones(200, 200)
-    first[:, 100:], confidence[:, 98:102] = 4, 0.2
-    second = first.clone()
-    second[50, 99] = second[50, 30] = 9
-    assert (blend_uncertain_pixels(first, confidence, second) - first).nonzero().tolist() == [
-        [50, 99]
-    ]
-    assert blend_uncertain_pixels(first, confidence, second)[50, 99] == 2
-
-
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told to keep memory")
 def test_freed_memory_is_kept_only_during_a_call(shipped, monkeypatch):
     monkeypatch.setattr(gpu_memory, "_owners", owners := set())
@@ -291,16 +167,6 @@ def test_freed_memory_is_kept_only_during_a_call(shipped, monkeypatch):
     with pytest.raises(InputError) as kept:
         with_new_views(field, narrow("gvn"), progress)
     assert kept.traceback and not owners
-
-
-@pytest.mark.parametrize("method", ["learned", "spo"])
-def test_new_views_and_their_depth_stay_on_the_device(method, monkeypatch):
-    monkeypatch.setattr(torch.__future__, "_overwrite_module_params_on_conversion", True)
-    field = wall(1.3, (2, 3), 24)
-    expected = plenoscope.depth(field, method, device=CPU).upsampling.at_face_value
-    with PretendGpu() as card:
-        found = plenoscope.depth(field, method, device=CARD).upsampling.at_face_value
-    assert card.crossings and np.median(np.abs(found - expected)) < 0.01
 
 
 def test_a_small_card_gets_small_tiles(monkeypatch):
