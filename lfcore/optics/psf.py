@@ -183,7 +183,7 @@ def _debye_integral(optics: Optics, z_um: float, step: float, aberration: Aberra
     weights = torch.view_as_real(torch.polar(amplitude, 2 * math.pi * waves))
     scaled = math.pi * optics.cycles_per_lenslet * pupil
     bessel = radius[:, None] * scaled
-    for rows in bessel.split(_RADII_BETWEEN_CHECKS):
+    for rows in torch.split(bessel, _RADII_BETWEEN_CHECKS):
         check_cancelled()
         torch.special.bessel_j0(rows, out=rows)
     coarse = bessel @ weights
