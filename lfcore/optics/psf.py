@@ -105,8 +105,8 @@ def tent_weights(points: int, voxels: int) -> Tensor:
 def mix_quarter_images(quarter: Tensor, weights: Tensor, pixels: int) -> Tensor:
     """Return weighted sums of a plane's images, such as those of blurred or coarser voxels.
 
-    `quarter` and the result are laid out as `plane_psf` returns them. `weights` is (⌈new
-    positions/2⌉, 3·old positions), as from `tent_weights`, and applies along y and along x. Its
+    `quarter` and the result are laid out as `plane_psf` returns them. `weights` has a row for
+    each new position in half a cell, as from `tent_weights`, and applies along y and along x. Its
     rows span three cells, so the support grows by a lenslet to each side.
     """
     images, mirrored = pad(quarter, [pixels] * 4), weights.shape[1] // 3 // 2
@@ -118,9 +118,8 @@ def mix_quarter_images(quarter: Tensor, weights: Tensor, pixels: int) -> Tensor:
 
 def _field_radius(optics: Optics, z_um: float) -> float:
     """Return the radius, in lenslets, of the cone of rays and its first diffraction rings."""
-    return abs(z_um) * optics.parallax_lenslets_per_um + max(
-        1.0, _RING_PERIODS / optics.cycles_per_lenslet
-    )
+    rings = max(1.0, _RING_PERIODS / optics.cycles_per_lenslet)
+    return abs(z_um) * optics.parallax_lenslets_per_um + rings
 
 
 def _point_images(
