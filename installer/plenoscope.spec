@@ -45,6 +45,7 @@ analysis = Analysis(
         "vispy.glsl",
     ],
     datas=[
+        (str(files("plenoscope") / "__init__.pyi"), "plenoscope"),  # It lists the API.
         *collect_data_files("plenoscope_resources"),
         *collect_data_files("vispy", excludes=["**/tests"]),
         *{entry for name in DISTRIBUTIONS for entry in copy_metadata(name, recursive=True)},

@@ -1,13 +1,19 @@
+"""The fixtures that all tests share. The process is set up first, before torch loads."""
+
+# ruff: noqa: E402
 import os
 
-# Each worker of a parallel run takes its share of the cores. This must come before torch loads.
+from plenoscope import tune_process
+
+# Each worker of a parallel run takes its share of the cores.
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // int(workers))))
+
+tune_process()
 
 import pytest
 import tifffile
 
-from lfcore.common.gpu_memory import reusing_memory
 from lfcore.live.session import LiveSession
 from plenoscope import Scope, simulate
 from tests.support.microscopes import DATA, SMALL, SMALL_PIXELS
@@ -22,13 +28,6 @@ def private_cache(tmp_path_factory):
         # Many tests start Plenoscope anew, which should not compile its source each time.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.setenv("PYMM_LOG_FILE", str(tmp_path_factory.mktemp("camera") / "camera.log"))
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def kept_memory():
-    """Fresh pages for each large tensor are slow to get."""
-    with reusing_memory():
         yield
 
 

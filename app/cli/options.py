@@ -7,12 +7,14 @@ from lfcore.common import choices
 
 
 def add_device(parser: _ActionsContainer) -> None:
+    """Add `--device`, which names the CPU or a CUDA card."""
     parser.add_argument(
         "--device", help="cpu, cuda or cuda:N; default: a CUDA card if there is one, or else cpu"
     )
 
 
 def add_specimens(parser: _ActionsContainer) -> None:
+    """Add `--specimens` and `--stacks`, which choose the volumes to simulate frames from."""
     parser.add_argument(
         "--specimens",
         nargs="+",

@@ -93,6 +93,11 @@ class Window(QMainWindow):
         self.tabs.setCurrentIndex(self._all.index(tab))
         tab.open_paths(paths)
 
+    def workload(self) -> object:
+        """Return a value that changes with the microscope's source and the size of its volumes."""
+        result = self.view_model.preview.result
+        return self.view_model.feed.name, result and result.volume.data.shape
+
     def shut_down(self) -> None:
         if not self._shut:
             self._shut = True

@@ -1,0 +1,1 @@
+"""What every subject uses: errors, units, progress, devices and filters."""

@@ -1,8 +1,9 @@
-"""Where, and in what precision, the work runs."""
+"""Choosing the device, the precision and the number of cores that torch computes with."""
 
 import logging
 import os
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -12,28 +13,34 @@ from .errors import InputError
 
 _log = logging.getLogger(__name__)
 
-# What is left free on a card, for the driver's own needs and for the desktop.
+# This share of a card's free memory, up to so many bytes, is left for the driver and the desktop.
 _SPARE_SHARE, _MOST_SPARE_BYTES = 0.1, 2**30
+
+_changing_cores = threading.Lock()
 
 
 @cache
 def default_device() -> torch.device:
-    """A CUDA card that this build of torch can compute on, or else the processor."""
+    """Return a CUDA card that this build of torch can compute on, or else the CPU."""
     if torch.cuda.is_available():
         try:
-            return _prepared(torch.device("cuda"))
+            return _checked_and_capped(torch.device("cuda"))
         except RuntimeError as error:
             _log.warning("The GPU cannot be used; see `plenoscope doctor`. %s", error)
     return torch.device("cpu")
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """The device of this name, or the default one, ready for a new piece of work."""
+    """Return the device called `name`, or the default one for None, ready for new work.
+
+    On a card, this caps torch's memory at what is free now. A device that cannot be used raises
+    InputError.
+    """
     try:
         if name is None:
             _cap_memory(default_device())
             return default_device()
-        return _prepared(torch.empty(0, device=name).device)
+        return _checked_and_capped(torch.empty(0, device=name).device)
     except (AssertionError, ImportError, RuntimeError) as error:
         cause = re.split(r"\n|\. ", str(error))[0]  # Some of torch's messages fill a screen.
         raise InputError(
@@ -42,8 +49,8 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         ) from error
 
 
-def _prepared(device: torch.device) -> torch.device:
-    """Raises RuntimeError if torch cannot compute on it."""
+def _checked_and_capped(device: torch.device) -> torch.device:
+    """Return the device with its memory capped, or raise RuntimeError if it cannot compute."""
     torch.ones(1, device=device).add_(1).item()
     _cap_memory(device)
     return device
@@ -59,25 +66,28 @@ def _cap_memory(device: torch.device) -> None:
         free, total = torch.cuda.mem_get_info(device.index)
         usable = free + torch.cuda.memory_reserved(device.index)
         share = (usable - min(_SPARE_SHARE * usable, _MOST_SPARE_BYTES)) / total
-        share = min(share, _share_set_by_the_program(device.index or 0))
+        share = min(share, _host_memory_share(device.index or 0))
         torch.cuda.set_per_process_memory_fraction(share, device.index)
 
 
 @cache
-def _share_set_by_the_program(index: int) -> float:
-    """A cap that a program using Plenoscope had set already is never raised."""
+def _host_memory_share(index: int) -> float:
+    """Return the cap, as a share of the card, that the calling program had set before ours."""
     started = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     return torch.cuda.get_per_process_memory_fraction(index) if started else 1.0
 
 
 def has_onednn(device: torch.device) -> bool:
-    """Whether the work goes to oneDNN, the library for processors that a Mac's torch lacks."""
+    """Return whether work on this device goes to oneDNN, the CPU library that a Mac lacks."""
     onednn = torch.backends.mkldnn
     return device.type == "cpu" and onednn.is_available() and bool(onednn.enabled)  # type: ignore[no-untyped-call]
 
 
 def network_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware computes in it. Emulated, it is slower than float32."""
+    """Return the networks' type: bfloat16 where the hardware computes in it, and else float32.
+
+    Emulated bfloat16 is slower than float32.
+    """
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -86,6 +96,7 @@ def network_dtype(device: torch.device) -> torch.dtype:
 
 
 def reduced_precision(device: torch.device) -> torch.autocast:
+    """Return a context in which networks compute in `network_dtype(device)`."""
     return torch.autocast(device.type, torch.bfloat16, network_dtype(device) == torch.bfloat16)
 
 
@@ -96,17 +107,18 @@ def _processor_has_bfloat16() -> bool:
     return not held and torch.cpu._is_avx512_bf16_supported()
 
 
-def work_alone() -> None:
-    """Have this thread's torch use no other thread from now on. Once a process has two teams of
-    OpenMP threads, each sleeps between operations, and small frames take twice as long."""
-    cores = torch.get_num_threads()
-    torch.set_num_threads(1)
-    # That also set the count for threads to come, which only another thread can put back.
-    with ThreadPoolExecutor(1) as other:
-        other.submit(torch.set_num_threads, cores)
-
-
 def take_cores(count: int) -> None:
-    # torch sets a thread up at its first call, and after that the count is the thread's own.
-    torch.get_num_threads()
-    torch.set_num_threads(count)
+    """Limit torch to `count` cores in the calling thread, and leave every other thread as it is.
+
+    `torch.set_num_threads` alone would also change the count that later threads begin with.
+
+    A thread that does light work beside the reconstruction should take one core. In a process with
+    two teams of OpenMP threads, each sleeps between operations, and small frames take twice as long
+    as with one.
+    """
+    with _changing_cores, ThreadPoolExecutor(1) as new_thread:
+        # A thread adopts the process's default at its first call, and then has a count of its own.
+        torch.get_num_threads()
+        default = new_thread.submit(torch.get_num_threads).result()
+        torch.set_num_threads(count)
+        new_thread.submit(torch.set_num_threads, default).result()

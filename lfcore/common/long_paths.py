@@ -12,7 +12,10 @@ LONG_PATHS_ADVICE = "switch on Windows's long paths (LongPathsEnabled)"
 
 
 def excess_characters(length: int) -> int:
-    """By how much a full path of this `length` is too long for Windows, or else 0."""
+    """Return by how many characters a full path of this `length` is too long for Windows.
+
+    The result is 0 if the path fits, if long paths are switched on, and on other systems.
+    """
     if sys.platform != "win32" or length <= _MOST_CHARACTERS:
         return 0
     with suppress(ImportError, OSError):
