@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lfcore.common.cuda_graphs import GraphReplay
 from lfcore.common.errors import InputError
-from lfcore.common.gpu_memory import is_gpu_full, reuse_freed_memory
+from lfcore.common.gpu_memory import is_gpu_full
 from lfcore.geometry.lenslet.correction import Measured
 from lfcore.operators.lenslet.kernel import Kernel, smoothed_kernel
 from lfcore.operators.lenslet.symmetric import MAX_MEMORY_BYTES, MEMORY_BYTES, SymmetricOperator
@@ -50,7 +50,6 @@ class Solver:
         self._replay = GraphReplay[list[Solution]]() if device.type == "cuda" else None
         self._iterations: Iterations | None = None
         self._within_memory(lambda _: None)
-        reuse_freed_memory(self)
 
     def use(self, model: Tcd) -> None:
         """Take another model that works on the same operator."""

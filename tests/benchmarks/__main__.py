@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 
 import torch
 
+from plenoscope import tune_process
 from tests.support.microscopes import DATA
 
 # Each is loaded when it runs, so that `gpu` needs none of the others' packages.
@@ -48,6 +49,7 @@ asked = parser.parse_args().parts or USUAL
 parts = [part for name in asked for part in (SPEED if name == "speed" else [name])]
 if unknown := set(parts) - set(PARTS):
     parser.error(f"no such part: {', '.join(unknown)}")
+tune_process()
 print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
 missed = False
 for part in parts:

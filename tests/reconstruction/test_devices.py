@@ -1,8 +1,5 @@
 """The path that a GPU takes: on a pretended one always, and on a real one where there is one."""
 
-import platform
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -103,26 +100,8 @@ def test_a_thread_that_works_alone_leaves_the_others_their_cores():
             return thread.submit(lambda: work() or torch.get_num_threads()).result()
 
     cores = torch.get_num_threads()
-    assert in_a_thread(devices.work_alone) == 1
+    assert in_a_thread(lambda: devices.take_cores(1)) == 1
     assert in_a_thread(lambda: None) == torch.get_num_threads() == cores
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told to keep memory")
-def test_freed_memory_goes_back_to_the_system_once_nothing_reconstructs():
-    script = """if True:
-        import numpy, psutil
-        from lfcore.common.gpu_memory import reuse_freed_memory
-        def kept():
-            before = psutil.Process().memory_info().rss
-            numpy.ones(2**25)
-            return psutil.Process().memory_info().rss - before
-        owner = lambda: None
-        reuse_freed_memory(owner)
-        assert kept() > 2**27
-        del owner
-        assert kept() < 2**26
-    """
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_card_that_torch_has_no_kernels_for_is_passed_over(monkeypatch):

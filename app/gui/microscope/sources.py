@@ -88,9 +88,9 @@ class SourceController:
             progress.report(None, "Starting the simulated microscope")
             preload_torch()
             from lfcore.acquisition.simulated import SimulatedSource
-            from lfcore.common.devices import work_alone
+            from lfcore.common.devices import take_cores
 
-            work_alone()
+            take_cores(1)
             return SimulatedSource(settings)
 
         if isinstance(self._view_model.feed.status, SimulationSettings):

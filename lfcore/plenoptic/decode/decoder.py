@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate
 
 from lfcore.common.errors import InputError, check_count
-from lfcore.common.gpu_memory import reusing_memory
 from lfcore.common.progress import Progress
 from lfcore.lenslets.grid import LensletGrid
 from lfcore.lenslets.hexagonal import HexagonalBlock
@@ -35,7 +34,6 @@ _TURNS = {
 
 
 @torch.inference_mode()
-@reusing_memory()
 def decode_capture(
     capture: RawCapture,
     white: RawCapture | None,

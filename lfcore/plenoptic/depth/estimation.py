@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lfcore.common.errors import InputError, check_choice
-from lfcore.common.gpu_memory import explaining_full_gpu, reusing_memory
+from lfcore.common.gpu_memory import explaining_full_gpu
 from lfcore.common.progress import Progress
 
 from ..choices import DISPARITY_METHODS
@@ -56,7 +56,6 @@ def check_disparity_method(method: str, span: Span | None) -> None:
 
 
 @explaining_full_gpu()
-@reusing_memory()
 def estimate_disparity(
     field: LightField, method: str, span: Span | None, device: torch.device, progress: Progress
 ) -> DepthMap:
@@ -80,7 +79,6 @@ def wants_new_views(field: LightField, asked: bool | None) -> bool:
 
 
 @explaining_full_gpu()
-@reusing_memory()
 def revise_with_new_views(
     first: DepthMap,
     field: LightField,

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from lfcore.common.errors import InputError
-from lfcore.common.gpu_memory import explaining_full_gpu, reusing_memory, shrinking_to_fit
+from lfcore.common.gpu_memory import explaining_full_gpu, shrinking_to_fit
 from lfcore.common.progress import Progress
 
 from ..light_field import LightField, Span, ViewArray, check_size
@@ -56,7 +56,6 @@ def dense_grid(field: LightField, model: ViewModel) -> tuple[int, int]:
     return grid
 
 
-@reusing_memory()
 def with_new_views(field: LightField, model: ViewModel, progress: Progress) -> LightField:
     """Return the light field with all its new views, and a note that says which they are."""
     dense = upsample_views(field, model, lambda share: progress.report(share, UPSAMPLING_STAGE))

@@ -1,6 +1,5 @@
 """BTAS against geometry and rendered scenes."""
 
-import platform
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,12 +8,7 @@ import pytest
 import torch
 
 import plenoscope
-from lfcore.common import gpu_memory
 from lfcore.common.progress import Cancelled, Progress
-from lfcore.plenoptic.depth.estimation import (
-    estimate_disparity,
-    revise_with_new_views,
-)
 from lfcore.plenoptic.evaluation import (
     PeakMemory,
     network_gigabytes,
@@ -153,20 +147,6 @@ def test_it_can_be_cancelled(shipped):
     progress.cancel()
     with pytest.raises(Cancelled):
         with_new_views(wall(1), shipped, progress)
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told to keep memory")
-def test_freed_memory_is_kept_only_during_a_call(shipped, monkeypatch):
-    monkeypatch.setattr(gpu_memory, "_owners", owners := set())
-    field, progress, during = wall(1, (2, 2), 16), Progress(), []
-    progress.report = lambda *_: during.append(len(owners))
-    first = estimate_disparity(field, "learned", None, CPU, progress)
-    revise_with_new_views(first, field, "learned", shipped, progress)
-    with_new_views(field, shipped, progress)
-    assert set(during) == {1} and not owners
-    with pytest.raises(InputError) as kept:
-        with_new_views(field, narrow("gvn"), progress)
-    assert kept.traceback and not owners
 
 
 def test_a_small_card_gets_small_tiles(monkeypatch):
