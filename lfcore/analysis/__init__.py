@@ -1,0 +1,1 @@
+"""Measurements on finished volumes: regions of interest, and their activity over time."""

@@ -12,9 +12,11 @@ _one_at_a_time = threading.Lock()
 
 
 def preload_torch() -> None:
-    """Call it before importing torch. An import holds the interpreter's lock while the system
-    loads torch's libraries, for a quarter of a second or more, and a call through ctypes does not.
-    On Windows torch itself loads them that way."""
+    """Load torch's shared libraries without stalling other threads. Call it before importing torch.
+
+    An import holds the interpreter's lock while the system loads them, for a quarter of a second
+    or more, and a call through ctypes does not. On Windows torch itself loads them that way.
+    """
     if sys.platform == "linux":
         with _one_at_a_time:
             if "torch" not in sys.modules and (spec := find_spec("torch")):

@@ -1,23 +1,31 @@
-"""The levels of detail of the preview, and the choice of one that holds a rate."""
+"""The preview's levels of detail, and the choice of the finest one that holds a rate."""
 
 from dataclasses import dataclass, replace
 from statistics import median
 
 from lfcore.common.choices import VOXELS_PER_LENSLET
 
-# The share of the time that a finer level must fit in, and one that was too slow before, so that
-# the choice does not flip back and forth.
-_FINER, _AGAIN = 0.92, 0.85
-# The first two of a level are slow, which a median of five passes over.
-_VOLUMES_TO_JUDGE = 5
-_FEWEST_PLANES, _FEW_PIXELS = 8, (7, 5)
+# The coarser levels. Each lowers the voxels across a lenslet; then pixels are binned until about
+# so many are left across a lenslet; then only every so many planes are solved for.
+_COARSE_VOXELS, _BINNED_PIXELS, _PLANE_STRIDES = (3, 2), (7, 5), (2, 4)
+# Planes are skipped only while at least this many remain.
+_MIN_PLANES = 8
+# The draft model's time, as a share of the shipped model's.
 _DRAFT_COST = 0.45
+# A finer level must fit in this share of the allowed time, and one that was too slow before in a
+# smaller share, so that the choice does not flip back and forth.
+_FINER_SHARE, _RETRIED_SHARE = 0.92, 0.85
+# The first two volumes of a level are slow, which a median of five passes over.
+_VOLUMES_TO_JUDGE = 5
 
 
 @dataclass(frozen=True)
 class Detail:
-    """`voxels` across a lenslet, on every `stride`-th plane, from pixels summed in `bins`².
-    A `draft` is made by the draft model."""
+    """A level of detail says how coarsely a frame is reconstructed. The defaults are full detail.
+
+    The volume has `voxels` across each lenslet, on every `stride`-th plane. The frame's pixels are
+    first summed in blocks of `bins` × `bins`. With `draft`, TCD runs its smaller draft model.
+    """
 
     voxels: int = VOXELS_PER_LENSLET
     stride: int = 1
@@ -26,33 +34,28 @@ class Detail:
 
 
 class AutomaticDetail:
-    """For a scope of so many `planes` and `pixels` across a lenslet. It starts at the lowest
-    level, so that a large frame shows something soon. A `fixed` one has only the full level. With
-    `drafts`, the rest are drafts."""
+    """Automatic detail picks the finest `level` whose volumes come in time, from their timings.
+
+    The scope has `planes` planes, and `pixels` pixels across a lenslet. The levels run from `full`
+    down, or with `fixed` there is only that one. With `drafts`, all but `full` use the draft
+    model. It starts at the coarsest, so that a large frame shows something soon.
+
+    `settled` says that the last timings called for no other level, and `restricted` that
+    `restrict` has dropped some.
+    """
 
     def __init__(
         self, full: Detail, planes: int, pixels: int, *, fixed: bool = False, drafts: bool = False
     ) -> None:
-        self._planes, self._pixels, self.drafts, self.gave_way = planes, pixels, drafts, False
-        bins = [max(1, pixels // few) for few in _FEW_PIXELS]
-        lower = [full, Detail(3), Detail(2), *(Detail(2, 1, n) for n in bins)]
-        lower += [Detail(2, n, bins[-1]) for n in (2, 4) if planes >= _FEWEST_PLANES * n]
-        self._use([full] if fixed else [full, *(replace(one, draft=drafts) for one in lower)])
+        self._planes, self._pixels, self.drafts, self.restricted = planes, pixels, drafts, False
+        fewest, bins = _COARSE_VOXELS[-1], [max(1, pixels // left) for left in _BINNED_PIXELS]
+        lower = [full, *map(Detail, _COARSE_VOXELS), *(Detail(fewest, 1, n) for n in bins)]
+        lower += [Detail(fewest, n, bins[-1]) for n in _PLANE_STRIDES if planes >= _MIN_PLANES * n]
+        self._start([full] if fixed else [full, *(replace(one, draft=drafts) for one in lower)])
 
-    def give_way(self) -> bool:
-        """For a model that takes only its own scope's pixels, or planes too: give up the levels
-        that change the one, and next time the other. False if that cannot be the trouble."""
-        if self.level.bins > 1:
-            self._use([replace(level, bins=1) for level in self._costs])
-        elif self.level.stride > 1:
-            self._use([replace(level, stride=1) for level in self._costs])
-        else:
-            return False
-        self.gave_way = True
-        return True
-
-    def _use(self, levels: list[Detail]) -> None:
-        # Relative times. They are guessed from the voxels and pixels, until they are measured.
+    def _start(self, levels: list[Detail]) -> None:
+        """Begin afresh at the coarsest of these levels, which are given finest first."""
+        # A cost is a relative time. It is guessed from the voxels and pixels until it is measured.
         self._costs = {
             one: (one.voxels**2 * self._planes / one.stride + (self._pixels / one.bins) ** 2)
             * _DRAFT_COST**one.draft
@@ -60,24 +63,42 @@ class AutomaticDetail:
         }
         self.level, self.settled = levels[-1], False
         self._seconds: list[float] = []
-        self._unit_s: float | None = None
+        self._last_unit_s: float | None = None  # The seconds per unit of cost at the last level.
         self._too_slow: set[Detail] = set()
 
-    def note(self, seconds: float, allowed_s: float) -> None:
-        """Take the time of a volume at the present level."""
+    def restrict(self) -> bool:
+        """Stop binning pixels, or if the present level bins none, stop skipping planes.
+
+        Call it when a model refuses the present level, as one may that takes only its own scope's
+        pixels or planes. Return False if the level does neither, so that no other would help.
+        """
+        if self.level.bins > 1:
+            self._start([replace(level, bins=1) for level in self._costs])
+        elif self.level.stride > 1:
+            self._start([replace(level, stride=1) for level in self._costs])
+        else:
+            return False
+        self.restricted = True
+        return True
+
+    def add_timing(self, seconds: float, allowed_s: float) -> None:
+        """Note that a volume at the present level took `seconds`, and choose the level anew.
+
+        `allowed_s` is the time that a volume may take. If no level fits it, the coarsest is chosen.
+        """
         self._seconds = [*self._seconds[1 - _VOLUMES_TO_JUDGE :], seconds]
         if len(self._seconds) < _VOLUMES_TO_JUDGE:
             return
-        usual, costs, levels = median(self._seconds), self._costs, list(self._costs)
-        if self._unit_s is not None:
-            costs[self.level], self._unit_s = usual / self._unit_s, None
-        unit_s = usual / costs[self.level]
-        room = dict.fromkeys(levels[: levels.index(self.level)], _FINER)
-        room |= dict.fromkeys(self._too_slow & room.keys(), _AGAIN)
-        fitting = (one for one in levels if costs[one] * unit_s <= allowed_s * room.get(one, 1))
+        usual_s, costs, levels = median(self._seconds), self._costs, list(self._costs)
+        if self._last_unit_s is not None:  # Correct this level's cost against the last level's.
+            costs[self.level], self._last_unit_s = usual_s / self._last_unit_s, None
+        unit_s = usual_s / costs[self.level]
+        shares = dict.fromkeys(levels[: levels.index(self.level)], _FINER_SHARE)
+        shares |= dict.fromkeys(self._too_slow & shares.keys(), _RETRIED_SHARE)
+        fitting = (one for one in levels if costs[one] * unit_s <= allowed_s * shares.get(one, 1))
         best = next(fitting, levels[-1])
         self.settled = best == self.level
         if not self.settled:
             if levels.index(best) > levels.index(self.level):
                 self._too_slow.add(self.level)
-            self.level, self._seconds, self._unit_s = best, [], unit_s
+            self.level, self._seconds, self._last_unit_s = best, [], unit_s

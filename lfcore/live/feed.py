@@ -1,4 +1,4 @@
-"""The thread that owns the source, and the commands that other threads give it."""
+"""The thread that owns the source of frames, and the commands that other threads give it."""
 
 import threading
 from collections.abc import Callable
@@ -17,16 +17,22 @@ from lfcore.common.progress import Cancelled, Progress
 from .playback import FeedState, Playback, SourceOpener
 from .preview import PreviewWorker
 
+# How long to wait for a command before a playing source is asked for a frame again.
 _POLL_S = 0.003
 
 
 class Feed:
-    """Its methods return at once. What goes wrong on its thread is passed to `tell`."""
+    """A feed takes frames from a source on its own `thread`, for the recorder and the preview.
 
-    def __init__(self, preview: PreviewWorker, tell: Callable[[str], None]) -> None:
-        self._playback, self._tell = Playback(preview, tell), tell
+    Any thread may call its methods. Each queues a command and returns at once, and what goes wrong
+    later is passed to `notify` as a message for the user. During a recording, commands that would
+    change the source are refused. `was_opened` says whether a source has ever been asked for.
+    """
+
+    def __init__(self, preview: PreviewWorker, notify: Callable[[str], None]) -> None:
+        self._playback, self._notify = Playback(preview, notify), notify
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._progress = Progress()
+        self._opening = Progress()
         self._closed = self._closing = self.was_opened = False
         self._closing_lock = threading.Lock()
         self.thread = threading.Thread(target=self._run, name="feed", daemon=True)
@@ -34,32 +40,38 @@ class Feed:
 
     @property
     def state(self) -> FeedState:
+        """Return the newest snapshot of the source and its frame."""
         return self._playback.state
 
     @property
     def recorder(self) -> Recorder | None:
-        return self._playback.taps.recorder
+        """Return the recorder of the present or last recording, if there has been one."""
+        return self._playback.sinks.recorder
 
     def open(self, opener: SourceOpener, camera: Path | None = None) -> None:
         """Switch to the source that `opener` makes. If that fails, the old one stays.
 
-        A `camera`, known by its configuration, stays connected while other sources are shown.
+        For a camera, `camera` is its configuration file. It then stays connected while other
+        sources are shown. An earlier opening that is still under way is cancelled.
         """
         self.was_opened = True
-        self._progress.cancel()
-        self._progress = progress = Progress()
+        self._opening.cancel()
+        self._opening = progress = Progress()
         self._unless_recording(lambda: self._playback.open(opener, camera, progress))
 
     def disconnect(self) -> None:
-        """Let go of the camera, for another program."""
+        """Close the connected camera, so that another program can use it."""
         self._unless_recording(self._playback.disconnect)
 
     def control(self, action: Callable[[Any], object], *, show: bool = True) -> None:
-        """Call `action` with the source. Then, if it is paused, `show` a frame."""
+        """Call `action` with the source. With `show`, a paused source then takes a new frame."""
         self._unless_recording(lambda: self._playback.control(action, show=show))
 
     def use_scope(self, scope: Scope, then: Callable[[], object]) -> None:
-        """A paused camera takes no new frame for it. `then` is called if the source accepts it."""
+        """Give the source another scope, and call `then` on the feed's thread if it accepts it.
+
+        A paused camera takes no new frame for this: its last one is reconstructed again.
+        """
 
         def use(source: FrameSource) -> None:
             self._playback.use_scope(source, scope)
@@ -68,51 +80,51 @@ class Feed:
         self.control(use, show=False)
 
     def play(self, playing: bool) -> None:
+        """Run or pause the source."""
         self._unless_recording(lambda: self._playback.play(playing))
 
     def snap(self) -> None:
-        """Pause, and take one frame."""
+        """Pause the source, and take one frame."""
         self.play(False)
         self.control(lambda _: None)
 
-    def record(self, folder: Path, name: str, most_frames: int | None = None) -> None:
-        def start() -> None:
-            self._playback.taps.record(self._playback.slot.source, folder, name, most_frames)
-            self._playback.borrow()
+    def record(self, folder: Path, name: str, max_frames: int | None = None) -> None:
+        """Record every frame into `folder`, until `stop_recording` or `max_frames`.
 
-        self._unless_recording(start)
+        A paused source plays for as long as the recording lasts.
+        """
+        self._unless_recording(lambda: self._playback.record(folder, name, max_frames))
 
     def stop_recording(self) -> None:
+        """End the recording, after the frames that the camera has taken already."""
         self._commands.put(self._playback.end_recording)
 
     def average(self, frames: int) -> Future[CapturedFrame]:
-        """The mean of the next frames, for a calibration. The source plays meanwhile.
+        """Return the future mean of the next `frames` frames, for a calibration.
 
-        The result is an InputError if the feed is closed before the frames have come.
+        A paused source plays meanwhile. The future fails with InputError if the source is paused
+        or the feed is closed before the frames have come.
         """
         averager = FrameAverager(frames)
-
-        def start() -> None:
-            if self._playback.taps.average(self._playback.slot.source, averager):
-                self._playback.borrow()
-
         with self._closing_lock:  # A command that came after the last one would never be run.
             if self._closing:
                 averager.fail("the camera is closed")
             else:
-                self._commands.put(start)
+                self._commands.put(lambda: self._playback.average(averager))
         return averager.result
 
     def close(self) -> None:
-        """A recording is finished first."""
-        self._progress.cancel()
+        """Ask the thread to end. It first ends a recording, and closes source and camera."""
+        self._opening.cancel()
         with self._closing_lock:
             self._closing = True
             self._commands.put(lambda: setattr(self, "_closed", True))
 
     def _unless_recording(self, command: Callable[[], None]) -> None:
+        """Queue a command that is refused if a recording is running when its turn comes."""
+
         def checked() -> None:
-            if self._playback.taps.recording:
+            if self._playback.sinks.recording:
                 raise InputError("stop the recording first")
             command()
 
@@ -131,7 +143,7 @@ class Feed:
                 wait_s = 0
             except Exception as error:
                 wait_s = 0
-                self._tell(error_message(error))
-            playback.give_back()
+                self._notify(error_message(error))
+            playback.pause_if_sinks_are_done()
             playback.publish()
         playback.close()

@@ -1,4 +1,7 @@
-"""What the feed tells those who poll it."""
+"""The feed thread's own work: opening, playing and pausing a source, and handing on its frames.
+
+Nothing here is locked. Only the feed's thread calls it, and other threads read `Playback.state`.
+"""
 
 import time
 from collections.abc import Callable
@@ -16,11 +19,22 @@ from lfcore.common.progress import Progress
 
 from .preview import PreviewWorker, RateMeter
 
+# A source is silent once it has given no frame for this long, and for this many of its usual
+# intervals. Its rate then reads 0, and a recording is warned of.
+_SILENT_S, _SILENT_INTERVALS = 5.0, 5
+
+# Makes a source, on the feed's thread. It may take long, and reports its progress meanwhile.
+SourceOpener = Callable[[Progress], FrameSource]
+
 
 @dataclass(frozen=True)
 class FeedState:
-    """`status` is the source's own. `opening` is there while a source is being opened, and
-    `connected` is the configuration of the camera, whether it is on show or not."""
+    """A feed state is a snapshot of the source on show, with its newest frame as `capture`.
+
+    `name`, `status`, `scope`, `streams` and `recordable` are the `FrameSource`'s own, and `status`
+    is None while there is no source. `opening` is the progress of a source that is being opened.
+    `connected` is the configuration file of the connected camera, whether that is on show or not.
+    """
 
     name: str = ""
     status: Any = None
@@ -34,51 +48,11 @@ class FeedState:
     connected: Path | None = None
 
 
-# JOINED: The source on show, and a camera that stays connected behind it.
-
-
-SourceOpener = Callable[[Progress], FrameSource]
-
-
-class SourceSlot:
-    """A camera is known by its configuration. Connecting takes long, and warms a cooled one."""
-
-    def __init__(self) -> None:
-        self.source: FrameSource | None = None
-        self.camera: FrameSource | None = None
-        self.configuration: Path | None = None
-
-    def make(
-        self, opener: SourceOpener, configuration: Path | None, progress: Progress
-    ) -> FrameSource:
-        """It is not on show yet. Raises `Cancelled` if it is no longer wanted."""
-        if self.camera is not None and configuration == self.configuration:
-            return self.camera
-        source = opener(progress)
-        if progress.cancelled:
-            source.close()
-            progress.report()
-        if configuration is not None:
-            self.camera, self.configuration = source, configuration
-        return source
-
-    def show(self, source: FrameSource | None) -> None:
-        old, self.source = self.source, source
-        if old is not None and old is not self.camera:
-            old.close()
-
-    def disconnect(self) -> None:
-        camera, self.camera, self.configuration = self.camera, None, None
-        if camera is not None:
-            camera.close()
-
-
-# JOINED:
-# What needs every frame of a source, and not only the newest: a recording, and an average.
-
-
 class FrameSinks:
-    """`recorder` stays when its recording has ended, for its status."""
+    """The frame sinks need every frame, and not only the newest: a recording and an average.
+
+    `recorder` stays after its recording has ended, so that its status can still be read.
+    """
 
     def __init__(self) -> None:
         self.recorder: Recorder | None = None
@@ -86,23 +60,28 @@ class FrameSinks:
 
     @property
     def recording(self) -> bool:
+        """Return whether a recording is taking frames."""
         return self.recorder is not None and self.recorder.accepting
 
     @property
     def in_use(self) -> bool:
+        """Return whether a recording or an average is taking frames."""
         return self.recording or self._averager is not None
 
-    def record(self, source: FrameSource | None, folder: Path, name: str, most: int | None) -> None:
+    def record(
+        self, source: FrameSource | None, folder: Path, name: str, max_frames: int | None
+    ) -> None:
+        """Begin to record the source into `folder`, or raise InputError if that is not possible."""
         if source is None or not source.recordable:
             raise InputError("only a camera or the simulation can be recorded")
         if self.recorder is not None and not self.recorder.status.finished:
             raise InputError("the last recording is still being written")
         settings = {k: v for k, v in asdict(source.status).items() if not isinstance(v, Path)}
-        facts = {"source": source.name, "settings": settings}
-        self.recorder = Recorder(folder, name, source.scope, facts, most)
+        metadata = {"source": source.name, "settings": settings}
+        self.recorder = Recorder(folder, name, source.scope, metadata, max_frames)
 
     def average(self, source: FrameSource | None, averager: FrameAverager) -> bool:
-        """Whether it has begun."""
+        """Begin an average in place of any earlier one, and return whether it could begin."""
         self.end_averaging("another capture began")
         self._averager = averager
         if source is None or not source.recordable:
@@ -110,76 +89,87 @@ class FrameSinks:
         return self._averager is not None
 
     def add(self, capture: CapturedFrame) -> None:
+        """Hand a frame to the recording and the average that are under way."""
         if self.recorder is not None and self.recording:
             self.recorder.add(capture)
         if self._averager is not None and self._averager.add(capture):
             self._averager = None
 
     def end_recording(self, problem: str = "") -> None:
+        """Stop the recording. A `problem` tells the user why it ended early."""
         if self.recorder is not None:
             self.recorder.stop(problem)
 
-    def end_averaging(self, why: str) -> None:
+    def end_averaging(self, problem: str) -> None:
+        """Make an unfinished average fail with this message."""
         if self._averager is not None:
-            self._averager.fail(why)
+            self._averager.fail(problem)
             self._averager = None
 
 
-# JOINED: Running and pausing the source on show, and handing on its frames.
-
-
-# How long no frame must come before the rate reads 0, and a recording is warned of.
-_SILENT_S = 5.0
-
-
 class Playback:
-    """It belongs to the feed's thread. Others only read `state`."""
+    """A playback runs the source on show, and hands its frames to the `sinks` and the preview.
 
-    def __init__(self, preview: PreviewWorker, tell: Callable[[str], None]) -> None:
-        self.state, self.slot, self.taps = FeedState(), SourceSlot(), FrameSinks()
-        self._preview, self._tell, self._rate = preview, tell, RateMeter()
-        self.playing = self._stale = False
-        self._borrowed = False  # It plays only for a recording or an average.
+    A camera stays connected while another source is shown, because connecting takes long and
+    warms a cooled sensor. Messages for the user are passed to `notify`.
+    """
+
+    def __init__(self, preview: PreviewWorker, notify: Callable[[str], None]) -> None:
+        self.state, self.sinks, self.playing = FeedState(), FrameSinks(), False
+        self._preview, self._notify, self._rate = preview, notify, RateMeter()
+        self._source: FrameSource | None = None
+        self._camera: FrameSource | None = None
+        self._configuration: Path | None = None
+        self._needs_snap = False  # The source is paused, and its frame on show is out of date.
+        self._plays_for_sinks = False
 
     def open(self, opener: SourceOpener, camera: Path | None, progress: Progress) -> None:
+        """Show the source that `opener` makes, or the connected camera if that is the one named.
+
+        `camera` is the configuration file, if the source is a camera. Files and the simulation
+        begin to play. A camera waits for the user, because its light may bleach the specimen.
+        """
         progress.report()
         self.state = replace(self.state, opening=progress)
         try:
-            if camera not in (None, self.slot.configuration):  # Two may share a device.
-                self.disconnect()
-            source = self.slot.make(opener, camera, progress)
+            source = self._open_source(opener, camera, progress)
         finally:
             self.state = replace(self.state, opening=None)
         self._switch(source)
         self.publish()
-        # A camera waits for the user, because its light may bleach the specimen.
         if not camera:
-            self._stale = True
+            self._needs_snap = True
             self.advance()
             self._guarded(lambda: self.play(True))
 
     def disconnect(self) -> None:
-        if self.slot.camera is not None and self.slot.camera is self.slot.source:
+        """Close the connected camera. If it is on show, nothing is shown afterwards."""
+        if self._camera is not None and self._camera is self._source:
             self._switch(None)
-        self.slot.disconnect()
+        camera, self._camera, self._configuration = self._camera, None, None
+        if camera is not None:
+            camera.close()
 
     def close(self) -> None:
-        self.taps.end_averaging("the camera is closed")
+        """End the average and the recording, and close the source and the camera."""
+        self.sinks.end_averaging("the camera is closed")
         self._guarded(self.end_recording)
         self._guarded(lambda: self._switch(None))
         self.disconnect()
 
     def control(self, action: Callable[[Any], object], *, show: bool) -> None:
-        if self.slot.source is not None:
-            action(self.slot.source)
-            self._stale |= show and not self.playing
-            self.play(self.playing)
+        """Call `action` with the source. With `show`, a paused source then takes a new frame."""
+        if self._source is not None:
+            action(self._source)
+            self._needs_snap |= show and not self.playing
+            self.play(self.playing)  # The action may have left the source with nothing to play.
 
     def use_scope(self, source: FrameSource, scope: Scope) -> None:
+        """Give the source on show another scope, and show its last frame through that."""
         source.use_scope(scope)
         last = self.state.capture
         if not source.recordable:
-            self._stale = not self.playing
+            self._needs_snap = not self.playing
         elif last is not None and last.region == source.region:
             self._show(replace(last, scope=source.scope, series=object()))
         else:
@@ -187,7 +177,8 @@ class Playback:
             self._preview.clear()
 
     def play(self, playing: bool) -> None:
-        source = self.slot.source
+        """Start or stop the source. One that has nothing to play stays paused."""
+        source = self._source
         playing = playing and source is not None and source.streams
         if source is None or playing == self.playing:
             return
@@ -197,35 +188,45 @@ class Playback:
             source.start()
             self.playing = True
         else:
-            self.taps.end_averaging("the source was paused")
+            self.sinks.end_averaging("the source was paused")
             source.stop()
 
-    def borrow(self) -> None:
-        """A paused camera is paused again afterwards, because its light may bleach the specimen."""
-        self._borrowed |= not self.playing
-        self._guarded(lambda: self.play(True))
+    def record(self, folder: Path, name: str, max_frames: int | None) -> None:
+        """Begin a recording, and play the source for it."""
+        self.sinks.record(self._source, folder, name, max_frames)
+        self._play_for_sinks()
 
-    def give_back(self) -> None:
-        if self._borrowed and not self.taps.in_use:
-            self._borrowed = False
+    def average(self, averager: FrameAverager) -> None:
+        """Begin an average, and play the source for it."""
+        if self.sinks.average(self._source, averager):
+            self._play_for_sinks()
+
+    def end_recording(self) -> None:
+        """Record the frames that wait in the camera's buffer, and then stop the recording."""
+        if self._source is not None and self.sinks.recording:
+            try:
+                for _ in range(self._source.waiting):
+                    self.advance()
+            finally:
+                self.sinks.end_recording()
+
+    def pause_if_sinks_are_done(self) -> None:
+        """Pause a source that played only for a recording or an average, once those have ended.
+
+        A camera's light may bleach the specimen.
+        """
+        if self._plays_for_sinks and not self.sinks.in_use:
+            self._plays_for_sinks = False
             self._guarded(lambda: self.play(False))
 
     def advance(self) -> bool:
-        """Whether there may be more to do at once."""
+        """Hand on the next frame if there is one, and return whether one came."""
         return self._guarded(self._take_frame)
 
-    def end_recording(self) -> None:
-        """Frames that the camera holds already belong to it."""
-        if self.slot.source is not None and self.taps.recording:
-            try:
-                for _ in range(self.slot.source.waiting):
-                    self.advance()
-            finally:
-                self.taps.end_recording()
-
     def publish(self) -> None:
-        state = replace(self.state, connected=self.slot.configuration)
-        if (source := self.slot.source) is not None:
+        """Bring `state` up to date with the source, and pass on the source's notices."""
+        state = replace(self.state, connected=self._configuration)
+        if (source := self._source) is not None:
             state = replace(
                 state,
                 name=source.name,
@@ -239,50 +240,80 @@ class Playback:
         if state != self.state:
             self.state = state
         while source is not None and source.notices:
-            self._tell(source.notices.pop(0))
+            self._notify(source.notices.pop(0))
+
+    def _open_source(
+        self, opener: SourceOpener, camera: Path | None, progress: Progress
+    ) -> FrameSource:
+        """Return the source without showing it, or raise `Cancelled` if it is no longer wanted."""
+        if camera not in (None, self._configuration):  # Two configurations may share a device.
+            self.disconnect()
+        if self._camera is not None and camera == self._configuration:
+            return self._camera
+        source = opener(progress)
+        if progress.cancelled:
+            source.close()
+            progress.report()
+        if camera is not None:
+            self._camera, self._configuration = source, camera
+        return source
+
+    def _switch(self, source: FrameSource | None) -> None:
+        """Put a source on show. The old one is closed, unless it is the connected camera."""
+        with suppress(InputError):
+            self.play(False)
+        old, self._source = self._source, source
+        if old is not None and old is not self._camera:
+            old.close()
+        self.state, self._needs_snap = FeedState(), False
+        self._preview.clear()
+        self._preview.traces.clear()
+
+    def _play_for_sinks(self) -> None:
+        self._plays_for_sinks |= not self.playing
+        self._guarded(lambda: self.play(True))
 
     def _guarded(self, work: Callable[[], bool | None]) -> bool:
-        """A failure of the source ends the recording. After an overflow the preview goes on."""
+        """Return whether `work` gave True. If the source fails in it, end the sinks and pause.
+
+        After an overflow the source is started again, so that the preview goes on.
+        """
         try:
             return bool(work())
         except Exception as error:
             text, overflow = error_message(error), isinstance(error, BufferOverflow)
-            if self.taps.recording:
-                self.taps.end_recording(text)
+            if self.sinks.recording:
+                self.sinks.end_recording(text)
             elif not overflow:
-                self._tell(text)
-            self.taps.end_averaging(text)
+                self._notify(text)
+            self.sinks.end_averaging(text)
             with suppress(Exception):
                 self.play(False)
             return overflow and self._guarded(lambda: self.play(True))
 
     def _take_frame(self) -> bool:
-        if self.slot.source is None or not (self.playing or self._stale):
+        if (source := self._source) is None or not (self.playing or self._needs_snap):
             return False
-        stale, self._stale = self._stale and not self.playing, False
-        capture = self.slot.source.snap() if stale else self.slot.source.poll()
-        if capture is not None:
-            if self.slot.source.recordable:
-                capture = replace(capture, source=self.slot.source.name)
-            self.taps.add(capture)
-            self._show(capture)
-        elif self.state.capture and self.state.frames_per_second:
+        self._needs_snap = False
+        capture = source.poll() if self.playing else source.snap()
+        if capture is None:
+            self._check_for_silence()
+            return False
+        if source.recordable:
+            capture = replace(capture, source=source.name)
+        self.sinks.add(capture)
+        self._show(capture)
+        return True
+
+    def _check_for_silence(self) -> None:
+        if self.state.capture and self.state.frames_per_second:
             silent_s = time.monotonic() - self.state.capture.arrived
-            if silent_s > max(_SILENT_S, 5 / self.state.frames_per_second):
+            if silent_s > max(_SILENT_S, _SILENT_INTERVALS / self.state.frames_per_second):
                 self.state = replace(self.state, frames_per_second=0.0)
-                if self.taps.recording:  # It may be waiting for a trigger, so it goes on.
-                    self._tell(f"The camera has given no frame for {silent_s:.0f} s.")
-        return capture is not None
+                if self.sinks.recording:  # The camera may wait for a trigger, so recording goes on.
+                    self._notify(f"The camera has given no frame for {silent_s:.0f} s.")
 
     def _show(self, capture: CapturedFrame) -> None:
         rate = self._rate.tick() if self.playing else 0.0
         self.state = replace(self.state, capture=capture, frames_per_second=rate)
         self._preview.offer(capture, rate)
-
-    def _switch(self, source: FrameSource | None) -> None:
-        with suppress(InputError):
-            self.play(False)
-        self.slot.show(source)
-        self.state, self._stale = FeedState(), False
-        self._preview.clear()
-        self._preview.traces.clear()

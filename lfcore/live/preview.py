@@ -1,4 +1,4 @@
-"""How often something has happened lately."""
+"""The thread that reconstructs the newest frame, over and over."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import Future, wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lfcore.acquisition.sources import CapturedFrame
@@ -15,66 +15,88 @@ from lfcore.common.errors import error_message
 from lfcore.common.progress import Cancelled, Progress
 from lfcore.reconstruction.quality.verdict import Verdict, VerdictDebouncer
 
-from .reconstructors import (
-    PREPARING,
-    REFINING,
-    PreviewRequest,
-    PreviewResult,
-    PreviewSettings,
-    PreviewState,
-    ReconstructorCache,
-)
+from .reconstructors import PreviewRequest, PreviewResult, PreviewSettings, ReconstructorCache
 
-_WINDOW_S = 3.0
+_PREPARING, _REFINING = "Preparing the reconstruction", "Computing full detail"
+
+# Full detail is computed once no frame has come for this long: while paused, where the wait lets
+# the user scrub, and while playing, where the source is slow or waits for a trigger.
+_REFINE_PAUSED_S, _REFINE_PLAYING_S = 0.25, 2.0
+# After a failure, frames with the same settings and scope are passed over for this long.
+_RETRY_S = 5.0
+# How often a caller who waits for full detail checks that it still wants it.
+_POLL_S = 0.05
+# How many of the last frames' scores are kept for the verdict's plot.
+_MAX_SCORES = 100
+_RATE_WINDOW_S = 3.0
+# The preview yields the processor to the recorder and the window.
+_NICENESS = 5
+
+
+@dataclass(frozen=True)
+class PreviewState:
+    """A preview state is a snapshot of the preview, with the volume on show as `result`.
+
+    `busy` names slow work that is under way, and `problem` says why there is no volume. `volumes`
+    counts those made with the present source and settings, and `skipped` the frames that a newer
+    one replaced. `steady` is the verdict to show, debounced so that it does not blink. `scores`
+    are the last frames' scores divided by their threshold, oldest first.
+    """
+
+    result: PreviewResult | None = None
+    busy: str = ""
+    problem: str = ""
+    volumes: int = 0
+    volumes_per_second: float = 0.0
+    skipped: int = 0
+    steady: Verdict | None = None
+    scores: tuple[float, ...] = ()
 
 
 class RateMeter:
-    """Over the last few seconds, or the last two events where they are rarer than that."""
+    """A rate meter averages over the last few seconds, or the last two events if they are rarer."""
 
     def __init__(self) -> None:
         self._times: deque[float] = deque()
 
     def tick(self) -> float:
-        """Count an event, and give the events per second."""
+        """Count an event, and return the events per second."""
         times, now = self._times, time.perf_counter()
         times.append(now)
-        while len(times) > 2 and now - times[0] > _WINDOW_S:
+        while len(times) > 2 and now - times[0] > _RATE_WINDOW_S:
             times.popleft()
         return (len(times) - 1) / (now - times[0]) if now > times[0] else 0.0
 
 
-# JOINED: The thread that reconstructs the newest frame, over and over.
-
-
-# How long no frame must come before full detail is made: when paused, and when playing.
-_PAUSED_S, _IDLE_S = 0.25, 2.0
-_RETRY_S, _POLL_S = 5.0, 0.05
-_HISTORY = 100
-
-
 class PreviewWorker:
-    """Callers poll `state`. Everything slow, loading torch included, happens on its own thread.
+    """A preview worker reconstructs the newest frame on its own `thread`, and samples its `traces`.
 
-    Each change of source or settings raises a generation number, and work for an older one is
-    broken off.
+    Any thread may call its methods, and poll `state` and `settings`. Everything slow, loading torch
+    included, happens on the worker's thread. Each change of source or settings raises a generation
+    number. Work for an older generation stops at its next `check_cancelled`, and is never shown.
     """
 
     def __init__(self) -> None:
         self.state, self.settings, self.traces = PreviewState(), PreviewSettings(), TraceStore()
         self._changed = threading.Condition()
         self._generation, self._frames_per_second = 0, 0.0
-        self._pending: CapturedFrame | None = None
         self._newest: CapturedFrame | None = None
-        self._left_coarse: PreviewResult | None = None
+        self._pending: CapturedFrame | None = None  # The newest frame, until work on it begins.
+        self._left_coarse: PreviewResult | None = None  # The user cancelled its full detail.
         self._requests: list[tuple[PreviewRequest, Future[PreviewResult]]] = []
         self._paused, self._closed = True, False
-        self._rate, self._steadier = RateMeter(), VerdictDebouncer()
-        self._maker = ReconstructorCache()
-        self._failure: tuple[object, float] = None, 0.0
+        self._rate, self._debouncer = RateMeter(), VerdictDebouncer()
+        self._reconstructors = ReconstructorCache()
+        self._failed_attempt: object = None
+        self._retry_at = 0.0
         self.thread = threading.Thread(target=self._run, name="preview", daemon=True)
         self.thread.start()
 
     def offer(self, capture: CapturedFrame, frames_per_second: float = 0.0) -> None:
+        """Make this the next frame to reconstruct, in place of one that still waits.
+
+        `frames_per_second` is the source's rate, or 0 where that is not known.
+        """
         with self._changed:
             if self._pending is not None and self.state.volumes and not self._paused:
                 self.state = replace(self.state, skipped=self.state.skipped + 1)
@@ -83,77 +105,90 @@ class PreviewWorker:
             self._changed.notify_all()
 
     def change(self, settings: PreviewSettings) -> None:
+        """Cancel the work under way, and reconstruct the newest frame with these settings."""
         with self._changed:
             self.settings, self._pending = settings, self._newest
             self._restart(replace(self.state, busy="", problem="", volumes=0, skipped=0))
 
-    def break_off(self) -> None:
-        """Do without full detail for the frame on show, or else switch the preview off."""
+    def cancel(self) -> None:
+        """Stop the slow work that `state.busy` names.
+
+        If that is full detail, the coarse volume stays on show. Otherwise the preview is switched
+        off, because the next frame would only begin the same set-up again.
+        """
         with self._changed:
-            if self.state.busy == REFINING:
+            if self.state.busy == _REFINING:
                 self._left_coarse = self.state.result
                 self._restart(replace(self.state, busy=""))
             else:
                 self.change(replace(self.settings, method=None))
 
     def clear(self) -> None:
-        """Forget the frame on show."""
+        """Forget the frame and the volume on show, and cancel the work on them."""
         with self._changed:
             self._pending = self._newest = None
             self._restart(PreviewState())
 
     def pause(self, paused: bool) -> None:
+        """Note whether the source is paused. If so, full detail comes sooner."""
         with self._changed:
             self._paused, self._rate = paused, RateMeter()
             self.state = replace(self.state, volumes_per_second=0.0)
             self._changed.notify_all()
 
-    def in_full(
-        self, shown: PreviewResult, settings: PreviewSettings, progress: Progress
+    def full_detail(
+        self, result: PreviewResult, settings: PreviewSettings, progress: Progress
     ) -> PreviewResult:
-        """The same frame at full detail. It waits for it, so call it from a thread of its own.
+        """Return the frame of `result`, reconstructed at full detail with `settings`.
 
-        Raises `Cancelled` once `progress` is cancelled or the preview is closed.
+        It waits for the worker, so call it from a thread of its own. It raises `Cancelled` once
+        `progress` is cancelled or the preview is closed.
         """
-        if shown.detail is None:
-            return shown
-        order = PreviewRequest(shown.capture, settings, lambda: progress.cancelled or self._closed)
-        result: Future[PreviewResult] = Future()
+        if result.detail is None:
+            return result
+        request = PreviewRequest(
+            result.capture, settings, lambda: progress.cancelled or self._closed
+        )
+        answer: Future[PreviewResult] = Future()
         with self._changed:
-            self._requests.append((order, result))
+            self._requests.append((request, answer))
             self._changed.notify_all()
-        while not result.done():
-            if order.unwanted():
-                result.cancel()
+        while not answer.done():
+            if request.is_cancelled():
+                answer.cancel()
                 raise Cancelled("the volume is no longer wanted, or the preview is closed")
-            wait([result], _POLL_S)
-        return result.result()
+            wait([answer], _POLL_S)
+        return answer.result()
 
     def close(self) -> None:
+        """Cancel the work under way, and ask the thread to end."""
         with self._changed:
             self._closed = True
             self._restart(self.state)
 
     def _restart(self, state: PreviewState) -> None:
+        """Begin a new generation with this state. The caller holds the lock."""
         self._generation += 1
-        self.state, self._rate, self._steadier = state, RateMeter(), VerdictDebouncer()
+        self.state, self._rate, self._debouncer = state, RateMeter(), VerdictDebouncer()
         self._changed.notify_all()
 
     def _update(self, generation: int, **changes: object) -> None:
+        """Change fields of `state`, unless a newer generation has begun."""
         with self._changed:
             if generation == self._generation:
                 self.state = replace(self.state, **changes)  # type: ignore[arg-type]
 
     def _run(self) -> None:
-        if sys.platform == "linux":  # Where a thread has its own priority, which torch's inherit.
-            os.nice(5)  # The recorder and the window come first.
+        if sys.platform == "linux":  # There a thread has its own priority, which torch's inherit.
+            os.nice(_NICENESS)
         while not self._closed:
             self._step()
-        self._maker = ReconstructorCache()
+        self._reconstructors = ReconstructorCache()  # This frees the operators.
 
     def _step(self) -> None:
+        """Wait for work, and do it. A call of `full_detail` comes before the newest frame."""
         with self._changed:
-            capture, refining = self._next()
+            capture, refining = self._wait_for_frame()
             generation, settings = self._generation, self.settings
             request = self._requests.pop(0) if self._requests else None
             if request is None:
@@ -164,74 +199,86 @@ class PreviewWorker:
         if capture is None:
             return
         attempt = generation, capture.scope
-        if attempt == self._failure[0] and time.monotonic() < self._failure[1]:
+        if attempt == self._failed_attempt and time.monotonic() < self._retry_at:
             return
         try:
-            self._show(capture, settings, generation, refining=refining)
+            self._reconstruct(capture, settings, generation, refining=refining)
         except Cancelled:
             self._update(generation, busy="")
         except Exception as error:
-            self._failure = attempt, time.monotonic() + _RETRY_S
-            self._update(
-                generation, result=None, steady=None, busy="", problem=error_message(error)
-            )
+            self._failed_attempt, self._retry_at = attempt, time.monotonic() + _RETRY_S
+            problem = error_message(error)
+            self._update(generation, result=None, steady=None, busy="", problem=problem)
 
-    def _next(self) -> tuple[CapturedFrame | None, bool]:
-        """Wait for a new frame, or else for the time to show the last one in full."""
+    def _wait_for_frame(self) -> tuple[CapturedFrame | None, bool]:
+        """Return the frame to work on, and whether it is the one on show, due for full detail.
+
+        The frame may be None after a request or `close`. The caller holds the lock.
+        """
         since = time.monotonic()
         while not (self._closed or self._requests or self._pending):
-            shown, wait_s = self.state.result, None
-            if shown is not None and shown.detail is not None and shown is not self._left_coarse:
-                wait_s = since + (_PAUSED_S if self._paused else _IDLE_S) - time.monotonic()
-                if wait_s <= 0:
-                    return shown.capture, True
+            result, wait_s = self.state.result, None
+            if result is not None and result.detail is not None and result is not self._left_coarse:
+                delay_s = _REFINE_PAUSED_S if self._paused else _REFINE_PLAYING_S
+                if (wait_s := since + delay_s - time.monotonic()) <= 0:
+                    return result.capture, True
             self._changed.wait(wait_s)
         return None if self._closed else self._pending, False
 
-    def _answer(self, order: PreviewRequest, result: Future[PreviewResult]) -> None:
-        if order.unwanted() or not result.set_running_or_notify_cancel():
+    def _answer(self, request: PreviewRequest, answer: Future[PreviewResult]) -> None:
+        if request.is_cancelled() or not answer.set_running_or_notify_cancel():
             return
         try:
-            result.set_result(self._maker.full(order))
+            answer.set_result(self._reconstructors.at_full_detail(request))
         except Exception as error:
-            result.set_exception(error)
+            answer.set_exception(error)
 
-    def _show(
+    def _reconstruct(
         self, capture: CapturedFrame, settings: PreviewSettings, generation: int, *, refining: bool
     ) -> None:
-        def unwanted() -> bool:
+        """Put a frame's volume on show. When `refining` to full detail, a new frame cancels it."""
+
+        def is_cancelled() -> bool:
             return generation != self._generation or (refining and self._pending is not None)
 
-        if capture.volume is not None:
+        if capture.volume is not None:  # The source plays finished volumes.
             verdict = Verdict(**capture.verdict) if capture.verdict else None
-            self._count(PreviewResult(capture.volume, capture, verdict, capture.series), generation)
+            result = PreviewResult(capture.volume, capture, verdict, capture.series)
+            self._publish(result, generation)
         elif capture.scope is None or settings.method is None:
-            self._maker = ReconstructorCache()
+            self._reconstructors = ReconstructorCache()
             self._update(generation, result=None, steady=None, problem="")
-        elif refining:  # It was counted and traced when it first showed.
-            self._update(generation, busy=REFINING)
-            shown = self._maker.full(PreviewRequest(capture, settings, unwanted))
-            self._update(generation, result=shown, steady=shown.verdict, busy="")
+        elif refining:  # The frame was counted and traced when it first showed.
+            self._update(generation, busy=_REFINING)
+            request = PreviewRequest(capture, settings, is_cancelled)
+            result = self._reconstructors.at_full_detail(request)
+            self._update(generation, result=result, steady=result.verdict, busy="")
         else:
-            preparing = partial(self._update, generation, busy=PREPARING)
-            order, steady = (
-                PreviewRequest(capture, settings, unwanted, preparing),
-                bool(self.traces.regions),
+            before_set_up = partial(self._update, generation, busy=_PREPARING)
+            result = self._reconstructors.at_preview_detail(
+                PreviewRequest(capture, settings, is_cancelled, before_set_up),
+                self._frames_per_second,
+                hold_detail=bool(self.traces.regions),
             )
-            self._count(
-                self._maker.quick(order, self._frames_per_second, steady=steady), generation
-            )
+            self._publish(result, generation)
 
-    def _count(self, shown: PreviewResult, generation: int) -> None:
-        if shown.series and shown.handling != "reject":
-            self.traces.add(shown, lambda: generation == self._generation)
+    def _publish(self, result: PreviewResult, generation: int) -> None:
+        """Trace, count and show a new frame's volume, unless a newer generation has begun."""
+        if result.series and result.handling != "reject":
+            self.traces.add(result.to_time_point(), lambda: generation == self._generation)
         with self._changed:
-            state, steady, scores = self.state, shown.verdict, self.state.scores
-            if shown.verdict is not None and generation == self._generation:
-                steadied = self._steadier.add(shown.verdict, time.monotonic())
-                steady = shown.verdict if self._paused else steadied
-                scores = *scores[1 - _HISTORY :], shown.verdict.score / shown.verdict.threshold
-            if generation == self._generation:
-                rate = 0.0 if self._paused else self._rate.tick()
-                count = state.volumes + 1
-                self.state = PreviewState(shown, "", "", count, rate, state.skipped, steady, scores)
+            if generation != self._generation:
+                return
+            state, steady, scores = self.state, result.verdict, self.state.scores
+            if (verdict := result.verdict) is not None:
+                debounced = self._debouncer.add(verdict, time.monotonic())
+                steady = verdict if self._paused else debounced
+                scores = *scores[1 - _MAX_SCORES :], verdict.score / verdict.threshold
+            self.state = PreviewState(
+                result,
+                volumes=state.volumes + 1,
+                volumes_per_second=0.0 if self._paused else self._rate.tick(),
+                skipped=state.skipped,
+                steady=steady,
+                scores=scores,
+            )

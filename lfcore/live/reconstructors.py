@@ -1,30 +1,45 @@
-"""What the user chooses about the preview."""
+"""How the preview turns a frame into a volume: its settings, its result, and its reconstructors.
+
+The window imports this before its first paint, so torch is loaded only with the first set-up.
+"""
 
 import math
+import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lfcore.acquisition.sources import CapturedFrame
-from lfcore.calibration.derived_scopes import with_depths
+from lfcore.analysis.traces import TimePoint
+from lfcore.calibration.derived_scopes import with_binning, with_depths
+from lfcore.calibration.sensor import bin_frame
 from lfcore.common.errors import InputError
 from lfcore.common.preloading import preload_torch
+from lfcore.common.progress import cancel_when
 from lfcore.io.images import Channel
 from lfcore.io.volumes.volume import Volume
 from lfcore.reconstruction.quality.verdict import PreviewVerdict, Verdict
 
 from .detail import AutomaticDetail, Detail
 
-if TYPE_CHECKING:
-    from .station import PreviewReconstructor
+# With automatic detail, larger volumes are binned for display. They would take longer to fetch
+# and draw than a GPU takes to make them.
+MAX_VOXELS_SHOWN = 4_000_000
+# A volume that is quicker than this is not worth the checks for breaking it off.
+_QUICK_S = 0.5
 
 
 @dataclass(frozen=True)
 class PreviewSettings:
-    """No `method` switches it off, no `model` is the shipped one, and no `depths_um` are the
-    scope's own. Without `voxels` per lenslet, the detail is lowered as far as needed for
-    `volumes_per_second`. `flagged` and `percentile` are the `Reconstructor`'s."""
+    """The preview settings are what the user chooses about the live reconstruction.
+
+    `method`, `model`, `flagged` and `percentile` are as for a `Reconstructor`, and a `method` of
+    None switches the preview off. `depths_um` are the first and the last plane, or None for the
+    scope's own. `voxels` is the number across a lenslet. If it is None, the detail is lowered as
+    far as is needed to hold `volumes_per_second`.
+    """
 
     method: str | None = "tcd"
     model: Path | None = None
@@ -35,27 +50,34 @@ class PreviewSettings:
     percentile: float | None = None
 
     @property
-    def tcd_model(self) -> Path | None:
-        return self.model if self.method == "tcd" else None
-
-    @property
-    def full(self) -> Detail:
+    def full_detail(self) -> Detail:
+        """Return the level of detail of a paused or saved volume."""
         return Detail() if self.voxels is None else Detail(self.voxels)
 
 
-# JOINED: What the preview tells those who poll it.
+@dataclass(frozen=True)
+class PreviewRequest:
+    """A preview request asks for the volume of one frame.
 
+    The work raises `Cancelled` soon after `is_cancelled()` turns true. `before_set_up` is called
+    if a reconstructor must be set up first, which can take seconds.
+    """
 
-PREPARING, REFINING = "Preparing the reconstruction", "Computing full detail"
+    capture: CapturedFrame
+    settings: PreviewSettings
+    is_cancelled: Callable[[], bool]
+    before_set_up: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True, eq=False)
 class PreviewResult:
-    """A volume and the frame that it came from. `detail` is None where it is the full one.
+    """A preview result is a ZYX `volume`, with the `capture` that it came from and its `verdict`.
 
-    Volumes of one `series` can be compared; None is in none. `corner_um` is the (y, x) of the
-    volume's corner on the lenslet array, so a place keeps its coordinates when the frame is
-    cropped. `latency_s` runs from the frame's arrival to the finished volume.
+    Volumes with the same `series` were taken and reconstructed alike, so their light can be
+    compared; a lost frame's series is None. `detail` is None at full detail. `corner_um` is the
+    (y, x) of the volume's first corner on the lenslet array, so that a place keeps its coordinates
+    when the frame is cropped. `latency_s` runs from the frame's arrival to the finished volume.
+    `device` is the kind that computed it, such as "cpu".
     """
 
     volume: Volume
@@ -69,26 +91,48 @@ class PreviewResult:
 
     @property
     def handling(self) -> str:
+        """Return what became of the frame after its verdict: "keep", "rld" or "reject"."""
         return self.verdict.handling if self.verdict else "keep"
 
-    def to_save(self) -> Volume:
-        """With its verdict, scope, input and wavelength, as `reconstruct` gives them."""
+    def to_time_point(self) -> TimePoint:
+        """Return the volume as the traces take it, labelled by channel, position and scope."""
+        capture, scope, position = self.capture, self.capture.scope, self.capture.stage_position
+        labels = (
+            capture.channel,
+            "" if position is None else f"position {position}",
+            f"{scope.name} at {scope.optics.wavelength_nm:g} nm" if scope else "",
+        )
+        return TimePoint(
+            self.volume,
+            capture.number,
+            self.series,
+            capture.time_s,
+            self.corner_um,
+            is_fallback=self.handling != "keep",
+            labels=labels,
+        )
+
+    def to_saved_volume(self) -> Volume:
+        """Return the volume with its verdict, scope, input and wavelength, as a job writes it.
+
+        It raises InputError for a frame that was rejected or lost.
+        """
         capture, info = self.capture, self.volume.info
         if self.verdict is not None and self.handling == "reject":
             raise InputError(f"this frame was rejected ({self.verdict.state.lower()})")
         if self.series is None and capture.volume is not None:
             raise InputError("this frame was lost, so it has no volume")
-        made, channels = {**info.provenance, **self._origin()}, info.channels
+        provenance, channels = {**info.provenance, **self._origin()}, info.channels
         if self.verdict is not None:
-            made["icd"] = [asdict(self.verdict)]
+            provenance["icd"] = [asdict(self.verdict)]
         if capture.scope is not None and capture.pixels is not None:
             height, width = capture.pixels.shape
-            made |= {"scope": capture.scope.provenance(), "region": [0, 0, width, height]}
+            provenance |= {"scope": capture.scope.provenance(), "region": [0, 0, width, height]}
             channels = (Channel(capture.channel, float(capture.scope.optics.wavelength_nm)),)
-        return replace(self.volume, info=replace(info, provenance=made, channels=channels))
+        return replace(self.volume, info=replace(info, provenance=provenance, channels=channels))
 
     def _origin(self) -> dict[str, Any]:
-        """Which frame it is. A file's folder is left out, as it is nobody else's business."""
+        """Return the provenance that says which frame it is. A file's folder stays private."""
         capture = self.capture
         origin: dict[str, Any] = {"frames": [capture.number, capture.number + 1, 1]}
         if capture.path is not None:
@@ -102,104 +146,157 @@ class PreviewResult:
         return origin
 
 
-@dataclass(frozen=True)
-class PreviewState:
-    """`busy` names slow work under way. `skipped` counts the frames that a newer one replaced.
-    `steady` is the verdict to show, and `scores` the last ones, over their threshold."""
+class PreviewReconstructor:
+    """A preview reconstructor is a `Reconstructor` at one level of detail.
 
-    result: PreviewResult | None = None
-    busy: str = ""
-    problem: str = ""
-    volumes: int = 0
-    volumes_per_second: float = 0.0
-    skipped: int = 0
-    steady: Verdict | None = None
-    scores: tuple[float, ...] = ()
+    It is set up for the scope, frame size, method and depths of `request`, and serves every later
+    request that shares them. `seconds` is the time that its last volume took.
+    """
 
+    def __init__(self, request: PreviewRequest, detail: Detail) -> None:
+        preload_torch()
+        from lfcore.reconstruction.pipeline import Reconstructor
 
-# JOINED: Making the preview's volumes, at full detail or at one that holds the rate.
+        from .interrupting import Interruptible
 
+        capture, settings = request.capture, request.settings
+        assert capture.scope and capture.pixels is not None and settings.method
+        height, width = capture.pixels.shape
+        scope = with_depths(capture.scope, settings.depths_um, detail.stride)
+        scope = with_binning(scope, (height, width), detail.bins)
+        shape = height // detail.bins, width // detail.bins
+        self._detail, self.seconds = detail, _QUICK_S
+        self._model = self._model_for(settings)
+        with cancel_when(request.is_cancelled), Interruptible(request.is_cancelled):
+            self._reconstructor = Reconstructor(
+                scope,
+                shape,
+                method=settings.method,
+                voxels_per_lenslet=detail.voxels,
+                model=self._model,
+                refuse_wrong_grid=False,
+            )
+        layout, pitch_um = scope.layout(shape), scope.optics.sample_pitch_um
+        self._corner_um = layout.first[0] * pitch_um, layout.first[1] * pitch_um
+        self._lenslet_rows = layout.lenslets[0]
+        self._series = object()
+        self._source_series: object = None
 
-# More than this would take longer to fetch and draw than a GPU takes to make them.
-MAX_VOXELS_SHOWN = 4_000_000
+    def use(self, settings: PreviewSettings) -> None:
+        """Take the settings that need no new set-up: the model, and what is done with verdicts."""
+        if self._model != (model := self._model_for(settings)):
+            self._reconstructor.use_model(model)
+            self._model, self._source_series = model, None
+        self._reconstructor.flagged = settings.flagged
+        self._reconstructor.percentile = settings.percentile
 
+    def reconstruct(self, request: PreviewRequest, max_voxels: int | None = None) -> PreviewResult:
+        """Return the volume of the request's frame, binned laterally to at most `max_voxels`.
 
-@dataclass(frozen=True)
-class PreviewRequest:
-    """`preparing` is called before a set-up, and `unwanted` all along the work."""
+        The result begins a new series if the source's settings or the model have changed.
+        """
+        from .interrupting import Interruptible
 
-    capture: CapturedFrame
-    settings: PreviewSettings
-    unwanted: Callable[[], bool]
-    preparing: Callable[[], None] = lambda: None
+        capture, start = request.capture, time.perf_counter()
+        assert capture.pixels is not None
+        if capture.series is not self._source_series:
+            self._series, self._source_series = object(), capture.series
+        frame = bin_frame(capture.pixels, self._detail.bins, capture.saturation_level)
+        hook = nullcontext() if self.seconds < _QUICK_S else Interruptible(request.is_cancelled)
+        with cancel_when(request.is_cancelled), hook:
+            (result,) = self._reconstructor.process([frame], most_voxels=max_voxels)
+        self.seconds = time.perf_counter() - start
+        return PreviewResult(
+            Volume(result.volume, result.info),
+            capture,
+            result.verdict,
+            self._series,
+            replace(self._detail, voxels=result.volume.shape[1] // self._lenslet_rows),
+            self._corner_um,
+            time.monotonic() - capture.arrived,
+            self._reconstructor.device.type,
+        )
+
+    def _model_for(self, settings: PreviewSettings) -> Path | None:
+        from lfcore.reconstruction.tcd.model_files import shipped_model
+
+        if self._detail.draft:
+            return shipped_model("draft")
+        return settings.model if settings.method == "tcd" else None
 
 
 class ReconstructorCache:
-    """It keeps two set-ups at most: that of full detail, and the present one."""
+    """A reconstructor cache answers preview requests, and sets up reconstructors as they need.
+
+    Operators are large, so it keeps two at most: that of full detail, and that of the present
+    level. Another scope, frame size, method, range of depths or number of voxels drops both.
+    """
 
     def __init__(self) -> None:
         self._set_up_for: object = None
-        self._stations: dict[Detail, PreviewReconstructor] = {}
+        self._reconstructors: dict[Detail, PreviewReconstructor] = {}
         self._automatic: AutomaticDetail | None = None
-        self._model: object = None
+        self._model: Path | None = None
 
-    def full(self, order: PreviewRequest) -> PreviewResult:
-        """Just as `reconstruct` would make it of this frame alone."""
-        self._fit(order)
-        station = self._station(order, order.settings.full)
-        return replace(station.run(order.capture, order.unwanted), detail=None)
+    def at_full_detail(self, request: PreviewRequest) -> PreviewResult:
+        """Return the volume that the `reconstruct` command would make of this frame alone."""
+        self._follow_settings(request)
+        reconstructor = self._reconstructor(request, request.settings.full_detail)
+        return replace(reconstructor.reconstruct(request), detail=None)
 
-    def quick(
-        self, order: PreviewRequest, frames_per_second: float, *, steady: bool
+    def at_preview_detail(
+        self, request: PreviewRequest, frames_per_second: float, *, hold_detail: bool
     ) -> PreviewResult:
-        """For `steady` volumes, the detail holds once it has settled."""
-        automatic, settings = self._fit(order), order.settings
+        """Return the volume at the finest level of detail that holds the settings' rate.
+
+        It need not be faster than the source's `frames_per_second`, unless that is 0 for unknown.
+        With `hold_detail`, the level stays once it has settled, because a change of level would
+        end the traces' segments.
+        """
+        automatic, settings = self._follow_settings(request), request.settings
         while True:
             try:
-                station = self._station(order, automatic.level)
+                reconstructor = self._reconstructor(request, automatic.level)
                 break
             except InputError:
-                if not automatic.give_way():
+                if not automatic.restrict():
                     raise
-        most_voxels = MAX_VOXELS_SHOWN if settings.voxels is None else None
-        shown = station.run(order.capture, order.unwanted, most_voxels)
-        if shown.verdict is not None and automatic.level != settings.full:
-            shown = replace(shown, verdict=PreviewVerdict.of(shown.verdict))
-        if not (steady and automatic.settled):
+        max_voxels = MAX_VOXELS_SHOWN if settings.voxels is None else None
+        result = reconstructor.reconstruct(request, max_voxels)
+        if result.verdict is not None and automatic.level != settings.full_detail:
+            result = replace(result, verdict=PreviewVerdict.of(result.verdict))
+        if not (hold_detail and automatic.settled):
             rate = min(settings.volumes_per_second, frames_per_second or math.inf)
-            automatic.note(station.seconds, 1 / rate)
-        return replace(shown, detail=None) if shown.detail == settings.full else shown
+            automatic.add_timing(reconstructor.seconds, 1 / rate)
+        return replace(result, detail=None) if result.detail == settings.full_detail else result
 
-    def _fit(self, order: PreviewRequest) -> AutomaticDetail:
-        scope, pixels, settings = order.capture.scope, order.capture.pixels, order.settings
+    def _follow_settings(self, request: PreviewRequest) -> AutomaticDetail:
+        """Drop the set-ups that do not fit the request, and return the choice of detail for it."""
+        scope, pixels, settings = request.capture.scope, request.capture.pixels, request.settings
         if scope is None or pixels is None or settings.method is None:
             raise InputError("reconstruction is switched off")
         wanted = scope, pixels.shape, settings.method, settings.depths_um, settings.voxels
         if wanted != self._set_up_for:
-            self._set_up_for, self._stations, self._automatic = wanted, {}, None
+            self._set_up_for, self._reconstructors, self._automatic = wanted, {}, None
         # The draft model stands in for the shipped one alone: a user's own has learned more.
         automatic, drafts = self._automatic, settings.method == "tcd" and settings.model is None
         if automatic is None or (
-            self._model != settings.model and (automatic.gave_way or automatic.drafts != drafts)
+            self._model != settings.model and (automatic.restricted or automatic.drafts != drafts)
         ):
             planes = with_depths(scope, settings.depths_um).optics.planes
             fixed = settings.voxels is not None
             automatic = AutomaticDetail(
-                settings.full, planes, scope.pixels, fixed=fixed, drafts=drafts
+                settings.full_detail, planes, scope.pixels, fixed=fixed, drafts=drafts
             )
         self._automatic, self._model = automatic, settings.model
         return automatic
 
-    def _station(self, order: PreviewRequest, detail: Detail) -> "PreviewReconstructor":
-        if detail not in self._stations:
-            order.preparing()
-            preload_torch()
-            from .station import PreviewReconstructor
-
-            if detail != (full := order.settings.full):  # Frees the last level first.
-                self._stations = {k: v for k, v in self._stations.items() if k == full}
-            self._stations[detail] = PreviewReconstructor(
-                order.capture, order.settings, detail, order.unwanted
-            )
-        self._stations[detail].use(order.settings)
-        return self._stations[detail]
+    def _reconstructor(self, request: PreviewRequest, detail: Detail) -> PreviewReconstructor:
+        """Return the reconstructor of a level, set up if need be, with the request's settings."""
+        if detail not in self._reconstructors:
+            request.before_set_up()
+            if detail != (full := request.settings.full_detail):  # Free the last level first.
+                self._reconstructors = {k: v for k, v in self._reconstructors.items() if k == full}
+            self._reconstructors[detail] = PreviewReconstructor(request, detail)
+        self._reconstructors[detail].use(request.settings)
+        return self._reconstructors[detail]

@@ -28,7 +28,8 @@ def even(per_um3, voxel=(2, 0.5, 0.5)):
 
 
 def add(traces, volume, frame, series, verdict=None):
-    traces.add(PreviewResult(volume, CapturedFrame(None, None, frame, None, None), verdict, series))
+    capture = CapturedFrame(None, None, frame, None, None)
+    traces.add(PreviewResult(volume, capture, verdict, series).to_time_point())
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def traces():
 @pytest.mark.parametrize("voxel", [(2, 0.5, 0.5), (4, 1.25, 1.25)])
 def test_the_light_of_a_box_does_not_depend_on_the_voxels(voxel):
     assert BOX.light(even(10, voxel)) == pytest.approx(10 * 3.5 * 2.2 * 4, rel=1e-5)
-    assert Region(1, "a", (50, 0, 0), (60, 5, 5)).light(even(10, voxel)) == 0
+    assert Region(1, "a", (50, 0, 0), (60, 5, 5)).light(even(10, voxel)) is None
 
 
 def test_each_segment_has_its_own_baseline_and_a_frame_counts_once(traces):
@@ -51,10 +52,8 @@ def test_each_segment_has_its_own_baseline_and_a_frame_counts_once(traces):
     present, earlier = traces.read(earlier=None)
     assert (earlier.segment, earlier.frame.tolist()) == (1, [0, 1, 2, 3])
     assert (present.segment, present.frame.tolist()) == (2, [4, 5, 6])
-    np.testing.assert_allclose(
-        [*earlier.change, *present.change], [0, 0, 0.5, 0, 0, 0, 0.1], atol=1e-5
-    )
-    assert traces.read(1)[0].change == pytest.approx([0.1], abs=1e-5)
+    np.testing.assert_allclose([*earlier.dff, *present.dff], [0, 0, 0.5, 0, 0, 0, 0.1], atol=1e-5)
+    assert traces.read(1)[0].dff == pytest.approx([0.1], abs=1e-5)
 
 
 def test_a_moved_box_begins_a_trace_of_its_own_and_the_old_one_is_kept(traces, tmp_path):
@@ -96,16 +95,16 @@ def test_a_box_outside_the_volume_has_no_samples(traces):
 
 
 def test_only_new_samples_count_as_unexported(traces, tmp_path):
-    assert not traces.unexported()
+    assert not traces.has_unexported()
     add(traces, even(10), 0, "one")
     with pytest.raises(InputError, match="cannot be written"):
         traces.export(tmp_path)
-    assert traces.unexported()
+    assert traces.has_unexported()
     traces.export(tmp_path / "a.csv")
     add(traces, even(10), 0, "one")
-    assert not traces.unexported()
+    assert not traces.has_unexported()
     add(traces, even(10), 0, "another")
-    assert traces.unexported()
+    assert traces.has_unexported()
 
 
 def test_a_late_volume_of_the_last_source_is_not_traced(session, monkeypatch):
@@ -128,7 +127,7 @@ def test_a_late_volume_of_the_last_source_is_not_traced(session, monkeypatch):
 
 
 def test_only_the_newest_samples_are_kept(monkeypatch):
-    monkeypatch.setattr(module, "MOST_SAMPLES", 300)
+    monkeypatch.setattr(module, "MAX_SAMPLES", 300)
     traces, volume = TraceStore(), even(1)
     traces.set_regions([BOX])
     for frame in range(2000):
@@ -170,4 +169,4 @@ def test_the_empty_volume_of_a_lost_frame_is_not_saved():
         even(0), CapturedFrame(None, None, 3, None, None, volume=even(0)), None, None
     )
     with pytest.raises(InputError, match="was lost"):
-        lost.to_save()
+        lost.to_saved_volume()

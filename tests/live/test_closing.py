@@ -26,25 +26,34 @@ class WaitsForATrigger(FrameSource):
 
 
 @pytest.fixture
-def ask_in_full(session):
+def ask_for_full_detail(session):
     """Asks from a thread of its own, and gives the future of the answer."""
     pool = ThreadPoolExecutor()
-    yield lambda progress: pool.submit(session.preview.in_full, COARSE, PreviewSettings(), progress)
+    yield lambda progress: pool.submit(
+        session.preview.full_detail, COARSE, PreviewSettings(), progress
+    )
     pool.shutdown(wait=False)
 
 
-def test_full_detail_is_refused_once_the_preview_is_closed(session, ask_in_full):
+def test_full_detail_is_refused_once_the_preview_is_closed(session, ask_for_full_detail):
     assert session.close(PATIENCE_S)
-    assert isinstance(ask_in_full(Progress()).exception(PATIENCE_S), Cancelled)
+    assert isinstance(ask_for_full_detail(Progress()).exception(PATIENCE_S), Cancelled)
 
 
 @pytest.mark.parametrize("ending", ["close", "cancel"])
-def test_those_who_wait_for_full_detail_are_let_go(session, ask_in_full, monkeypatch, ending):
+def test_those_who_wait_for_full_detail_are_let_go(
+    session, ask_for_full_detail, monkeypatch, ending
+):
     begun, released = threading.Event(), threading.Event()
     monkeypatch.setattr(
-        ReconstructorCache, "full", lambda *_: (begun.set(), released.wait(2 * PATIENCE_S))
+        ReconstructorCache,
+        "at_full_detail",
+        lambda *_: (begun.set(), released.wait(2 * PATIENCE_S)),
     )
-    answers = [ask_in_full(progress := Progress()), *(ask_in_full(progress) for _ in range(2))]
+    answers = [
+        ask_for_full_detail(progress := Progress()),
+        *(ask_for_full_detail(progress) for _ in range(2)),
+    ]
     assert begun.wait(PATIENCE_S)
     session.preview.close() if ending == "close" else progress.cancel()
     assert all(isinstance(answer.exception(PATIENCE_S), Cancelled) for answer in answers)

@@ -1,3 +1,5 @@
+"""A source for the live session, and a reader of the traces that it exports."""
+
 import csv
 import time
 
@@ -5,7 +7,7 @@ from lfcore.acquisition.sources import CapturedFrame, FrameSource
 
 
 class CountingSource(FrameSource):
-    """The same frame, numbered 0, 1, 2…, at some 500 a second."""
+    """This source gives the same frame, numbered 0, 1, 2…, at some 500 a second."""
 
     status = None
 
@@ -25,7 +27,7 @@ class CountingSource(FrameSource):
 
 
 def read_exported(path):
-    """Each column's numbers by its name, with None for an empty cell."""
+    """Return each column's numbers by its name, with None for an empty cell."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         columns = list(zip(*csv.reader(file), strict=True))
     table = {name: [float(cell) if cell else None for cell in cells] for name, *cells in columns}

@@ -1,1 +1,1 @@
-"""The microscope tab. Its panes know the hub, and never one another."""
+"""The microscope tab: a view model over the live session, with its viewers and panes."""

@@ -1,6 +1,7 @@
 """The actions of the microscope tab, for its menus, its toolbar and its panes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from PySide6.QtCore import QObject
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
@@ -15,21 +16,39 @@ _PAUSE, _LIVE, _PLAY = "❚❚ Pause", "▶ Live", "▶ Play"
 _RECORD, _STOP = "● Record", "■ Stop recording"
 
 
+@dataclass(frozen=True)
+class _Situation:
+    """A situation is all that decides which actions are enabled, and what they are called."""
+
+    recording: bool
+    playing: bool
+    streams: bool
+    recordable: bool
+    has_frame: bool
+    has_volume: bool
+    has_regions: bool
+    filming: bool
+
+
 class MicroscopeActions(QActionGroup):
-    """Each is enabled only where it can work. Switching the group off silences all shortcuts."""
+    """This group holds the tab's actions, and enables each only while it can work.
+
+    Disabling the whole group silences all their shortcuts. The tab connects `calibrate`, and the
+    recording pane connects `record`.
+    """
 
     def __init__(
         self,
         parent: QObject,
-        hub: ViewModel,
+        view_model: ViewModel,
         sources: SourceController,
-        saving: Saver,
-        filming: MovieMaker,
+        saver: Saver,
+        movie_maker: MovieMaker,
     ) -> None:
         super().__init__(parent)
         self.setExclusive(False)
-        self._view_model, self._filming = hub, filming
-        feed, add = hub.session.feed, self._add
+        self._view_model, self._movie_maker = view_model, movie_maker
+        feed, add = view_model.session.feed, self._add
         self.open = add("Open…", "", "Frames, a recording or volumes", sources.ask_for_frames)
         self.open_folder = add(
             "Open folder…", "Ctrl+Shift+O", "A folder as one series", sources.ask_for_folder
@@ -43,28 +62,32 @@ class MicroscopeActions(QActionGroup):
         self.camera = add("Connect camera…", "", "Through Micro-Manager", sources.ask_for_camera)
         self.choose_scope = add("Choose scope…", "Ctrl+L", "A calibration", sources.ask_for_scope)
         self.calibrate = add("Calibrate…", "Ctrl+K", "Make a scope, step by step")
-        self.play = add("Live", "Space", "Run or pause", lambda: feed.play(not hub.feed.playing))
+        self.play = add(
+            "Live", "Space", "Run or pause", lambda: feed.play(not view_model.feed.playing)
+        )
         self.snap = add("Snap", "F5", "Pause, and take one frame", feed.snap)
         self.record = add(_RECORD, "Ctrl+R", "Write every raw frame to disk")
         self.add_region = add(
-            "Add region", "Ctrl+T", "Trace the light at the cursor", hub.add_region
+            "Add region", "Ctrl+T", "Trace the light at the cursor", view_model.add_region
         )
-        self.save_volume = add("Save volume…", "Ctrl+S", "OME-TIFF, at full detail", saving.volume)
-        self.save_frame = add("Save frame…", "", "The raw frame, as TIFF", saving.frame)
-        self.save_picture = add("Save picture…", "Ctrl+P", "The view, as PNG", saving.picture)
+        self.save_volume = add(
+            "Save volume…", "Ctrl+S", "OME-TIFF, at full detail", saver.save_volume
+        )
+        self.save_frame = add("Save frame…", "", "The raw frame, as TIFF", saver.save_frame)
+        self.save_picture = add("Save picture…", "Ctrl+P", "The view, as PNG", saver.save_picture)
         self.save_tour = add(
-            "Save movie of this volume…", "", "A turn in 3D, or a sweep through z", filming.tour
+            "Save movie of this volume…", "", "A turn in 3D, or a sweep through z", movie_maker.tour
         )
         self.film = add("Film the volumes as they come…", "", "Choose it again to end the movie")
         self.film.triggered.connect(self._film)
-        self.export = add("Export traces…", "Ctrl+E", "Every sample, as CSV", saving.traces)
+        self.export = add("Export traces…", "Ctrl+E", "Every sample, as CSV", saver.export_traces)
         self.export.setIconText("Export…")
         reserve_texts(self.play, _PAUSE, _LIVE, _PLAY)
         reserve_texts(self.record, _RECORD, _STOP)
         self.record.setCheckable(True)
         self.film.setCheckable(True)
         # A recording may fail to start, which changes nothing but the button.
-        hub.watch(None, lambda: (self._facts(), self.record.isChecked()), self._enable)
+        view_model.watch(None, lambda: (self._situation(), self.record.isChecked()), self._enable)
 
     def _add(
         self, text: str, keys: str, tip: str, run: Callable[[], object] | None = None
@@ -77,30 +100,36 @@ class MicroscopeActions(QActionGroup):
         return action
 
     def _film(self, wanted: bool) -> None:
-        self._filming.follow(wanted)
-        self.film.setChecked(self._filming.following)
+        self._movie_maker.follow(wanted)
+        self.film.setChecked(self._movie_maker.following)
 
-    def _facts(self) -> tuple[bool, ...]:
-        hub, feed = self._view_model, self._view_model.feed
-        has_frame = feed.capture is not None and feed.capture.pixels is not None
-        source = feed.playing, feed.streams, feed.recordable, has_frame
-        others = hub.preview.result is not None, bool(hub.regions), self._filming.following
-        return hub.is_recording, *source, *others
+    def _situation(self) -> _Situation:
+        view_model, feed = self._view_model, self._view_model.feed
+        return _Situation(
+            recording=view_model.is_recording,
+            playing=feed.playing,
+            streams=feed.streams,
+            recordable=feed.recordable,
+            has_frame=feed.capture is not None and feed.capture.pixels is not None,
+            has_volume=view_model.preview.result is not None,
+            has_regions=bool(view_model.regions),
+            filming=self._movie_maker.following,
+        )
 
     def _enable(self) -> None:
-        recording, playing, streams, recordable, has_frame, shown, regions, filming = self._facts()
+        now = self._situation()
         for action in (self.open, self.open_folder, self.follow, self.camera, self.choose_scope):
-            action.setEnabled(not recording)
-        self.calibrate.setEnabled(not recording)
-        self.play.setEnabled(streams and not recording)
-        self.play.setText(_PAUSE if playing else _LIVE if recordable else _PLAY)
-        self.snap.setEnabled(recordable and not recording)
-        self.record.setEnabled(recordable)
-        self.record.setChecked(recording)
-        self.record.setText(_STOP if recording else _RECORD)
+            action.setEnabled(not now.recording)
+        self.calibrate.setEnabled(not now.recording)
+        self.play.setEnabled(now.streams and not now.recording)
+        self.play.setText(_PAUSE if now.playing else _LIVE if now.recordable else _PLAY)
+        self.snap.setEnabled(now.recordable and not now.recording)
+        self.record.setEnabled(now.recordable)
+        self.record.setChecked(now.recording)
+        self.record.setText(_STOP if now.recording else _RECORD)
         for action in (self.save_volume, self.save_picture, self.save_tour, self.add_region):
-            action.setEnabled(shown)
-        self.film.setEnabled(shown or filming)
-        self.film.setChecked(filming)
-        self.save_frame.setEnabled(has_frame)
-        self.export.setEnabled(regions)
+            action.setEnabled(now.has_volume)
+        self.film.setEnabled(now.has_volume or now.filming)
+        self.film.setChecked(now.filming)
+        self.save_frame.setEnabled(now.has_frame)
+        self.export.setEnabled(now.has_regions)

@@ -1,4 +1,7 @@
-"""The files and cameras that were opened last, each with the scope file that it had."""
+"""What the microscope tab remembers between openings: recent sources, regions and models.
+
+Several windows may run at once, so each edits the stored lists in place of overwriting them.
+"""
 
 import hashlib
 import os
@@ -12,41 +15,49 @@ from lfcore.analysis.regions import Point
 from ..preferences import Preferences
 from .view_model import MAX_REGIONS, ViewModel
 
-_MOST = 10
+_MAX_RECENT = 10
+_MAX_SOURCES_WITH_REGIONS = 500
 
 _Scopes = dict[tuple[Path, ...], Path | None]
 
 
 class RecentSources:
-    """All windows add to the same list."""
+    """The recent sources are the files and cameras opened last, each with its scope file.
+
+    They are stored in the preferences, and all windows add to the same list.
+    """
 
     def __init__(self, preferences: Preferences) -> None:
         self._preferences = preferences
-        self._scopes = _scopes(preferences.get("recent", list[Any]()))
+        self._scopes = _parse_recent(preferences.get("recent", list[Any]()))
 
     @property
     def paths(self) -> list[list[Path]]:
-        """The newest first."""
+        """Return each source's files, or its camera configuration, with the newest source first."""
         return [list(paths) for paths in self._scopes]
 
     def scope_of(self, paths: Sequence[Path]) -> Path | None:
+        """Return the scope file that a source last had, in any window, or None."""
         self._preferences.sync()
-        return _scopes(self._preferences.get("recent", list[Any]())).get(tuple(paths))
+        return _parse_recent(self._preferences.get("recent", list[Any]())).get(tuple(paths))
 
     def add(self, paths: tuple[Path, ...], scope: Path | None) -> None:
+        """Put a source first in the list. Without a `scope` file, it keeps the one that it had."""
+
         def put_first(entries: list[Any]) -> list[Any]:
-            others = _scopes(entries)
+            others = _parse_recent(entries)
             earlier = others.pop(paths, None)
             return [
                 {"paths": list(map(str, opened)), "scope": file and str(file)}
-                for opened, file in [(paths, scope or earlier), *others.items()][:_MOST]
+                for opened, file in [(paths, scope or earlier), *others.items()][:_MAX_RECENT]
             ]
 
         self._preferences.change("recent", list[Any](), put_first)
-        self._scopes = _scopes(self._preferences.get("recent", list[Any]()))
+        self._scopes = _parse_recent(self._preferences.get("recent", list[Any]()))
 
 
-def _scopes(entries: list[Any]) -> _Scopes:
+def _parse_recent(entries: list[Any]) -> _Scopes:
+    """Return the scope file of each source in the stored list, and skip damaged entries."""
     scopes: _Scopes = {}
     for entry in entries:
         with suppress(AttributeError, LookupError, TypeError):  # Anything but names is damage.
@@ -55,25 +66,20 @@ def _scopes(entries: list[Any]) -> _Scopes:
     return scopes
 
 
-# JOINED: The regions of each file and camera, kept from one opening to the next.
-
-
-_MOST_SOURCES = 500
-
-
 class RegionMemory:
-    """Files or a camera that had regions get them back when they are opened again.
+    """The region memory gives files or a camera their regions back when they are opened again.
 
-    Any other source takes over the regions on show, as the next trial in the same field needs.
+    A source that had none takes over the regions on show, as the next trial in the same field
+    needs.
     """
 
-    def __init__(self, hub: ViewModel) -> None:
-        self._view_model, self._preferences = hub, hub.preferences
+    def __init__(self, view_model: ViewModel) -> None:
+        self._view_model, self._preferences = view_model, view_model.preferences
         self._paths: tuple[Path, ...] = ()
         self._stored: list[Any] = []
-        hub.watch(None, lambda: (hub.opened, hub.regions), self.keep)
+        view_model.watch(None, lambda: (view_model.opened, view_model.regions), self.sync)
 
-    def keep(self) -> None:
+    def sync(self) -> None:
         """Store the regions under the source that they were placed in, and follow a new source."""
         self._store()
         if (paths := self._view_model.opened) != self._paths:
@@ -83,7 +89,7 @@ class RegionMemory:
 
     @property
     def _key(self) -> str:
-        """A series may be thousands of files, so their names are not stored."""
+        """Return a digest of the paths, because a series may be thousands of files."""
         return hashlib.sha256(b"\0".join(map(os.fsencode, self._paths))).hexdigest()[:16]
 
     def _store(self) -> None:
@@ -93,10 +99,12 @@ class RegionMemory:
         key, ours = self._key, [*self._stored, *now]
 
         def edit(sources: dict[str, Any]) -> dict[str, Any]:
-            """Regions that another window has placed in the same source stay."""
+            """Replace this window's regions, and keep those that another has placed."""
             others = dict(sources)
             entries = [one for one in _listed(others.pop(key, None)) if one not in ours] + now
-            return dict([*others.items(), *[(key, entries)] * bool(entries)][-_MOST_SOURCES:])
+            if entries:
+                others[key] = entries
+            return dict(list(others.items())[-_MAX_SOURCES_WITH_REGIONS:])
 
         self._preferences.change("regions", dict[str, Any](), edit)
         self._stored = now
@@ -122,47 +130,50 @@ def _point(corner: Any) -> Point:
     return z, y, x
 
 
-# JOINED: Which model each microscope uses.
-
-
 class ModelChoice:
-    """A choice is remembered for its microscope, but that of a file only once the file has made a
-    volume. Such a file also serves a next microscope that has no choice of its own."""
+    """The model choice gives each microscope the model that the user last chose for it.
 
-    def __init__(self, hub: ViewModel) -> None:
-        self._view_model, self._keeper = hub, hub.session.queue_worker
+    A model file of the user's own is remembered only once it has made a volume, so that a bad one
+    does not come back. It also serves the next microscope, if that has no choice of its own.
+    """
+
+    def __init__(self, view_model: ViewModel) -> None:
+        self._view_model, self._queue_worker = view_model, view_model.session.queue_worker
         self._untried: Path | None = None
-        hub.watch(None, lambda: hub.kept.scope, self._follow_the_microscope)
-        hub.watch(None, lambda: hub.preview.result, self._remember_if_it_works)
+        view_model.watch(None, lambda: view_model.queue.scope, self._follow_the_microscope)
+        view_model.watch(None, lambda: view_model.preview.result, self._remember_if_it_works)
 
     @property
     def current(self) -> Path | None:
-        return self._view_model.session.preview.settings.model
+        """Return the preview's model file, or None for the shipped model."""
+        return self._view_model.preview_settings.model
 
     def use(self, model: Path | None) -> None:
+        """Give the preview this model, or the shipped one for None, and remember the choice."""
         self._view_model.change_preview(model=model)
         self._untried = model if self._is_the_users(model) else None
         if self._untried is None:
-            self.keep()
+            self.remember()
 
-    def keep(self) -> None:
-        """This also ends the offer of a new one."""
+    def remember(self) -> None:
+        """Store the current model as the microscope's choice. That declines a new one on offer."""
         if (scope := self._view_model.feed.scope) is not None:
-            self._keeper.choose(scope, None if self._untried else self.current)
+            self._queue_worker.choose(scope, None if self._untried else self.current)
 
     def _is_the_users(self, model: Path | None) -> bool:
-        return model is not None and not model.is_relative_to(self._keeper.history.folder)
+        """Return whether the model is a file that the user opened, and not a fine-tuned one."""
+        return model is not None and not model.is_relative_to(self._queue_worker.history.folder)
 
     def _remember_if_it_works(self) -> None:
-        shown, model = self._view_model.preview.result, self._untried
-        if shown and model and shown.volume.info.provenance.get("model") == model.name:
+        result, model = self._view_model.preview.result, self._untried
+        if result and model and result.volume.info.provenance.get("model") == model.name:
             self._untried = None
-            self.keep()
+            self.remember()
 
     def _follow_the_microscope(self) -> None:
-        kept = self._view_model.kept
-        stays = self._untried or (kept.chosen is None and self._is_the_users(self.current))
-        if kept.scope is not None and not stays and kept.chosen != self.current:
-            self._view_model.change_preview(model=kept.chosen)
-            name = kept.chosen.stem if kept.chosen else "the shipped one"
-            self._view_model.notice.emit(f"The model for {kept.scope.name} is {name}.")
+        state = self._view_model.queue
+        stays = self._untried or (state.chosen is None and self._is_the_users(self.current))
+        if state.scope is not None and not stays and state.chosen != self.current:
+            self._view_model.change_preview(model=state.chosen)
+            name = state.chosen.stem if state.chosen else "the shipped one"
+            self._view_model.notice.emit(f"The model for {state.scope.name} is {name}.")

@@ -1,4 +1,4 @@
-"""The files that give a scope, or change one."""
+"""Opening a camera, files or the simulation, and choosing the scope for their frames."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,17 +25,21 @@ from .view_model import ViewModel
 
 _OPTICS_SUFFIXES = ".yaml", ".yml"
 _NAPARI_SUFFIXES = ".lfc", ".txt"
-SCOPE_SUFFIXES = ".scope", *_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES
-PSF_SUFFIX = ".mat"
+_SCOPE_SUFFIXES = ".scope", *_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES
+_PSF_SUFFIX = ".mat"
 
 
 def is_named_psf(path: Path) -> bool:
-    """Other MATLAB files may hold a light-field camera's views."""
-    return path.suffix.lower() == PSF_SUFFIX and "psf" in path.stem.lower()
+    """Return whether a path names a MATLAB file as a PSF. Others may hold a camera's views."""
+    return path.suffix.lower() == _PSF_SUFFIX and "psf" in path.stem.lower()
 
 
-def read_scope(path: Path, frame: Callable[[], Frame | None]) -> Scope:
-    """From a scope, a napari-LF calibration, or optics whose grid is fitted to the `frame`."""
+def _read_scope(path: Path, frame: Callable[[], Frame | None]) -> Scope:
+    """Return the scope of a scope file, a napari-LF calibration or an optics file.
+
+    An optics file has no lenslet grid. Only for that is `frame` called, for a frame to fit the grid
+    to.
+    """
     if path.suffix.lower() not in (*_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES):
         return Scope.load(path)
     from lfcore.calibration.calibrate import calibrate
@@ -49,41 +53,46 @@ def read_scope(path: Path, frame: Callable[[], Frame | None]) -> Scope:
     return replace(calibrate(path, sample=sample), name=path.name)
 
 
-def save_with_psf(scope: Scope, psf: Path, path: Path) -> Scope:
+def _save_with_psf(scope: Scope, psf: Path, path: Path) -> Scope:
+    """Save the scope with the PSF of a MATLAB file as a new scope file, and return that scope."""
     from lfcore.calibration.calibrate import with_psf
 
     (made := replace(with_psf(scope, psf), name=path.name)).save(path, overwrite=True)
     return made
 
 
-# JOINED: Choosing what is shown, and the scope that it is seen through.
-
-
 class SourceController:
-    """Files and cameras are remembered with the scope file that they were last seen through."""
+    """A source controller opens what the user chooses, and gives it a scope.
 
-    def __init__(self, hub: ViewModel, models: ModelChoice, parent: QWidget) -> None:
-        self._view_model, self._parent, self._feed = hub, parent, hub.session.feed
-        self._models, self._recent = models, RecentSources(hub.preferences)
+    Files and cameras are remembered with the scope file that they were last seen through. Before it
+    leaves a source whose traces are not exported, it asks the user. Dialogs open over `parent`.
+    """
+
+    def __init__(self, view_model: ViewModel, models: ModelChoice, parent: QWidget) -> None:
+        self._view_model, self._parent, self._feed = view_model, parent, view_model.session.feed
+        self._models, self._recent = models, RecentSources(view_model.preferences)
         self._last_scope: Scope | None = None
-        # Written on the feed's thread, once a source has taken the scope.
+        # Each source's scope file, written on the feed's thread once the source has taken it.
         self._scope_files: dict[tuple[Path, ...], Path] = {}
-        hub.watch(None, lambda: (self._opened(), self._scope_file()), self._remember)
+        view_model.watch(None, lambda: (view_model.opened, self._scope_file()), self._remember)
 
     @property
     def recent(self) -> list[list[Path]]:
+        """Return the paths of each recent source, with the newest source first."""
         return self._recent.paths
 
     @property
     def inputs(self) -> list[object]:
-        """The files that no output may replace."""
+        """Return the frame files, scope file and model in use, which no output may replace."""
         return [
-            *list_frame_files(self._opened()),
+            *list_frame_files(self._view_model.opened),
             self._scope_file(),
-            self._view_model.session.preview.settings.model,
+            self._view_model.preview_settings.model,
         ]
 
     def simulate(self, settings: SimulationSettings) -> None:
+        """Show the simulated microscope, or change its settings if it is on show."""
+
         def opener(progress: Progress) -> FrameSource:
             progress.report(None, "Starting the simulated microscope")
             preload_torch()
@@ -99,29 +108,38 @@ class SourceController:
             self._feed.open(opener)
 
     def connect_camera(self, configuration: Path, calibration: Path | None = None) -> None:
+        """Show the camera of a Micro-Manager configuration file.
+
+        It gets the scope file `calibration`, or else the one that it had last.
+        """
         paths = [configuration.absolute()]
         remembered = calibration or self._recent.scope_of(paths)
 
         def opener(progress: Progress) -> FrameSource:
             progress.report(None, f"Connecting to {configuration.name}")
-            return self._calibrated(MicroManagerSource(configuration), paths, remembered)
+            return self._with_scope(MicroManagerSource(configuration), paths, remembered)
 
         if not self._may_leave():
             return
         self._feed.open(opener, camera=paths[0])
-        if self._view_model.feed.connected == paths[0]:  # It is not opened again.
+        if self._view_model.feed.connected == paths[0]:  # Then `opener` is not called.
             self._feed.control(
-                lambda camera: self._calibrated(camera, paths, calibration), show=False
+                lambda camera: self._with_scope(camera, paths, calibration), show=False
             )
 
     def disconnect_camera(self) -> None:
+        """Close the connected camera, so that another program can use it."""
         if not isinstance(self._view_model.feed.status, CameraStatus) or self._may_leave():
             self._feed.disconnect()
 
     def open_paths(self, paths: Sequence[Path], *, follow: bool = False) -> None:
-        """Frames, folders, a result or a camera's configuration, with or without a scope."""
+        """Open frames, folders, a result, a camera's configuration, a scope, a PSF or a model.
+
+        A scope among other paths serves the source that those name. With `follow`, frames that
+        another program adds are shown as they come.
+        """
         paths = [path.absolute() for path in paths]
-        scopes = [path for path in paths if path.suffix.lower() in SCOPE_SUFFIXES]
+        scopes = [path for path in paths if path.suffix.lower() in _SCOPE_SUFFIXES]
         rest, given = [path for path in paths if path not in scopes], next(iter(scopes), None)
         if len(rest) == 1 and rest[0].suffix.lower() == ".cfg":
             self.connect_camera(rest[0], given)
@@ -132,21 +150,22 @@ class SourceController:
             self.use_psf(paths[0])
         elif rest and self._may_leave():
             calibration = given or self._recent.scope_of(rest)
-            self._feed.open(lambda progress: self._files(rest, calibration, follow, progress))
+            self._feed.open(lambda progress: self._open_files(rest, calibration, follow, progress))
         elif given and not rest:
             self.load_scope(given)
 
     def load_scope(self, path: Path) -> None:
+        """Read a scope, optics or napari-LF file on a thread, and then use its scope."""
         capture = self._view_model.feed.capture
         frame = None if capture is None else capture.pixels
         self._view_model.tasks.run(
             f"Reading {path.name}",
-            lambda _: read_scope(path, lambda: frame),
+            lambda _: _read_scope(path, lambda: frame),
             lambda scope: self.use_scope(scope, path),
         )
 
     def use_psf(self, psf: Path) -> None:
-        """It joins the scope in use, as a new scope file."""
+        """Add a MATLAB file's PSF to the scope in use, save that as a new scope, and use it."""
         scope, title = self._view_model.feed.scope, "Save the scope with this PSF"
         try:
             if scope is None or isinstance(self._view_model.feed.status, SimulationSettings):
@@ -158,80 +177,92 @@ class SourceController:
         if path is not None:
             self._view_model.tasks.run(
                 f"Reading {psf.name}",
-                lambda _: save_with_psf(scope, psf, path),
+                lambda _: _save_with_psf(scope, psf, path),
                 lambda made: self.use_scope(made, path),
             )
 
     def use_scope(self, scope: Scope, path: Path) -> None:
-        feed, opened, self._last_scope = self._view_model.feed, self._opened(), scope
+        """Give the source on show this scope, and remember that it came from the file `path`.
+
+        If there is no source, or it is the simulation with frames of another size, the scope waits
+        for the files that are opened next.
+        """
+        feed, opened = self._view_model.feed, self._view_model.opened
+        self._last_scope = scope
         shape = feed.capture and feed.capture.pixels is not None and feed.capture.pixels.shape
         simulated = isinstance(feed.status, SimulationSettings)
         if feed.status is None or (simulated and scope.frame_shape != shape):
             self._view_model.notice.emit(f"{path.name} will serve the files that you open next.")
             return
-
         self._feed.use_scope(scope, lambda: self._scope_files.update({opened: path.absolute()}))
 
     def ask_for_frames(self) -> None:
+        """Ask the user for files of frames or volumes, and open them."""
         title, kinds = "Open frames, a recording or a result", ("Images", (*FRAME_SUFFIXES, ".nd"))
         self.open_paths(dialogs.ask_for_files(self._parent, title, dialogs.name_filter(*kinds)))
 
     def ask_for_folder(self, *, follow: bool = False) -> None:
+        """Ask the user for a folder, and open it. With `follow`, show new frames as they come."""
         title = "Follow a folder" if follow else "Open a folder of frames"
         if folder := dialogs.ask_for_folder(self._parent, title):
             self.open_paths([folder], follow=follow)
 
     def ask_for_camera(self) -> None:
+        """Ask the user for a Micro-Manager configuration, and connect its camera."""
         kinds = dialogs.name_filter("Micro-Manager configurations", [".cfg"])
         if path := dialogs.ask_for_file(self._parent, "Connect to a camera", kinds):
             self.connect_camera(path)
 
     def ask_for_scope(self) -> None:
+        """Ask the user for a calibration or a PSF, and use it."""
         title = "Choose a scope, an optics file, a napari-LF calibration or a PSF"
-        kinds = dialogs.name_filter("Calibrations", (*SCOPE_SUFFIXES, PSF_SUFFIX))
+        kinds = dialogs.name_filter("Calibrations", (*_SCOPE_SUFFIXES, _PSF_SUFFIX))
         if path := dialogs.ask_for_file(self._parent, title, kinds):
-            self.use_psf(path) if path.suffix.lower() == PSF_SUFFIX else self.load_scope(path)
+            self.use_psf(path) if path.suffix.lower() == _PSF_SUFFIX else self.load_scope(path)
 
     def _may_leave(self) -> bool:
+        """Return whether the traces are exported, or else whether the user agrees to lose them."""
         question = "The traces have not been exported, and will be lost. Go on?"
         return not self._view_model.unsaved_traces or dialogs.confirm(self._parent, question)
 
-    def _files(
+    def _open_files(
         self, paths: list[Path], calibration: Path | None, follow: bool, progress: Progress
     ) -> FrameSource:
+        """Return a source of these frames or finished volumes. This runs on the feed's thread."""
         progress.report(None, f"Opening {paths[0].name}")
         if len(paths) == 1 and (volumes := open_result(paths[0])) is not None:
             return ResultSource(paths[0], volumes)
         source = FileSource(paths, progress, follow=follow, usual=self._last_scope)
-        return self._calibrated(
+        return self._with_scope(
             source,
             paths,
             calibration,
             lambda: capture.pixels if (capture := source.snap()) else None,
         )
 
-    def _calibrated(
+    def _with_scope(
         self,
         source: FrameSource,
         opened: list[Path],
         path: Path | None,
         frame: Callable[[], Frame | None] = lambda: None,
     ) -> FrameSource:
-        """A scope that cannot be used leaves the frames on show, to be calibrated."""
+        """Give the source the scope of the file `path`, if there is one, and return the source.
+
+        A scope that cannot be used becomes a notice, and leaves the frames on show to be
+        calibrated.
+        """
         if path is not None:
             try:
-                source.use_scope(scope := read_scope(path, frame))
+                source.use_scope(scope := _read_scope(path, frame))
                 self._last_scope, self._scope_files[tuple(opened)] = scope, path
             except InputError as error:
                 source.notices.append(str(error))
         return source
 
-    def _opened(self) -> tuple[Path, ...]:
-        return self._view_model.opened
-
     def _scope_file(self) -> Path | None:
-        return self._scope_files.get(self._opened())
+        return self._scope_files.get(self._view_model.opened)
 
     def _remember(self) -> None:
-        if opened := self._opened():
+        if opened := self._view_model.opened:
             self._recent.add(opened, self._scope_file())

@@ -1,4 +1,4 @@
-"""The rates, the latency, and whatever slow work is under way."""
+"""The state of the live view at a glance: the status bar, and the indicator of the verdict."""
 
 import math
 
@@ -19,17 +19,29 @@ _TIP = (
     "Latency runs from a frame's arrival to its finished volume. The preview always takes the "
     "newest frame and skips the rest. A recording skips none."
 )
+# The user is told when more than this share of the recorder's buffer waits for the disk.
+_BACKLOG_WARNING = 0.1
+
+_GOOD, _UNFAMILIAR, _FAULT, _NONE = "#2e7d32", "#a85f00", "#c62828", "#5f6368"
+# The score plot spans this factor to either side of the threshold.
+_SPAN = 5
+_MARGINS_PX = 16
 
 
 class StatusBar(QStatusBar):
-    def __init__(self, hub: ViewModel, *tasks: TaskBar) -> None:
+    """The status bar shows the rates and the latency, and the progress of slow work.
+
+    `busy` shows that of the feed and the preview. The bars of `tasks` take turns with it.
+    """
+
+    def __init__(self, view_model: ViewModel, *tasks: TaskBar) -> None:
         super().__init__(sizeGripEnabled=False)
-        self._view_model = hub
+        self._view_model = view_model
         self.text, self.busy = with_tooltip(ElidedLabel(), _TIP), TaskBar()
         self.busy.cancel_button.clicked.connect(self._cancel)
-        self.addWidget(TaskRow(self.text, [self.busy, hub.tasks, *tasks]), 1)
-        hub.watch(self, self._words, lambda: self.text.setText(self._words()), 0.25)
-        hub.watch(self, self._work, self._show_work)
+        self.addWidget(TaskRow(self.text, [self.busy, view_model.tasks, *tasks]), 1)
+        view_model.watch(self, self._summary, lambda: self.text.setText(self._summary()), 0.25)
+        view_model.watch(self, self._work, self._show_work)
 
     def _work(self) -> tuple[str, float | None]:
         opening = self._view_model.feed.opening
@@ -42,15 +54,13 @@ class StatusBar(QStatusBar):
         self.busy.watch(progress)
 
     def _cancel(self) -> None:
+        """Stop the preview's work. If a source is being opened, the bar has cancelled that."""
         if self._view_model.feed.opening is None:
-            self._view_model.session.preview.break_off()
+            self._view_model.session.preview.cancel()
 
-    def _words(self) -> str:
-        feed, preview, recording = (
-            self._view_model.feed,
-            self._view_model.preview,
-            self._view_model.recording,
-        )
+    def _summary(self) -> str:
+        view_model = self._view_model
+        feed, preview, recording = view_model.feed, view_model.preview, view_model.recording
         parts = [preview.result.device.upper()] if preview.result and preview.result.device else []
         if feed.playing:
             parts += [f"{'Camera' if feed.recordable else 'Files'} {feed.frames_per_second:.1f}/s"]
@@ -65,32 +75,30 @@ class StatusBar(QStatusBar):
         if recording is not None and not recording.finished:
             left = format_duration(recording.seconds_left)
             parts[:0] = [f"Recorded {recording.frames:,}, room for {left}"]
-            if recording.backlog > 0.1:
+            if recording.backlog > _BACKLOG_WARNING:
                 parts[:0] = [f"The disk is behind: buffer {recording.backlog:.0%} full"]
         return "   ·   ".join(parts)
 
 
-# JOINED: Whether the volume can be trusted: in words and colour, and as the score over time.
-
-
-_GOOD, _UNFAMILIAR, _FAULT, _NONE = "#2e7d32", "#a85f00", "#c62828", "#5f6368"
-# The trace spans this factor to either side of the threshold.
-_SPAN = 5
-_MARGINS = 16
-
-
 class VerdictIndicator(QWidget):
-    def __init__(self, hub: ViewModel) -> None:
+    """The verdict indicator says in words and colour whether the volume can be trusted.
+
+    Beside that `state`, it plots the scores of the last frames.
+    """
+
+    def __init__(self, view_model: ViewModel) -> None:
         super().__init__()
-        self._view_model, self._colour = hub, ""
-        self.state, self.trace = plain_label(wrap=False), _ScorePlot()
+        self._view_model, self._colour = view_model, ""
+        self.state, self.plot = plain_label(wrap=False), _ScorePlot()
         self.state.setAlignment(Qt.AlignmentFlag.AlignCenter)
         # As wide as the longest verdict, so that a new one moves nothing.
         widest = max(map(self.state.fontMetrics().horizontalAdvance, all_verdict_states()))
-        self.state.setMinimumWidth(widest + _MARGINS)
-        with_tooltip(self.trace, "The score of the last frames. Over the line, a frame is flagged.")
-        fill(self, row(self.state, self.trace), 2)
-        hub.watch(None, lambda: (hub.preview.steady, hub.preview.scores), self._draw)
+        self.state.setMinimumWidth(widest + _MARGINS_PX)
+        with_tooltip(self.plot, "The score of the last frames. Over the line, a frame is flagged.")
+        fill(self, row(self.state, self.plot), 2)
+        view_model.watch(
+            None, lambda: (view_model.preview.steady, view_model.preview.scores), self._draw
+        )
 
     def _draw(self) -> None:
         verdict = self._view_model.preview.steady
@@ -108,12 +116,12 @@ class VerdictIndicator(QWidget):
             self.state.setStyleSheet(
                 f"QLabel {{ background: {colour}; color: white; border-radius: 4px; padding: 2px }}"
             )
-        self.trace.scores = self._view_model.preview.scores
-        self.trace.update()
+        self.plot.scores = self._view_model.preview.scores
+        self.plot.update()
 
 
 class _ScorePlot(QWidget):
-    """Scores over their threshold, on a log scale, with the newest on the right."""
+    """A score plot draws each score over its threshold on a log scale, newest on the right."""
 
     scores: tuple[float, ...] = ()
 

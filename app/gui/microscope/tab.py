@@ -1,4 +1,4 @@
-"""The microscope tab: the views in the middle, and the panes docked around them."""
+"""The microscope tab: the viewers in the middle, and the panes docked around them."""
 
 import threading
 from importlib import import_module
@@ -37,35 +37,49 @@ from .viewers.frame import FrameViewer
 from .viewers.tabs import ViewerTabs
 
 _AREA = Qt.DockWidgetArea
-_RED = "QToolButton { background: #c62828; color: white; border-radius: 3px; padding: 3px }"
-_RED_PADDING = QSize(4, 2)
+_RECORDING_STYLE = (
+    "QToolButton { background: #c62828; color: white; border-radius: 3px; padding: 3px }"
+)
+_RECORDING_PADDING = QSize(4, 2)
 _PANE_OF = {CameraStatus: "Camera", SimulationSettings: "Simulation", FileStatus: "Files"}
 
 
 class MicroscopeTab(QMainWindow):
+    """The microscope tab shows a camera, files or the simulation as live volumes.
+
+    It builds the view model, the actions, the viewers and the panes, and connects them. If nothing
+    has been opened by its first paint, it starts the simulation.
+    """
+
     def __init__(self, preferences: Preferences) -> None:
         super().__init__()
         self.setWindowFlags(Qt.WindowType.Widget)
-        self.view_model = hub = ViewModel(preferences)
-        models = ModelChoice(hub)
-        self.sources = sources = SourceController(hub, models, self)
-        self._region_memory, self.viewers = RegionMemory(hub), ViewerTabs(hub)
+        self.view_model = view_model = ViewModel(preferences)
+        models = ModelChoice(view_model)
+        self.sources = sources = SourceController(view_model, models, self)
+        self._region_memory, self.viewers = RegionMemory(view_model), ViewerTabs(view_model)
         self.message_area = self.viewers.message_area
-        self.saving = Saver(hub, sources, self.viewers)
-        self.movie_maker = MovieMaker(hub, self.saving, self.viewers)
-        self.commands = do = MicroscopeActions(self, hub, sources, self.saving, self.movie_maker)
+        self.saving = Saver(view_model, sources, self.viewers)
+        self.movie_maker = MovieMaker(view_model, self.saving, self.viewers)
+        self.commands = actions = MicroscopeActions(
+            self, view_model, sources, self.saving, self.movie_maker
+        )
         self.calibration: CalibrationDialog | None = None
-        do.calibrate.triggered.connect(self._calibrate)
-        self.camera = CameraPane(hub, sources, do.play, do.snap)
-        self.simulation = SimulationPane(hub, sources)
-        self.files = FilePane(hub, sources, do.play)
-        self.preview = ReconstructionPane(hub, models, do.choose_scope, do.calibrate)
-        self.recording = RecordingPane(hub, do.record)
-        self.frame, self.aperture = FrameViewer(hub), ApertureViewer(hub)
-        self.display, self.traces = DisplayPane(hub), TracesPane(hub, do.export)
-        self.queue = QueuePane(hub)
-        self.tuning = TuningPane(hub, models, self.queue)
-        self.status = StatusBar(hub, self.saving.tasks, self.movie_maker.tasks, self.queue.tasks)
+        actions.calibrate.triggered.connect(self._calibrate)
+        self.camera = CameraPane(view_model, sources, actions.play, actions.snap)
+        self.simulation = SimulationPane(view_model, sources)
+        self.files = FilePane(view_model, sources, actions.play)
+        self.preview = ReconstructionPane(
+            view_model, models, actions.choose_scope, actions.calibrate
+        )
+        self.recording = RecordingPane(view_model, actions.record)
+        self.frame, self.aperture = FrameViewer(view_model), ApertureViewer(view_model)
+        self.display, self.traces = DisplayPane(view_model), TracesPane(view_model, actions.export)
+        self.queue = QueuePane(view_model)
+        self.tuning = TuningPane(view_model, models, self.queue)
+        self.status = StatusBar(
+            view_model, self.saving.tasks, self.movie_maker.tasks, self.queue.tasks
+        )
         self.setCentralWidget(self.viewers)
         self.setStatusBar(self.status)
         self._build_toolbar()
@@ -73,15 +87,18 @@ class MicroscopeTab(QMainWindow):
         self._build_docks()
         self._usual_layout: QByteArray | None = None
         self._resume = self._painted = False
-        hub.watch(None, lambda: type(hub.feed.status), self._follow_the_source)
+        view_model.watch(None, lambda: type(view_model.feed.status), self._follow_the_source)
 
     def open_paths(self, paths: list[Path]) -> None:
+        """Open files that were dropped on the window or named on the command line."""
         self.sources.open_paths(paths)
 
     def ask_to_open(self) -> None:
+        """Ask the user for files, and open them."""
         self.commands.open.trigger()
 
     def unfinished_work(self) -> str:
+        """Return sentences on what closing now would end or lose, or an empty string."""
         work = {
             "A recording is running. The frames so far will be kept.": self.view_model.is_recording,
             "A file is still being saved, and would be lost.": self.saving.tasks.busy,
@@ -92,7 +109,8 @@ class MicroscopeTab(QMainWindow):
         return " ".join(sentence for sentence, under_way in work.items() if under_way)
 
     def shut_down(self) -> None:
-        self._region_memory.keep()
+        """Store the regions and the layout, cancel all work, and ask the session to end."""
+        self._region_memory.sync()
         self.view_model.preferences.set("docks", self.saveState().toBase64().toStdString())
         self.saving.tasks.cancel()
         self.movie_maker.tasks.cancel()
@@ -100,11 +118,12 @@ class MicroscopeTab(QMainWindow):
         self.view_model.stop()
 
     def reset_layout(self) -> None:
+        """Put the docks back where they are at a first start."""
         self.restoreState(self._usual_layout or QByteArray())
         self._raise_source_pane()
 
     def hideEvent(self, event: QHideEvent) -> None:
-        """Out of sight, the simulation and a file that loops would only slow other work."""
+        """Pause the simulation or a file that loops, which would only slow other work."""
         feed = self.view_model.feed
         live = isinstance(feed.status, CameraStatus) or getattr(feed.status, "following", False)
         self._resume = feed.playing and not (live or feed.opening or self.view_model.is_recording)
@@ -112,15 +131,15 @@ class MicroscopeTab(QMainWindow):
             self.view_model.session.feed.play(False)
 
     def showEvent(self, event: QShowEvent) -> None:
+        """Restore the stored layout the first time, and resume what `hideEvent` paused."""
         if self._usual_layout is None:  # Docks take sizes only once the window has its own.
             names = "Camera", "Reconstruction", "Frame", "Display", "Traces"
             docks = [self.docks[name] for name in names]
             self.resizeDocks(docks[:4], [300] * 4, Qt.Orientation.Horizontal)
             self.resizeDocks(docks, [285, 265, 310, 240, 165], Qt.Orientation.Vertical)
             self._usual_layout = self.saveState()
-            self.restoreState(
-                QByteArray.fromBase64(self.view_model.preferences.get("docks", "").encode())
-            )
+            stored = self.view_model.preferences.get("docks", "")
+            self.restoreState(QByteArray.fromBase64(stored.encode()))
         if self._resume and not isinstance(self.view_model.feed.status, CameraStatus):
             self.view_model.session.feed.play(True)
 
@@ -138,14 +157,16 @@ class MicroscopeTab(QMainWindow):
             self.simulation.simulate()
 
     def _calibrate(self) -> None:
-        self.calibration = self.calibration or CalibrationDialog(
-            self.view_model, self.sources, self
-        )
+        if self.calibration is None:
+            self.calibration = CalibrationDialog(self.view_model, self.sources, self)
         self.calibration.show()
         self.calibration.raise_()
 
     def _follow_the_source(self) -> None:
-        """The simulation takes seconds to start, and by then the user may be in another pane."""
+        """Raise the pane of a new camera or file.
+
+        The simulation takes seconds to start, and by then the user may be in another pane.
+        """
         if not isinstance(self.view_model.feed.status, SimulationSettings):
             self._raise_source_pane()
 
@@ -154,23 +175,25 @@ class MicroscopeTab(QMainWindow):
             self.docks[name].raise_()
 
     def _build_toolbar(self) -> None:
-        do, bar = self.commands, self.addToolBar("Controls")
+        actions, bar = self.commands, self.addToolBar("Controls")
         bar.setObjectName("Controls")
         bar.setMovable(False)
         bar.toggleViewAction().setVisible(False)
         for group in (
-            [do.open, do.calibrate],
-            [do.play, do.snap, do.record],
-            [do.save_volume, do.save_picture],
+            [actions.open, actions.calibrate],
+            [actions.play, actions.snap, actions.record],
+            [actions.save_volume, actions.save_picture],
         ):
             bar.addActions(group)
             bar.addSeparator()
-        for action in (do.play, do.record):  # Their texts change.
+        for action in (actions.play, actions.record):  # Their texts change.
             button = cast(QToolButton, bar.widgetForAction(action))
-            button.setFixedSize(reserved_size(button) + _RED_PADDING)
-        hub, record = self.view_model, bar.widgetForAction(do.record)
-        hub.watch(
-            None, lambda: hub.is_recording, lambda: record.setStyleSheet(_RED * hub.is_recording)
+            button.setFixedSize(reserved_size(button) + _RECORDING_PADDING)
+        view_model, record = self.view_model, bar.widgetForAction(actions.record)
+        view_model.watch(
+            None,
+            lambda: view_model.is_recording,
+            lambda: record.setStyleSheet(_RECORDING_STYLE * view_model.is_recording),
         )
 
     def _build_docks(self) -> None:
@@ -204,6 +227,6 @@ class MicroscopeTab(QMainWindow):
 
 
 def _load_opengl() -> None:
-    """vispy would import it with the first volume, and hold the window for half a second."""
+    """Import OpenGL early. vispy would at the first volume, and hold the window for 0.5 s."""
     preload_torch()  # Else it would wait for torch's libraries with the interpreter locked.
     import_module("OpenGL.GL")

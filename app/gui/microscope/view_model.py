@@ -1,4 +1,4 @@
-"""What the panes of the microscope tab share: the session, its newest state, and the look."""
+"""The state that the viewers and panes of the microscope tab share, and when they redraw."""
 
 import logging
 import time
@@ -15,6 +15,7 @@ from lfcore.acquisition.files import FileStatus
 from lfcore.acquisition.micromanager import CameraStatus
 from lfcore.acquisition.recorder import RecordingStatus
 from lfcore.analysis.regions import Point, Region
+from lfcore.live.reconstructors import PreviewSettings
 from lfcore.live.session import LiveSession
 
 from ..preferences import Preferences
@@ -22,12 +23,19 @@ from ..tasks import TaskBar
 from .display import DisplaySettings, VolumeScene, brightest_light
 
 MAX_REGIONS = 64
+# A new region's side, as a share of the field's shorter side.
+_NEW_REGION_SHARE = 0.1
+_POLL_MS = 25
+# A view waits this many times as long as it took to draw, so a slow one cannot hold the window.
+_REST_FACTOR = 5
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Watch:
+    """A watch holds the arguments of `ViewModel.watch`, what it last drew, and its next turn."""
+
     widget: QWidget | None
     inputs: Callable[[], object]
     draw: Callable[[], None]
@@ -37,9 +45,14 @@ class _Watch:
 
 
 class ViewModel(QObject):
-    """It polls the session. `feed`, `preview`, `kept` and `recording` change only at a poll.
+    """The view model polls the live `session` on a timer, and redraws the widgets that `watch` it.
 
-    `cursor` is where the slices cross, and `frame_view` the part of the frame on show.
+    `feed`, `preview`, `queue` and `recording` are the states of the session's parts. They change
+    only at a poll, so all widgets see the same ones. `display` says how volumes are drawn, `cursor`
+    is where the slices cross, and `frame_view` is the part of the frame on show, in pixels. `tasks`
+    runs slow work that has no bar of its own.
+
+    `problem` and `notice` carry messages for the user. An empty problem withdraws the last one.
     """
 
     problem = Signal(str)
@@ -49,41 +62,49 @@ class ViewModel(QObject):
         super().__init__()
         self.preferences, self.session = preferences, LiveSession()
         self.feed, self.preview = self.session.feed.state, self.session.preview.state
-        self.kept = self.session.queue_worker.state
+        self.queue = self.session.queue_worker.state
         self.recording: RecordingStatus | None = None
         self.display = DisplaySettings()
         self.cursor: Point | None = None
         self.frame_view = QRectF()
         self.tasks = TaskBar()
         self.tasks.failed.connect(self.problem)
-        self.problem.connect(self._note)
-        self._from_session = False
+        self.problem.connect(self._log_problem)
+        self._problem_is_from_session = False
         self.notice.connect(lambda text: _log.info("%s", text))
         self._watches: list[_Watch] = []
         self._scene: tuple[object, VolumeScene | None] = None, None
         self._brightest, self._regions_made = 0.0, 0
-        self._timer = QTimer(self, interval=25)
+        self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self.poll)
         self._timer.start()
-        keeper = self.session.queue_worker
-        self.watch(None, lambda: self.feed.scope, lambda: keeper.use_scope(self.feed.scope))
+        queue_worker = self.session.queue_worker
+        self.watch(None, lambda: self.feed.scope, lambda: queue_worker.use_scope(self.feed.scope))
         self.watch(None, lambda: self.preview.result, self._collect)
 
     @property
     def is_recording(self) -> bool:
+        """Return whether a recording is running or still being written."""
         return self.recording is not None and not self.recording.finished
 
     @property
+    def preview_settings(self) -> PreviewSettings:
+        """Return the settings of the reconstruction. A change shows here before the next poll."""
+        return self.session.preview.settings
+
+    @property
     def regions(self) -> tuple[Region, ...]:
+        """Return the regions of interest that are traced."""
         return self.session.preview.traces.regions
 
     @property
     def unsaved_traces(self) -> bool:
-        return self.session.preview.traces.unexported()
+        """Return whether the traces have samples that no export holds."""
+        return self.session.preview.traces.has_unexported()
 
     @property
     def opened(self) -> tuple[Path, ...]:
-        """The files on show, or the camera's configuration."""
+        """Return the files on show or the camera's configuration. The simulation has none."""
         status = self.feed.status
         if isinstance(status, CameraStatus):
             return (status.configuration.absolute(),)
@@ -91,16 +112,17 @@ class ViewModel(QObject):
 
     @property
     def scene(self) -> VolumeScene | None:
-        shown = self.preview.result
-        if self._scene[0] != (shown, self.display):
-            if shown is not None and (self.display.automatic or not self._brightest):
-                self._brightest = brightest_light(shown.volume, self._brightest)
+        """Return the volume on show, clipped and scaled for drawing, or None if there is none."""
+        result = self.preview.result
+        if self._scene[0] != (result, self.display):
+            if result is not None and (self.display.automatic or not self._brightest):
+                self._brightest = brightest_light(result.volume, self._brightest)
             scene = (
-                VolumeScene.of(shown.volume, self.display, self._brightest, shown.corner_um)
-                if shown
+                VolumeScene.of(result.volume, self.display, self._brightest, result.corner_um)
+                if result
                 else None
             )
-            self._scene = (shown, self.display), scene
+            self._scene = (result, self.display), scene
         return self._scene[1]
 
     def watch(
@@ -110,68 +132,85 @@ class ViewModel(QObject):
         draw: Callable[[], None],
         every_s: float = 0.0,
     ) -> None:
-        """Call `draw` when `inputs` has changed and the widget, if one is given, is in view."""
+        """Call `draw` at each poll at which the value of `inputs()` has changed.
+
+        With a `widget`, neither is called while that is out of view. Draws are at least `every_s`
+        apart.
+        """
         self._watches.append(_Watch(widget, inputs, draw, every_s))
 
+    def disable_while_recording(self, widget: QWidget) -> None:
+        """Grey out a widget whenever a recording is running."""
+        self.watch(widget, lambda: self.is_recording, lambda: widget.setDisabled(self.is_recording))
+
     def change_preview(self, **changes: Any) -> None:
+        """Set these fields of the `PreviewSettings`. If none differs, the preview is left alone."""
         preview = self.session.preview
         if (settings := replace(preview.settings, **changes)) != preview.settings:
             preview.change(settings)
 
     def set_regions(self, regions: list[Region]) -> None:
+        """Replace the regions of interest. Those whose key remains keep their traces."""
         self.session.preview.traces.set_regions(regions)
 
     def add_region(self) -> None:
-        """A box of a tenth of the field, around the cursor."""
+        """Place a region around the cursor, or else in the volume's middle."""
         if (scene := self.scene) is None:
             self.notice.emit("Regions are placed in a volume, and there is none yet.")
         elif len(self.regions) >= MAX_REGIONS:
             self.problem.emit(f"There can be at most {MAX_REGIONS} regions.")
         else:
-            middle = np.array(self.cursor or (scene.low + scene.high) / 2).clip(
-                scene.low, scene.high
+            middle = np.clip(self.cursor or (scene.low + scene.high) / 2, scene.low, scene.high)
+            half = np.maximum(
+                np.ptp(scene.bounds, 0)[1:].min() * _NEW_REGION_SHARE / 2, scene.voxel
             )
-            half = np.maximum(np.ptp(scene.bounds, 0)[1:].min() / 20, scene.voxel)
             low, high = (tuple((middle + side * half).tolist()) for side in (-1, 1))
             self.set_regions([*self.regions, self.new_region(low, high)])
 
     def new_region(self, low_um: Point, high_um: Point, name: str = "") -> Region:
-        """With a key of its own. Without a `name`, it gets a number that no other region has."""
+        """Return a region between two (z, y, x) corners, with a new key. It is not placed yet.
+
+        Without a `name`, it gets a number that no other region has.
+        """
         key = number = self._regions_made = self._regions_made + 1
         while any(region.name == f"Region {number}" for region in self.regions):
             number += 1
         return Region(key, name or f"Region {number}", low_um, high_um)
 
     def _collect(self) -> None:
-        """A frame that is flagged only in passing is not queued."""
-        shown, steady = self.preview.result, self.preview.steady
-        if shown is not None and steady is not None and steady.calls_for_fine_tuning:
-            self.session.queue_worker.collect(shown)
+        """Queue the frame on show for fine-tuning, unless it is flagged only in passing."""
+        result, steady = self.preview.result, self.preview.steady
+        if result is not None and steady is not None and steady.calls_for_fine_tuning:
+            self.session.queue_worker.collect(result)
 
-    def _note(self, problem: str) -> None:
-        self._from_session = False
+    def _log_problem(self, problem: str) -> None:
+        self._problem_is_from_session = False
         if problem:
             _log.warning("%s", problem)
 
     def stop(self) -> None:
+        """Stop polling, cancel the tasks, and ask the session to end without waiting for it."""
         self._timer.stop()
         self._watches.clear()
         self.tasks.cancel()
         self.session.close(timeout_s=0)
 
     def poll(self, *, at_once: bool = False) -> None:
-        """`at_once` also draws the views whose turn has not come."""
+        """Fetch the session's states and messages, and redraw the widgets whose inputs changed.
+
+        With `at_once`, that includes those whose turn has not come.
+        """
         session, before, name = self.session, self.recording, self.feed.name
         messages = [session.messages.popleft() for _ in range(len(session.messages))]
         self.feed, self.preview = session.feed.state, session.preview.state
-        self.kept = session.queue_worker.state
+        self.queue = session.queue_worker.state
         recorder = session.feed.recorder
         self.recording = now = recorder.status if recorder else None
-        if self.feed.name != name and self._from_session:
+        if self.feed.name != name and self._problem_is_from_session:
             self.problem.emit("")  # What went wrong with another source is past.
         for message in messages:
             self.problem.emit(message)
-            self._from_session = True
+            self._problem_is_from_session = True
         if now is not None and now.finished and now is not before:
             (self.problem if now.problem else self.notice).emit(now.summary)
         for watch in self._watches:
@@ -182,12 +221,14 @@ class ViewModel(QObject):
             if (inputs := watch.inputs()) != watch.drawn:
                 watch.drawn = inputs
                 watch.draw()
-                # A view that is slow to draw is drawn less often.
-                watch.due = start + max(watch.every_s, 5 * (time.perf_counter() - start))
+                watch.due = start + max(watch.every_s, _REST_FACTOR * (time.perf_counter() - start))
 
 
 def _in_view(widget: QWidget) -> bool:
-    """A dock behind another's tab counts as visible, but is parked outside the window."""
+    """Return whether a widget can be seen.
+
+    Qt calls a dock behind another's tab visible, but parks it outside the window.
+    """
     window = widget.window()
     place = widget.rect().translated(widget.mapTo(window, QPoint()))
     return widget.isVisible() and not window.isMinimized() and place.intersects(window.rect())

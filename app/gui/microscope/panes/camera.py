@@ -1,4 +1,4 @@
-"""A real camera: connecting, exposure, region and binning."""
+"""The pane of a real camera."""
 
 from collections.abc import Callable
 from dataclasses import astuple
@@ -18,11 +18,13 @@ _INVITATION = "Connect with the configuration file (.cfg) that you use in Micro-
 
 
 class CameraPane(QWidget):
+    """The camera pane connects a camera, and sets its exposure, binning and region."""
+
     def __init__(
-        self, hub: ViewModel, sources: SourceController, live: QAction, snap: QAction
+        self, view_model: ViewModel, sources: SourceController, live: QAction, snap: QAction
     ) -> None:
         super().__init__()
-        self._view_model, self._sources, self._control = hub, sources, hub.session.feed.control
+        self._view_model, self._sources = view_model, sources
         self._about = ElidedLabel(lines=2)
         self.connect_button = button("Connect…", "Load a configuration", sources.ask_for_camera)
         self.show_button = button("Show", "Go back to the connected camera", self._show_again)
@@ -53,8 +55,10 @@ class CameraPane(QWidget):
             one.setMinimumWidth(56)
         fill(self, form(self._about, buttons, retain_size(self._settings)), 6)
         self._attempts = 0
-        hub.watch(None, lambda: (self._status, hub.feed.connected, self._attempts), self._draw)
-        hub.watch(self, lambda: hub.is_recording, lambda: self.setDisabled(hub.is_recording))
+        view_model.watch(
+            None, lambda: (self._status, view_model.feed.connected, self._attempts), self._draw
+        )
+        view_model.disable_while_recording(self)
 
     @property
     def _status(self) -> CameraStatus | None:
@@ -62,7 +66,7 @@ class CameraPane(QWidget):
         return status if isinstance(status, CameraStatus) else None
 
     def _set(self, change: Callable[[MicroManagerSource], None]) -> None:
-        """The controls then show what the camera made of it, even if that is no change."""
+        """Change the camera. The controls then show what it made of that, even if nothing."""
 
         def attempt(camera: MicroManagerSource) -> None:
             try:
@@ -70,7 +74,7 @@ class CameraPane(QWidget):
             finally:
                 self._attempts += 1
 
-        self._control(attempt, show=False)
+        self._view_model.session.feed.control(attempt, show=False)
 
     def _show_again(self) -> None:
         if configuration := self._view_model.feed.connected:
@@ -92,9 +96,8 @@ class CameraPane(QWidget):
         if capture is None or (region := capture.region) is None:
             self._view_model.notice.emit("Take a frame first, and zoom in on it in the Frame pane.")
             return
-        seen = self._view_model.frame_view.intersected(
-            QRectF(0, 0, *region.frame_shape[::-1])
-        ).toRect()
+        whole = QRectF(0, 0, *region.frame_shape[::-1])
+        seen = self._view_model.frame_view.intersected(whole).toRect()
         x, y, width, height = (region.binning * side for side in seen.getRect())  # type: ignore
         self._set_region(region.x + x, region.y + y, width, height)
 

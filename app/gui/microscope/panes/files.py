@@ -1,5 +1,6 @@
-"""Files: opening, playing and scrubbing them, and following a folder."""
+"""The pane of frames and volumes that come from files."""
 
+from PySide6.QtCore import QSignalBlocker
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QWidget
 
@@ -14,9 +15,11 @@ _INVITATION = "Open or drop frames, a stack, a folder, a recording or finished v
 
 
 class FilePane(QWidget):
-    def __init__(self, hub: ViewModel, sources: SourceController, play: QAction) -> None:
+    """The file pane opens, plays and scrubs files, and picks their channel and stage position."""
+
+    def __init__(self, view_model: ViewModel, sources: SourceController, play: QAction) -> None:
         super().__init__()
-        self._view_model, self._feed = hub, hub.session.feed
+        self._view_model, self._feed = view_model, view_model.session.feed
         self._about, self._where = ElidedLabel(lines=2), ElidedLabel()
         self.recent = ComboBox({}, "Open again, with the scope that it had")
         self.recent.setPlaceholderText("Recent")
@@ -45,9 +48,9 @@ class FilePane(QWidget):
             self.recent,
         )
         fill(self, form(buttons, self._about, retain_size(self._player)), 6)
-        hub.watch(self, lambda: (self._status, hub.feed.capture), self._draw)
-        hub.watch(self, lambda: sources.recent, lambda: self._list(sources))
-        hub.watch(self, lambda: hub.is_recording, lambda: self.setDisabled(hub.is_recording))
+        view_model.watch(self, lambda: (self._status, view_model.feed.capture), self._draw)
+        view_model.watch(self, lambda: sources.recent, lambda: self._list_recent(sources))
+        view_model.disable_while_recording(self)
 
     @property
     def _status(self) -> FileStatus | None:
@@ -67,7 +70,7 @@ class FilePane(QWidget):
             position = status.stage_positions[index]
             self._feed.control(lambda source: source.choose_stage_position(position))
 
-    def _list(self, sources: SourceController) -> None:
+    def _list_recent(self, sources: SourceController) -> None:
         self.recent.clear()
         self.recent.addItems([paths[0].name for paths in sources.recent])
         self.recent.setCurrentIndex(-1)
@@ -83,9 +86,8 @@ class FilePane(QWidget):
         where = f"{status.position + 1:,} of {status.frames:,}{when}"
         self._where.setText(where if status.frames else "No frame yet")
         if not self.position.isSliderDown():
-            self.position.blockSignals(True)
-            self.position.setMaximum(max(0, status.frames - 1))
-            self.position.blockSignals(False)
+            with QSignalBlocker(self.position):
+                self.position.setMaximum(max(0, status.frames - 1))
             set_silently(self.position, status.position)
         if not self.rate.hasFocus():
             set_silently(self.rate, status.frames_per_second)
@@ -99,6 +101,7 @@ class FilePane(QWidget):
 
 
 def _offer(choice: ComboBox, names: list[str], chosen: int) -> None:
+    """List the names in a combo box, which is hidden unless there are several."""
     choice.setVisible(len(names) > 1)
     if [choice.itemText(index) for index in range(choice.count())] != names:
         choice.clear()

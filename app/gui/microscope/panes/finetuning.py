@@ -1,4 +1,4 @@
-"""The fine-tune queue: its frames as thumbnails, and adding and removing them."""
+"""The panes of fine-tuning: the queue of frames, and the training on them."""
 
 import time
 from collections.abc import Callable
@@ -23,22 +23,29 @@ from ...widgets import SpinBox, button, column, fill, row, tooltip_text, with_to
 from ..remembered import ModelChoice
 from ..view_model import ViewModel
 
-_THUMBNAIL = 56
+_INVITATION = "Fine-tuning adapts the model to the frames in the queue. It needs two or more."
+_THUMBNAIL_PX = 56
+# How often the queue is read while its pane is in view, to find what other processes have added.
+_REFRESH_S = 1.0
+# A longer curve of the loss is thinned to about this many points.
+_MAX_CURVE_POINTS = 600
 
 
 class QueuePane(QWidget):
-    def __init__(self, hub: ViewModel) -> None:
+    """The queue pane shows the frames that wait for fine-tuning, and adds and removes them."""
+
+    def __init__(self, view_model: ViewModel) -> None:
         super().__init__()
-        self._view_model, self._keeper = hub, hub.session.queue_worker
+        self._view_model, self._queue_worker = view_model, view_model.session.queue_worker
         self._entries: list[QueueEntry] = []
         self.tasks = TaskBar()
-        self.tasks.failed.connect(hub.problem)
+        self.tasks.failed.connect(view_model.problem)
         self.list = with_tooltip(QListWidget(), "Frames of an unfamiliar specimen collect here")
         self.list.setViewMode(QListWidget.ViewMode.IconMode)
         self.list.setMovement(QListWidget.Movement.Static)
         self.list.setResizeMode(QListWidget.ResizeMode.Adjust)
         self.list.setSelectionMode(QListWidget.SelectionMode.ExtendedSelection)
-        self.list.setIconSize(QSize(_THUMBNAIL, _THUMBNAIL))
+        self.list.setIconSize(QSize(_THUMBNAIL_PX, _THUMBNAIL_PX))
         self.list.setMinimumHeight(40)
         self.add_button = button("Add", "Queue the frame on show", self._add)
         self.files_button = button("Files…", "Queue frames from files", self._add_files)
@@ -46,32 +53,35 @@ class QueuePane(QWidget):
             "Truth…", "Attach the chosen frame's true stack, if you have one", self._attach
         )
         self.remove_button = button("Remove", "Take the chosen frames off the queue", self._remove)
-        buttons = self.add_button, self.files_button, self.truth_button, self.remove_button
-        for one in buttons:
+        self._buttons = self.add_button, self.files_button, self.truth_button, self.remove_button
+        for one in self._buttons:
             one.setMinimumWidth(56)
-        fill(self, column(self.list, row(*buttons), stretch=0))
-        hub.watch(self, lambda: hub.kept.entries, self._draw)
-        hub.watch(self, time.monotonic, self._keeper.refresh, 1.0)
-        hub.watch(self, self._possible, self._enable)
+        fill(self, column(self.list, row(*self._buttons), stretch=0))
+        view_model.watch(self, lambda: view_model.queue.entries, self._draw)
+        view_model.watch(self, time.monotonic, self._queue_worker.refresh, _REFRESH_S)
+        view_model.watch(self, self._possible, self._enable)
 
     @property
     def _chosen(self) -> list[QueueEntry]:
         return [self._entries[index.row()] for index in self.list.selectedIndexes()]
 
     def _possible(self) -> tuple[bool, bool, bool, bool]:
-        hub, chosen = self._view_model, self._chosen
-        shown = hub.preview.result is not None and hub.preview.result.capture.pixels is not None
+        """Return whether each of Add, Files, Truth and Remove can work now."""
+        view_model, chosen = self._view_model, self._chosen
+        result = view_model.preview.result
+        has_frame = result is not None and result.capture.pixels is not None
         attachable = len(chosen) == 1 and not chosen[0].problem
-        return shown, hub.feed.scope is not None, attachable, bool(chosen)
+        return has_frame, view_model.feed.scope is not None, attachable, bool(chosen)
 
     def _enable(self) -> None:
-        buttons = self.add_button, self.files_button, self.truth_button, self.remove_button
-        for one, possible in zip(buttons, self._possible(), strict=True):
+        for one, possible in zip(self._buttons, self._possible(), strict=True):
             one.setEnabled(possible)
 
     def _run(self, text: str, work: Callable[[], object], if_nothing: str = "") -> None:
+        """Change the queue on a thread. `if_nothing` is the notice if `work` adds nothing."""
+
         def done(result: object) -> None:
-            self._keeper.refresh()
+            self._queue_worker.refresh()
             if if_nothing and not result:
                 self._view_model.notice.emit(if_nothing)
 
@@ -79,8 +89,10 @@ class QueuePane(QWidget):
             self.tasks.run(text, lambda _: work(), done)
 
     def _add(self) -> None:
-        if (shown := self._view_model.preview.result) is not None:
-            self._run("Queueing", lambda: self._keeper.add(shown), "The queue has one like it.")
+        if (result := self._view_model.preview.result) is not None:
+            self._run(
+                "Queueing", lambda: self._queue_worker.add(result), "The queue has one like it."
+            )
 
     def _add_files(self) -> None:
         paths = dialogs.ask_for_files(
@@ -88,21 +100,23 @@ class QueuePane(QWidget):
         )
         if paths and (scope := self._view_model.feed.scope) is not None:
             nothing = "The queue has frames like these."
-            self._run("Queueing", lambda: enqueue(self._keeper.queue, scope, paths), nothing)
+            self._run("Queueing", lambda: enqueue(self._queue_worker.queue, scope, paths), nothing)
 
     def _attach(self) -> None:
         (entry,), kinds = self._chosen, dialogs.name_filter("Stacks", TIFF_SUFFIXES)
         if path := dialogs.ask_for_file(self, "The frame's true stack", kinds):
-            self._run(f"Reading {path.name}", lambda: self._keeper.queue.attach_truth(entry, path))
+            self._run(
+                f"Reading {path.name}", lambda: self._queue_worker.queue.attach_truth(entry, path)
+            )
 
     def _remove(self) -> None:
         chosen = self._chosen
-        self._run("Removing", lambda: list(map(self._keeper.queue.remove, chosen)))
+        self._run("Removing", lambda: list(map(self._queue_worker.queue.remove, chosen)))
 
     def _draw(self) -> None:
         chosen = {entry.path for entry in self._chosen}
         self.list.clear()
-        self._entries = list(self._view_model.kept.entries[::-1])
+        self._entries = list(self._view_model.queue.entries[::-1])
         for entry in self._entries:
             added = datetime.fromtimestamp(entry.added)
             text = "damaged" if entry.problem else f"{added:%H:%M}" + " ✓" * entry.has_truth
@@ -116,19 +130,15 @@ class QueuePane(QWidget):
             item.setSelected(entry.path in chosen)
 
 
-# JOINED: Fine-tuning on the queue: starting it, watching the loss, and taking the new model.
-
-
-_INVITATION = "Fine-tuning adapts the model to the frames in the queue. It needs two or more."
-_MOST_POINTS = 600
-
-
 class TuningPane(QWidget):
-    """`queue` is shown beside it."""
+    """The tuning pane starts fine-tuning, plots its loss, and offers the new model.
 
-    def __init__(self, hub: ViewModel, models: ModelChoice, queue: QWidget) -> None:
+    The `queue` widget is shown beside it. `process` is the present or last training.
+    """
+
+    def __init__(self, view_model: ViewModel, models: ModelChoice, queue: QWidget) -> None:
         super().__init__()
-        self._view_model, self._models = hub, models
+        self._view_model, self._models = view_model, models
         self.process: TuningProcess | None = None
         self.about = ElidedLabel(lines=2)
         self.minutes = SpinBox(0.1, 1440, "How long it may train", "min", 1)
@@ -136,7 +146,7 @@ class TuningPane(QWidget):
         self.start_button = button("Fine-tune", "The preview goes on meanwhile", self._start)
         self.cancel_button = button("Cancel", "The model and the queue stay", self.cancel)
         self.use_button = button("Use it", "Swap it in. The old one stays listed.", self._use)
-        self.decline_button = button("Not now", "It stays listed under Model", models.keep)
+        self.decline_button = button("Not now", "It stays listed under Model", models.remember)
         self.plot = pg.PlotWidget(background="k", enableMenu=False)
         with_tooltip(self.plot, "The training loss, step by step").setMinimumSize(80, 30)
         self.plot.hideAxis("bottom")
@@ -149,11 +159,12 @@ class TuningPane(QWidget):
         fill(self, body := row(queue, side), 4)
         for index in (0, 1):
             body.layout().setStretch(index, 1)  # type: ignore[union-attr]
-        hub.watch(self, lambda: (self._status, hub.kept), self._draw, 0.2)
-        hub.watch(None, lambda: self.running, self._ended)
+        view_model.watch(self, lambda: (self._status, view_model.queue), self._draw, 0.2)
+        view_model.watch(None, lambda: self.running, self._ended)
 
     @property
     def running(self) -> bool:
+        """Return whether a fine-tuning that this pane started is under way."""
         return self._status is not None and self._status.running
 
     @property
@@ -161,35 +172,35 @@ class TuningPane(QWidget):
         return self.process.status if self.process else None
 
     def cancel(self) -> None:
+        """Stop the fine-tuning, if one is under way. The model and the queue stay as they are."""
         if self.process is not None and self.running:
             self.process.cancel()
 
     def _start(self) -> None:
         if (scope := self._view_model.feed.scope) is not None:
-            model = self._view_model.session.preview.settings.model
+            model = self._view_model.preview_settings.model
             self.process = TuningProcess(scope, model=model, minutes=self.minutes.value())
 
     def _ended(self) -> None:
         if (status := self._status) is not None and not status.running:
             self._view_model.session.queue_worker.refresh()
-            (self._view_model.problem if status.failed else self._view_model.notice).emit(
-                status.message
-            )
+            signal = self._view_model.problem if status.failed else self._view_model.notice
+            signal.emit(status.message)
 
     def _use(self) -> None:
-        if offered := self._view_model.kept.offered:
+        if offered := self._view_model.queue.offered:
             self._models.use(offered.path)
 
     def _draw(self) -> None:
-        status, kept = self._status, self._view_model.kept
-        offered = None if self.running else kept.offered
+        status, queue = self._status, self._view_model.queue
+        offered = None if self.running else queue.offered
         idle = not self.running and offered is None
         self.minutes.setEnabled(idle)
-        self.start_button.setEnabled(idle and len(kept.entries) > 1)
+        self.start_button.setEnabled(idle and len(queue.entries) > 1)
         self.cancel_button.setEnabled(self.running)
         for answer in (self.use_button, self.decline_button):
             answer.setEnabled(offered is not None)
-        curve = status.curve[:: len(status.curve) // _MOST_POINTS + 1] if status else ()
+        curve = status.curve[:: len(status.curve) // _MAX_CURVE_POINTS + 1] if status else ()
         self._curve.setData([update.step for update in curve], [update.loss for update in curve])
         self.plot.showAxis("left", bool(curve))
         text = status.message if status else _INVITATION

@@ -1,4 +1,4 @@
-"""The reconstruction's settings. Each takes effect while it runs."""
+"""The pane of the reconstruction's settings."""
 
 from datetime import datetime
 from pathlib import Path
@@ -20,11 +20,16 @@ _OTHER = "other"
 
 
 class ReconstructionPane(QWidget):
+    """The reconstruction pane sets the preview's scope, method, model, depths and detail.
+
+    It also sets what becomes of flagged frames. Each setting takes effect while the preview runs.
+    """
+
     def __init__(
-        self, hub: ViewModel, models: ModelChoice, choose_scope: QAction, calibrate: QAction
+        self, view_model: ViewModel, models: ModelChoice, choose_scope: QAction, calibrate: QAction
     ) -> None:
         super().__init__()
-        self._view_model, self._models, change = hub, models, hub.change_preview
+        self._view_model, self._models, change = view_model, models, view_model.change_preview
         self._scope = ElidedLabel()
         self.method = ComboBox(_METHODS, "TCD is the sharpest. The others use no learned prior.")
         self.method.activated.connect(lambda: change(method=self.method.currentData()))
@@ -66,15 +71,15 @@ class ReconstructionPane(QWidget):
             ("Flagged", row(self.flagged, self.threshold)),
         )
         fill(self, form(*rows), 6)
-        hub.watch(
+        view_model.watch(
             self,
-            lambda: (hub.session.preview.settings, hub.feed.scope, hub.kept.models),
+            lambda: (view_model.preview_settings, view_model.feed.scope, view_model.queue.models),
             self._draw,
         )
-        # A z range is chosen for one set of optics.
-        hub.watch(None, self._own_depths, lambda: change(depths_um=None))
+        # The user's z range belongs to one scope's planes, so other planes reset it.
+        view_model.watch(None, self._scope_depths, lambda: change(depths_um=None))
 
-    def _own_depths(self) -> object:
+    def _scope_depths(self) -> object:
         scope = self._view_model.feed.scope
         return scope and (scope.optics.z_min_um, scope.optics.z_max_um, scope.optics.z_step_um)
 
@@ -93,12 +98,12 @@ class ReconstructionPane(QWidget):
         self._view_model.change_preview(depths_um=(low, high))
 
     def _draw(self) -> None:
-        settings, scope = self._view_model.session.preview.settings, self._view_model.feed.scope
+        settings, scope = self._view_model.preview_settings, self._view_model.feed.scope
         self._scope.setText(scope.name if scope else "none")
         models: dict[Path | None, str] = {None: "Shipped"}
         if settings.model is not None:
             models[settings.model] = settings.model.stem
-        for tuned in self._view_model.kept.models:
+        for tuned in self._view_model.queue.models:
             made = datetime.fromtimestamp(tuned.made)
             models[tuned.path] = f"Tuned {made:%d %b, %H:%M}, {tuned.gain_db:+.1f} dB"
         self.model.clear()

@@ -1,4 +1,4 @@
-"""Recording: where to, for how long, and how it is going."""
+"""The pane of the recorder."""
 
 import threading
 import time
@@ -19,14 +19,19 @@ from ..view_model import ViewModel
 
 
 class RecordingPane(QWidget):
-    def __init__(self, hub: ViewModel, record: QAction) -> None:
+    """The recording pane sets where a recording goes and when it ends, and shows how it is going.
+
+    It starts and stops the recording when the `record` action is triggered.
+    """
+
+    def __init__(self, view_model: ViewModel, record: QAction) -> None:
         super().__init__()
-        self._view_model = hub
+        self._view_model = view_model
         documents = QStandardPaths.writableLocation(
             QStandardPaths.StandardLocation.DocumentsLocation
         )
-        usual = hub.preferences.get("recordings", str(Path(documents, "Plenoscope")))
-        self.folder = with_tooltip(QLineEdit(usual), "Where recordings go. It is made if need be.")
+        folder = view_model.preferences.get("recordings", str(Path(documents, "Plenoscope")))
+        self.folder = with_tooltip(QLineEdit(folder), "Where recordings go. It is made if need be.")
         self.name = with_tooltip(QLineEdit("recording"), "The date and time are added to it.")
         self.frames = SpinBox(0, 10**9, "End the recording after this many frames", "frames")
         self.frames.setSpecialValueText("when I stop it")
@@ -37,11 +42,16 @@ class RecordingPane(QWidget):
             ("Folder", row(self.folder, browse)), ("Name", self.name), ("End", self.frames)
         )
         fill(self, form(self._settings, action_button(record), self.disk, self.progress), 6)
-        self._free: int | None = None
+        self._free_bytes: int | None = None
         self._asking = threading.Thread()
         record.triggered.connect(self._toggle)
-        hub.watch(self, lambda: (hub.recording, self._free, hub.feed.capture), self._draw, 0.25)
-        hub.watch(self, time.monotonic, self._ask_the_disk, 1.0)
+        view_model.watch(
+            self,
+            lambda: (view_model.recording, self._free_bytes, view_model.feed.capture),
+            self._draw,
+            0.25,
+        )
+        view_model.watch(self, time.monotonic, self._measure_free_space, 1.0)
 
     @property
     def _folder(self) -> Path:
@@ -59,27 +69,35 @@ class RecordingPane(QWidget):
         if folder := dialogs.ask_for_folder(self, "Where recordings go"):
             self.folder.setText(str(folder))
 
-    def _ask_the_disk(self) -> None:
-        """On a thread, because a network share may take long to answer."""
+    def _measure_free_space(self) -> None:
+        """Ask the disk on a thread, because a network share may take long to answer."""
 
         def ask(folder: Path) -> None:
             free = None
             with suppress(OSError, StopIteration, ValueError):
                 free = free_bytes(folder)
-            self._free = free
+            self._free_bytes = free
 
         if not self._asking.is_alive():
             self._asking = threading.Thread(target=ask, args=[self._folder], daemon=True)
             self._asking.start()
 
     def _draw(self) -> None:
-        hub, free = self._view_model, self._free
-        self._settings.setDisabled(hub.is_recording)
-        text, capture = "" if free is None else f"{format_bytes(free)} free", hub.feed.capture
-        if free is not None and hub.feed.recordable and capture and capture.pixels is not None:
-            rate = hub.feed.frames_per_second * capture.pixels.nbytes
+        view_model, free = self._view_model, self._free_bytes
+        self._settings.setDisabled(view_model.is_recording)
+        text, capture = (
+            "" if free is None else f"{format_bytes(free)} free",
+            view_model.feed.capture,
+        )
+        if (
+            free is not None
+            and view_model.feed.recordable
+            and capture
+            and capture.pixels is not None
+        ):
+            rate = view_model.feed.frames_per_second * capture.pixels.nbytes
             text += f": {format_duration(free / rate)} at {format_bytes(rate)}/s" if rate else ""
         self.disk.setText(text)
-        if (status := hub.recording) is not None:
+        if (status := view_model.recording) is not None:
             sizes = f"{status.frames:,} frames, {format_duration(status.seconds)}"
             self.progress.setText(f"{status.path.name}\n{sizes}, {format_bytes(status.nbytes)}")

@@ -1,4 +1,4 @@
-"""The simulated microscope: its specimen, brightness and drift."""
+"""The pane of the simulated microscope."""
 
 from PySide6.QtWidgets import QWidget
 
@@ -11,10 +11,12 @@ from ..view_model import ViewModel
 
 
 class SimulationPane(QWidget):
-    def __init__(self, hub: ViewModel, sources: SourceController) -> None:
+    """The simulation pane sets the simulated specimen, its brightness and drift, and the rate."""
+
+    def __init__(self, view_model: ViewModel, sources: SourceController) -> None:
         super().__init__()
-        self._view_model, self._sources, usual = hub, sources, SimulationSettings()
-        self._seed = usual.seed
+        self._view_model, self._sources, defaults = view_model, sources, SimulationSettings()
+        self._seed = defaults.seed
         kinds = {kind: kind for kind in (*SPECIMENS, *UNFAMILIAR_SPECIMENS, EVEN_FIELD)}
         self.specimen = ComboBox(
             kinds, "The model has never seen muscle or epithelium. An even field is a white frame."
@@ -24,10 +26,10 @@ class SimulationPane(QWidget):
         self.drift = SpinBox(0, 20, "How fast the specimen moves; 0 holds it still", "×", 1)
         self.drift.setSingleStep(0.5)
         self.rate = SpinBox(0.1, 200, "The rate of its camera", "frames/s", 1)
-        set_silently(self.specimen, usual.specimen)
-        self.photons.setValue(usual.photons)
-        self.drift.setValue(usual.drift)
-        self.rate.setValue(usual.frames_per_second)
+        set_silently(self.specimen, defaults.specimen)
+        self.photons.setValue(defaults.photons)
+        self.drift.setValue(defaults.drift)
+        self.rate.setValue(defaults.frames_per_second)
         self.specimen.activated.connect(self._changed)
         for number in (self.photons, self.drift, self.rate):
             number.valueChanged.connect(self._changed)
@@ -46,19 +48,20 @@ class SimulationPane(QWidget):
         fill(self, form(*rows), 6)
 
         def shown() -> bool:
-            return isinstance(hub.feed.status, SimulationSettings)
+            return isinstance(view_model.feed.status, SimulationSettings)
 
-        hub.watch(self, shown, lambda: self.show_button.setEnabled(not shown()))
-        hub.watch(self, lambda: hub.is_recording, lambda: self.setDisabled(hub.is_recording))
+        view_model.watch(self, shown, lambda: self.show_button.setEnabled(not shown()))
+        view_model.disable_while_recording(self)
 
     def simulate(self) -> None:
+        """Show the simulation with the pane's settings, in place of any other source."""
         numbers = self.photons.value(), self.drift.value(), self.rate.value()
         self._sources.simulate(
             SimulationSettings(self.specimen.currentData(), *numbers, self._seed)
         )
 
     def _changed(self, *_: object) -> None:
-        """Only the button takes another source's place."""
+        """Apply the settings, unless another source is on show. Only the button replaces that."""
         if self._view_model.feed.status is None or isinstance(
             self._view_model.feed.status, SimulationSettings
         ):

@@ -18,12 +18,14 @@ def test_the_camera_pane_drives_the_camera_and_the_volume_follows(
     user, tmp_path, frame_and_scope, monkeypatch
 ):
     tab = user.open(demo_configuration(tmp_path, 216), frame_and_scope[1])
-    pane, hub = tab.camera, user.view_model
+    pane, view_model = tab.camera, user.view_model
     user.wait(lambda: "Press Live" in tab.viewers.hint.text())
-    assert pane.isVisible() and hub.feed.capture is None
+    assert pane.isVisible() and view_model.feed.capture is None
     tab.commands.snap.trigger()
     user.wait_for_full_detail()
-    assert hub.preview.result.volume.data.shape == (11, 96, 96) and not hub.feed.playing
+    assert (
+        view_model.preview.result.volume.data.shape == (11, 96, 96) and not view_model.feed.playing
+    )
 
     tab.commands.play.trigger()
     pane.exposure.setValue(25)
@@ -31,27 +33,27 @@ def test_the_camera_pane_drives_the_camera_and_the_volume_follows(
         number.setValue(side)
     pane.apply_button.click()
     user.choose(tab.preview.detail, "3 voxels/lenslet")
-    user.wait(lambda: hub.preview.result.volume.data.shape == (11, 30, 60))
+    user.wait(lambda: view_model.preview.result.volume.data.shape == (11, 30, 60))
     user.choose(pane.binning, "2×2")
-    user.wait(lambda: hub.preview.result.capture.pixels.shape == (45, 90))
-    assert hub.preview.result.volume.data.shape == (11, 30, 60)
-    assert (hub.feed.status.exposure_ms, pane.region[2].value()) == (25, 180)
+    user.wait(lambda: view_model.preview.result.capture.pixels.shape == (45, 90))
+    assert view_model.preview.result.volume.data.shape == (11, 30, 60)
+    assert (view_model.feed.status.exposure_ms, pane.region[2].value()) == (25, 180)
     pane.region[2].setValue(5000)
     pane.apply_button.click()
     user.wait(lambda: user.window.message.isVisible() and pane.region[2].value() == 180)
 
     tab.commands.add_region.trigger()
-    user.wait(lambda: hub.unsaved_traces)
+    user.wait(lambda: view_model.unsaved_traces)
     asked = []
     monkeypatch.setattr(
         QMessageBox, "exec", lambda box: asked.append(box.text()) or box.StandardButton.Yes
     )
     user.drop(frame_and_scope[0])
     assert "not been exported" in asked[0]
-    user.wait(lambda: hub.feed.name == frame_and_scope[0].name)
+    user.wait(lambda: view_model.feed.name == frame_and_scope[0].name)
     pane.show_button.click()
-    user.wait(lambda: hub.feed.recordable)
-    assert hub.feed.status.region == SensorRegion(18, 36, 180, 90, 2)
+    user.wait(lambda: view_model.feed.recordable)
+    assert view_model.feed.status.region == SensorRegion(18, 36, 180, 90, 2)
 
 
 def test_closing_during_a_recording_asks_first(user, tmp_path, monkeypatch):

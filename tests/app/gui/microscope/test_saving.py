@@ -32,8 +32,8 @@ def with_a_region(user, *paths):
     user.choose(tab.preview.detail, "2 voxels/lenslet")
 
     def at_that_detail():
-        shown = user.view_model.preview.result
-        return shown and shown.detail is None and shown.volume.data.shape == (11, 36, 40)
+        result = user.view_model.preview.result
+        return result and result.detail is None and result.volume.data.shape == (11, 36, 40)
 
     user.wait(at_that_detail)
     tab.commands.add_region.trigger()
@@ -86,7 +86,7 @@ def test_stage_positions_are_told_apart(user, frame_and_scope, beads, tmp_path):
     present, earlier = traces.read(earlier=None)
     assert earlier.title == "Region 1 (segment 1; position 0)"
     assert present.light == pytest.approx(2 * earlier.light, rel=0.01)
-    assert user.view_model.preview.result.to_save().info.provenance["position"] == 1
+    assert user.view_model.preview.result.to_saved_volume().info.provenance["position"] == 1
 
 
 def test_an_export_says_that_a_trace_lacks_frames(user, two_channels, tmp_path):
@@ -139,7 +139,11 @@ def test_regions_come_back_with_their_file_and_two_windows_keep_each_others(
     user.view_model.add_region()
     own.view_model.cursor = 0.0, 5.0, 5.0
     own.view_model.add_region()
-    boxes = {region.box for hub in (user.view_model, own.view_model) for region in hub.regions}
+    boxes = {
+        region.box
+        for view_model in (user.view_model, own.view_model)
+        for region in view_model.regions
+    }
     assert user.window.close() and own.close() and len(boxes) == 2
     user.open(*frame_and_scope)
     user.wait(lambda: user.view_model.regions)
@@ -153,8 +157,8 @@ def test_a_saved_volume_says_what_a_jobs_does(user, two_channels, tmp_path):
     tab.files.position.valueChanged.emit(2)
 
     def last_of_rfp():
-        shown = user.view_model.preview.result
-        return shown and (shown.capture.channel, shown.capture.number) == ("RFP", 2)
+        result = user.view_model.preview.result
+        return result and (result.capture.channel, result.capture.number) == ("RFP", 2)
 
     user.wait(lambda: not user.view_model.feed.playing and last_of_rfp())
     user.save(tab.commands.save_volume, saved := tmp_path / "saved.ome.tif")

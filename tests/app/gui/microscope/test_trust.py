@@ -35,13 +35,13 @@ def test_the_indicator_names_the_cause_and_flagged_frames_are_handled_as_chosen(
     user.drop(tmp_path / "bright.tif")
     user.wait(lambda: state.text() == "Saturated")
     assert colour(user) == "red" and "Shorten the exposure" in tab.viewers.mark.text()
-    assert (pixels(user.window.indicator.trace)[:10] > 128).all(-1).any()
+    assert (pixels(user.window.indicator.plot)[:10] > 128).all(-1).any()
     user.choose(tab.preview.flagged, "Show RLD")
     user.wait(lambda: "Richardson-Lucy is shown" in tab.viewers.mark.text())
     assert glowing(tab.viewers.volume).any()
     user.choose(tab.preview.flagged, "Reject")
     user.wait(lambda: "Rejected" in tab.viewers.mark.text())
-    assert not glowing(tab.viewers.volume).any() and not user.view_model.kept.entries
+    assert not glowing(tab.viewers.volume).any() and not user.view_model.queue.entries
     user.save(tab.commands.save_volume, tmp_path / "none.tif")
     assert "rejected" in user.window.message.text() and not (tmp_path / "none.tif").exists()
     user.window.tabs.setCurrentIndex(1)
@@ -70,10 +70,10 @@ def test_unfamiliar_frames_collect_and_fine_tuning_runs_beside_the_preview(user,
         user.view_model.preview.volumes > before
         and "Fine-tuning is running" in tab.unfinished_work()
     )
-    entries = user.view_model.kept.entries
+    entries = user.view_model.queue.entries
     tab.tuning.cancel_button.click()
     user.wait(lambda: "cancelled" in user.window.notice.text())
-    assert user.view_model.kept.entries == entries and not user.view_model.kept.models
+    assert user.view_model.queue.entries == entries and not user.view_model.queue.models
 
 
 def test_frames_and_true_stacks_are_added_and_removed_by_hand(
@@ -102,7 +102,7 @@ def test_frames_and_true_stacks_are_added_and_removed_by_hand(
     user.wait(lambda: pane.list.count() == 2)
     pane.remove_button.click()
     user.wait(lambda: pane.list.count() == 1)
-    assert not user.view_model.kept.entries[0].has_truth
+    assert not user.view_model.queue.entries[0].has_truth
 
 
 @pytest.mark.parametrize("taken", [True, False])
@@ -114,14 +114,14 @@ def test_a_new_model_is_offered_and_the_choice_is_remembered(user, frame_and_sco
     name = path.name if taken else shipped_model().name
 
     def made_by(name):
-        shown = user.view_model.preview.result
-        return shown and shown.volume.info.provenance["model"] == name
+        result = user.view_model.preview.result
+        return result and result.volume.info.provenance["model"] == name
 
     tab = user.open(*frame_and_scope, method="TCD")
     tab.docks["Fine-tuning"].raise_()
     user.wait(lambda: "1.25 dB better" in tab.tuning.about.text())
     (tab.tuning.use_button if taken else tab.tuning.decline_button).click()
-    user.wait(lambda: made_by(name) and not user.view_model.kept.offered)
+    user.wait(lambda: made_by(name) and not user.view_model.queue.offered)
     user.window.close()
 
     tab = user.open(*frame_and_scope, method="TCD")
@@ -137,13 +137,13 @@ def test_a_users_own_model_outlasts_a_change_of_scope_and_a_bad_one_is_not_remem
     (bad := tmp_path / "bad.safetensors").write_text("no model")
     good = shutil.copy(shipped_model(), tmp_path / "good.safetensors")
     tab = user.open(*frame_and_scope)
-    user.wait(lambda: user.view_model.kept.scope)
+    user.wait(lambda: user.view_model.queue.scope)
     user.drop(bad)
     user.wait(lambda: "bad.safetensors" in tab.viewers.hint.text())
     assert ModelHistory().chosen(scope) is None
     user.drop(good)
-    user.wait(lambda: user.view_model.kept.chosen == good)
+    user.wait(lambda: user.view_model.queue.chosen == good)
     replace(scope, optics=replace(scope.optics, wavelength_nm=600)).save(tmp_path / "red.scope")
     user.drop(tmp_path / "red.scope")
-    user.wait(lambda: user.view_model.kept.scope.name == "red.scope")
+    user.wait(lambda: user.view_model.queue.scope.name == "red.scope")
     assert tab.preview.model.currentText() == "good"
