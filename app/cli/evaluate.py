@@ -12,10 +12,21 @@ from lfcore.plenoptic.choices import DISPARITY_METHODS
 from .light_fields import add_read_options, capture_options, read_options
 from .options import add_specimens
 
-_KEYS = "specimens", "stacks", "photons", "flaws", "each", "voxels_per_lenslet", "seed", "lpips"
+# The options that go to `evaluate` under their own names.
+_MICROSCOPE_KEYS = (
+    "specimens",
+    "stacks",
+    "photons",
+    "flaws",
+    "each",
+    "voxels_per_lenslet",
+    "seed",
+    "lpips",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `plenoscope evaluate` to its parser."""
     parser.add_argument("--model", type=Path, metavar="M", help="default: the shipped one")
     parser.add_argument("--scope", type=Path, help="default: three that no shipped model has seen")
     parser.add_argument("-o", "--output", type=Path, metavar="FIGURE.png", help="draw a figure too")
@@ -55,6 +66,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    """Score what the options ask for, and return the table to print and the values of `--json`."""
     if not arguments.light_fields:
         _refuse(arguments, ("upsample",), "needs --light-fields")
     if arguments.upsample:
@@ -64,7 +76,9 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
     _refuse(arguments, ("truth", "method", *read_options(arguments)), "needs --light-fields")
     from lfcore.training.evaluation import evaluate
 
-    given = {key: value for key in _KEYS if (value := getattr(arguments, key)) is not None}
+    given = {
+        key: value for key in _MICROSCOPE_KEYS if (value := getattr(arguments, key)) is not None
+    }
     result = evaluate(
         arguments.model,
         arguments.scope,
@@ -80,7 +94,7 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
 def _score_new_views(arguments: Namespace) -> tuple[str, dict[str, Any]]:
     from lfcore.plenoptic.evaluation import evaluate_upsampling
 
-    _refuse(arguments, ("scope", "output", *_KEYS), "is for microscopes, not new views")
+    _refuse(arguments, ("scope", "output", *_MICROSCOPE_KEYS), "is for microscopes, not new views")
     result = evaluate_upsampling(
         arguments.light_fields,
         arguments.method or DISPARITY_METHODS,
@@ -96,7 +110,7 @@ def _score_disparity(arguments: Namespace) -> tuple[str, dict[str, Any]]:
     from lfcore.plenoptic.evaluation import DepthEvaluation, evaluate_depth, score_disparity
 
     _refuse(arguments, ("model",), "is for microscopes, or with --upsample, for new views")
-    _refuse(arguments, ("scope", "output", *_KEYS), "is for microscopes, not disparity")
+    _refuse(arguments, ("scope", "output", *_MICROSCOPE_KEYS), "is for microscopes, not disparity")
     options = capture_options(arguments)
     if arguments.light_fields:
         methods = arguments.method or ["learned"]
@@ -111,6 +125,7 @@ def _score_disparity(arguments: Namespace) -> tuple[str, dict[str, Any]]:
 
 
 def _refuse(arguments: Namespace, keys: tuple[str, ...], reason: str) -> None:
+    """Refuse the first of these options that was given, for this `reason`."""
     for key in keys:
         if (value := getattr(arguments, key)) is not None and value is not False:
             raise InputError(f"--{key.replace('_', '-')} {reason}")

@@ -7,11 +7,12 @@ from typing import Any
 
 from lfcore.common.errors import InputError
 
-_TRAINING = "minutes", "steps", "learning_rate", "seed", "device"
-_KEYS = "stacks", "model", "output", "folder", *_TRAINING
+# The options that go to `finetune` under their own names.
+_KEYS = "stacks", "model", "output", "folder", "minutes", "steps", "learning_rate", "seed", "device"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `plenoscope finetune` to its parser."""
     parser.add_argument(
         "frames", type=Path, nargs="*", metavar="FRAME", help="files to add to the queue first"
     )
@@ -41,8 +42,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    """Fine-tune, or only edit the queue. Return the text to print, and the values of `--json`."""
     if arguments.list or arguments.remove:
-        return _edit(arguments)
+        return _edit_queue(arguments)
     from lfcore.training.finetune.run import finetune
 
     settings = {key: getattr(arguments, key) for key in _KEYS}
@@ -50,11 +52,12 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         arguments.scope, arguments.frames, overwrite=arguments.overwrite, progress=True, **settings
     )
     written = report.model and str(arguments.output or report.model)
-    facts = asdict(report) | {"output": written, "model": report.model and str(report.model)}
-    return report.message + (f" Wrote {written}" if written else ""), facts
+    result = asdict(report) | {"output": written, "model": report.model and str(report.model)}
+    return report.message + (f" Wrote {written}" if written else ""), result
 
 
-def _edit(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+def _edit_queue(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    """Remove and add the frames that the options name, and list the queue and its models."""
     from lfcore.calibration.scope import Scope
     from lfcore.training.finetune.history import ModelHistory
     from lfcore.training.finetune.queue import TuningQueue, enqueue
@@ -67,9 +70,9 @@ def _edit(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         queue.remove(entries[name])
     enqueue(queue, scope, arguments.frames, arguments.stacks)
 
-    left, models = queue.entries(scope), (history := ModelHistory(arguments.folder)).models(scope)
-    lines = [f"{len(left)} frames from {scope.name} in {queue.folder}"]
-    for entry in left:
+    queued, models = queue.entries(scope), (history := ModelHistory(arguments.folder)).models(scope)
+    lines = [f"{len(queued)} frames from {scope.name} in {queue.folder}"]
+    for entry in queued:
         origin = "added by hand" if entry.by_hand else "flagged"
         lines.append(
             f"  {entry.name}  {entry.problem or origin}" + ", true stack" * entry.has_truth
@@ -79,6 +82,6 @@ def _edit(arguments: Namespace) -> tuple[str, dict[str, Any]]:
     keys = "name", "added", "by_hand", "has_truth", "problem"
     return "\n".join(lines), {
         "output": None,
-        "queue": [{key: getattr(entry, key) for key in keys} for entry in left],
+        "queue": [{key: getattr(entry, key) for key in keys} for entry in queued],
         "models": [asdict(model) | {"path": str(model.path)} for model in models],
     }

@@ -9,11 +9,13 @@ from lfcore.common import choices
 
 from .options import add_specimens
 
-_DATA = "specimens", "stacks", "pairs", "light_fields"
-_KEYS = "scope", "preset", *_DATA, "refine", "minutes", "steps", "seed", "device"
+# The options that go to `train` under their own names.
+_DATA_KEYS = "specimens", "stacks", "pairs", "light_fields"
+_KEYS = "scope", "preset", *_DATA_KEYS, "refine", "minutes", "steps", "seed", "device"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the options of `plenoscope train` to its parser."""
     parser.add_argument(
         "recipe",
         type=Path,
@@ -47,6 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    """Train a model, and return the text to print and the values of `--json`."""
     from ..training import train
 
     settings = {key: getattr(arguments, key) for key in _KEYS}

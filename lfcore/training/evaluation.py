@@ -15,7 +15,7 @@ from lfcore.calibration.scope import Scope, as_scope
 from lfcore.common import choices
 from lfcore.common.devices import choose_device
 from lfcore.common.errors import check_choice, check_count, prefix_errors
-from lfcore.common.filters import gaussian_blur, hann_taper, resize_laterally
+from lfcore.common.filters import resize_laterally
 from lfcore.io.output_checks import check_output
 from lfcore.operators.lenslet.kernel import Kernel, smooth_native_planes, smoothed_kernel
 from lfcore.operators.lenslet.symmetric import SymmetricOperator
@@ -30,7 +30,7 @@ from lfcore.simulation.specimens import draw_specimen
 from .data.microscopes import SimulatedMicroscope
 from .data.samples import Sample, in_view, observe, rig_canvas
 from .data.stacks import StackSpecimens
-from .figure import Panel, check_figure_name, write_figure
+from .figure import Panel, check_figure_name, panels_through_bright_spot, write_figure
 from .metrics import edge_preservation, lpips_metric, psnr, ssim
 from .recipe import check_bounds
 
@@ -172,11 +172,11 @@ def evaluate(
             for method, volume in volumes.items()
         }
         results[kind].append(scores)
-        if kind not in pictures:
+        if figure is not None and kind not in pictures:
             pictures[kind] = _panels(truth, volumes, scores)
     if figure is not None:
         title = f"{path.name} at {photons:g} photons: the XY and XZ planes through a bright spot"
-        write_figure(Path(figure), title, list(pictures.items()))
+        write_figure(Path(figure), title, pictures)
     means = {kind: _mean(scores) for kind, scores in results.items()}
     return Evaluation(path.name, len(scopes) * each, means, _mean(list(means.values())))
 
@@ -233,16 +233,7 @@ def _panels(truth: Tensor, volumes: dict[str, Tensor], scores: Scores) -> list[P
     captions = {name: f"{_LABELS[name]}: {scores[name]['psnr']:.1f} dB" for name in volumes}
     shown = {f"Truth (empty: {scores['empty']['psnr']:.1f} dB)": truth}
     shown |= {captions[name]: volume for name, volume in volumes.items() if name != "empty"}
-    # Weighting the middle keeps the planes off the volume's faces.
-    z, y, x = (hann_taper(n).to(truth) for n in truth.shape[1:])
-    interest = gaussian_blur(truth[0], (1, 2, 2)) * (z[:, None, None] * y[:, None] * x) ** 0.5
-    plane, row, _ = np.unravel_index(int(interest.argmax()), interest.shape)
-    white = max(truth[0, plane].max(), truth[0, :, row].max())
-    pictures = {caption: (volume[0] / white).cpu().numpy() for caption, volume in shown.items()}
-    return [
-        Panel(caption, data[plane].copy(), data[:, row].copy())
-        for caption, data in pictures.items()
-    ]
+    return panels_through_bright_spot(truth, shown)
 
 
 def _mean(results: list[Scores]) -> Scores:

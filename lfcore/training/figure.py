@@ -1,16 +1,19 @@
-"""A sheet of volumes, each as an XY plane above an XZ plane."""
+"""The figure of an evaluation: a sheet of volumes, each as an XY plane above an XZ plane."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
 
 from lfcore.common.errors import InputError
+from lfcore.common.filters import gaussian_blur, hann_taper
 from lfcore.io.atomic import atomic_write
 from lfcore.io.volumes.volume import Floats
 
+# In pixels: the side of an XY plane, the height of an XZ plane and of a line of text, and a gap.
 _WIDTH, _DEPTH, _LINE, _GAP = 192, 96, 20, 6
 
 
@@ -24,19 +27,36 @@ class Panel:
 
 
 def check_figure_name(path: Path) -> None:
+    """Refuse a name that is not a PNG's."""
     if path.suffix.lower() != ".png":
         raise InputError(f"{path}: the figure is a PNG, so its name must end in .png")
 
 
-def write_figure(path: Path, title: str, rows: Sequence[tuple[str, Sequence[Panel]]]) -> None:
-    """Each row has a heading and its panels. Two rows stand side by side."""
-    panels, abreast = len(rows[0][1]), min(2, len(rows))
+def panels_through_bright_spot(truth: Tensor, volumes: Mapping[str, Tensor]) -> list[Panel]:
+    """Return a panel for each caption and (1, z, y, x) volume.
+
+    All show the planes through one bright spot of the truth, on the truth's scale of brightness.
+    """
+    # Weighting the middle keeps the planes off the volume's faces.
+    z, y, x = (hann_taper(n).to(truth) for n in truth.shape[1:])
+    interest = gaussian_blur(truth[0], (1, 2, 2)) * (z[:, None, None] * y[:, None] * x) ** 0.5
+    plane, row, _ = np.unravel_index(int(interest.argmax()), interest.shape)
+    white = max(truth[0, plane].max(), truth[0, :, row].max())
+    return [
+        Panel(caption, *((cut / white).cpu().numpy() for cut in (data[0, plane], data[0, :, row])))
+        for caption, data in volumes.items()
+    ]
+
+
+def write_figure(path: Path, title: str, rows: Mapping[str, Sequence[Panel]]) -> None:
+    """Write a PNG with each row of panels under its heading, and two rows side by side."""
+    panels, abreast = max(map(len, rows.values())), min(2, len(rows))
     block = panels * (_WIDTH + _GAP) + 3 * _GAP, _WIDTH + _DEPTH + 2 * _LINE + 3 * _GAP
     size = abreast * block[0], -(-len(rows) // abreast) * block[1] + 2 * _LINE
     sheet = Image.new("L", size, 255)
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
     pen.text((_GAP, _GAP), title, 0, font)
-    for index, (heading, row) in enumerate(rows):
+    for index, (heading, row) in enumerate(rows.items()):
         left, top = index % abreast * block[0] + _GAP, index // abreast * block[1] + 2 * _LINE
         pen.text((left, top), heading, 0, font, stroke_width=0.4)
         for column, panel in enumerate(row):

@@ -1,4 +1,4 @@
-"""The files of the fine-tune queue: frames, their true stacks, and their likenesses. No torch."""
+"""The entries of the fine-tune queue: frames with their true stacks. It needs no torch."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,18 +18,23 @@ from lfcore.reconstruction.quality.verdict import Verdict
 
 FRAME_FORMAT, STACK_FORMAT = ArrayFormat("queued frame", 1), ArrayFormat("true stack", 1)
 
-_THUMBNAIL, _LIKENESS = 96, 64
-# Frames whose likenesses correlate more than this teach nothing new.
-_NEAR_DUPLICATE = 0.95
+# The longest sides of a thumbnail and of a signature.
+_THUMBNAIL_PX, _SIGNATURE_PX = 96, 64
+# A frame whose signature correlates more than this with a queued one's teaches nothing new.
+_DUPLICATE_CORRELATION = 0.95
 # The share by which a true stack's extent may differ from the volume's.
-_SLACK = 0.04
+_EXTENT_TOLERANCE = 0.04
 
 
 @dataclass(frozen=True, eq=False)
 class QueueEntry:
-    """A queued frame. `microscope` is its `Owner.key`, and `added` is in seconds since 1970.
+    """An entry describes a queued frame, whose pixels stay on disk until they are asked for.
 
-    One whose file cannot be used has a `problem`, and belongs to no microscope.
+    `microscope` is the key of its scope's `OpticsFingerprint`, and `scope_file` names the queue's
+    copy of that scope. `added` is in seconds since 1970. `by_hand` is true if the user added the
+    frame, and false if its `verdict` did. `signature` is from `signature_of`.
+
+    If the file cannot be used, `problem` says why, and the entry belongs to no microscope.
     """
 
     path: Path
@@ -40,26 +45,26 @@ class QueueEntry:
     by_hand: bool = False
     verdict: Verdict | None = None
     thumbnail: NDArray[np.uint8] = field(default_factory=lambda: np.zeros((1, 1), np.uint8))
-    likeness: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    signature: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
     has_truth: bool = False
     problem: str = ""
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Without the frame itself."""
+        """Read an entry from the frame's file. A file that is bad gives one with a `problem`."""
         try:
             with (
-                FRAME_FORMAT.open(path, ("thumbnail", "likeness")) as (arrays, told),
+                FRAME_FORMAT.open(path, ("thumbnail", "likeness")) as (arrays, metadata),
                 header_values(),
             ):
                 return cls(
                     path,
-                    str(told["microscope"]),
-                    str(told["scope_name"]),
-                    Path(told["scope_file"]).name,
-                    float(told["added"]),
-                    bool(told["by_hand"]),
-                    told["verdict"] and Verdict(**told["verdict"]),
+                    str(metadata["microscope"]),
+                    str(metadata["scope_name"]),
+                    Path(metadata["scope_file"]).name,
+                    float(metadata["added"]),
+                    bool(metadata["by_hand"]),
+                    metadata["verdict"] and Verdict(**metadata["verdict"]),
                     arrays["thumbnail"],
                     arrays["likeness"],
                 )
@@ -68,30 +73,40 @@ class QueueEntry:
 
     @property
     def name(self) -> str:
+        """The name by which the command line lists and removes the frame."""
         return self.path.stem
 
     @property
     def truth_path(self) -> Path:
+        """The file that holds the true stack, if the frame has one."""
         return self.path.with_suffix(".stack")
 
     def frame(self) -> Frame:
+        """Read the raw (height, width) frame."""
         with FRAME_FORMAT.open(self.path) as (arrays, _):
             return arrays["frame"]
 
     def scope(self) -> Scope:
+        """Read the scope that the frame was taken with."""
         return Scope.load(self.path.with_name(self.scope_file))
 
     def truth(self) -> Floats:
+        """Read the true ZYX stack, on its own grid and in its own units."""
         with STACK_FORMAT.open(self.truth_path) as (arrays, _):
             return arrays["stack"]
 
-    def resembles(self, likeness: Floats) -> bool:
-        same = self.likeness.shape == likeness.shape
-        return same and float(np.vdot(self.likeness, likeness)) > _NEAR_DUPLICATE
+    def resembles(self, signature: Floats) -> bool:
+        """Return whether a frame with this signature is a near-duplicate of the entry's."""
+        same = self.signature.shape == signature.shape
+        return same and float(np.vdot(self.signature, signature)) > _DUPLICATE_CORRELATION
 
-    def gives_way_to(self, frame: Frame, scope_file: str, *, with_truth: bool) -> bool:
-        """Whether a near-duplicate that the user adds takes this one's place. A true stack gives
-        way only to another of the very same frame."""
+    def is_replaced_by(self, frame: Frame, scope_file: str, *, with_truth: bool) -> bool:
+        """Return whether a near-duplicate that the user adds takes this entry's place.
+
+        It does if it brings something new: a true stack, another calibration, a file that can be
+        read, or the user's own choice of a frame that was only flagged. But an entry with a true
+        stack needs a new stack for the very same frame, or for any if its own is unreadable.
+        """
         try:
             self.scope()
             same = np.array_equal(self.frame(), frame, equal_nan=True)
@@ -102,16 +117,20 @@ class QueueEntry:
         return with_truth or not self.by_hand or self.scope_file != scope_file
 
 
-def lenslet_picture(frame: Frame, scope: Scope) -> Floats:
-    """The frame with about a pixel to each lenslet, so that the lenslets' own pattern is gone."""
+def frame_overview(frame: Frame, scope: Scope) -> Floats:
+    """Return the frame at about a pixel to a lenslet, which hides the lenslets' own pattern."""
     lenslets = np.maximum(np.rint(np.divide(frame.shape, scope.grid.pitch_px)), 1)
     image = np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0)
     return _resized(image, lenslets, Image.Resampling.BOX)
 
 
-def likeness_of(picture: Floats) -> Floats:
-    """A unit vector that ignores the gain, the offset and the vignetting."""
-    small = _resized(picture, np.minimum(picture.shape, _LIKENESS), Image.Resampling.BOX)
+def signature_of(picture: Floats) -> Floats:
+    """Return the fine detail of a `frame_overview`, as a small image whose norm is 1.
+
+    The dot product of two signatures is their correlation, whatever the frames' gain, offset and
+    vignetting.
+    """
+    small = _resized(picture, np.minimum(picture.shape, _SIGNATURE_PX), Image.Resampling.BOX)
     coarse = _resized(small, np.minimum(small.shape, 2 + min(small.shape) // 16))
     detail = (small - _resized(coarse, np.array(small.shape))).astype(float)
     length = np.linalg.norm(detail)
@@ -121,14 +140,15 @@ def likeness_of(picture: Floats) -> Floats:
 
 
 def thumbnail_of(picture: Floats) -> NDArray[np.uint8]:
-    shape = np.multiply(picture.shape, _THUMBNAIL / max(picture.shape))
+    """Return a (height, width) picture at a thumbnail's size, with its contrast stretched."""
+    shape = np.multiply(picture.shape, _THUMBNAIL_PX / max(picture.shape))
     picture = _resized(picture, np.maximum(np.rint(shape), 1))
     low, high = picture.min(), np.percentile(picture, 99.9)
     return np.asarray(255 * ((picture - low) / max(high - low, 1e-30)).clip(0, 1), np.uint8)
 
 
 def read_truth(path: Path, scope: Scope, frame_shape: tuple[int, int]) -> Floats:
-    """A ZYX stack that spans the same space as the frame's volume."""
+    """Read a true ZYX stack, and refuse it unless it spans the same space as a frame's volume."""
     stack, size_um = read_volume(path)
     optics, (rows, columns) = scope.optics, scope.layout(frame_shape).lenslets
     wanted = np.multiply((optics.planes, rows, columns), optics.voxel_size_um(1))
@@ -137,14 +157,14 @@ def read_truth(path: Path, scope: Scope, frame_shape: tuple[int, int]) -> Floats
             raise InputError("must be one ZYX stack that shows a specimen, with no NaN in it")
         if size_um is None:
             skew = stack.shape[1] * columns / (stack.shape[2] * rows)
-            if len(stack) != optics.planes or abs(skew - 1) > _SLACK:
+            if len(stack) != optics.planes or abs(skew - 1) > _EXTENT_TOLERANCE:
                 raise InputError(
                     f"has no voxel size, so it must have the scope's {optics.planes} planes and "
                     f"the shape of the frame's {columns}×{rows} lenslets"
                 )
             return stack
         found = np.multiply(stack.shape, size_um)
-        if (abs(found - wanted) > np.maximum(_SLACK * wanted, size_um)).any():
+        if (abs(found - wanted) > np.maximum(_EXTENT_TOLERANCE * wanted, size_um)).any():
             sizes = ("×".join(f"{um:.1f}" for um in size[::-1]) for size in (found, wanted))
             raise InputError("spans {} µm, but the frame's volume spans {} µm".format(*sizes))
     return stack

@@ -16,14 +16,15 @@ from lfcore.io.model_files import TCD_FORMAT
 
 from .queue import tuning_folder
 
-_CHOICE = ArrayFormat("choice of model", 1)
+_CHOICE_FORMAT = ArrayFormat("choice of model", 1)
 
 
 @dataclass(frozen=True)
 class TunedModel:
-    """Made from the model called `base` and this many `frames`, at `made` seconds since 1970.
+    """A fine-tuned model's file, and how it came about. The file stores the other fields by name.
 
-    Beside `base`, it gains `gain_db` on held-out frames, and `standard_db` on standard specimens.
+    It was `made`, in seconds since 1970, from the model called `base` and this many `frames`.
+    Against `base`, it gains `gain_db` on held-out frames, and `standard_db` on standard specimens.
     """
 
     path: Path
@@ -35,9 +36,10 @@ class TunedModel:
 
 
 class ModelHistory:
-    """A folder for each microscope. Nothing here ever removes or replaces a model.
+    """The history keeps each microscope's fine-tuned models, and the user's choice among them.
 
-    `problems` has a message for each file that was met and cannot be read.
+    It never removes or replaces a model. `problems` holds the error of each file that it has met
+    and cannot read.
     """
 
     def __init__(self, folder: str | Path | None = None) -> None:
@@ -46,51 +48,61 @@ class ModelHistory:
         self._known: dict[Path, TunedModel] = {}
 
     def models(self, scope: Scope) -> list[TunedModel]:
-        """Those of the scope's microscope that can be read, newest first."""
-        paths = list(self._home(scope).glob("*.safetensors"))
+        """Return the readable models of the scope's microscope, newest first."""
+        paths = list(self._folder_of(scope).glob("*.safetensors"))
         for path in set(paths) - set(self._known):
-            with self._noting(path), TCD_FORMAT.open(path, ()) as (_, settings), header_values():
+            with (
+                self._noting_problem(path),
+                TCD_FORMAT.open(path, ()) as (_, settings),
+                header_values(),
+            ):
                 self._known[path] = TunedModel(path, **settings["training"]["fine-tuned"])
         found = (self._known[path] for path in paths if path in self._known)
         return sorted(found, key=lambda model: -model.made)
 
     def offered(self, scope: Scope) -> TunedModel | None:
-        """The newest, if it was made since the user last chose one."""
+        """Return the model to offer the user: the newest, if it came after their last choice."""
         newest = next(iter(self.models(scope)), None)
-        return newest if newest and newest.path.name != self._choice(scope)[1] else None
+        return newest if newest and newest.path.name != self._read_choice(scope)[1] else None
 
     def chosen(self, scope: Scope) -> Path | None:
-        """None for the shipped model, and for one whose file is gone."""
-        name = self._choice(scope)[0]
-        return path if name and (path := self._home(scope) / name).is_file() else None
+        """Return the file of the chosen model, or None if that is the shipped one or is gone."""
+        name = self._read_choice(scope)[0]
+        return path if name and (path := self._folder_of(scope) / name).is_file() else None
 
     def choose(self, scope: Scope, model: Path | None) -> None:
-        """Remember a model, or None for the shipped one. To decline an offer, choose the old."""
-        home = self._home(scope)
-        name = model and (model.name if model.parent == home else str(model.absolute()))
+        """Remember the user's choice of a model's file, or of None for the shipped model.
+
+        Any choice ends the current offer, so to decline one, choose the model that is in use.
+        """
+        folder = self._folder_of(scope)
+        name = model and (model.name if model.parent == folder else str(model.absolute()))
         newest = next((one.path.name for one in self.models(scope)), None)
-        self._choice(scope)
-        if isinstance(problem := self.problems.get(home / "choice"), NewerVersionError):
+        self._read_choice(scope)  # A file of a newer Plenoscope must not be replaced.
+        if isinstance(problem := self.problems.get(folder / "choice"), NewerVersionError):
             raise problem
-        _CHOICE.write(home / "choice", {}, {"chosen": name, "newest": newest})
+        _CHOICE_FORMAT.write(folder / "choice", {}, {"chosen": name, "newest": newest})
 
     def new_path(self, scope: Scope) -> Path:
+        """Return an unused path at which a new model joins the history of the microscope."""
         stamp = time.strftime("%Y-%m-%d-%H%M")
-        return self._home(scope) / f"tuned-{stamp}-{uuid.uuid4().hex[:4]}.safetensors"
+        return self._folder_of(scope) / f"tuned-{stamp}-{uuid.uuid4().hex[:4]}.safetensors"
 
-    def _choice(self, scope: Scope) -> tuple[str, str]:
-        if (path := self._home(scope) / "choice").exists():
-            with self._noting(path), _CHOICE.open(path) as (_, told):
-                return str(told["chosen"] or ""), str(told["newest"])
+    def _read_choice(self, scope: Scope) -> tuple[str, str]:
+        """Return the names of the chosen model and of the one that was newest then, if any."""
+        if (path := self._folder_of(scope) / "choice").exists():
+            with self._noting_problem(path), _CHOICE_FORMAT.open(path) as (_, metadata):
+                return str(metadata["chosen"] or ""), str(metadata["newest"])
         return "", ""
 
     @contextmanager
-    def _noting(self, path: Path) -> Iterator[None]:
+    def _noting_problem(self, path: Path) -> Iterator[None]:
+        """Put an InputError from the block into `problems`, and do not raise it."""
         self.problems.pop(path, None)
         try:
             yield
         except InputError as error:
             self.problems[path] = error
 
-    def _home(self, scope: Scope) -> Path:
+    def _folder_of(self, scope: Scope) -> Path:
         return self.folder / OpticsFingerprint.at_any_depths(scope).key

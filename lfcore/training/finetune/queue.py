@@ -1,4 +1,4 @@
-"""The frames that wait on disk to be fine-tuned on. It needs no torch."""
+"""The fine-tune queue: frames that wait on disk to be learned from. It needs no torch."""
 
 import hashlib
 import logging
@@ -25,44 +25,49 @@ from .entries import (
     FRAME_FORMAT,
     STACK_FORMAT,
     QueueEntry,
-    lenslet_picture,
-    likeness_of,
+    frame_overview,
     read_truth,
+    signature_of,
     thumbnail_of,
 )
 
-MOST_BYTES, MOST_FRAMES = 2**30, 200
+# The default limits of a queue.
+_MAX_BYTES, _MAX_FRAMES = 2**30, 200
+# A series adds no more than this, as its neighbouring frames are much alike.
+_MAX_FRAMES_OF_A_FILE = 32
 _SUFFIXES = ".frame", ".stack", ".scope"
-_PATIENCE_S = 60
+_LOCK_TIMEOUT_S = 60
+
+_log = logging.getLogger(__name__)
 
 
 def tuning_folder(folder: str | Path | None = None) -> Path:
-    """It holds the queue, and the models that came of it."""
+    """Return the folder of the queue and its models: the given one, or else the user's own."""
     return data_folder() / "finetune" if folder is None else Path(folder)
 
 
 class TuningQueue:
-    """One file to a frame, each whole or absent, with the scope that it was taken with.
+    """The queue keeps frames for fine-tuning, each in a file of its own, with their scopes.
 
     Any thread or process may call any method, and `entries` never waits for the others. When the
-    queue is full, the oldest frame that came by itself and has no true stack makes room.
+    queue is full, it drops its oldest frame that the user neither added nor gave a true stack.
     """
 
     def __init__(
         self,
         folder: str | Path | None = None,
         *,
-        most_bytes: int = MOST_BYTES,
-        most_frames: int = MOST_FRAMES,
+        max_bytes: int = _MAX_BYTES,
+        max_frames: int = _MAX_FRAMES,
     ) -> None:
         self.folder = tuning_folder(folder) / "queue"
-        self.most_bytes, self.most_frames = most_bytes, most_frames
+        self.max_bytes, self.max_frames = max_bytes, max_frames
         self._known: dict[tuple[Path, bool], QueueEntry] = {}
 
     def entries(self, scope: Scope | None = None) -> list[QueueEntry]:
-        """Oldest first: those of the scope's microscope and the damaged ones, or else all.
+        """Return the entries of the scope's microscope and the damaged ones, oldest first.
 
-        An entry that has not changed is the same object as last time.
+        Without a scope, return all. An entry that has not changed is the same object as last time.
         """
         files, known = set(self._files()), {}
         for path in sorted(path for path in files if path.suffix == ".frame"):
@@ -78,7 +83,8 @@ class TuningQueue:
 
     @property
     def nbytes(self) -> int:
-        return _size(self._files())
+        """The size of the queue's files, for all microscopes together."""
+        return _total_bytes(self._files())
 
     def add(
         self,
@@ -90,34 +96,35 @@ class TuningQueue:
         by_hand: bool = False,
         truth: Floats | None = None,
     ) -> QueueEntry | None:
-        """The new entry, or None if the frame is not wanted.
+        """Add a raw frame, and return its entry, or None if the queue does not take it.
 
-        Unless it is added `by_hand`, only a frame whose verdict calls for fine-tuning is. Neither
-        is a near-duplicate of one that does not give way, nor one that there is no room for; by
-        hand, the latter is an error. A ZYX `volume` gives a better thumbnail. A `truth` comes from
-        `read_truth`.
+        A frame that is not added `by_hand` is taken only if its `verdict` calls for fine-tuning,
+        the queue has no near-duplicate of it, and there is room. One that is added by hand may
+        replace its near-duplicates (see `QueueEntry.is_replaced_by`), and lack of room is an error.
+
+        A ZYX `volume` gives a better thumbnail. `truth` is a true stack from `read_truth`.
         """
         if not by_hand and not (verdict and verdict.calls_for_fine_tuning):
             return None
         scope.layout((check_frame(frame).shape[0], frame.shape[1]))
-        picture = lenslet_picture(frame, scope)
-        likeness = likeness_of(picture)
-        with self._changing():
-            twins = [entry for entry in self.entries(scope) if entry.resembles(likeness)]
-            if twins and not by_hand:
+        picture = frame_overview(frame, scope)
+        signature = signature_of(picture)
+        with self._locked():
+            duplicates = [entry for entry in self.entries(scope) if entry.resembles(signature)]
+            if duplicates and not by_hand:
                 return None
             encoded, with_truth = scope.encode(), truth is not None
             scope_path = self.folder / f"{hashlib.sha256(encoded).hexdigest()[:16]}.scope"
             if not all(
-                e.gives_way_to(frame, scope_path.name, with_truth=with_truth) for e in twins
+                e.is_replaced_by(frame, scope_path.name, with_truth=with_truth) for e in duplicates
             ):
                 return None
             arrays = {
                 "frame": frame.astype(frame.dtype.newbyteorder("="), copy=False),
                 "thumbnail": thumbnail_of(picture if volume is None else np.max(volume, 0)),
-                "likeness": likeness,
+                "likeness": signature,
             }
-            told = {
+            metadata = {
                 "microscope": OpticsFingerprint.at_any_depths(scope).key,
                 "scope_name": scope.name,
                 "scope_file": scope_path.name,
@@ -126,21 +133,23 @@ class TuningQueue:
                 "verdict": verdict and asdict(verdict),
             }
             path = self.folder / f"{time.time_ns() // 1000:x}-{uuid.uuid4().hex[:4]}.frame"
-            files = {scope_path: encoded, path: FRAME_FORMAT.encode(arrays, told)}
+            files = {scope_path: encoded, path: FRAME_FORMAT.encode(arrays, metadata)}
             if truth is not None:
                 files[QueueEntry(path).truth_path] = STACK_FORMAT.encode({"stack": truth}, {})
-            replaced = [file for twin in twins for file in (twin.path, twin.truth_path)]
-            if not self._store(files, replaced, spared=twins):
+            replaced = [
+                file for duplicate in duplicates for file in (duplicate.path, duplicate.truth_path)
+            ]
+            if not self._store(files, replaced, spared=duplicates):
                 if by_hand:
-                    raise InputError(self._full)
+                    raise InputError(self._no_room_message)
                 return None
-            for twin in twins:
-                self._remove(twin)
+            for duplicate in duplicates:
+                self._remove(duplicate)
             return replace(QueueEntry.read(path), has_truth=with_truth)
 
     def remove(self, entry: QueueEntry) -> None:
-        """With its true stack, and its scope unless another frame needs that."""
-        with self._changing():
+        """Remove a frame with its true stack, and its scope unless another frame needs that."""
+        with self._locked():
             self._remove(entry)
 
     def attach_truth(self, entry: QueueEntry, stack: str | Path) -> None:
@@ -148,45 +157,52 @@ class TuningQueue:
         height, width = entry.frame().shape
         data = read_truth(Path(stack), entry.scope(), (height, width))
         files = {entry.truth_path: STACK_FORMAT.encode({"stack": data}, {})}
-        with self._changing():
+        with self._locked():
             if not entry.path.exists():
                 raise InputError(f"{stack}: its frame has left the queue meanwhile")
             if not self._store(files, [], spared=[entry]):
-                raise InputError(f"{stack}: {self._full}")
+                raise InputError(f"{stack}: {self._no_room_message}")
 
     @property
-    def _full(self) -> str:
+    def _no_room_message(self) -> str:
         return (
-            f"the fine-tune queue has no room: it holds up to {self.most_frames} frames and "
-            f"{self.most_bytes / 2**20:.0f} MB. Remove some frames"
+            f"the fine-tune queue has no room: it holds up to {self.max_frames} frames and "
+            f"{self.max_bytes / 2**20:.0f} MB. Remove some frames"
         )
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
+        """Keep all other threads and processes from changing the queue during the block."""
         from filelock import FileLock  # It is slow to load, and the window starts without it.
 
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder.with_name(".queue.lock"), timeout=_PATIENCE_S):
+            with FileLock(self.folder.with_name(".queue.lock"), timeout=_LOCK_TIMEOUT_S):
                 yield
 
     def _store(
         self, files: dict[Path, bytes], replaced: list[Path], spared: Sequence[QueueEntry]
     ) -> bool:
-        """Write the files, if there is room once the caller has removed the `replaced` ones.
-        Nothing is removed unless that makes enough."""
-        entries, leaving, safe = self.entries(), [], {entry.path for entry in spared}
+        """Write the files if room can be made for them, and return whether it could.
+
+        The `replaced` files do not count, as the caller removes them afterwards. Old entries
+        other than the `spared` ones are dropped to make room, but only if that makes enough.
+        """
+        entries, dropped, spared_paths = self.entries(), [], {entry.path for entry in spared}
         others = set(self._files()) - {*files, *replaced}
-        excess = _size(others) + sum(map(len, files.values())) - self.most_bytes
-        extra = sum(path.suffix == ".frame" for path in (*others, *files)) - self.most_frames
+        excess_bytes = _total_bytes(others) + sum(map(len, files.values())) - self.max_bytes
+        excess_frames = sum(path.suffix == ".frame" for path in (*others, *files)) - self.max_frames
         for entry in entries:
-            kept = entry.by_hand or entry.has_truth or entry.problem or entry.path in safe
-            if not kept and (excess > 0 or extra > 0):
-                leaving.append(entry)
-                excess, extra = excess - _size([entry.path]), extra - 1
-        if excess > 0 or extra > 0:
+            kept = entry.by_hand or entry.has_truth or entry.problem or entry.path in spared_paths
+            if not kept and (excess_bytes > 0 or excess_frames > 0):
+                dropped.append(entry)
+                excess_bytes, excess_frames = (
+                    excess_bytes - _total_bytes([entry.path]),
+                    excess_frames - 1,
+                )
+        if excess_bytes > 0 or excess_frames > 0:
             return False
-        for entry in leaving:
+        for entry in dropped:
             self._remove(entry)
         for path, data in files.items():
             if not (path.exists() and path.read_bytes() == data):
@@ -210,34 +226,19 @@ class TuningQueue:
         return [path for path in self.folder.glob("[!.]*") if path.suffix in _SUFFIXES]
 
 
-def _size(paths: Iterable[Path]) -> int:
-    total = 0
-    for path in paths:
-        with suppress(OSError):
-            total += path.stat().st_size
-    return total
-
-
-# JOINED: Putting the user's own files and arrays into the fine-tune queue. It needs no torch.
-
-
-FRAMES_OF_A_FILE = 32
-
-_log = logging.getLogger(__name__)
-
-
 def enqueue(
     queue: TuningQueue,
     scope: Scope,
     frames: Sequence[Frame | str | Path],
     stacks: Sequence[str | Path] = (),
 ) -> int:
-    """Add frames by hand, each with its true stack if there are any, and count those taken.
+    """Add the user's arrays and files to the queue, and return how many frames it took.
 
-    A long series gives frames at even intervals. Bad input is found before anything is added.
+    If there are `stacks`, they are the true stacks of the frames, one each. A long series gives
+    frames at even intervals. Bad input is refused before anything is added.
     """
     shapes = []
-    for name, frame in _each(frames):
+    for name, frame in _named_frames(frames):
         with prefix_errors(name):
             shapes.append((check_frame(frame).shape[0], frame.shape[1]))
             scope.layout(shapes[-1])
@@ -246,7 +247,7 @@ def enqueue(
     for stack, shape in zip(stacks, shapes, strict=False):
         read_truth(Path(stack), scope, shape)
     added = 0
-    for index, (_, frame) in enumerate(_each(frames)):
+    for index, (_, frame) in enumerate(_named_frames(frames)):
         truth = read_truth(Path(stacks[index]), scope, shapes[index]) if stacks else None
         if queue.add(frame, scope, by_hand=True, truth=truth):
             added += 1
@@ -255,12 +256,22 @@ def enqueue(
     return added
 
 
-def _each(frames: Sequence[Frame | str | Path]) -> Iterator[tuple[object, Frame]]:
+def _named_frames(frames: Sequence[Frame | str | Path]) -> Iterator[tuple[object, Frame]]:
+    """Yield each frame of the arrays and files, after the name that a message would give it."""
     for given in frames:
         if isinstance(given, str | Path):
             with FrameFile(given) as file:
-                count = min(len(file), FRAMES_OF_A_FILE)
+                count = min(len(file), _MAX_FRAMES_OF_A_FILE)
                 for index in np.linspace(0, len(file) - 1, count).round().astype(int).tolist():
                     yield given, file[index]
         else:
             yield "the given array", np.asarray(given)
+
+
+def _total_bytes(paths: Iterable[Path]) -> int:
+    """Return the bytes in those of the files that still exist."""
+    total = 0
+    for path in paths:
+        with suppress(OSError):
+            total += path.stat().st_size
+    return total

@@ -44,7 +44,7 @@ from ..run import schedule_for
 from .entries import QueueEntry
 from .history import ModelHistory
 from .queue import TuningQueue, enqueue
-from .report import TuningReport, Update, left_out_text
+from .report import TuningReport, TuningUpdate, left_out_text
 from .task import MOST_LOSS_DB, FineTuning
 
 FEWEST_FRAMES, _FEWEST_LENSLETS = 2, 4
@@ -167,7 +167,7 @@ def finetune(
     overwrite: bool = False,
     device: str | torch.device | None = None,
     progress: bool = False,
-    watch: Callable[[Update], object] = lambda _: None,
+    watch: Callable[[TuningUpdate], object] = lambda _: None,
 ) -> TuningReport:
     """Add `frames` to the queue in `folder`, each with its true stack if there are `stacks`, and
     adapt `model` to all of the queue's frames from the scope's microscope.
@@ -187,7 +187,7 @@ def finetune(
     tcd, queue = load_model_for(base, scope).to(device), TuningQueue(folder)
     enqueue(queue, scope, frames, stacks)
 
-    watch(Update("Reading the queue"))
+    watch(TuningUpdate("Reading the queue"))
     left_out: list[str] = []
     queued = read_queued(queue.entries(scope), scope, left_out)
     _check_enough(len(queued), queue, scope, left_out)
@@ -200,7 +200,7 @@ def finetune(
     for reason in left_out:
         _log.warning("Left out: %s", reason)
 
-    watch(Update("Scoring the model as it is"))
+    watch(TuningUpdate("Scoring the model as it is"))
     own = SymmetricOperator(kernel, (side, side), device=device), kernel
     tuning = FineTuning(tcd, own, *_split(fields), plan.seed)
     schedule = schedule_for(plan, _SCHEDULE)
@@ -209,7 +209,7 @@ def finetune(
 
     def on_step(record: TrainingRecord, loss: float) -> None:
         gain = record.validation_db[-1][1] - record.validation_db[0][1]
-        watch(Update("Fine-tuning", schedule.progress(record), record.steps, loss, gain))
+        watch(TuningUpdate("Fine-tuning", schedule.progress(record), record.steps, loss, gain))
 
     record = fit(tcd, tuning.course, schedule, progress=progress, on_step=on_step)
     scores = dict(record.validation_db)

@@ -67,13 +67,13 @@ def test_microscopes_are_kept_apart_but_not_their_depths_or_frame_sizes(scope, m
         queue.add(frame, replace(scope, frame_shape=(99, 99)), ODD)
 
 
-@pytest.mark.parametrize("cap", [{"most_frames": 3}, {"most_bytes": 100_000}])
+@pytest.mark.parametrize("cap", [{"max_frames": 3}, {"max_bytes": 100_000}])
 def test_a_full_queue_drops_its_oldest_but_never_the_users_own(scope, made, cap):
     queue = TuningQueue(**cap)
     own = queue.add(made[0].frame, scope, by_hand=True)
     added = [queue.add(one.frame, scope, ODD).name for one in made[1:]]
     assert names(queue) == [own.name, *added[-2:]]
-    assert sum(path.stat().st_size for path in queue.folder.iterdir()) <= queue.most_bytes
+    assert sum(path.stat().st_size for path in queue.folder.iterdir()) <= queue.max_bytes
     for one in made[1:3]:
         queue.add(one.frame, scope, by_hand=True)
     assert queue.add(made[3].frame, scope, ODD) is None
@@ -83,7 +83,7 @@ def test_a_full_queue_drops_its_oldest_but_never_the_users_own(scope, made, cap)
 
 
 def test_threads_may_add_and_list_at_once(scope, made):
-    queue = TuningQueue(most_frames=6)
+    queue = TuningQueue(max_frames=6)
     with ThreadPoolExecutor(4) as pool:
         jobs = [pool.submit(queue.add, one.frame, scope, ODD) for one in made * 3]
         while not all(job.done() for job in jobs):
@@ -109,7 +109,7 @@ def test_two_programs_share_a_queue(scope, made, monkeypatch):
 
 
 def test_adding_a_frame_again_mends_its_calibration_or_its_file_and_keeps_it(scope, made):
-    queue, frame = TuningQueue(most_frames=1), made[0].frame
+    queue, frame = TuningQueue(max_frames=1), made[0].frame
     queue.add(frame, scope, ODD)
     assert enqueue(queue, scope, [frame, frame + 1]) == 1
     assert queue.add(made[1].frame, scope, ODD) is None
@@ -128,7 +128,7 @@ def test_adding_a_frame_again_mends_its_calibration_or_its_file_and_keeps_it(sco
 def test_a_true_stack_is_never_lost_without_a_word(scope, made, tmp_path, caplog, monkeypatch):
     frame, path = made[0].frame, tmp_path / "true.tif"
     made[0].truth.save(path)
-    small = TuningQueue(tmp_path, most_bytes=50_000)
+    small = TuningQueue(tmp_path, max_bytes=50_000)
     own = small.add(frame, scope, by_hand=True)
     with pytest.raises(InputError, match="no room"):
         enqueue(small, scope, [frame + 1], [path])
@@ -139,7 +139,7 @@ def test_a_true_stack_is_never_lost_without_a_word(scope, made, tmp_path, caplog
     assert "true.tif, as a frame like its own" in caplog.text
     assert enqueue(queue, replace(scope, grid_error_px=0.125), [frame]) == 0
     (entry,) = queue.entries()
-    queue.most_bytes = queue.nbytes
+    queue.max_bytes = queue.nbytes
     queue.attach_truth(entry, path)
 
     read = tuning_queue.read_truth
@@ -200,8 +200,8 @@ def test_a_stored_queue_and_history_of_version_1_open(tmp_path):
 
 
 def test_what_the_window_polls_loads_no_torch():
-    modules = "tuning_queue", "enqueuing", "model_history", "tuning_process"
-    imports = "; ".join(f"import lfcore.workflows.{module}" for module in modules)
+    modules = "queue", "history", "process"
+    imports = "; ".join(f"import lfcore.training.finetune.{module}" for module in modules)
     subprocess.run(
         [sys.executable, "-c", f"{imports}; import sys; assert 'torch' not in sys.modules"],
         check=True,
