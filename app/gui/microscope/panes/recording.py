@@ -83,21 +83,19 @@ class RecordingPane(QWidget):
             self._asking.start()
 
     def _draw(self) -> None:
-        view_model, free = self._view_model, self._free_bytes
-        self._settings.setDisabled(view_model.is_recording)
-        text, capture = (
-            "" if free is None else f"{format_bytes(free)} free",
-            view_model.feed.capture,
-        )
-        if (
-            free is not None
-            and view_model.feed.recordable
-            and capture
-            and capture.pixels is not None
-        ):
-            rate = view_model.feed.frames_per_second * capture.pixels.nbytes
-            text += f": {format_duration(free / rate)} at {format_bytes(rate)}/s" if rate else ""
-        self.disk.setText(text)
-        if (status := view_model.recording) is not None:
+        self._settings.setDisabled(self._view_model.is_recording)
+        self.disk.setText(self._free_space_text())
+        if (status := self._view_model.recording) is not None:
             sizes = f"{status.frames:,} frames, {format_duration(status.seconds)}"
             self.progress.setText(f"{status.path.name}\n{sizes}, {format_bytes(status.nbytes)}")
+
+    def _free_space_text(self) -> str:
+        """Return how much room the disk has, and how long that lasts at the camera's rate."""
+        feed, free = self._view_model.feed, self._free_bytes
+        if free is None:
+            return ""
+        text = f"{format_bytes(free)} free"
+        if feed.recordable and feed.capture and feed.capture.pixels is not None:
+            rate = feed.frames_per_second * feed.capture.pixels.nbytes
+            text += f": {format_duration(free / rate)} at {format_bytes(rate)}/s" if rate else ""
+        return text
