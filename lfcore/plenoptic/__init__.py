@@ -1,1 +1,1 @@
-"""Light-field cameras: opening and decoding captures, disparity, and refocusing."""
+"""Light-field cameras: reading and decoding captures, new views, disparity and refocusing."""

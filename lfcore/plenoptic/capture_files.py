@@ -1,4 +1,4 @@
-"""Light-field captures to folders of views and to depth maps, one or a folder of them."""
+"""The work of `decode`, `upsample` and `depth`: write files for a capture or a folder of them."""
 
 import time
 from collections import Counter
@@ -25,67 +25,25 @@ from .view_order import restore_stored_order
 from .views.btas import with_new_views
 from .views.models import load_view_model, new_view_places
 
-# JOINED: Doing one job to a capture, or to each in a folder of them.
-
-
+# What `--json` prints of one capture; docs/lytro.md lists the keys.
 CaptureSummary = dict[str, Any]
 
-_bar = partial(
+_progress_bar = partial(
     tqdm, total=1, miniters=0, leave=False, bar_format="{desc}{postfix} {percentage:3.0f}%|{bar}|"
 )
 
 
 @dataclass(frozen=True)
 class CaptureReport:
-    """`captures` has the facts of each that was written, and `failed` each other's `input` and
-    `error`."""
+    """A report lists what a command wrote.
+
+    `captures` has a summary of each capture that was written, and `failed` has the `input` and the
+    `error` of each that was not.
+    """
 
     captures: list[CaptureSummary]
     failed: list[dict[str, str]]
     seconds: float
-
-
-def each_capture(
-    work: Callable[[Path, Path, Progress], CaptureSummary],
-    source: Path,
-    output: Path,
-    suffix: str,
-    progress: bool,
-) -> CaptureReport:
-    """One bad capture among several does not stop the others."""
-    start, paths = time.perf_counter(), list_captures(source)
-    if paths and output.is_file():
-        raise InputError(f"{output}: is a file; give the name of a folder to write")
-    stems = {path: path.name if path.is_dir() else path.stem for path in paths}
-    uses = Counter(stem.casefold() for stem in stems.values())
-    jobs = {
-        path: output
-        / f"{stem if uses[stem.casefold()] == 1 else path.name.replace('.', '_')}{suffix}"
-        for path, stem in stems.items()
-    }
-    done, failed = [], []
-    for path, target in (jobs or {source: output}).items():
-        with _bar(desc=path.name, disable=not progress) as bar:
-            try:
-                facts = work(path, target, _BarProgress(bar))
-            except InputError as error:
-                if not jobs:
-                    raise
-                failed.append({"input": str(path), "error": str(error)})
-            else:
-                done.append({"input": str(path), "output": str(target), **facts})
-    return CaptureReport(done, failed, time.perf_counter() - start)
-
-
-class _BarProgress(Progress):
-    def __init__(self, bar: "tqdm[Any]") -> None:
-        super().__init__()
-        self._bar = bar
-
-    def report(self, share: float | None = None, text: str = "") -> None:
-        super().report(share, text)
-        self._bar.set_postfix_str(self.text, refresh=False)
-        self._bar.update((share or 0) - self._bar.n)
 
 
 def decode_to_folder(
@@ -97,16 +55,25 @@ def decode_to_folder(
     progress: bool = False,
     **options: Unpack[CaptureOptions],
 ) -> CaptureReport:
-    """Write input_CamNNN.png. Each of a folder's captures gets a folder of its own name.
+    """Write the views of a capture to the folder `output`, as input_CamNNN.png in row order.
 
-    Without `bits`, views have 8, or 16 where they are too dark for 8.
+    If `source` is a folder of captures, each gets a subfolder of its own name. By default the views
+    have 8 `bits`, or 16 where they are too dark for 8.
     """
     opener = CaptureOpener(options)
 
-    def views_of(path: Path, watcher: Progress) -> tuple[LightField, CaptureSummary]:
+    def make_views(path: Path, watcher: Progress) -> tuple[LightField, CaptureSummary]:
         return opener.open(path, watcher), {}
 
-    return _to_folders(views_of, Path(source), Path(output), bits, overwrite, progress)
+    return _write_view_folders(
+        make_views,
+        Path(source),
+        Path(output),
+        bits=bits,
+        keep_bits=False,
+        overwrite=overwrite,
+        progress=progress,
+    )
 
 
 def upsample_to_folder(
@@ -119,23 +86,38 @@ def upsample_to_folder(
     progress: bool = False,
     **options: Unpack[CaptureOptions],
 ) -> CaptureReport:
-    """The same, with new views between the others. Without `bits`, views keep their own, and
-    without an `order`, their places."""
-    opener = CaptureOpener(options)
-    maker = load_view_model(model, opener.device)
+    """Write the views of a capture, with new views between them, as `decode_to_folder` does.
 
-    def views_of(path: Path, watcher: Progress) -> tuple[LightField, CaptureSummary]:
+    By default the views keep their bit depth. Unless an `order` is given, they also keep the order
+    in which the input stores them.
+    """
+    opener = CaptureOpener(options)
+    view_model = load_view_model(model, opener.device)
+
+    def make_views(path: Path, watcher: Progress) -> tuple[LightField, CaptureSummary]:
         field = opener.open(path, watcher)
         start = time.perf_counter()
         with prefix_errors(path):
-            dense = restore_stored_order(with_new_views(without_dark_views(field), maker, watcher))
+            dense = restore_stored_order(
+                with_new_views(without_dark_views(field), view_model, watcher)
+            )
         columns = dense.grid[1]
         return dense, {
-            "new_views": [r * columns + c for r, c in new_view_places(dense.grid, maker.factor)],
+            "new_views": [
+                r * columns + c for r, c in new_view_places(dense.grid, view_model.factor)
+            ],
             "upsampling_seconds": time.perf_counter() - start,
         }
 
-    return _to_folders(views_of, Path(source), Path(output), bits, overwrite, progress)
+    return _write_view_folders(
+        make_views,
+        Path(source),
+        Path(output),
+        bits=bits,
+        keep_bits=True,
+        overwrite=overwrite,
+        progress=progress,
+    )
 
 
 def depth_to_file(
@@ -153,12 +135,13 @@ def depth_to_file(
     progress: bool = False,
     **options: Unpack[CaptureOptions],
 ) -> CaptureReport:
-    """Write disparity, or with `metric` depth, and with `confidence` NAME_confidence beside it.
+    """Write a capture's disparity, or with `metric` its depth, to a .pfm, .tif, .png or .ply file.
 
-    For a folder of captures, `output` is a folder, and `format` gives the files' ending.
+    `confidence` writes NAME_confidence beside it. For a folder of captures, `output` is a folder,
+    and `format` gives the files' ending. `captures.depth` explains the other arguments.
     """
     opener = CaptureOpener(options)
-    finder = DepthEstimator(method, span, upsample, model, opener.device)
+    estimator = DepthEstimator(method, span, upsample, model, opener.device)
     check_choice("format", format or "pfm", DEPTH_FORMATS)
     source, output = Path(source), Path(output)
     check_path_length(output)
@@ -169,7 +152,7 @@ def depth_to_file(
     elif output.suffix.lower() in DEPTH_SUFFIXES and not output.is_dir():
         raise InputError(f"{source}: is a folder of captures, so the output must be a folder")
 
-    def one(path: Path, file: Path, watcher: Progress) -> CaptureSummary:
+    def write(path: Path, file: Path, watcher: Progress) -> CaptureSummary:
         files = {"depth" if metric else "disparity": file}
         if confidence:
             suffix = ".pfm" if file.suffix.lower() == ".ply" else file.suffix
@@ -180,14 +163,13 @@ def depth_to_file(
         field = opener.open(path, watcher)
         with prefix_errors(path):
             field = without_dark_views(field)
-        if metric and field.geometry is None:
-            raise InputError(f"{path}: {NO_GEOMETRY}")
-        start = time.perf_counter()
-        with prefix_errors(path):
-            result = finder.find(field, watcher)
+            if metric and field.geometry is None:
+                raise InputError(NO_GEOMETRY)
+            start = time.perf_counter()
+            result = estimator.estimate(field, watcher)
         seconds = time.perf_counter() - start
         write_all(*(partial(result.save, files[kind], kind, overwrite=True) for kind in files))
-        return _facts(field) | {
+        return _summary(field) | {
             "method": method,
             "searched_px": list(result.span),
             "disparity_px": list(result.levels()),
@@ -198,30 +180,87 @@ def depth_to_file(
             "disparity_seconds": seconds,
         }
 
-    return each_capture(one, source, output, f".{format or 'pfm'}", progress)
+    return _for_each_capture(write, source, output, f".{format or 'pfm'}", progress)
 
 
-def _to_folders(
-    views_of: Callable[[Path, Progress], tuple[LightField, CaptureSummary]],
+def _write_view_folders(
+    make_views: Callable[[Path, Progress], tuple[LightField, CaptureSummary]],
     source: Path,
     output: Path,
+    *,
     bits: int | None,
+    keep_bits: bool,
     overwrite: bool,
     progress: bool,
 ) -> CaptureReport:
+    """Write the light field that `make_views` gives for each capture, as a folder of views.
+
+    With `keep_bits`, the bit depth is by default the light field's own.
+    """
     if bits is not None:
         check_choice("bit depth", str(bits), ("8", "16"))
     check_path_length(output)
 
-    def one(path: Path, folder: Path, watcher: Progress) -> CaptureSummary:
+    def write(path: Path, folder: Path, watcher: Progress) -> CaptureSummary:
         check_view_folder(folder, input_files(path), overwrite=overwrite)
-        field, facts = views_of(path, watcher)
-        own = 8 * field.views.itemsize if "new_views" in facts else None
-        write_view_folder(field, folder, bits or own, watcher)
-        return _facts(field) | facts
+        field, summary = make_views(path, watcher)
+        write_view_folder(field, folder, bits or (field.bits if keep_bits else None), watcher)
+        return _summary(field) | summary
 
-    return each_capture(one, source, output, "", progress)
+    return _for_each_capture(write, source, output, "", progress)
 
 
-def _facts(field: LightField) -> CaptureSummary:
+def _for_each_capture(
+    write: Callable[[Path, Path, Progress], CaptureSummary],
+    source: Path,
+    output: Path,
+    suffix: str,
+    progress: bool,
+) -> CaptureReport:
+    """Call `write(input, output, progress)` for one capture, or for each in a folder of them.
+
+    In a folder, a bad capture is recorded and does not stop the others.
+    """
+    start, paths = time.perf_counter(), list_captures(source)
+    if paths and output.is_file():
+        raise InputError(f"{output}: is a file; give the name of a folder to write")
+    targets = {path: output / f"{name}{suffix}" for path, name in _output_names(paths).items()}
+    done, failed = [], []
+    for path, target in (targets or {source: output}).items():
+        with _progress_bar(desc=path.name, disable=not progress) as bar:
+            try:
+                summary = write(path, target, _BarProgress(bar))
+            except InputError as error:
+                if not paths:
+                    raise
+                failed.append({"input": str(path), "error": str(error)})
+            else:
+                done.append({"input": str(path), "output": str(target), **summary})
+    return CaptureReport(done, failed, time.perf_counter() - start)
+
+
+def _output_names(paths: list[Path]) -> dict[Path, str]:
+    """Name each capture's output by its stem, or by its whole name where stems would clash."""
+    stems = {path: path.name if path.is_dir() else path.stem for path in paths}
+    uses = Counter(stem.casefold() for stem in stems.values())
+    return {
+        path: stem if uses[stem.casefold()] == 1 else path.name.replace(".", "_")
+        for path, stem in stems.items()
+    }
+
+
+def _summary(field: LightField) -> CaptureSummary:
     return {"views": list(field.grid), "shape": list(field.shape), "notes": list(field.notes)}
+
+
+class _BarProgress(Progress):
+    """This progress also moves a bar in the terminal."""
+
+    def __init__(self, bar: "tqdm[Any]") -> None:
+        super().__init__()
+        self._bar = bar
+
+    def report(self, share: float | None = None, text: str = "") -> None:
+        super().report(share, text)
+        self._bar.set_postfix_str(self.text, refresh=False)
+        self._bar.update((share or 0) - self._bar.n)

@@ -1,4 +1,4 @@
-"""Light-field captures to views, to more views, and to depth."""
+"""The Python functions that turn one capture into views, into more views, or into a depth map."""
 
 from pathlib import Path
 from typing import TypedDict, Unpack
@@ -28,7 +28,10 @@ LightFieldInput = str | Path | LightField | ViewArray
 
 
 class CaptureOptions(TypedDict, total=False):
-    """How to read a capture, and where to work."""
+    """These keyword options say how to read a capture, and on which `device` to work.
+
+    `ReadSettings` explains the others.
+    """
 
     calibration: str | Path | None
     views: int | None
@@ -38,19 +41,26 @@ class CaptureOptions(TypedDict, total=False):
 
 
 def decode(source: LightFieldInput, **options: Unpack[CaptureOptions]) -> LightField:
-    """The views of a capture, an ESLF image, a folder of views, or an array or its file."""
+    """Return the light field of a Lytro capture, an ESLF image, a folder of views or an array.
+
+    An array may be in memory, or in a .npy, .mat or .h5 file.
+    """
     return CaptureOpener(options).open(source, Progress())
 
 
 def upsample(
     source: LightFieldInput, model: str | Path | None = None, **options: Unpack[CaptureOptions]
 ) -> LightField:
-    """The light field with new views between its own, by the shipped model or by this one."""
+    """Return the light field of `source` with new views between the measured ones.
+
+    `model` is the file of a view model; by default the shipped one turns n×m views into
+    (2n−1)×(2m−1).
+    """
     opener = CaptureOpener(options)
-    maker = load_view_model(model, opener.device)
+    view_model = load_view_model(model, opener.device)
     field = opener.open(source, Progress())
-    with prefix_errors(_name(source)):
-        return with_new_views(without_dark_views(field), maker, Progress())
+    with prefix_errors(_source_name(source)):
+        return with_new_views(without_dark_views(field), view_model, Progress())
 
 
 def depth(
@@ -62,47 +72,53 @@ def depth(
     model: str | Path | None = None,
     **options: Unpack[CaptureOptions],
 ) -> DepthMap:
-    """The centre view's disparity. Without a `span` to search, it finds its own.
+    """Estimate the disparity of the centre view of `source`, in pixels per step between views.
 
-    By default, new views are made for grids of up to 5×5, and for any if a `model` is given.
+    `method` is "learned" or "spo". `span` is the (low, high) range of disparities to search, which
+    is found by default. `upsample` says whether new views revise the map: by default they do for
+    grids of up to 5×5, and for any grid if a view `model` is given.
     """
     opener = CaptureOpener(options)
-    finder = DepthEstimator(method, span, upsample, model, opener.device)
+    estimator = DepthEstimator(method, span, upsample, model, opener.device)
     field = opener.open(source, Progress())
-    with prefix_errors(_name(source)):
-        return finder.find(without_dark_views(field), Progress())
+    with prefix_errors(_source_name(source)):
+        return estimator.estimate(without_dark_views(field), Progress())
 
 
 class CaptureOpener:
-    """Checks the options once, for any number of captures."""
+    """An opener checks a set of options once, and opens any number of captures with them."""
 
     def __init__(self, options: CaptureOptions) -> None:
         if unknown := options.keys() - CaptureOptions.__annotations__.keys():
             raise TypeError(f"unknown option {min(unknown)!r}")
         calibration = Path(given) if (given := options.get("calibration")) else None
-        self._reading = ReadSettings(
+        self._settings = ReadSettings(
             calibration, options.get("views"), options.get("order"), options.get("interleaved")
         )
         self.device = choose_device(options.get("device"))
 
     def open(self, source: LightFieldInput, progress: Progress) -> LightField:
-        reading = self._reading
+        """Return the light field of a path, an array or a `LightField`.
+
+        A processed Lytro picture has no views, and raises InputError.
+        """
+        settings = self._settings
         if isinstance(source, LightField):
-            if reading.order is None:
-                return source.central(reading.views) if reading.views else source
-            return select_and_order_views(source, reading, self.device, conventional=True)
+            if settings.order is None:
+                return source.central(settings.views) if settings.views else source
+            return select_and_order_views(source, settings, self.device, fixed_order=True)
         if not isinstance(source, str | Path):
-            with prefix_errors(_name(source)):
+            with prefix_errors(_source_name(source)):
                 field = LightField(to_view_array(np.asarray(source)))
-                return select_and_order_views(field, reading, self.device, conventional=True)
-        found = open_path(Path(source), reading, self.device, progress)
+                return select_and_order_views(field, settings, self.device, fixed_order=True)
+        found = open_path(Path(source), settings, self.device, progress)
         if isinstance(found, ProcessedPicture):
             raise InputError(f"{source}: {found.describe()}, which the window shows")
         return found
 
 
 class DepthEstimator:
-    """Checks the settings once, and decides for each light field whether to make new views."""
+    """An estimator checks the arguments of `depth` once, and serves any number of light fields."""
 
     def __init__(
         self,
@@ -119,15 +135,17 @@ class DepthEstimator:
         self._upsample = True if model else upsample
         self._model = load_view_model(model, device) if model else None
 
-    def find(self, field: LightField, progress: Progress) -> DepthMap:
-        first = estimate_disparity(field, self._method, self._span, self._device, progress)
+    def estimate(self, field: LightField, progress: Progress) -> DepthMap:
+        """Return the centre view's depth map, revised with new views where those are wanted."""
+        measured = estimate_disparity(field, self._method, self._span, self._device, progress)
         if not wants_new_views(field, self._upsample):
-            return first
+            return measured
         model = self._model or load_view_model(None, self._device)
-        return revise_with_new_views(first, field, self._method, model, progress)
+        return revise_with_new_views(measured, field, self._method, model, progress)
 
 
-def _name(source: LightFieldInput) -> str:
+def _source_name(source: LightFieldInput) -> str:
+    """Return what an error message calls the source."""
     if isinstance(source, str | Path):
         return str(source)
     return "the light field" if isinstance(source, LightField) else "the array"

@@ -1,16 +1,29 @@
-"""The options that users choose from. They live here so that `--help` need not load torch."""
+"""The values that the options of the camera commands accept.
+
+They have a module of their own so that `--help` need not load torch.
+"""
+
+from typing import NamedTuple
 
 DISPARITY_METHODS = "learned", "spo"
 DEPTH_FORMATS = "pfm", "tif", "png", "ply"
 
-# Whether to swap the grid's rows and columns, and then whether to reverse each.
+
+class ViewOrder(NamedTuple):
+    """A view order rearranges a grid of views: first the transposition, and then the flips."""
+
+    transpose: bool
+    flip_rows: bool
+    flip_columns: bool
+
+
 VIEW_ORDERS = {
-    "as-stored": (False, False, False),
-    "flip-rows": (False, True, False),
-    "flip-columns": (False, False, True),
-    "reverse": (False, True, True),
-    "transpose": (True, False, False),
-    "transpose-flip-rows": (True, True, False),
-    "transpose-flip-columns": (True, False, True),
-    "transpose-reverse": (True, True, True),
+    "as-stored": ViewOrder(False, False, False),
+    "flip-rows": ViewOrder(False, True, False),
+    "flip-columns": ViewOrder(False, False, True),
+    "reverse": ViewOrder(False, True, True),
+    "transpose": ViewOrder(True, False, False),
+    "transpose-flip-rows": ViewOrder(True, True, False),
+    "transpose-flip-columns": ViewOrder(True, False, True),
+    "transpose-reverse": ViewOrder(True, True, True),
 }

@@ -1,4 +1,4 @@
-"""Opening whatever holds a light field."""
+"""Open a light field from any kind of file or folder, and list those that a folder holds."""
 
 import re
 from dataclasses import dataclass
@@ -14,22 +14,27 @@ from lfcore.io.folders import natural_key
 from .choices import VIEW_ORDERS
 from .decode.decoder import decode_capture
 from .io import file_names as names
-from .io.arrays import read_array_file, to_rgb
+from .io.arrays import read_array_file
 from .io.images import picture_shape, read_picture
 from .io.layouts import split_picture
 from .io.lytro import ProcessedPicture, RawCapture, read_lytro
 from .io.lytro_calibration import calibration_beside, find_white_image
 from .io.view_folders import read_view_folder
-from .light_field import MAX_GRID_SIDE, LightField, without_dark_views
+from .light_field import MAX_GRID_SIDE, LightField, to_rgb, without_dark_views
 from .view_order import apply_order, correct_order
 
-# No view is as large, and every whole Illum ESLF image is larger.
-_ESLF_PIXELS = 20_000_000
+# A larger picture is taken for an ESLF image. Every whole one from an Illum is larger.
+_MAX_VIEW_PIXELS = 20_000_000
 
 
 @dataclass(frozen=True)
 class ReadSettings:
-    """How to read a light field; docs/lytro.md has the meanings. None leaves it to the data."""
+    """These settings say how to read a light field. One that is None is found from the data.
+
+    `calibration` is a Lytro camera's calibration archive or its folder. `views` is the number of
+    central views to keep each way, `order` a key of `VIEW_ORDERS`, and `interleaved` the number of
+    views each way in an ESLF image.
+    """
 
     calibration: Path | None = None
     views: int | None = None
@@ -48,115 +53,135 @@ class ReadSettings:
 
 @explaining_full_gpu()
 def open_path(
-    path: Path, reading: ReadSettings, device: torch.device, progress: Progress
+    path: Path, settings: ReadSettings, device: torch.device, progress: Progress
 ) -> LightField | ProcessedPicture:
-    """A file or a folder of views. One of the views stands for its folder."""
+    """Open a file or a folder of views, and return its light field with the views in order.
+
+    A raw capture is decoded, and the path of one view stands for its folder. A Lytro file without
+    sensor data gives a `ProcessedPicture`.
+    """
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     progress.report(0, "Reading")
     suffix = "" if path.is_dir() else path.suffix.lower()
     if suffix in names.CAPTURE_SUFFIXES:
         found = read_lytro(path)
-        return (
-            _decode(found, path, reading, device, progress)
-            if isinstance(found, RawCapture)
-            else found
-        )
-    conventional = False
-    if path.is_dir() or (not reading.interleaved and _is_view(path)):
+        if isinstance(found, ProcessedPicture):
+            return found
+        return _decode(found, path, settings, device, progress)
+    fixed_order = False
+    if path.is_dir() or (not settings.interleaved and _is_view(path)):
         folder = path if path.is_dir() else path.parent
         field = read_view_folder(folder, progress)
-        conventional = names.is_hci_view(names.view_files(folder)[0])
+        fixed_order = names.is_hci_view(names.view_files(folder)[0])
     elif suffix in names.ARRAY_SUFFIXES:
         field = read_array_file(path)
-        conventional = field.geometry is not None
+        fixed_order = field.geometry is not None
     elif suffix in names.PICTURE_SUFFIXES:
         picture = read_picture(path)
         with prefix_errors(path):
-            field = LightField(split_picture(to_rgb(picture), path, reading.interleaved))
+            field = LightField(split_picture(to_rgb(picture), path, settings.interleaved))
     else:
         endings = ", ".join((*names.CAPTURE_SUFFIXES, *names.ARRAY_SUFFIXES))
         raise InputError(f"{path}: is no light field; open {endings}, an ESLF image or a folder")
     progress.report(None, "Checking the order of the views")
     with prefix_errors(path):
-        return select_and_order_views(field, reading, device, conventional=conventional)
+        return select_and_order_views(field, settings, device, fixed_order=fixed_order)
 
 
 @explaining_full_gpu()
 def select_and_order_views(
-    field: LightField, reading: ReadSettings, device: torch.device, *, conventional: bool
+    field: LightField, settings: ReadSettings, device: torch.device, *, fixed_order: bool
 ) -> LightField:
-    """The views that are wanted, or else those that are lit, in order."""
+    """Keep the views that the settings ask for, or else the well-lit ones, and put them in order.
+
+    `fixed_order` says that the source's format defines the order; see `correct_order`.
+    """
     lit = without_dark_views(field)
-    field = field if reading.views and reading.views > min(lit.grid) else lit
-    if reading.order is None:
-        field = correct_order(field, lit.views, device, conventional=conventional)
+    field = field if settings.views and settings.views > min(lit.grid) else lit
+    if settings.order is None:
+        field = correct_order(field, lit.views, device, fixed_order=fixed_order)
     else:
-        field = apply_order(field, reading.order)
-    return field.central(reading.views) if reading.views else field
+        field = apply_order(field, settings.order)
+    return field.central(settings.views) if settings.views else field
 
 
 def list_captures(folder: Path) -> list[Path]:
-    """The light fields in a folder, or none if it is no folder or is itself one light field."""
+    """Return the paths of the light fields in a folder, in natural order.
+
+    The list is empty if the path is no folder, or is itself the folder of one light field's views.
+    """
     if not folder.is_dir():
         return []
     entries = sorted(folder.glob("[!.]*"), key=natural_key)
     files = [path for path in entries if path.is_file() and not names.is_calibration(path)]
     raw = [path for path in files if path.suffix.lower() in names.CAPTURE_SUFFIXES]
-    # Lytro's library keeps a capture's processed pictures beside it.
+    # Lytro's software keeps a capture's focal stack and depth map in files beside it.
     copies = {f"{path.stem}-{ending}".lower() for path in raw for ending in ("stk", "dm")}
     raw = [path for path in raw if path.stem.lower() not in copies]
     arrays = [path for path in files if path.suffix.lower() in names.ARRAY_SUFFIXES]
     views = names.view_files(folder)
     # Pictures that are named after other captures are their previews or maps.
-    others = {_subject(p) for p in entries if p.is_dir() or names.is_eslf(p)}
-    others.update(map(_subject, arrays))
-    previews = {*map(_subject, views)} <= others and not names.grid_positions(views)
-    if views and (names.is_hci_view(views[0]) or not (raw or previews)) and not _is_large(views[0]):
+    others = {_capture_name(p) for p in entries if p.is_dir() or names.is_eslf(p)}
+    others.update(map(_capture_name, arrays))
+    previews = {*map(_capture_name, views)} <= others and not names.grid_positions(views)
+    if (
+        views
+        and (names.is_hci_view(views[0]) or not (raw or previews))
+        and not _is_eslf_sized(views[0])
+    ):
         return []
-    pictures = [path for path in files if names.is_eslf(path) or _is_large(path)]
+    pictures = [path for path in files if names.is_eslf(path) or _is_eslf_sized(path)]
     folders = [path for path in entries if path.is_dir() and names.view_files(path)]
     return sorted(raw + arrays + pictures + folders, key=natural_key)
 
 
 def input_files(path: Path) -> list[Path]:
-    """The path, and the views that it stands for. No output may replace any of them."""
+    """Return the path and the views that it stands for, none of which an output may replace."""
     if path.is_dir():
         return [path, *names.view_files(path)]
     is_view = path.suffix.lower() in names.PICTURE_SUFFIXES and _is_view(path)
     return names.view_files(path.parent) if is_view else [path]
 
 
-def _subject(path: Path) -> str:
+def _capture_name(path: Path) -> str:
+    """Return the name of the capture that a file holds, or is a preview or a map of."""
     return re.sub(r"[_-]?eslf|_confidence", "", path.stem.lower())
 
 
 def _decode(
-    capture: RawCapture, path: Path, reading: ReadSettings, device: torch.device, progress: Progress
+    capture: RawCapture,
+    path: Path,
+    settings: ReadSettings,
+    device: torch.device,
+    progress: Progress,
 ) -> LightField:
+    """Decode a raw capture with the given calibration, or else with any that lies beside it."""
     white, complaint = None, ""
-    if reading.calibration is not None:
-        white = find_white_image([reading.calibration], capture.metadata)
+    if settings.calibration is not None:
+        white = find_white_image([settings.calibration], capture.metadata)
     elif not names.is_calibration(path) and (beside := calibration_beside(path)):
         try:
             white = find_white_image(beside, capture.metadata)
-        except InputError as error:  # Nobody asked for these files, so they must not be in the way.
+        except InputError as error:  # The user did not name these files, so decoding goes on.
             complaint = f"Not used: {error}."
     with prefix_errors(path):
-        field = decode_capture(capture, white, reading.views, device, progress)
+        field = decode_capture(capture, white, settings.views, device, progress)
     field = field.with_note(complaint) if complaint else field
-    return apply_order(field, reading.order) if reading.order else field
+    return apply_order(field, settings.order) if settings.order else field
 
 
 def _is_view(path: Path) -> bool:
-    return path in names.view_files(path.parent) and not _is_large(path)
+    """Return whether a picture is one of the views in its folder."""
+    return path in names.view_files(path.parent) and not _is_eslf_sized(path)
 
 
-def _is_large(path: Path) -> bool:
+def _is_eslf_sized(path: Path) -> bool:
+    """Return whether a file is a picture that is too large to be a single view."""
+    if path.suffix.lower() not in (".png", ".tif", ".tiff"):
+        return False
     try:
-        height, width = (
-            picture_shape(path) if path.suffix.lower() in (".png", ".tif", ".tiff") else (0, 0)
-        )
+        height, width = picture_shape(path)
     except InputError:
         return False
-    return height * width > _ESLF_PIXELS
+    return height * width > _MAX_VIEW_PIXELS

@@ -1,4 +1,4 @@
-"""Pictures through a virtual lens. All are (height, width, 3) of 8 bits."""
+"""Render photographs and epipolar images from a light field, on the CPU."""
 
 import numpy as np
 import torch
@@ -11,8 +11,14 @@ from .light_field import FloatMap, LightField, to_uint8
 from .pixels import views_at_offsets, warp_to_centre
 
 _CPU = torch.device("cpu")
+# Views at the rim of the aperture are left out if their weight is at most this.
+_MIN_VIEW_WEIGHT = 0.01
+# An all-in-focus picture averages this many central views each way. Others add mostly occlusions.
+_ALL_IN_FOCUS_SIDE = 5
+# A view that differs from the centre by far more than this, of 0 to 1, sees something else there.
+_NOISE_LEVEL = 0.05
+# This many views are warped together, which bounds the memory.
 _VIEWS_AT_ONCE = 4
-_SHARP_REACH = 2
 
 
 @torch.inference_mode()
@@ -22,19 +28,20 @@ def refocus(
     aperture: float = 1,
     viewpoint: tuple[float, float] = (0, 0),
 ) -> NDArray[np.uint8]:
-    """Focused at `disparity`, from a `viewpoint` (row, column) in steps from the centre view.
+    """Return a (height, width, 3) 8-bit photograph that is focused at `disparity`, in pixels.
 
-    `aperture` runs from 0, a pinhole, to 1, which takes in the whole grid. What is in focus stays
-    in place as the viewpoint moves.
+    The views within the aperture are shifted by that disparity and averaged. `aperture` runs from
+    0, a pinhole, to 1, which takes in the whole grid. `viewpoint` is its centre, as (row, column)
+    in steps from the centre view. What is in focus stays in place as the viewpoint moves.
     """
     check_range("the aperture", aperture, 0, 1)
     check_range("the disparity", disparity, -1000, 1000)
-    steps = [torch.arange(count) - count // 2 for count in field.grid]
-    offsets = torch.cartesian_prod(*steps)
+    offsets = _view_offsets(field)
     eye = torch.tensor(viewpoint).float().nan_to_num().clamp(offsets[0], offsets[-1])
     radius = aperture * float(offsets.float().norm(dim=1).max())
     weights = (radius + 1 - (offsets - eye).norm(dim=1)).clamp(0, 1)
-    offsets, weights = offsets[weights > 0.01], weights[weights > 0.01]
+    used = weights > _MIN_VIEW_WEIGHT
+    offsets, weights = offsets[used], weights[used]
     total = torch.zeros(*field.shape, 3)
     scale = float(weights.sum()) * float(np.iinfo(field.views.dtype).max) ** 2
     row, column = (count // 2 for count in field.grid)
@@ -43,36 +50,47 @@ def refocus(
         light = torch.from_numpy(np.square(field.views[row + r, column + c], dtype=np.float32))
         light = _shifted(_shifted(light, 0, disparity * r), 1, disparity * c)
         total.add_(light, alpha=weight / scale)
-    return _bytes(total.sqrt_())
+    return _to_picture(total.sqrt_())
 
 
 @torch.inference_mode()
 def all_in_focus(field: LightField, disparity: FloatMap) -> NDArray[np.uint8]:
-    """The centre view with less noise: each pixel is the mean of the views that see it."""
-    near = field.central(2 * _SHARP_REACH + 1)
-    offsets = torch.cartesian_prod(*(torch.arange(count) - count // 2 for count in near.grid))
+    """Return a (height, width, 3) 8-bit photograph that is sharp at every depth.
+
+    It is the centre view with less noise: each pixel is the mean of the nearby views that see it.
+    `disparity` is the centre view's (height, width) map, in pixels.
+    """
+    near = field.central(_ALL_IN_FOCUS_SIDE)
     centre = views_at_offsets(near.views, [(0, 0)], _CPU)[0]
     total, weight = torch.zeros_like(centre), torch.zeros_like(centre[:1])
-    for some in torch.split(offsets, _VIEWS_AT_ONCE):
-        seen = warp_to_centre(
-            views_at_offsets(near.views, some.tolist(), _CPU), some, torch.tensor(disparity)
+    for batch in torch.split(_view_offsets(near), _VIEWS_AT_ONCE):
+        warped = warp_to_centre(
+            views_at_offsets(near.views, batch.tolist(), _CPU), batch, torch.tensor(disparity)
         )
-        # A view that differs by far more than noise sees something else there.
-        trust = (1 + ((seen - centre) / 0.05).square().mean(1, keepdim=True)) ** -2
-        total += (trust * seen).sum(0)
-        weight += trust.sum(0)
-    return _bytes((total / weight).movedim(0, -1))
+        similarity = (1 + ((warped - centre) / _NOISE_LEVEL).square().mean(1, keepdim=True)) ** -2
+        total += (similarity * warped).sum(0)
+        weight += similarity.sum(0)
+    return _to_picture((total / weight).movedim(0, -1))
 
 
 def epipolar_images(field: LightField, y: int, x: int) -> tuple[NDArray[np.uint8], ...]:
-    """Through a pixel: its row in the central row of views, (columns, width, 3), and its column
-    in the central column of views, (height, rows, 3)."""
+    """Return the horizontal and the vertical epipolar image through pixel (y, x), in 8 bits.
+
+    The first is image row y in the central row of views, as (columns, width, 3). The second is
+    image column x in the central column of views, as (height, rows, 3).
+    """
     row, column = (count // 2 for count in field.grid)
     across, down = field.views[row, :, y], field.views[:, column, :, x].swapaxes(0, 1)
     return to_uint8(across), to_uint8(down)
 
 
+def _view_offsets(field: LightField) -> Tensor:
+    """Return the (row, column) of every view from the centre view, as (views, 2) in row order."""
+    return torch.cartesian_prod(*(torch.arange(count) - count // 2 for count in field.grid))
+
+
 def _shifted(image: Tensor, axis: int, shift: float) -> Tensor:
+    """Move an image by `shift` pixels along an axis, interpolating and repeating its edges."""
     if not shift:
         return image
     whole, part = divmod(-shift, 1)
@@ -87,5 +105,6 @@ def _shifted(image: Tensor, axis: int, shift: float) -> Tensor:
     return torch.lerp(wide.narrow(axis, start, size), wide.narrow(axis, start + 1, size), part)
 
 
-def _bytes(picture: Tensor) -> NDArray[np.uint8]:
+def _to_picture(picture: Tensor) -> NDArray[np.uint8]:
+    """Convert values from 0 to 1 to an 8-bit array."""
     return picture.mul(255).round_().clamp_(0, 255).byte().contiguous().numpy()

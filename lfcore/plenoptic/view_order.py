@@ -1,4 +1,4 @@
-"""Telling from the pictures which way a grid of views runs.
+"""Find and correct the order of a grid of views, from the pictures alone.
 
 Parallax shows whether rows and columns are swapped, and whether they run the same way. Reversing
 both only negates all disparities, and shows only where one thing passes in front of another.
@@ -14,60 +14,71 @@ from torch.nn.functional import avg_pool2d
 
 from lfcore.common.filters import gaussian_blur
 
-from .choices import VIEW_ORDERS
-from .light_field import LightField, ViewArray
+from .choices import VIEW_ORDERS, ViewOrder
+from .light_field import LightField, Span, ViewArray
 from .pixels import views_at_offsets, warp_to_centre
 from .stereo.disparity_range import coarse_disparity
 from .stereo.learned import learned_disparity
 from .stereo.sweep import ray_offsets
 
-_CROP = 144
-_CLEARLY_BETTER = 0.75
+# Parallax decides only if the best order's mismatch is below this fraction of the runner-up's.
+_MAX_MISMATCH_RATIO = 0.75
+# This is added to both mismatches, so that the ratio of two tiny ones decides nothing.
+_MISMATCH_FLOOR = 0.01
+# Parallax is examined at every halving of the views whose size lies within these limits.
+_PARALLAX_MIN_SIDE_PX, _PARALLAX_MAX_PIXELS = 16, 400_000
+# Occlusions are examined in one square of this side, which keeps the check quick.
+_OCCLUSION_CROP_PX = 144
 # By how much occlusions must favour the reverse of the stored order, as the logarithm of a ratio.
 _REVERSE_MARGIN = 0.5
-_FEWEST_HIDDEN = 100
+# Fewer occluded pixels than this are no evidence either way.
+_MIN_OCCLUDED_PIXELS = 100
+# This is added to colour errors, on a scale of 0 to 1, before their logarithm is taken.
+_ERROR_FLOOR = 0.005
 
 
 def apply_order(field: LightField, order: str) -> LightField:
-    return replace(field, views=np.ascontiguousarray(_arranged(field.views, order)), pending=None)
+    """Return the light field with its grid rearranged by `order`, a key of `VIEW_ORDERS`."""
+    views = np.ascontiguousarray(_rearranged(field.views, order))
+    return replace(field, views=views, pending_order=None)
 
 
 def restore_stored_order(field: LightField) -> LightField:
-    """Undoes the correction that `in_order` made, and leaves it pending."""
-    if field.correction is None:
+    """Undo the correction that `correct_order` made, and record it as the pending order."""
+    if (order := field.corrected_order) is None:
         return field
-    swap, rows, columns = VIEW_ORDERS[field.correction]
-    views = field.views[:: -1 if rows else 1, :: -1 if columns else 1]
-    views = views.swapaxes(0, 1) if swap else views
-    field = replace(field, views=views, correction=None, pending=field.correction)
+    views = _flipped(field.views, order)
+    views = views.swapaxes(0, 1) if VIEW_ORDERS[order].transpose else views
+    field = replace(field, views=views, corrected_order=None, pending_order=order)
     return field.with_note("The result is in the input's own order again.")
 
 
 @torch.inference_mode()
 def correct_order(
-    field: LightField, lit: ViewArray, device: torch.device, *, conventional: bool
+    field: LightField, lit: ViewArray, device: torch.device, *, fixed_order: bool
 ) -> LightField:
-    """With the views put in the order that the `lit` ones among them show, and a note of what was
-    changed or stays in doubt.
+    """Return the light field in its true order, with notes of what was changed or stays in doubt.
 
-    A `conventional` source has a fixed order, so it is reversed only along with another change.
+    The order is judged on `lit`, which are its well-lit views. A pending order is applied without a
+    check. A source with a `fixed_order`, such as an HCI folder, is trusted for near and far unless
+    its parallax is wrong too.
     """
-    if field.pending:
-        return _corrected(field, field.pending)
-    order = _by_parallax(lit, device)
+    if field.pending_order:
+        return _corrected(field, field.pending_order)
+    order = _order_by_parallax(lit, device)
     if order is None:
         note = "The views show too little parallax to check their order."
-        return field if conventional else field.with_note(note)
-    if conventional and order == "as-stored":
+        return field if fixed_order else field.with_note(note)
+    if fixed_order and order == "as-stored":
         return field
-    swap, rows, columns = VIEW_ORDERS[order]
-    opposite = next(k for k, v in VIEW_ORDERS.items() if v == (swap, not rows, not columns))
-    lead = _occlusion_lead(_arranged(lit, order), device)
-    if lead < (-_REVERSE_MARGIN if "flip" not in order else 0):
+    opposite = _opposite(order)
+    advantage = _occlusion_advantage(_rearranged(lit, order), device)
+    # A flip of one axis is no likelier than a flip of the other, so it needs no margin.
+    if advantage < (-_REVERSE_MARGIN if "flip" not in order else 0):
         order, opposite = opposite, order
     if order != "as-stored":
         field = _corrected(field, order)
-    if abs(lead) < _REVERSE_MARGIN:
+    if abs(advantage) < _REVERSE_MARGIN:
         doubt = "Occlusions do not tell near from far here."
         return field.with_note(f"{doubt} If they seem swapped, use the view order '{opposite}'.")
     if order != "as-stored":  # Orders start from what is stored, so 'reverse' would not do it.
@@ -76,70 +87,93 @@ def correct_order(
 
 
 def _corrected(field: LightField, order: str) -> LightField:
-    field = replace(apply_order(field, order), correction=order)
+    field = replace(apply_order(field, order), corrected_order=order)
     return field.with_note(f"The view order was corrected: {order}.")
 
 
-def _arranged(views: ViewArray, order: str) -> ViewArray:
-    swap, rows, columns = VIEW_ORDERS[order]
-    views = views.swapaxes(0, 1) if swap else views
-    return views[:: -1 if rows else 1, :: -1 if columns else 1]
+def _rearranged(views: ViewArray, order: str) -> ViewArray:
+    return _flipped(views.swapaxes(0, 1) if VIEW_ORDERS[order].transpose else views, order)
 
 
-def _by_parallax(views: ViewArray, device: torch.device) -> str | None:
-    """In order, I_row = d·I_y and I_column = d·I_x, so I_row·I_x = I_column·I_y for every d.
+def _flipped(views: ViewArray, order: str) -> ViewArray:
+    _, flip_rows, flip_columns = VIEW_ORDERS[order]
+    return views[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
 
-    That needs shifts below a pixel, so it is tried on ever smaller pictures.
+
+def _opposite(order: str) -> str:
+    """Return the order that gives the same parallax as this one, with near and far swapped."""
+    transpose, flip_rows, flip_columns = VIEW_ORDERS[order]
+    wanted = ViewOrder(transpose, not flip_rows, not flip_columns)
+    return next(name for name, steps in VIEW_ORDERS.items() if steps == wanted)
+
+
+def _order_by_parallax(views: ViewArray, device: torch.device) -> str | None:
+    """Return the order that makes vertical and horizontal parallax agree, or None if unclear.
+
+    The opposite order fits equally well. In the true order, the derivatives along the grid and
+    along the image obey I_row = d·I_y and I_column = d·I_x, so I_row·I_x = I_column·I_y for every
+    disparity d. That holds for shifts below a pixel, so it is tried on ever smaller pictures.
     """
     row, column = (int(count > 2) for count in views.shape[:2])
     offsets = [(0, 0), (-1, 0), (row, 0), (0, -1), (0, column)]
     grey = views_at_offsets(views, offsets, device).mean(1)
-    best, lowest = None, _CLEARLY_BETTER
-    while min(grey.shape[1:]) >= 16:
-        if grey[0].numel() < 400_000:
+    best, lowest = None, _MAX_MISMATCH_RATIO
+    while min(grey.shape[1:]) >= _PARALLAX_MIN_SIDE_PX:
+        if grey[0].numel() < _PARALLAX_MAX_PIXELS:
             # The band-pass takes out what vignetting adds to whole views.
             band = (gaussian_blur(grey, (1, 1)) - gaussian_blur(grey, (4, 4)))[:, 3:-3, 3:-3]
             down, across = (band[2] - band[1]) / (1 + row), (band[4] - band[3]) / (1 + column)
             y, x = torch.gradient(band.mean(0))
-            misfits = {
-                "as-stored": _misfit(down * x, across * y),
-                "flip-columns": _misfit(down * x, -across * y),
-                "transpose": _misfit(across * x, down * y),
-                "transpose-flip-columns": _misfit(across * x, -down * y),
+            mismatches = {
+                "as-stored": _mismatch(down * x, across * y),
+                "flip-columns": _mismatch(down * x, -across * y),
+                "transpose": _mismatch(across * x, down * y),
+                "transpose-flip-columns": _mismatch(across * x, -down * y),
             }
-            first, second = sorted(misfits, key=misfits.__getitem__)[:2]
-            if (ratio := (misfits[first] + 0.01) / (misfits[second] + 0.01)) < lowest:
+            first, second = sorted(mismatches, key=mismatches.__getitem__)[:2]
+            ratio = (mismatches[first] + _MISMATCH_FLOOR) / (mismatches[second] + _MISMATCH_FLOOR)
+            if ratio < lowest:
                 best, lowest = first, ratio
         grey = avg_pool2d(grey, 2)
     return best
 
 
-def _misfit(one: Tensor, other: Tensor) -> float:
-    """0 where they agree, and 1 where they are unrelated. No one edge counts for much."""
+def _mismatch(one: Tensor, other: Tensor) -> float:
+    """Return 0 for equal images and 1 for unrelated ones, with strong edges weighted down."""
     power = one.square() + other.square()
     weights = 1 / (power + power.mean() + 1e-20)
     return float(((one - other).square() * weights).sum() / ((power * weights).sum() + 1e-9))
 
 
-def _occlusion_lead(views: ViewArray, device: torch.device) -> float:
-    """How much better occlusions fit this order than its reverse, where depth changes most."""
-    seen = coarse_disparity(views, device)
-    span, side = seen.span(), max(1, _CROP // seen.factor)
-    jumps = ndimage.morphological_gradient(seen.disparity, 3) ** 0.5
+def _occlusion_advantage(views: ViewArray, device: torch.device) -> float:
+    """Return how much better occlusions fit this order than its reverse, as the log of a ratio.
+
+    Both orders are scored on the crop in which the depth jumps most.
+    """
+    coarse = coarse_disparity(views, device)
+    span, side = coarse.span(), max(1, _OCCLUSION_CROP_PX // coarse.factor)
+    jumps = ndimage.morphological_gradient(coarse.disparity, 3) ** 0.5
     jumps = ndimage.uniform_filter(
-        jumps * ndimage.maximum_filter(seen.confidence, 5), side, mode="constant"
+        jumps * ndimage.maximum_filter(coarse.confidence, 5), side, mode="constant"
     )
-    middle = seen.factor * np.array(np.unravel_index(jumps.argmax(), jumps.shape))
-    top, left = np.minimum(middle - _CROP // 2, np.subtract(views.shape[2:4], _CROP)).clip(min=0)
-    # The same views either way round, also where the grid has no middle.
+    middle = coarse.factor * np.array(np.unravel_index(jumps.argmax(), jumps.shape))
+    top, left = np.minimum(
+        middle - _OCCLUSION_CROP_PX // 2, np.subtract(views.shape[2:4], _OCCLUSION_CROP_PX)
+    ).clip(min=0)
+    # An odd number of views keeps the same centre view when the grid is reversed.
     odd = tuple(slice(1 - count % 2 if count > 2 else 0, None) for count in views.shape[:2])
-    crop = views[odd][:, :, top : top + _CROP, left : left + _CROP]
-    ahead = _occlusion_fit(crop, span, device)
-    return ahead - _occlusion_fit(crop[::-1, ::-1], (-span[1], -span[0]), device)
+    crop = views[odd][:, :, top : top + _OCCLUSION_CROP_PX, left : left + _OCCLUSION_CROP_PX]
+    ahead = _occlusion_score(crop, span, device)
+    return ahead - _occlusion_score(crop[::-1, ::-1], (-span[1], -span[0]), device)
 
 
-def _occlusion_fit(views: ViewArray, span: tuple[float, float], device: torch.device) -> float:
-    """Where two of the centre's pixels fall on one of another view, the nearer should show."""
+def _occlusion_score(views: ViewArray, span: Span, device: torch.device) -> float:
+    """Return a score that is positive if the pixels of larger disparity hide the others.
+
+    Where several of the centre view's pixels fall on one pixel of an outer view, only one is seen
+    there, and the hidden ones match that view badly. The score is the mean log error of the hidden
+    pixels if the nearest is seen, less that if the farthest is seen.
+    """
     disparity, _ = learned_disparity(views, span, device)
     offsets = sorted({ray[-1] for ray in ray_offsets((len(views), views.shape[1]), 4)})
     steps = torch.tensor(offsets, device=device)
@@ -153,12 +187,12 @@ def _occlusion_fit(views: ViewArray, span: tuple[float, float], device: torch.de
     places = ((view * height + y.long()) * width + x.long())[inside]
     shifts, errors = (disparity * steps.abs().max()).expand_as(y)[inside], errors[inside]
     means = []
-    for values in (shifts, -shifts):
+    for values in (shifts, -shifts):  # First the nearest pixel hides the others, then the farthest.
         top = values.new_zeros(y.numel()).scatter_reduce(
             0, places, values, "amax", include_self=False
         )
-        losers = errors[top[places] > values + 1]
-        if len(losers) < _FEWEST_HIDDEN:
+        hidden_errors = errors[top[places] > values + 1]
+        if len(hidden_errors) < _MIN_OCCLUDED_PIXELS:
             return 0
-        means.append(float((losers + 0.005).log().mean()))
+        means.append(float((hidden_errors + _ERROR_FLOOR).log().mean()))
     return means[0] - means[1]

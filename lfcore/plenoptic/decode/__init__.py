@@ -1,0 +1,1 @@
+"""The decoding of a Lytro camera's sensor frame into a grid of views."""

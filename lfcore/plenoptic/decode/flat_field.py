@@ -1,5 +1,6 @@
-"""Where a capture's lenslets lie and how they shade it, from a white image or from itself."""
+"""Find a capture's lenslets and their shading, from a white image or from the capture itself."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,59 +15,64 @@ from lfcore.lenslets.hexagonal import MeanLenslet, fit_hexagonal_grid
 from ..io.lytro import RawCapture
 from .bayer import normalised_planes, split_planes
 
-_DARKEST = 0.08
-_MOST_MISFIT = 0.15  # in pitches
+# No pixel is divided by a darker shading than this, or the gaps between lenslets would be noise.
+_MIN_SHADING = 0.08
+# A white image is another camera's if its grid lies this far from the capture's own.
+_MAX_GRID_OFFSET_PITCHES = 0.15
+# This quantile of a white image, which lies at the lenslets' centres, stands for full light.
+_WHITE_QUANTILE = 0.98
+# Statistics come from the middle of a frame, which is vignetted least. These are fractions of its
+# sides: for a white image's levels, for the mean lenslet, and for the grey-world white balance.
+_WHITE_CROP, _MEAN_LENSLET_CROP, _GREY_WORLD_CROP = 1 / 4, 1 / 2, 1 / 1.25
+
 _WITHOUT_WHITE = "Decoded without calibration files: the lenslets were found in the capture itself."
+
+# A shading gives the (4, rows / 2, width / 2) planes that a white scene would leave on these sensor
+# rows, with about 1 at the lenslets' centres.
+Shading = Callable[[range], Tensor]
 
 
 @dataclass(frozen=True)
 class FlatField:
-    """`gains` balance the planes' white. With a white image, `white_gains` take out its own
-    colour and exposure, so that colours are the same with and without it."""
+    """A flat field holds a capture's lenslet grid, and undoes its colour cast and its shading.
+
+    `gains` is the white balance of the four Bayer planes, as (4, 1, 1). `notes` tell the user
+    where the grid and the shading came from.
+    """
 
     grid: LensletGrid
     gains: Tensor
-    white: RawCapture | None
-    white_gains: Tensor | None
-    mean_lenslet: MeanLenslet | None
+    shading: Shading
+    from_white_image: bool
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, capture: RawCapture, white: RawCapture | None, device: torch.device) -> Self:
-        gains = _balance(capture, device)
+    def estimate(cls, capture: RawCapture, white: RawCapture | None, device: torch.device) -> Self:
+        """Measure the flat field on the white image, or without one that fits, on the capture."""
+        gains = _white_balance(capture, device)
         notes: tuple[str, ...] = (_WITHOUT_WHITE,)
         if white is not None:
             if (grid := _white_grid(capture, white)) is not None:
-                planes = normalised_planes(white.counts[_middle(white, 4)], white.metadata, device)
-                levels = planes.mean((1, 2), keepdim=True)
-                top = (planes / levels).flatten()[::7].quantile(0.98)
-                return cls(grid, gains, white, 1 / (levels * top), None, white.notes)
+                shading = _white_image_shading(white, device)
+                return cls(grid, gains, shading, from_white_image=True, notes=white.notes)
             notes = "The white image does not fit this capture's lenslets.", *notes
-        grid, (rows, columns) = find_grid(capture), _middle(capture, 2)
-        middle = capture.counts[rows, columns] - np.float32(np.mean(capture.metadata.black))
-        shifted = LensletGrid.regular(
-            grid.to_pixels(0, 0) - (columns.start, rows.start), *grid.steps_px
-        )
-        return cls(grid, gains, None, None, MeanLenslet.of(middle, shifted), notes)
+        grid = find_grid(capture)
+        shading = _mean_lenslet_shading(capture, grid, device)
+        return cls(grid, gains, shading, from_white_image=False, notes=notes)
 
     def correct(self, planes: Tensor, rows: range) -> Tensor:
-        """The planes of these sensor rows, balanced and evenly lit."""
-        if self.white is not None and self.white_gains is not None:
-            counts = self.white.counts[rows.start : rows.stop]
-            shade = normalised_planes(counts, self.white.metadata, planes.device).mul_(
-                self.white_gains
-            )
-        else:
-            assert self.mean_lenslet is not None
-            drawn = self.mean_lenslet.draw(self.grid, rows, 2 * planes.shape[2])
-            shade = split_planes(drawn, planes.device)
+        """White-balance the planes of these sensor rows and divide out their shading, in place."""
+        shading = self.shading(rows).clamp_(min=_MIN_SHADING)
         # All colours clip where the first does, or highlights would turn pink.
-        return planes.mul_(self.gains).clamp_(max=1).div_(shade.clamp_(min=_DARKEST)).clamp_(max=1)
+        return planes.mul_(self.gains).clamp_(max=1).div_(shading).clamp_(max=1)
 
 
 def find_grid(capture: RawCapture) -> LensletGrid:
-    """The fit sees the two green pixels of each 2×2 block, whose middle is the block's own, so
-    that the scene's colours cannot move the lenslets."""
+    """Fit the hexagonal lenslet grid of a capture or a white image, in sensor pixels.
+
+    The fit sees the sum of the two green pixels of each 2×2 block. Their middle is the block's own,
+    so the scene's colours cannot move the lenslets.
+    """
     first, second = (
         capture.counts[place // 2 :: 2, place % 2 :: 2]
         for place, colour in enumerate(capture.metadata.mosaic)
@@ -78,7 +84,11 @@ def find_grid(capture: RawCapture) -> LensletGrid:
 
 
 def _white_grid(capture: RawCapture, white: RawCapture) -> LensletGrid | None:
-    """The white image's grid, unless it is plainly another camera's."""
+    """Return the white image's grid, or None if it shows none or is plainly another camera's.
+
+    Serial numbers were compared when the image was chosen. Without them, the two grids are
+    compared.
+    """
     try:
         grid = find_grid(white)
     except InputError:
@@ -91,21 +101,50 @@ def _white_grid(capture: RawCapture, white: RawCapture) -> LensletGrid | None:
         return grid
     y, x = (np.array([0.2, 0.8]) * size for size in capture.metadata.shape)
     apart = grid.to_lenslets(x, y[:, None]) - own.to_lenslets(x, y[:, None])
-    return grid if np.abs(apart - apart.round()).max() < _MOST_MISFIT else None
+    return grid if np.abs(apart - apart.round()).max() < _MAX_GRID_OFFSET_PITCHES else None
 
 
-def _balance(capture: RawCapture, device: torch.device) -> Tensor:
-    """The camera's white balance, or without one, gains that make the scene grey on average."""
+def _white_image_shading(white: RawCapture, device: torch.device) -> Shading:
+    """Return the shading that a white image shows.
+
+    Its own colour and exposure are divided out, so colours are the same with and without it.
+    """
+    middle = white.counts[_central_crop(white, _WHITE_CROP)]
+    planes = normalised_planes(middle, white.metadata, device)
+    levels = planes.mean((1, 2), keepdim=True)
+    gains = 1 / (levels * (planes / levels).flatten()[::7].quantile(_WHITE_QUANTILE))
+
+    def shading(rows: range) -> Tensor:
+        counts = white.counts[rows.start : rows.stop]
+        return normalised_planes(counts, white.metadata, device).mul_(gains)
+
+    return shading
+
+
+def _mean_lenslet_shading(capture: RawCapture, grid: LensletGrid, device: torch.device) -> Shading:
+    """Return the shading that repeats the capture's own mean lenslet over its grid."""
+    rows, columns = _central_crop(capture, _MEAN_LENSLET_CROP)
+    middle = capture.counts[rows, columns] - np.float32(np.mean(capture.metadata.black))
+    origin = grid.to_pixels(0, 0) - (columns.start, rows.start)
+    lenslet = MeanLenslet.of(middle, LensletGrid.regular(origin, *grid.steps_px))
+    width = capture.metadata.shape[1]
+    return lambda rows: split_planes(lenslet.draw(grid, rows, width), device)
+
+
+def _white_balance(capture: RawCapture, device: torch.device) -> Tensor:
+    """Return the camera's (4, 1, 1) gains, or else those that make the scene grey on average."""
     if capture.metadata.gains is None:
-        planes = normalised_planes(capture.counts[_middle(capture, 1.25)], capture.metadata, device)
+        planes = normalised_planes(
+            capture.counts[_central_crop(capture, _GREY_WORLD_CROP)], capture.metadata, device
+        )
         gains = 1 / planes.mean((1, 2)).clamp(min=1e-4)
     else:
         gains = torch.tensor(capture.metadata.gains, device=device)
     return (gains / gains.min())[:, None, None]
 
 
-def _middle(capture: RawCapture, fraction: float) -> tuple[slice, slice]:
-    """The middle 1 / `fraction` of each side, in whole 2×2 blocks."""
+def _central_crop(capture: RawCapture, fraction: float) -> tuple[slice, slice]:
+    """Return the (rows, columns) of the middle `fraction` of each side, in whole 2×2 blocks."""
     height, width = capture.metadata.shape
-    top, left = (2 * int(size * (1 - 1 / fraction) / 4) for size in (height, width))
+    top, left = (2 * int(size * (1 - fraction) / 4) for size in (height, width))
     return slice(top, height - top), slice(left, width - left)

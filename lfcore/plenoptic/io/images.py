@@ -1,4 +1,4 @@
-"""Colour pictures of 8 or 16 bits."""
+"""Read and write colour pictures, maps of one number a pixel, and point clouds."""
 
 import re
 from pathlib import Path
@@ -16,17 +16,21 @@ from lfcore.io.damage import header_values, reading
 from lfcore.io.images import MAX_PIXELS, size_text
 from lfcore.io.tiff_pages import is_tiff, page_shape, read_page
 
-_FORMATS = "PNG", "JPEG", "BMP", "PPM", "WEBP"
+from ..light_field import FloatMap
+
+MAP_SUFFIXES = ".pfm", ".tif", ".tiff", ".png"
+_PILLOW_FORMATS = "PNG", "JPEG", "BMP", "PPM", "WEBP"
+_PFM_HEADER = re.compile(rb"P([fF])\s+(\d+)\s+(\d+)\s+([-+\d.eE]+)[ \r]*\n")
 
 
 def picture_shape(path: Path) -> tuple[int, int]:
-    """(height, width), from the header alone."""
+    """Return a picture's (height, width) from its header, and refuse one that is too large."""
     with reading(path):
         if is_tiff(path):
             with tifffile.TiffFile(path) as tiff:
                 shape = page_shape(tiff.pages.first)
         else:
-            with _opened(path) as image:
+            with _open_picture(path) as image:
                 shape = image.height, image.width
         if shape[0] * shape[1] > MAX_PIXELS:
             raise InputError(f"claims {size_text(shape)}; the limit is {MAX_PIXELS:,} pixels")
@@ -34,13 +38,13 @@ def picture_shape(path: Path) -> tuple[int, int]:
 
 
 def read_picture(path: Path) -> NDArray[Any]:
-    """(height, width, channels), in the file's own type."""
+    """Read a picture as (height, width, channels), in the file's own data type."""
     picture_shape(path)
     with reading(path):
         if is_tiff(path):
             with tifffile.TiffFile(path) as tiff:
                 return np.atleast_3d(read_page(tiff.pages, 0))
-        with _opened(path) as image:
+        with _open_picture(path) as image:
             if image.format == "PNG" and image.mode not in ("P", "1"):
                 import imagecodecs  # Pillow would cut 16-bit colour down to 8 bits.
 
@@ -48,19 +52,14 @@ def read_picture(path: Path) -> NDArray[Any]:
             return np.atleast_3d(np.asarray(image if image.mode == "I" else image.convert("RGB")))
 
 
-def _opened(path: Path) -> Image.Image:
-    try:
-        return Image.open(path, formats=_FORMATS)
-    except UnidentifiedImageError as error:
-        raise InputError("is not a PNG, TIFF or JPEG picture, or is damaged") from error
-
-
 def write_picture(path: Path, pixels: NDArray[Any]) -> None:
+    """Write (height, width, 3) pixels of 8 or 16 bits as a PNG, atomically."""
     with atomic_write(path) as partial:
         partial.write_bytes(encode_png(pixels))
 
 
 def encode_png(pixels: NDArray[Any]) -> bytes:
+    """Return the bytes of a PNG file with (height, width, 3) pixels of 8 or 16 bits."""
     import imagecodecs
 
     # On photographs this is several times faster than the defaults, and as small.
@@ -69,22 +68,13 @@ def encode_png(pixels: NDArray[Any]) -> bytes:
     return bytes(imagecodecs.png_encode(pixels, 1, strategy=png.STRATEGY.RLE, filter=png.FILTER.UP))
 
 
-# JOINED: Maps with one number to a pixel, and clouds of points.
-
-
-FloatMap = NDArray[np.float32]
-
-MAP_SUFFIXES = ".pfm", ".tif", ".tiff", ".png"
-_PFM_HEADER = re.compile(rb"P([fF])\s+(\d+)\s+(\d+)\s+([-+\d.eE]+)[ \r]*\n")
-
-
 def read_map(path: Path) -> FloatMap:
-    """A PFM, a float TIFF, a .npy array, or a PNG that `write_map` made."""
+    """Read a (height, width) map from a PFM, a float TIFF, a .npy file, or a PNG of `write_map`."""
     with reading(path):
         if path.suffix.lower() == ".npy":
             values = np.load(path, allow_pickle=False)
         elif path.suffix.lower() == ".png":
-            values = _read_png(path)
+            values = _read_png_map(path)
         elif not is_tiff(path):
             values = _read_pfm(path.read_bytes())
         else:
@@ -98,7 +88,11 @@ def read_map(path: Path) -> FloatMap:
 def write_map(
     path: Path, values: FloatMap, quantity: str, span: tuple[float, float] | None
 ) -> None:
-    """A PNG spreads `span`, or else the values' own, over 0 to 65535, and notes it in its text."""
+    """Write a (height, width) map atomically, as the PFM, PNG or TIFF that the name's ending asks.
+
+    `quantity` is noted in a PNG or a TIFF. A PNG spreads `span`, or else the range of the values,
+    over 0 to 65535, and gives both ends in its text fields `black` and `white`.
+    """
     suffix = path.suffix.lower()
     with atomic_write(path) as partial:
         if suffix == ".pfm":
@@ -110,8 +104,8 @@ def write_map(
             text = PngInfo()
             for key, value in (("quantity", quantity), ("black", low), ("white", high)):
                 text.add_text(key, str(value))
-            shares = np.nan_to_num((values - low) / (high - low or 1), nan=1).clip(0, 1)
-            Image.fromarray((65535 * shares).round().astype(np.uint16)).save(
+            fractions = np.nan_to_num((values - low) / (high - low or 1), nan=1).clip(0, 1)
+            Image.fromarray((65535 * fractions).round().astype(np.uint16)).save(
                 partial, "PNG", pnginfo=text
             )
         else:
@@ -119,7 +113,7 @@ def write_map(
 
 
 def write_points(path: Path, points: FloatMap, colours: NDArray[np.uint8], unit: str) -> None:
-    """A binary PLY file of (N, 3) points and their (N, 3) colours."""
+    """Write (N, 3) points in `unit`, and their (N, 3) colours, as a binary PLY file."""
     vertices = np.empty(len(points), [("position", "<f4", 3), ("colour", "u1", 3)])
     vertices["position"], vertices["colour"] = points, colours
     header = [
@@ -133,6 +127,13 @@ def write_points(path: Path, points: FloatMap, colours: NDArray[np.uint8], unit:
     ]
     with atomic_write(path) as partial:
         partial.write_bytes("\n".join(header).encode() + vertices.tobytes())
+
+
+def _open_picture(path: Path) -> Image.Image:
+    try:
+        return Image.open(path, formats=_PILLOW_FORMATS)
+    except UnidentifiedImageError as error:
+        raise InputError("is not a PNG, TIFF or JPEG picture, or is damaged") from error
 
 
 @header_values()
@@ -149,7 +150,8 @@ def _read_pfm(content: bytes) -> FloatMap:
 
 
 @header_values()
-def _read_png(path: Path) -> FloatMap:
+def _read_png_map(path: Path) -> FloatMap:
+    """Read a 16-bit PNG, and scale it back to the range that its text fields give."""
     with Image.open(path, formats=("PNG",)) as image:
         if not {"black", "white"} <= image.info.keys():
             raise InputError("does not say which numbers its black and white stand for; use a PFM")

@@ -1,4 +1,8 @@
-"""Lytro's container: sections named by their SHA-1, and a JSON table that refers to them."""
+"""Read Lytro's LFP container, and look values up in the JSON that it holds.
+
+A container is a series of sections, each named by the SHA-1 of its content. One is a JSON table of
+contents, which refers to the others by those names.
+"""
 
 import hashlib
 import json
@@ -12,11 +16,16 @@ MAX_JSON_BYTES = 2**24
 _MAX_SECTIONS = 10_000
 _FILE_MAGIC = b"\x89LFP\r\n\x1a\n"
 _TABLE_MAGIC = b"\x89LFM\r\n\x1a\n"
-_SECTION = struct.Struct(">8sQ45s35x")
+# A section's header holds its magic, its length in bytes, and "sha1-" with its content's digest.
+_SECTION_HEADER = struct.Struct(">8sQ45s35x")
 
 
 class LfpContainer:
-    """Reads only the headers at first. A section's checksum is verified when it is read."""
+    """A container gives the sections of one LFP file. `table` is its parsed table of contents.
+
+    Opening it reads only the headers and the table. `reference in container` tells whether a
+    section is present.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -28,13 +37,15 @@ class LfpContainer:
             position = 16
             for _ in range(_MAX_SECTIONS):
                 file.seek(position)
-                header = file.read(_SECTION.size)
+                header = file.read(_SECTION_HEADER.size)
                 if not header.strip(b"\0"):
                     break
                 if not b"\x89LF".startswith(header[:3]):
                     raise InputError(f"is damaged: no section begins at byte {position:,}")
-                magic, length, name = _SECTION.unpack(header.ljust(_SECTION.size, b"\0"))
-                start = position + _SECTION.size
+                magic, length, name = _SECTION_HEADER.unpack(
+                    header.ljust(_SECTION_HEADER.size, b"\0")
+                )
+                start = position + _SECTION_HEADER.size
                 if start + length > size:
                     raise InputError(
                         f"is cut short: it ends at byte {size:,}, within a section that runs to "
@@ -48,12 +59,17 @@ class LfpContainer:
                 raise InputError(f"has more than {_MAX_SECTIONS:,} sections")
         if table is None:
             raise InputError("is cut short or damaged: it has no table of contents")
-        self.table = self.json(table, "table of contents")
+        self.table = self.read_json(table, "table of contents")
 
     def __contains__(self, reference: object) -> bool:
         return isinstance(reference, str) and reference.lower() in self._sections
 
     def read(self, reference: Any, what: str, limit: int = 2**28) -> bytes:
+        """Return the section that `reference` names, after verifying its checksum.
+
+        `what` names the section in error messages. One of more than `limit` bytes counts as
+        damaged.
+        """
         if reference not in self:
             raise InputError(f"is cut short or damaged: its {what} is missing")
         start, length = self._sections[reference.lower()]
@@ -66,12 +82,17 @@ class LfpContainer:
             raise InputError(f"is damaged: the checksum of its {what} does not match")
         return content
 
-    def json(self, reference: Any, what: str) -> Any:
+    def read_json(self, reference: Any, what: str) -> Any:
+        """Return the parsed JSON of a section. `what` names it in error messages."""
         return parse_json(self.read(reference, what, MAX_JSON_BYTES), what)
 
 
 def parse_json(content: bytes, what: str) -> Any:
-    """Cameras leave junk after the last brace, and editors a byte-order mark before the first."""
+    """Parse the first JSON value in `content`. `what` names it in error messages.
+
+    Cameras leave junk after the last brace, and editors a byte-order mark before the first. Both
+    are ignored.
+    """
     try:
         text = content.decode(json.detect_encoding(content), "replace")
         return json.JSONDecoder().raw_decode(text.lstrip())[0]
@@ -80,7 +101,7 @@ def parse_json(content: bytes, what: str) -> Any:
 
 
 def json_value(tree: Any, *path: str | int) -> Any:
-    """The value at this path in parsed JSON, or None."""
+    """Return the value at a path of keys and indices in parsed JSON, or None if there is none."""
     for step in path:
         if isinstance(tree, dict):
             tree = tree.get(step)
@@ -92,11 +113,16 @@ def json_value(tree: Any, *path: str | int) -> Any:
 
 
 def json_list(tree: Any, *path: str | int) -> list[Any]:
+    """Return the list at a path in parsed JSON, or an empty list if there is none."""
     found = json_value(tree, *path)
     return found if isinstance(found, list) else []
 
 
 def json_number(tree: Any, *path: str | int, default: float | None = None) -> float:
+    """Return the number at a path in parsed JSON, or `default` if nothing is there.
+
+    Anything else, and a number too large to be meant, raises InputError.
+    """
     found = json_value(tree, *path)
     if found is None and default is not None:
         return default

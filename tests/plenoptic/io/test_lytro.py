@@ -123,7 +123,7 @@ def test_odd_metadata_gives_a_capture_or_a_message(data):
     leaves = st.none() | st.integers() | st.floats() | st.text(max_size=3)
     node[key] = data.draw(leaves | st.lists(leaves, max_size=10))
     try:
-        metadata = LytroMetadata.of({"metadata": tree})
+        metadata = LytroMetadata.from_frame({"metadata": tree})
     except InputError:
         return
     assert np.isfinite([*metadata.black, *metadata.colour_matrix, metadata.pitch_px]).all()
@@ -156,7 +156,7 @@ def test_real_metadata():
         for n in ("IMG_0001__frame.json", "MOD_0015.TXT")
     ]
     trees.append(LfpContainer(folder / "containers" / "demo.LFP").table)
-    first, white, illum = (LytroMetadata.of(first_frame(tree)) for tree in trees)
+    first, white, illum = (LytroMetadata.from_frame(first_frame(tree)) for tree in trees)
     assert (first.payload_bytes, white.payload_bytes) == (16_137_600, 51_854_880)
     assert first.gains == pytest.approx((1.7227, 1.1172, 1.1172, 1), abs=1e-3)
     assert (white.serial, white.zoom_step, illum.focus_step) == ("B5152102610", -560, 814)

@@ -1,0 +1,31 @@
+"""Telling a camera's files from a microscope's by their names."""
+
+from pathlib import Path
+
+from lfcore.plenoptic.io.file_names import looks_like_light_field
+from tests.support import lytro_files as made
+
+
+def test_which_names_look_like_light_fields(tmp_path):
+    names = (
+        "a.LFR",
+        "a.lfp",
+        "a.raw",
+        "a.npy",
+        "lf.h5",
+        "IMG_eslf.png",
+        "input_Cam003.png",
+        "data.C.0",
+    )
+    assert all(looks_like_light_field(Path(name)) for name in names)
+    assert not any(
+        looks_like_light_field(Path(name))
+        for name in ("a.tif", "a.png", "worm.h5", "a.scope", "a.lfc")
+    )
+    views = made.rendered()[0][:2, :2]
+    assert looks_like_light_field(
+        made.write_views(tmp_path / "a", views, lambda r, c, n: f"{r}_{c}.png")
+    )
+    assert not looks_like_light_field(
+        made.write_views(tmp_path / "b", views, lambda r, c, n: f"frame{n}.png")
+    )
