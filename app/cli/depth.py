@@ -10,6 +10,7 @@ from .light_fields import INPUT_HELP, add_read_options, add_view_model, capture_
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of `plenoscope depth`."""
     parser.add_argument("input", type=Path, metavar="INPUT", help=INPUT_HELP)
     parser.add_argument(
         "-o",
@@ -44,6 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    """Run `plenoscope depth`, and return its summary and its `--json` keys."""
     from lfcore.plenoptic.capture_files import depth_to_file
 
     report = depth_to_file(

@@ -1,4 +1,4 @@
-"""What the commands for light-field cameras share."""
+"""The options and the output that the commands for light-field cameras share."""
 
 import sys
 from argparse import ArgumentParser, Namespace, _ActionsContainer
@@ -19,6 +19,7 @@ INPUT_HELP = (
 
 
 def add_read_options(parser: _ActionsContainer) -> None:
+    """Add the options that say how to read a light field."""
     parser.add_argument(
         "--calibration",
         type=Path,
@@ -41,12 +42,17 @@ def add_read_options(parser: _ActionsContainer) -> None:
 
 
 def add_view_model(parser: _ActionsContainer) -> None:
+    """Add `--model`, which names the model that makes new views."""
     parser.add_argument(
         "--model", type=Path, metavar="M", help="makes the new views; default: the shipped one"
     )
 
 
 def add_view_folder(parser: ArgumentParser, source: str, bits: str) -> None:
+    """Add the arguments of a command that writes a folder of views.
+
+    `source` is the input's name in the help, and `bits` describes the default bit depth.
+    """
     parser.add_argument("input", type=Path, metavar=source, help=INPUT_HELP)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
     parser.add_argument("--bits", type=int, choices=(8, 16), help=f"default: {bits}")
@@ -56,6 +62,7 @@ def add_view_folder(parser: ArgumentParser, source: str, bits: str) -> None:
 def write_views(
     write: Callable[..., "CaptureReport"], arguments: Namespace
 ) -> tuple[str, dict[str, Any]]:
+    """Call `write` with the arguments of `add_view_folder`, and summarise its report."""
     report = write(
         arguments.input,
         arguments.output,
@@ -68,6 +75,7 @@ def write_views(
 
 
 def read_options(arguments: Namespace) -> "CaptureOptions":
+    """Return the options of `add_read_options`, as keyword arguments for the library."""
     return {
         "calibration": arguments.calibration,
         "views": arguments.views,
@@ -77,20 +85,22 @@ def read_options(arguments: Namespace) -> "CaptureOptions":
 
 
 def capture_options(arguments: Namespace) -> "CaptureOptions":
+    """Return the options of `add_read_options` and the device, as keyword arguments."""
     return {**read_options(arguments), "device": arguments.device}
 
 
 def summarise(report: "CaptureReport", line: str) -> tuple[str, dict[str, Any]]:
-    """Tells of notes and failures. `line` is formatted with each capture's facts for the summary.
+    """Print a report's notes and failures to stderr, and return its text and its `--json` keys.
 
-    A single capture's facts are also keys of their own.
+    `line` is a format string that is filled from each capture's summary. A single capture's keys
+    are repeated at the top level.
     """
-    for facts in report.captures:
-        for note in facts["notes"]:
-            print(f"{facts['input']}: {note}", file=sys.stderr)
+    for summary in report.captures:
+        for note in summary["notes"]:
+            print(f"{summary['input']}: {note}", file=sys.stderr)
     for failure in report.failed:
         print(f"plenoscope: {failure['error']}", file=sys.stderr)
-    lines = [f"Wrote {facts['output']}: {line.format(**facts)}" for facts in report.captures]
+    lines = [f"Wrote {summary['output']}: {line.format(**summary)}" for summary in report.captures]
     if report.failed:
         total = len(report.failed) + len(report.captures)
         lines.append(f"{len(report.failed)} of {total} captures failed")

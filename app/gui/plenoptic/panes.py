@@ -1,4 +1,4 @@
-"""The photograph, with an epipolar image below it and one beside it."""
+"""The tab's panes: the picture, a map, the grid of views, two maps compared, and the 3D cloud."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ from PySide6.QtCore import QRectF, Qt, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
-from lfcore.plenoptic.light_field import LightField, to_uint8
+from lfcore.plenoptic.light_field import FloatMap, LightField, to_uint8
 
 from ..images import ImageView, RgbArray, colour_table, has_opengl
 from ..widgets import column, fill, plain_label, row, with_tooltip
@@ -19,11 +19,20 @@ if TYPE_CHECKING:
 
 
 # An epipolar image's thickness and its distance from the picture, in the picture's longer sides.
-_STRIP, _GAP = 0.09, 0.012
+_EPIPOLAR_THICKNESS, _EPIPOLAR_GAP = 0.09, 0.012
+# A thumbnail's longer side, and the gap between thumbnails as a fraction of it.
+_THUMBNAIL_PX, _THUMBNAIL_GAP = 128, 0.12
+_NEW_VIEW_COLOUR = 255, 150, 30
+_LABEL_COLOUR = "#d0d0d0"
+# A larger point cloud is thinned to about this size, so that it turns smoothly.
+_MAX_POINTS = 400_000
 
 
-class _Box(pg.ViewBox):  # type: ignore[misc]
-    """The left button drags the viewpoint, and so panning is left to the others."""
+class _ViewpointBox(pg.ViewBox):  # type: ignore[misc]
+    """In this view box the left button drags the viewpoint, and the other buttons pan.
+
+    `dragged` carries the (down, across) step, as a fraction of the box's shorter side.
+    """
 
     dragged = Signal(float, float)
 
@@ -37,8 +46,11 @@ class _Box(pg.ViewBox):  # type: ignore[misc]
 
 
 class PickableImageView(ImageView):
-    """`pointed` and `picked` carry the (y, x) of a pixel of the image, in `shape`'s own grid.
-    `pointed` carries (−1, −1) when the pointer is elsewhere."""
+    """This image view tells which pixel the user points at or clicks.
+
+    `pointed` and `picked` carry a (y, x) within `shape`, which is the (height, width) that the
+    image covers. `pointed` carries (−1, −1) when the pointer is elsewhere.
+    """
 
     pointed = Signal(int, int)
     picked = Signal(int, int)
@@ -65,18 +77,21 @@ class PickableImageView(ImageView):
 
 
 class PicturePane(PickableImageView):
+    """This pane shows the photograph, with an epipolar image below it and one beside it."""
+
     def __init__(self) -> None:
-        super().__init__(_Box())
+        super().__init__(_ViewpointBox())
         with_tooltip(
             self, "Click to focus, drag to move the viewpoint. Wheel: zoom. Right drag: pan."
         )
         self.dragged = self.box.dragged
-        self.strips = self.add_image(), self.add_image()
-        self._cross = pg.PlotCurveItem(pen=pg.mkPen(255, 255, 255, 90), connect="pairs")
-        self.box.addItem(self._cross)
+        self.epipolar_images = self.add_image(), self.add_image()
+        self._crosshair = pg.PlotCurveItem(pen=pg.mkPen(255, 255, 255, 90), connect="pairs")
+        self.box.addItem(self._crosshair)
         self._white = 255.0
 
     def show_picture(self, picture: RgbArray | None) -> None:
+        """Show a (height, width, 3) picture, or with None, clear the pane and reset its zoom."""
         if picture is None:
             self.shape = 0, 0
             self.image.clear()
@@ -87,36 +102,36 @@ class PicturePane(PickableImageView):
         self.image.setImage(picture, levels=(0, self._white))
 
     def set_gain(self, gain: float) -> None:
+        """Brighten the picture and the epipolar images by this factor."""
         self._white = 255 / gain
-        for item in (self.image, *self.strips):
+        for item in (self.image, *self.epipolar_images):
             item.setLevels((0, self._white))
 
     def show_epipolar(self, images: tuple[RgbArray, ...] | None, y: int = 0, x: int = 0) -> None:
-        """The images through this pixel, with lines that show where they cut the picture."""
-        for item in (*self.strips, self._cross):
+        """Show the epipolar images through pixel (y, x) and a crosshair, or with None, neither."""
+        for item in (*self.epipolar_images, self._crosshair):
             item.setVisible(images is not None)
         if images is None:
             return
         height, width = len(images[1]), images[0].shape[1]
-        strip, gap = (share * max(height, width) for share in (_STRIP, _GAP))
+        strip, gap = (share * max(height, width) for share in (_EPIPOLAR_THICKNESS, _EPIPOLAR_GAP))
         places = QRectF(0, height + gap, width, strip), QRectF(width + gap, 0, strip, height)
-        for item, image, place in zip(self.strips, images, places, strict=True):
+        for item, image, place in zip(self.epipolar_images, images, places, strict=True):
             item.setImage(image, levels=(0, self._white), autoDownsample=False)
             item.setRect(place)
         across, down = [0, width, x + 0.5, x + 0.5], [y + 0.5, y + 0.5, 0, height]
-        self._cross.setData(np.array(across), np.array(down))
-
-
-# JOINED: A map of disparity, depth or confidence, with its colour bar.
+        self._crosshair.setData(np.array(across), np.array(down))
 
 
 class MapPane(PickableImageView):
+    """This pane shows a map of disparity, depth or confidence, with its colour bar."""
+
     def __init__(self) -> None:
         super().__init__()
         with_tooltip(self, "Point to read a value, click to focus there. Wheel: zoom. Drag: pan.")
         self.bar = pg.ColorBarItem(interactive=False, colorMapMenu=False, width=14, pen="w")
         self.bar.axis.enableAutoSIPrefix(False)
-        self.bar.axis.setTextPen("#d0d0d0")
+        self.bar.axis.setTextPen(_LABEL_COLOUR)
         self.bar.axis.setWidth(56)
         layout = pg.GraphicsLayout()
         self.setCentralItem(layout)
@@ -125,6 +140,7 @@ class MapPane(PickableImageView):
         self.bar.hide()
 
     def clear(self) -> None:
+        """Remove the map and its colour bar, and reset the zoom."""
         self.shape = 0, 0
         self.image.clear()
         self.bar.hide()
@@ -132,7 +148,7 @@ class MapPane(PickableImageView):
 
     def show_map(
         self,
-        values: NDArray[np.float32],
+        values: FloatMap,
         levels: tuple[float, float],
         title: str,
         colours: str,
@@ -140,27 +156,25 @@ class MapPane(PickableImageView):
         *,
         reverse: bool = False,
     ) -> None:
-        """The map is stretched over `shape`, which is the picture's."""
+        """Show a map in the colour table `colours`, from the low to the high one of `levels`.
+
+        The map is stretched over `shape`, which is the picture's (height, width).
+        """
         table = colour_table(colours)[:: -1 if reverse else 1]
         self.shape = shape
         self.image.setImage(values, levels=levels, lut=table)
         self.image.setRect(QRectF(0, 0, shape[1], shape[0]))
         self.bar.setColorMap(pg.ColorMap(None, table))
         self.bar.setLevels(levels)
-        self.bar.axis.setLabel(title, color="#d0d0d0")
+        self.bar.axis.setLabel(title, color=_LABEL_COLOUR)
         self.bar.show()
 
 
-# JOINED: Which views are new, and what they did for the depth.
-
-
-_THUMBNAIL_PX = 128
-_THUMBNAIL_GAP = 0.12  # of a thumbnail
-_ORANGE = 255, 150, 30
-
-
 class ViewGridPane(QWidget):
-    """All views in small. `chosen` carries one of them at full size, and its caption."""
+    """This pane shows all views as thumbnails, with a frame around each new one.
+
+    When one is clicked, `chosen` carries it at full size, and its caption.
+    """
 
     chosen = Signal(object, str)
 
@@ -169,31 +183,31 @@ class ViewGridPane(QWidget):
         self.view = with_tooltip(
             PickableImageView(), "Click a view to see it at full size. Wheel: zoom."
         )
-        self.frames = pg.PlotCurveItem(pen=pg.mkPen(_ORANGE, width=2), connect="finite")
+        self.frames = pg.PlotCurveItem(pen=pg.mkPen(_NEW_VIEW_COLOUR, width=2), connect="finite")
         self.view.box.addItem(self.frames)
         self.caption = plain_label()
         fill(self, column(self.caption, self.view, stretch=1))
         self.view.picked.connect(self._choose)
-        self._dense: LightField | None = None
-        self._pitch, self._white = (1, 1), 255.0
+        self._upsampled: LightField | None = None
+        self._cell_px, self._white = (1, 1), 255.0
 
-    def show_views(self, dense: LightField | None) -> None:
-        """Every other view of `dense`, each way, is a measured one."""
-        self._dense = dense
-        if dense is None:
+    def show_views(self, upsampled: LightField | None) -> None:
+        """Show a light field whose measured views lie in the even rows and columns."""
+        self._upsampled = upsampled
+        if upsampled is None:
             return
-        step = -(-max(dense.shape) // _THUMBNAIL_PX)
-        small = to_uint8(dense.views[:, :, ::step, ::step])
+        step = -(-max(upsampled.shape) // _THUMBNAIL_PX)
+        small = to_uint8(upsampled.views[:, :, ::step, ::step])
         rows, columns, height, width = small.shape[:4]
         gap = round(_THUMBNAIL_GAP * max(height, width))
         spaced = np.pad(small, ((0, 0), (0, 0), (0, gap), (0, gap), (0, 0)))
-        self._pitch = height + gap, width + gap
-        self.view.shape = rows * self._pitch[0], columns * self._pitch[1]
+        self._cell_px = height + gap, width + gap
+        self.view.shape = rows * self._cell_px[0], columns * self._cell_px[1]
         mosaic = spaced.swapaxes(1, 2).reshape(*self.view.shape, 3)
         self.view.image.setImage(mosaic, levels=(0, self._white))
-        new = np.array([place for place in np.ndindex(dense.grid) if _is_new(*place)])
+        new = np.array([place for place in np.ndindex(upsampled.grid) if _is_new(*place)])
         outline = [(0, 0), (0, width), (height, width), (height, 0), (0, 0), (np.nan, np.nan)]
-        y, x = (new[:, None] * self._pitch + outline).reshape(-1, 2).T
+        y, x = (new[:, None] * self._cell_px + outline).reshape(-1, 2).T
         self.frames.setData(x, y)
         self.view.box.enableAutoRange()
         self.caption.setText(
@@ -202,19 +216,20 @@ class ViewGridPane(QWidget):
         )
 
     def set_gain(self, gain: float) -> None:
+        """Brighten the thumbnails by this factor."""
         self._white = 255 / gain
         self.view.image.setLevels((0, self._white))
 
     def _choose(self, y: int, x: int) -> None:
-        if self._dense is not None:
-            place = y // self._pitch[0], x // self._pitch[1]
+        if self._upsampled is not None:
+            place = y // self._cell_px[0], x // self._cell_px[1]
             kind = "new" if _is_new(*place) else "measured"
             caption = f"The view in row {place[0]}, column {place[1]}: {kind}"
-            self.chosen.emit(to_uint8(self._dense.views[place]), caption)
+            self.chosen.emit(to_uint8(self._upsampled.views[place]), caption)
 
 
 class ComparisonPane(QWidget):
-    """Two maps in the same colours, which zoom and pan together."""
+    """This pane shows the disparity without and with new views, in maps that move together."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -228,6 +243,7 @@ class ComparisonPane(QWidget):
             with_tooltip(pane, "Point to read both values. Wheel: zoom. Drag: pan.")
 
     def show_depth(self, depth: "DepthMap | None") -> None:
+        """Show both maps in the same colours, or clear them if no new views were made."""
         if depth is None or depth.upsampling is None:
             for pane in self.maps:
                 pane.clear()
@@ -240,18 +256,11 @@ class ComparisonPane(QWidget):
         self.titles[1].setText(f"With new views, which changed {depth.changed:.2%} of the pixels")
 
 
-def _is_new(row: int, column: int) -> bool:
-    return bool(row % 2 or column % 2)
-
-
-# JOINED: The scene as coloured points in 3D.
-
-
-_MOST_POINTS = 400_000
-
-
 class CloudPane(QWidget):
-    """Makes its canvas when it is first seen, since that takes a while."""
+    """This pane shows the scene as coloured points in 3D.
+
+    Its OpenGL canvas is slow to make, so that waits until the pane is first shown.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -260,28 +269,31 @@ class CloudPane(QWidget):
         self._view: Any = None
         self._markers: Any = None
         self._cloud: tuple[NDArray[np.float32], RgbArray] | None = None
-        self._gain, self._filled = 1.0, False
+        self._gain, self._has_canvas = 1.0, False
 
     def show_cloud(
         self, cloud: tuple[NDArray[np.float32], RgbArray] | None, gain: float = 1
     ) -> None:
-        """(N, 3) points, with y up and z towards the camera, and their colours."""
+        """Show (N, 3) points and their (N, 3) colours, brightened by `gain`, or with None, nothing.
+
+        The points have y up and z towards the camera.
+        """
         self._cloud, self._gain = cloud, gain
         if self.isVisible():
             self._draw()
 
     def showEvent(self, event: QShowEvent) -> None:
-        if not self._filled:
-            self._filled = True  # A window's first canvas makes Qt show the window again.
-            self._layout.addWidget(self._canvas() if has_opengl() else self._apology())
+        if not self._has_canvas:
+            self._has_canvas = True  # A window's first canvas makes Qt show the window again.
+            self._layout.addWidget(self._make_canvas() if has_opengl() else self._no_opengl_label())
         self._draw()
 
-    def _apology(self) -> QWidget:
+    def _no_opengl_label(self) -> QWidget:
         label = plain_label("The 3D view needs OpenGL, which is missing. Export a PLY instead.")
         label.setAlignment(Qt.AlignmentFlag.AlignCenter)
         return label
 
-    def _canvas(self) -> QWidget:
+    def _make_canvas(self) -> QWidget:
         from vispy import scene
 
         canvas = scene.SceneCanvas(app="pyside6", bgcolor="black")
@@ -298,7 +310,7 @@ class CloudPane(QWidget):
         self._markers.visible = self._cloud is not None and len(self._cloud[0]) > 0
         if self._cloud is None or not self._markers.visible:
             return
-        stride = 1 + len(self._cloud[0]) // _MOST_POINTS
+        stride = 1 + len(self._cloud[0]) // _MAX_POINTS
         points, colours = (part[::stride] for part in self._cloud)
         points = points[:, [0, 2, 1]] * np.array([1, -1, 1], np.float32)  # vispy has z up.
         low, high = np.percentile(points[::7], (1, 99), axis=0)
@@ -314,9 +326,9 @@ class CloudPane(QWidget):
         )
         camera = self._view.camera
         camera.set_range(*((-0.5, 0.5),) * 3)
-        camera.center, camera.scale_factor, camera.azimuth, camera.elevation = (
-            (0, 0, 0),
-            0.9,
-            20,
-            10,
-        )
+        camera.center, camera.scale_factor = (0, 0, 0), 0.9
+        camera.azimuth, camera.elevation = 20, 10
+
+
+def _is_new(row: int, column: int) -> bool:
+    return bool(row % 2 or column % 2)

@@ -1,5 +1,6 @@
-"""From a light-field camera's capture to its depth."""
+"""The Lytro tab, which opens a capture, estimates its depth, makes new views and exports."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,17 +10,18 @@ from PySide6.QtWidgets import QWidget
 from lfcore.common.errors import InputError
 from lfcore.common.progress import Progress
 from lfcore.plenoptic.io import file_names as names
+from lfcore.plenoptic.light_field import LightField
 
 from .. import dialogs
 from ..stable_layout import MessageArea, TaskRow, scroll_area
 from ..tasks import TaskBar
 from ..widgets import Banner, column, fill, row, set_silently
 from .content import (
-    FocalStackContent,
+    Content,
     LightFieldContent,
     OpenResult,
     VirtualLens,
-    find_depth,
+    estimate_depth,
     open_first,
     revise_depth,
 )
@@ -28,40 +30,49 @@ from .viewer import LightFieldViewer
 
 if TYPE_CHECKING:
     from lfcore.plenoptic.depth.depth_map import DepthMap
-    from lfcore.plenoptic.light_field import LightField
 
 _SUFFIXES = *names.CAPTURE_SUFFIXES, *names.ARRAY_SUFFIXES, *names.PICTURE_SUFFIXES
 _CONTROLS_WIDTH = 280
 
 
+@dataclass(frozen=True)
+class _OpenRequest:
+    """These paths are to be opened. With `keep_list`, the list of captures stays as it is."""
+
+    paths: list[Path]
+    keep_list: bool
+
+
 class LytroTab(QWidget):
-    """Exports have a task bar of their own, so that opening the next capture cannot cancel one."""
+    """The tab runs each slow step as a task, and hands the results to its viewer.
+
+    Exports have a task bar of their own, so that opening the next capture cannot cancel one.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.controls = controls = LightFieldControls()
         self.viewer, self.banner = LightFieldViewer(controls), Banner()
         self.tasks, self.exports = TaskBar(), TaskBar()
-        self._path: Path | None = None
         self._calibration: Path | None = None
-        # The order and the method of what is shown, and what is being opened in its place.
+        # The path, the view order and the disparity method of what is shown.
+        self._path: Path | None = None
         self._order: str | None = None
         self._method: str = controls.method.currentData()
-        self._first: LightFieldContent | None = (
-            None  # What is shown, with its depth before any new views.
-        )
-        self._opening: tuple[list[Path], bool] | None = None
+        # The light field that is shown, with its depth from the measured views alone.
+        self._measured: LightFieldContent | None = None
+        self._opening: _OpenRequest | None = None
         side = scroll_area(controls)
         side.setFixedWidth(_CONTROLS_WIDTH)
         status = TaskRow(self.viewer.readout, [self.exports, self.tasks])
         self.message_area = MessageArea(self.viewer, self.banner)
         fill(self, row(side, column(self.message_area, status, stretch=0), stretch=1), 4)
 
-        for source in (self.tasks, self.exports, self.viewer.drawing):
+        for source in (self.tasks, self.exports, self.viewer.renderer):
             source.failed.connect(self.banner.show_text)
         self.tasks.ended.connect(self._task_ended)
         for stopped in (self.tasks.cancel_button.clicked, self.tasks.failed):
-            stopped.connect(self._name_what_is_shown)
+            stopped.connect(self._revert_controls)
         controls.open_file.connect(self.ask_to_open)
         controls.open_folder.connect(self._ask_for_folder)
         controls.open_calibration.connect(self._ask_for_calibration)
@@ -73,28 +84,34 @@ class LytroTab(QWidget):
         controls.export.chosen.connect(self._export)
 
     def ask_to_open(self) -> None:
+        """Ask the user for light-field files, and open them."""
         # Cameras write their endings in capitals.
         filters = dialogs.name_filter("Light fields", (*_SUFFIXES, ".LFP", ".LFR", ".RAW"))
         self.open_paths(dialogs.ask_for_files(self, "Open a light field", filters))
 
     def open_paths(self, paths: list[Path]) -> None:
-        """Calibration files among them serve the captures, and any that are opened later."""
+        """Open the first capture in these files and folders, and list the others.
+
+        A calibration file among them serves these captures, and any that are opened later.
+        """
         captures = [path for path in paths if not names.is_calibration(path)]
         calibration = next((path for path in paths if names.is_calibration(path)), None)
         if captures:
             self._calibration = calibration or self._calibration
             set_silently(self.controls.order, None)
-            self._open(captures, listed=False)
+            self._open(_OpenRequest(captures, keep_list=False))
         elif calibration:
             self._calibrate_with(calibration)
 
     def unfinished_work(self) -> str:
+        """Return a warning if closing the window would break off an export, and otherwise ""."""
         return "An export is still being written." if self.exports.busy else ""
 
     def shut_down(self) -> None:
+        """Cancel the tasks and stop the renderer's thread, before the window closes."""
         self.tasks.cancel()
         self.exports.cancel()
-        self.viewer.drawing.shut_down()
+        self.viewer.renderer.shut_down()
 
     def _ask_for_folder(self) -> None:
         if folder := dialogs.ask_for_folder(self, "Open a folder of views, or of captures"):
@@ -111,104 +128,98 @@ class LytroTab(QWidget):
         self._reopen()
 
     def _open_chosen(self) -> None:
-        self._open([Path(self.controls.captures.currentData())], listed=True)
+        self._open(_OpenRequest([Path(self.controls.captures.currentData())], keep_list=True))
 
     def _reopen(self) -> None:
+        """Open again, with the present settings, what is being opened or else what is shown."""
         if self._opening is not None:
-            self._open(self._opening[0], listed=self._opening[1])
+            self._open(self._opening)
         elif self._path is not None:
-            self._open([self._path], listed=True)
+            self._open(_OpenRequest([self._path], keep_list=True))
 
-    def _open(self, paths: list[Path], *, listed: bool) -> None:
+    def _open(self, request: _OpenRequest) -> None:
         self.banner.hide()
-        settings = {"calibration": self._calibration, "order": self.controls.order.currentData()}
-        work = partial(open_first, paths, settings)
-        self.tasks.run("Opening", work, partial(self._opened, listed=listed))
-        self._opening = paths, listed
+        order = self.controls.order.currentData()
+        work = partial(open_first, request.paths, self._calibration, order)
+        self.tasks.run("Opening", work, partial(self._opened, request))
+        self._opening = request
         self.controls.estimate.hide()
 
-    def _opened(self, opened: OpenResult, *, listed: bool) -> None:
-        from lfcore.plenoptic.io.lytro import ProcessedPicture
-
-        content, self._opening = opened.content, None
-        if not listed and (len(opened.choices) > 1 or not isinstance(content, InputError)):
-            self.controls.offer_captures(opened.choices)
+    def _opened(self, request: _OpenRequest, result: OpenResult) -> None:
+        """Show what was opened and start its estimate. After an error, what is shown stays."""
+        content, self._opening = result.content, None
+        has_any = len(result.captures) > 1 or not isinstance(content, InputError)
+        if has_any and not request.keep_list:
+            self.controls.offer_captures(result.captures)
         if isinstance(content, InputError):
             self.banner.show_text(str(content))
-            self._name_what_is_shown()
+            self._revert_controls()
             # A calibration that failed is not tried again.
             if self._calibration and str(content).startswith(str(self._calibration)):
                 self._calibration = None
             return
-        self._path, self._order = opened.path, self.controls.order.currentData()
-        self._first = None
-        subject = (
-            FocalStackContent(content)
-            if isinstance(content, ProcessedPicture)
-            else LightFieldContent(content)
-        )
-        self.viewer.show_subject(subject, fresh=True)
+        self._path, self._order = result.captures[0], self.controls.order.currentData()
+        self._measured = None
+        self.viewer.show_content(content, reset=True)
         self._estimate()
 
     def _estimate(self) -> None:
-        """What is being opened gets its estimate once it is open."""
-        if isinstance(subject := self.viewer.subject, LightFieldContent) and self._opening is None:
-            field, method = subject.field, self.controls.method.currentData()
-            work = partial(find_depth, field, method)
+        """Start to estimate the depth of what is shown, unless another capture is being opened."""
+        if (content := self.viewer.light_field) is not None and self._opening is None:
+            field, method = content.field, self.controls.method.currentData()
+            work = partial(estimate_depth, field, method)
             self.tasks.run("Estimating disparity", work, partial(self._estimated, field, method))
             self.controls.estimate.hide()
 
-    def _estimated(self, field: "LightField", method: str, depth: "DepthMap") -> None:
+    def _estimated(self, field: LightField, method: str, depth: "DepthMap") -> None:
         self._method = method
-        self._first = LightFieldContent(field, depth)
+        self._measured = LightFieldContent(field, depth)
         self._revise()
 
     def _revise(self) -> None:
-        """The map from the measured views is shown while the new ones are made."""
-        first, method = self._first, self.controls.method.currentData()
-        if first is None or first.depth is None or self._opening is not None:
+        """Show the map from the measured views, and start to make new views if they are wanted."""
+        measured, method = self._measured, self.controls.method.currentData()
+        if measured is None or measured.depth is None or self._opening is not None:
             return
-        if method != self._method:  # Its estimate is on its way, and will come here.
+        if method != self._method:  # The new method's estimate is running, and calls this again.
             return
         from lfcore.plenoptic.depth.estimation import wants_new_views
 
         self.tasks.cancel()
-        self.viewer.show_subject(first, fresh=False)
-        if wants_new_views(first.field, self.controls.upsample.currentData()):
+        self.viewer.show_content(measured, reset=False)
+        if wants_new_views(measured.field, self.controls.upsample.currentData()):
             self.tasks.run(
                 "Making new views",
-                partial(revise_depth, first.depth, first.field, method),
-                lambda depth: self.viewer.show_subject(
-                    LightFieldContent(first.field, depth), fresh=False
+                partial(revise_depth, measured.depth, measured.field, method),
+                lambda depth: self.viewer.show_content(
+                    LightFieldContent(measured.field, depth), reset=False
                 ),
             )
 
-    def _name_what_is_shown(self) -> None:
-        """Undo the choices whose work has failed or was cancelled."""
+    def _revert_controls(self) -> None:
+        """Set the controls back to what is shown, after a task has failed or was cancelled."""
         set_silently(self.controls.captures, str(self._path))
         set_silently(self.controls.order, self._order)
-        if (
-            isinstance(self.viewer.subject, LightFieldContent)
-            and self.viewer.subject.depth is not None
-        ):
+        if (content := self.viewer.light_field) is not None and content.depth is not None:
             set_silently(self.controls.method, self._method)
 
     def _task_ended(self) -> None:
+        """Offer the button that estimates again, if a task has ended and left the depth undone."""
         self._opening = None
-        subject = self.viewer.subject
-        lacking = isinstance(subject, LightFieldContent) and subject.lacks(
-            self.controls.upsample.currentData()
-        )
-        self.controls.estimate.setVisible(lacking and not self.tasks.busy)
+        content, upsample = self.viewer.light_field, self.controls.upsample.currentData()
+        incomplete = content is not None and content.is_incomplete(upsample)
+        self.controls.estimate.setVisible(incomplete and not self.tasks.busy)
 
     def _export(self, kind: str, suffixes: tuple[str, ...]) -> None:
-        subject, source = self.viewer.subject, self._path
-        if subject is None or source is None:
+        content, source = self.viewer.content, self._path
+        if content is None or source is None:
             return
         if self.exports.busy:
             self.banner.show_text("Wait for the last export to end, or cancel it.")
             return
-        ways = subject.exports() | {"picture": partial(_save_picture, subject, self.viewer.lens)}
+        exporters = content.exporters() | {
+            "picture": partial(_save_picture, content, self.viewer.lens)
+        }
         try:
             path = ask_export_path(self, source, kind, suffixes)
         except InputError as error:
@@ -217,18 +228,13 @@ class LytroTab(QWidget):
         if path is not None:
             self.exports.run(
                 "Exporting",
-                partial(ways[kind], path),
+                partial(exporters[kind], path),
                 lambda _: self.viewer.readout.setText(f"Wrote {path}"),
             )
 
 
-def _save_picture(
-    subject: LightFieldContent | FocalStackContent,
-    lens: VirtualLens,
-    path: Path,
-    progress: Progress,
-) -> None:
+def _save_picture(content: Content, lens: VirtualLens, path: Path, progress: Progress) -> None:
     from lfcore.plenoptic.io.images import write_picture
 
-    if (picture := subject.picture(lens)) is not None:
+    if (picture := content.render(lens)) is not None:
         write_picture(path, picture)

@@ -1,21 +1,25 @@
-"""The picture, the map and the point cloud of one subject, as the controls and the pointer ask."""
+"""The tab's viewer, which keeps its panes in step with the controls and the pointer."""
 
+import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from PySide6.QtWidgets import QSplitter, QStackedWidget, QTabWidget, QWidget
+
+from lfcore.common.errors import error_message
 
 from ..images import RgbArray
 from ..stable_layout import ElidedLabel
 from ..widgets import fill, plain_label, set_silently
-from .content import BackgroundRenderer, FocalStackContent, LightFieldContent, VirtualLens
+from .content import Content, LightFieldContent, VirtualLens
 from .controls import LightFieldControls
 from .panes import CloudPane, ComparisonPane, MapPane, PicturePane, ViewGridPane
 
 # Points less sure than this mostly float between a surface and what lies behind it.
-_CLOUD_CONFIDENCE = 0.1
+_MIN_CLOUD_CONFIDENCE = 0.1
 _INVITATION = (
     "Drop a light field here, or choose Open or Folder.\n\n"
     "Lytro captures (.lfp, .lfr, .raw), ESLF images, folders of views, .h5, .mat and .npy"
@@ -23,15 +27,18 @@ _INVITATION = (
 
 
 class LightFieldViewer(QWidget):
-    """`readout` is for the owner to place."""
+    """The viewer shows one content: its picture through `lens`, and beside that its depth panes.
+
+    `readout` is a label with the values under the pointer. The viewer's owner places it.
+    """
 
     def __init__(self, controls: LightFieldControls) -> None:
         super().__init__()
-        self.subject: LightFieldContent | FocalStackContent | None = None
-        self.lens = VirtualLens(0, controls.aperture.value() / 100, (0, 0), all_sharp=False)
+        self.content: Content | None = None
+        self.lens = VirtualLens(0, controls.aperture.value() / 100, (0, 0), all_in_focus=False)
         self.picture, self.map, self.cloud = PicturePane(), MapPane(), CloudPane()
-        self.readout, self.drawing = ElidedLabel(), BackgroundRenderer(self)
-        self._controls, self._cut = controls, (0, 0)
+        self.readout, self.renderer = ElidedLabel(), BackgroundRenderer(self)
+        self._controls, self._epipolar_pixel = controls, (0, 0)
         self.depth_tabs = QTabWidget()
         # The right edge stays where it is when the two maps take the picture's room.
         self.depth_tabs.setStyleSheet("QTabWidget::tab-bar { alignment: right }")
@@ -54,121 +61,201 @@ class LightFieldViewer(QWidget):
             self._pages.addWidget(page)
         fill(self, self._pages)
 
-        self.drawing.ready.connect(self.picture.show_picture)
+        self.renderer.ready.connect(self.picture.show_picture)
         self.picture.dragged.connect(self._move_viewpoint)
         self.picture.picked.connect(lambda y, x: self._focus_on(y, x, self.lens))
         self.map.picked.connect(
             lambda y, x: self._focus_on(y, x, replace(self.lens, viewpoint=(0, 0)))
         )
         for view in (self.picture, self.map, *self.comparison.maps):
-            view.pointed.connect(self._read_out)
+            view.pointed.connect(self._update_readout)
         self.grid.chosen.connect(self._show_view)
         # Two maps need the whole width.
         self.depth_tabs.currentChanged.connect(
             lambda: self.picture.setVisible(self.depth_tabs.currentWidget() is not self.comparison)
         )
-        controls.focus.valueChanged.connect(lambda: self._adjust(focus=controls.focus_value))
-        controls.aperture.valueChanged.connect(lambda value: self._adjust(aperture=value / 100))
-        controls.all_sharp.toggled.connect(lambda on: self._adjust(all_sharp=on))
-        controls.recentre.connect(lambda: self._adjust(viewpoint=(0, 0)))
+        controls.focus.valueChanged.connect(lambda: self._adjust_lens(focus=controls.focus_value))
+        controls.aperture.valueChanged.connect(
+            lambda value: self._adjust_lens(aperture=value / 100)
+        )
+        controls.all_in_focus.toggled.connect(lambda on: self._adjust_lens(all_in_focus=on))
+        controls.recentre.connect(lambda: self._adjust_lens(viewpoint=(0, 0)))
         controls.epipolar.toggled.connect(self._show_epipolar)
         controls.layer.currentIndexChanged.connect(self._show_layer)
         controls.brightness.valueChanged.connect(lambda: self.picture.set_gain(controls.gain))
         controls.brightness.valueChanged.connect(lambda: self.grid.set_gain(controls.gain))
 
-    def show_subject(self, subject: LightFieldContent | FocalStackContent, *, fresh: bool) -> None:
-        """Unless it is `fresh`, it is the same light field, and the lens stays as it is."""
-        self.subject = subject
-        self._controls.adapt(subject)
+    @property
+    def light_field(self) -> LightFieldContent | None:
+        """Return the content if it is a light field, and None if it is a focal stack or absent."""
+        return self.content if isinstance(self.content, LightFieldContent) else None
+
+    def show_content(self, content: Content, *, reset: bool) -> None:
+        """Show this content in all the panes.
+
+        `reset` is for a new capture, and puts the focus, the viewpoint and the brightness back.
+        """
+        self.content = content
+        self._controls.adapt_to(content)
         self._pages.setCurrentIndex(1)
-        if fresh:
-            self.drawing.forget()
+        if reset:
+            self.renderer.discard()
             self.picture.show_picture(None)
             self.map.clear()
-            self._cut = subject.shape[0] // 2, subject.shape[1] // 2
+            self._epipolar_pixel = content.shape[0] // 2, content.shape[1] // 2
             self.lens = replace(self.lens, focus=0, viewpoint=(0, 0))
-            self._controls.show_gain(subject.gain())
-        depth = subject.depth if isinstance(subject, LightFieldContent) else None
-        cloud = depth.points(_CLOUD_CONFIDENCE) if depth else None
-        self.cloud.show_cloud(cloud, self._controls.gain)
-        self.depth_tabs.setTabEnabled(1, isinstance(subject, LightFieldContent))
-        dense = subject.dense if isinstance(subject, LightFieldContent) else None
-        self.grid.show_views(dense)
-        self.comparison.show_depth(depth)
-        for pane in (self.grid, self.comparison):
-            if dense is None and self.depth_tabs.currentWidget() is pane:
-                self.depth_tabs.setCurrentIndex(0)
-            self.depth_tabs.setTabEnabled(self.depth_tabs.indexOf(pane), dense is not None)
+            self._controls.show_gain(content.initial_gain())
+        self._show_depth_panes()
         self._show_layer()
         self._show_epipolar()
         focus = self.lens.focus
-        if focus == 0 and (found := subject.focus_at(*self._cut, self.lens)) is not None:
+        if focus == 0 and (found := content.focus_at(*self._epipolar_pixel, self.lens)) is not None:
             focus = found
         self._controls.show_focus(focus)
-        self._adjust(focus=focus)
+        self._adjust_lens(focus=focus)
 
-    def _adjust(self, **changes: object) -> None:
+    def _show_depth_panes(self) -> None:
+        """Fill the panes beside the map, and disable those that have nothing to show."""
+        content = self.light_field
+        depth = content.depth if content else None
+        cloud = depth.points(_MIN_CLOUD_CONFIDENCE) if depth else None
+        self.cloud.show_cloud(cloud, self._controls.gain)
+        self.depth_tabs.setTabEnabled(1, content is not None)
+        upsampled = content.upsampled if content else None
+        self.grid.show_views(upsampled)
+        self.comparison.show_depth(depth)
+        for pane in (self.grid, self.comparison):
+            if upsampled is None and self.depth_tabs.currentWidget() is pane:
+                self.depth_tabs.setCurrentIndex(0)
+            self.depth_tabs.setTabEnabled(self.depth_tabs.indexOf(pane), upsampled is not None)
+
+    def _adjust_lens(self, **changes: object) -> None:
+        """Change fields of the lens, and have the picture rendered again."""
         self.lens = replace(self.lens, **changes)  # type: ignore[arg-type]
-        if self.subject is not None:
-            self.drawing.request(partial(self.subject.picture, self.lens))
-            self._read_out(-1, -1)
+        if self.content is not None:
+            self.renderer.request(partial(self.content.render, self.lens))
+            self._update_readout(-1, -1)
 
     def _show_view(self, picture: RgbArray, caption: str) -> None:
-        self.drawing.forget()
+        self.renderer.discard()
         self.picture.show_picture(picture)
         self.readout.setText(caption)
 
     def _move_viewpoint(self, down: float, across: float) -> None:
-        """Near things follow the pointer. Half the pane's width crosses the whole grid."""
-        if isinstance(self.subject, LightFieldContent):
-            grid = np.array(self.subject.field.grid)
+        """Move the viewpoint so that near things follow a drag. Half the pane crosses the grid."""
+        if self.light_field is not None:
+            grid = np.array(self.light_field.field.grid)
             moved = self.lens.viewpoint - 2 * grid * (down, across)
-            self._adjust(viewpoint=tuple(moved.clip(-(grid // 2), (grid - 1) // 2).tolist()))
+            self._adjust_lens(viewpoint=tuple(moved.clip(-(grid // 2), (grid - 1) // 2).tolist()))
 
     def _focus_on(self, y: int, x: int, lens: VirtualLens) -> None:
-        if self.subject is None:
+        """Focus on pixel (y, x) of this lens's picture, and cut the epipolar images there."""
+        if self.content is None:
             return
-        self._cut = y, x
+        self._epipolar_pixel = y, x
         self._show_epipolar()
-        if (focus := self.subject.focus_at(y, x, lens)) is not None:
+        if (focus := self.content.focus_at(y, x, lens)) is not None:
             self._controls.show_focus(focus)
-            set_silently(self._controls.all_sharp, False)
-            self._adjust(focus=focus, all_sharp=False)
+            set_silently(self._controls.all_in_focus, False)
+            self._adjust_lens(focus=focus, all_in_focus=False)
 
     def _show_epipolar(self) -> None:
         images = None
-        if isinstance(self.subject, LightFieldContent) and self._controls.epipolar.isChecked():
+        if self.light_field is not None and self._controls.epipolar.isChecked():
             from lfcore.plenoptic.refocusing import epipolar_images
 
-            images = epipolar_images(self.subject.field, *self._cut)
-        self.picture.show_epipolar(images, *self._cut)
+            images = epipolar_images(self.light_field.field, *self._epipolar_pixel)
+        self.picture.show_epipolar(images, *self._epipolar_pixel)
 
     def _show_layer(self) -> None:
         name = self._controls.layer.currentData()
-        if self.subject is None or (layer := self.subject.layers.get(name)) is None:
+        if self.content is None or (layer := self.content.layers.get(name)) is None:
             self.map.clear()
             return
         title = name.capitalize() + (layer.unit and f", {layer.unit}")
         colours = "grey" if name == "confidence" else "inferno"
         self.map.show_map(
-            layer.values, layer.levels, title, colours, self.subject.shape, reverse=layer.reversed
+            layer.values, layer.levels, title, colours, self.content.shape, reverse=layer.reversed
         )
 
-    def _read_out(self, y: int, x: int) -> None:
-        if (subject := self.subject) is None:
+    def _update_readout(self, y: int, x: int) -> None:
+        """Show the maps' values at pixel (y, x), or for a negative y, the lens's settings."""
+        if (content := self.content) is None:
             return
-        parts = [f"Focus {self.lens.focus:.2f} {subject.focus_unit}"]
-        if isinstance(subject, LightFieldContent):
+        parts = [f"Focus {self.lens.focus:.2f} {content.focus_unit}"]
+        if self.light_field is not None:
             parts.append("viewpoint {1:+.1f}, {0:+.1f}".format(*self.lens.viewpoint))
         if y >= 0:
             parts = [f"x {x}, y {y}"] + [
-                f"{name} {layer.at(y, x, subject.shape):.3f} {layer.unit}".strip()
-                for name, layer in subject.layers.items()
+                f"{name} {layer.value_at(y, x, content.shape):.3f} {layer.unit}".strip()
+                for name, layer in content.layers.items()
             ]
-            if (
-                isinstance(subject, LightFieldContent)
-                and subject.depth
-                and subject.depth.upsampling
-            ):
-                parts.append(f"without new views {subject.depth.upsampling.without[y, x]:.3f} px")
+            depth = self.light_field and self.light_field.depth
+            if depth and depth.upsampling:
+                parts.append(f"without new views {depth.upsampling.without[y, x]:.3f} px")
         self.readout.setText("    ".join(parts))
+
+
+class BackgroundRenderer(QObject):
+    """The renderer makes one picture at a time on a thread, and keeps only the newest request.
+
+    On the window's thread, `ready` carries each picture, and `failed` an error's message.
+    """
+
+    ready = Signal(object)
+    failed = Signal(str)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._waiting: Callable[[], object] | None = None
+        self._thread: threading.Thread | None = None
+        self._outcome: list[object] = []
+        self._timer = QTimer(self, interval=8)
+        self._timer.timeout.connect(self._poll)
+
+    @property
+    def busy(self) -> bool:
+        return self._timer.isActive()
+
+    def request(self, render: Callable[[], object]) -> None:
+        """Have `render` called as soon as the thread is free, in place of any waiting request."""
+        self._waiting = render
+        self._timer.start()
+        self._poll()
+
+    def discard(self) -> None:
+        """Drop the waiting request, and the result of the one that is being rendered."""
+        self._waiting, self._outcome = None, []
+
+    def shut_down(self) -> None:
+        """Drop all requests, and wait for the thread to end."""
+        self.discard()
+        self._timer.stop()
+        if self._thread is not None:
+            self._thread.join()
+
+    def _poll(self) -> None:
+        if self._thread is not None and self._thread.is_alive():
+            return
+        done, self._outcome = self._outcome, []
+        if (render := self._waiting) is None:
+            self._timer.stop()
+        else:
+            self._waiting = None
+            self._thread = threading.Thread(
+                target=_run_into, args=(render, self._outcome), daemon=True
+            )
+            self._thread.start()
+        for result in done:
+            if isinstance(result, Exception):
+                self.failed.emit(error_message(result))
+            else:
+                self.ready.emit(result)
+
+
+def _run_into(render: Callable[[], object], outcome: list[object]) -> None:
+    """Append the result of `render`, or the exception that it raises, to `outcome`."""
+    try:
+        outcome.append(render())
+    except Exception as error:
+        outcome.append(error)

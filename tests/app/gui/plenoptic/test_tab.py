@@ -12,7 +12,6 @@ from PySide6.QtWidgets import QAbstractButton, QComboBox, QFileDialog, QSlider
 
 import plenoscope
 from plenoscope.gui.images import has_opengl, screenshot
-from plenoscope.gui.plenoptic import claims
 from plenoscope.gui.plenoptic.tab import LytroTab
 from tests.support import lytro_files as made
 
@@ -33,7 +32,7 @@ def tab(qtbot):
 @pytest.fixture
 def settle(qtbot, tab):
     def is_idle():
-        return not (tab.tasks.busy or tab.exports.busy or tab.viewer.drawing.busy)
+        return not (tab.tasks.busy or tab.exports.busy or tab.viewer.renderer.busy)
 
     return lambda: qtbot.waitUntil(is_idle, timeout=60_000)
 
@@ -49,27 +48,9 @@ def place(pane, y, x):
     return pane.mapFromScene(pane.box.mapViewToScene(QPointF(x + 0.5, y + 0.5)))
 
 
-def test_which_drops_are_claimed(tmp_path):
-    mine = (
-        "a.LFR",
-        "a.lfp",
-        "a.raw",
-        "a.npy",
-        "lf.h5",
-        "IMG_eslf.png",
-        "input_Cam003.png",
-        "data.C.0",
-    )
-    assert all(claims(Path(name)) for name in mine)
-    assert not any(claims(Path(name)) for name in ("a.tif", "a.png", "worm.h5", "a.scope", "a.lfc"))
-    views = made.rendered()[0][:2, :2]
-    assert claims(made.write_views(tmp_path / "a", views, lambda r, c, n: f"{r}_{c}.png"))
-    assert not claims(made.write_views(tmp_path / "b", views, lambda r, c, n: f"frame{n}.png"))
-
-
 def test_the_tab_opens_without_torch():
     code = """
-import sys, plenoscope.gui.plenoptic
+import sys, plenoscope.gui.plenoptic, lfcore.plenoptic.io.file_names
 assert not {"PySide6", "numpy"} & set(sys.modules)
 from PySide6.QtWidgets import QApplication
 from plenoscope.gui.plenoptic.tab import LytroTab
@@ -89,21 +70,21 @@ def test_it_fits_a_small_screen_and_explains_its_controls(tab):
 
 def test_click_drag_and_point(qtbot, tab, settle, scene):
     viewer, (views, truth) = tab.viewer, made.rendered()
-    pane, disparity = viewer.picture, viewer.subject.depth.disparity
+    pane, disparity = viewer.picture, viewer.content.depth.disparity
     assert "only relative" in tab.controls.about.text()
     y, x = np.unravel_index(
-        np.where(viewer.subject.depth.confidence > 0.9, truth, 9)[9:-9, 9:-9].argmin(), (46, 62)
+        np.where(viewer.content.depth.confidence > 0.9, truth, 9)[9:-9, 9:-9].argmin(), (46, 62)
     )
     y, x = y + 9, x + 9
     qtbot.mouseClick(pane.viewport(), LEFT, pos=place(pane, y, x))
     assert viewer.lens.focus == pytest.approx(truth[y, x], abs=0.1)
-    assert np.array_equal(pane.strips[0].image, views[2, :, y])
+    assert np.array_equal(pane.epipolar_images[0].image, views[2, :, y])
 
     viewer.map.scene().sigMouseMoved.emit(viewer.map.box.mapViewToScene(QPointF(40.5, 30.5)))
     assert (
         f"x 40, y 30    disparity {disparity[30, 40]:.3f} px    confidence" in viewer.readout.text()
     )
-    assert viewer.map.bar.levels() == pytest.approx(viewer.subject.depth.levels())
+    assert viewer.map.bar.levels() == pytest.approx(viewer.content.depth.levels())
 
     tab.controls.aperture.setValue(0)
     tab.controls.recentre.emit()
@@ -125,7 +106,7 @@ def test_new_views_are_marked_and_their_depth_is_beside_the_other(qtbot, tab, se
     tab.controls.method.setCurrentIndex(1)
     tab.open_paths([made.write_views(tmp_path, views)])
     settle()
-    depth = viewer.subject.depth
+    depth = viewer.content.depth
     assert np.array_equal(depth.disparity, plenoscope.depth(views, "spo").disparity)
     without, with_them = (pane.image.image for pane in viewer.comparison.maps)
     assert np.array_equal(without, plenoscope.depth(views, "spo", upsample=False).disparity)
@@ -136,7 +117,7 @@ def test_new_views_are_marked_and_their_depth_is_beside_the_other(qtbot, tab, se
     qtbot.waitUntil(lambda: (screenshot(viewer.grid.view) == (255, 150, 30)).all(-1).any())
     qtbot.mouseClick(viewer.grid.view.viewport(), LEFT, pos=place(viewer.grid.view, 30, 130))
     assert viewer.readout.text() == "The view in row 0, column 1: new"
-    assert np.array_equal(viewer.picture.image.image, viewer.subject.dense.views[0, 1])
+    assert np.array_equal(viewer.picture.image.image, viewer.content.upsampled.views[0, 1])
 
     viewer.depth_tabs.setCurrentWidget(viewer.comparison)
     choice.setCurrentIndex(choice.findData(False))
@@ -148,10 +129,10 @@ def test_new_views_are_marked_and_their_depth_is_beside_the_other(qtbot, tab, se
 
 
 def test_reversing_the_order_swaps_near_and_far(tab, settle, scene):
-    before = tab.viewer.subject.depth.disparity
+    before = tab.viewer.content.depth.disparity
     tab.controls.order.setCurrentIndex(tab.controls.order.findData("reverse"))
     settle()
-    assert np.median(np.abs(tab.viewer.subject.depth.disparity + before)) < 0.05
+    assert np.median(np.abs(tab.viewer.content.depth.disparity + before)) < 0.05
 
 
 def test_the_point_cloud_is_drawn(qtbot, tab, scene):
@@ -176,14 +157,14 @@ def test_every_export(tab, settle, scene, tmp_path, monkeypatch):
     others = {"scene_cloud.ply", "scene_picture.png", "scene_views", "scene_upsampled"}
     assert {path.name for path in out.iterdir()} == maps | others
     with Image.open(out / "scene_disparity.pfm") as image:
-        assert np.array_equal(image, tab.viewer.subject.depth.disparity)
+        assert np.array_equal(image, tab.viewer.content.depth.disparity)
 
 
 def test_a_cancelled_estimate_can_be_started_again(qtbot, tab, settle, tmp_path):
     tab.tasks.ended.connect(tab.tasks.cancel, Qt.ConnectionType.SingleShotConnection)
     tab.open_paths([made.write_views(tmp_path, made.rendered()[0])])
     settle()
-    assert tab.viewer.subject.depth is None
+    assert tab.viewer.content.depth is None
     assert tab.controls.estimate.isVisible()
     tab.controls.estimate.click()
     settle()
@@ -195,12 +176,12 @@ def test_after_a_cancel_the_controls_name_what_is_shown(tab, settle, tmp_path):
         np.save(tmp_path / f"{name}.npy", made.rendered()[0])
     tab.open_paths([tmp_path])
     settle()
-    shown = tab.viewer.subject
+    shown = tab.viewer.content
     for choice in (tab.controls.method, tab.controls.order, tab.controls.captures):
         choice.setCurrentIndex(1)
         tab.tasks.cancel_button.click()
         assert choice.currentIndex() == 0
-    assert tab.viewer.subject is shown
+    assert tab.viewer.content is shown
 
 
 def test_a_choice_made_while_opening_is_for_the_new_capture(tab, settle, scene, tmp_path):
@@ -210,24 +191,24 @@ def test_a_choice_made_while_opening_is_for_the_new_capture(tab, settle, scene, 
     tab.controls.method.setCurrentIndex(1)
     tab.controls.order.setCurrentIndex(tab.controls.order.findData("reverse"))
     settle()
-    assert np.array_equal(tab.viewer.subject.field.views, views[::-1, ::-1])
-    assert len(np.unique(tab.viewer.subject.depth.disparity)) <= 64  # SPO's labels
+    assert np.array_equal(tab.viewer.content.field.views, views[::-1, ::-1])
+    assert len(np.unique(tab.viewer.content.depth.disparity)) <= 64  # SPO's labels
 
 
 def test_a_bad_file_leaves_what_is_shown(tab, settle, scene, tmp_path):
-    shown = tab.viewer.subject
+    shown = tab.viewer.content
     (tmp_path / "<b>.lfp").write_bytes(b"\x89LFP\r\n\x1a\n")
     tab.open_paths([tmp_path / "<b>.lfp"])
     settle()
     assert "<b>.lfp: is cut short" in tab.banner.text()
-    assert tab.viewer.subject is shown
+    assert tab.viewer.content is shown
 
 
 @made.needs_data
 def test_processed_files_show_what_they_hold(qtbot, tab, settle):
     tab.open_paths([made.DATA / "lytro" / "containers"])
     settle()
-    pane, stack = tab.viewer.picture, tab.viewer.subject.processed
+    pane, stack = tab.viewer.picture, tab.viewer.content.processed
     assert "without sensor data" in tab.controls.about.text()
     tab.controls.focus.setValue(0)
     settle()
