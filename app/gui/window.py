@@ -8,13 +8,14 @@ from PySide6.QtCore import QByteArray, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QMainWindow, QTabWidget
 
+from lfcore.plenoptic.io.file_names import looks_like_light_field
+
 from . import dialogs
 from .batch.tab import BatchTab
 from .menus import build_menus
 from .microscope.sources import is_named_psf
 from .microscope.status import VerdictIndicator
 from .microscope.tab import MicroscopeTab
-from .plenoptic import claims
 from .plenoptic.tab import LytroTab
 from .preferences import Preferences
 from .stable_layout import MessageArea
@@ -86,7 +87,7 @@ class Window(QMainWindow):
 
     def open_paths(self, paths: list[Path]) -> None:
         """In the tab on show, unless they are plainly a light-field camera's, or a PSF."""
-        tab = self.lytro if any(map(claims, paths)) else self._current
+        tab = self.lytro if any(map(looks_like_light_field, paths)) else self._current
         self._open_in(self.microscope if any(map(is_named_psf, paths)) else tab, paths)
 
     def _open_in(self, tab: Tab, paths: list[Path]) -> None:
