@@ -37,9 +37,7 @@ class LocalEngine:
     def __init__(
         self, scopes: Sequence[Scope], frame_shape: tuple[int, int], settings: Mapping[str, Any]
     ) -> None:
-        from lfcore.reconstruction.pipeline import (
-            Reconstructor,  # It loads torch, which a cluster's client can spare.
-        )
+        from lfcore.reconstruction.pipeline import Reconstructor
 
         self._channels = [Reconstructor(scope, frame_shape, **settings) for scope in scopes]
         self.info = self._channels[0].info

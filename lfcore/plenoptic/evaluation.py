@@ -36,7 +36,7 @@ from .views.btas import upsample_views
 from .views.ddasr import Ddasr
 from .views.models import (
     VIEW_CONFIGS,
-    ViewModel,
+    UpsamplingModel,
     interpolate_views,
     load_view_model,
     new_view_places,
@@ -296,7 +296,7 @@ def _stored_truth(scene: Path) -> FloatMap | None:
     return read_map(file) if file.exists() else None
 
 
-def _scorable_grid(field: LightField, model: ViewModel, *, centred: bool) -> LightField:
+def _scorable_grid(field: LightField, model: UpsamplingModel, *, centred: bool) -> LightField:
     """Return the largest central square of views that the model can restore from a sparser one.
 
     If `centred`, prefer a square whose centre view is among the inputs, as scoring depth needs.
@@ -312,7 +312,11 @@ def _scorable_grid(field: LightField, model: ViewModel, *, centred: bool) -> Lig
 
 
 def _score_depth(
-    given: LightField, full: LightField, true: FloatMap, methods: Sequence[str], model: ViewModel
+    given: LightField,
+    full: LightField,
+    true: FloatMap,
+    methods: Sequence[str],
+    model: UpsamplingModel,
 ) -> dict[str, Metrics]:
     """Score each method on the `given` views, on those with new ones, and on the `full` grid."""
     rows: dict[str, Metrics] = {}

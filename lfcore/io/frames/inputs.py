@@ -13,13 +13,7 @@ import numpy as np
 
 from lfcore.common.errors import InputError, prefix_errors
 
-from ..folders import (
-    folder_files,
-    is_thumbnail,
-    is_zarr,
-    size_and_time,
-    undo_shell_order,
-)
+from ..folders import folder_files, is_thumbnail, is_zarr, size_and_time, undo_shell_order
 from ..images import Frame, checksum_of
 from ..tiff_pages import is_tiff
 from .formats import FRAME_SUFFIXES, open_stack

@@ -10,13 +10,7 @@ from numpy.typing import NDArray
 
 from lfcore.common.errors import InputError, check_count
 
-from ..images import (
-    Channel,
-    Frame,
-    check_frame,
-    check_frame_size,
-    size_text,
-)
+from ..images import Channel, Frame, check_frame, check_frame_size, size_text
 
 Indices = NDArray[np.int64]
 

@@ -22,7 +22,7 @@ from ..stereo.disparity_range import find_disparity_range
 from ..stereo.learned import ProgressCallback, learned_disparity, reach_for
 from ..stereo.sweep import distinct_offsets, ray_offsets
 from ..views.btas import UPSAMPLING_STAGE, dense_grid, upsample_views
-from ..views.models import ViewModel
+from ..views.models import UpsamplingModel
 from .depth_map import DepthMap, UpsamplingRecord
 from .spo import spo_disparity
 
@@ -83,7 +83,7 @@ def revise_with_new_views(
     first: DepthMap,
     field: LightField,
     method: str,
-    model: ViewModel,
+    model: UpsamplingModel,
     progress: Progress,
     *,
     all_views: bool = False,
@@ -120,7 +120,11 @@ def revise_with_new_views(
 
 
 def upsample_for_depth(
-    field: LightField, model: ViewModel, method: str | None, span: Span, report: ProgressCallback
+    field: LightField,
+    model: UpsamplingModel,
+    method: str | None,
+    span: Span,
+    report: ProgressCallback,
 ) -> tuple[LightField, ViewArray]:
     """Add new views to the central 5×5, of which `span` is the range of disparities.
 

@@ -11,7 +11,7 @@ from lfcore.training.loop import TrainingTask
 
 from ..pixels import luma, views_at
 from ..stereo.learned import brightness_gain
-from ..views.models import SlimModel, ViewModel
+from ..views.models import SlimModel, UpsamplingModel
 from ..views.warping import BlockWarper, WarpedBlock
 from .view_examples import ExampleSource
 
@@ -42,14 +42,14 @@ class BlockBatch:
     def nbytes(self) -> int:
         return sum(part.nbytes for block in self.blocks for part in block)
 
-    def errors(self, model: ViewModel, chosen: list[int]) -> Tensor:
+    def errors(self, model: UpsamplingModel, chosen: list[int]) -> Tensor:
         """Return the errors of the chosen blocks' new views: (chosen, new, 3, height, width)."""
         parts = zip(*(self.blocks[index] for index in chosen), strict=True)
         *given, truth = (torch.stack(part) for part in parts)
         made: Tensor = model(WarpedBlock(*given) if isinstance(model, SlimModel) else given[0], {})
         return made - truth
 
-    def loss(self, model: ViewModel, rng: np.random.Generator, minibatch_size: int) -> Tensor:
+    def loss(self, model: UpsamplingModel, rng: np.random.Generator, minibatch_size: int) -> Tensor:
         """Return the loss on `minibatch_size` random blocks.
 
         The paper's models take the L1 error of the luma. The slim model takes the logarithms of
@@ -68,14 +68,14 @@ class BlockBatch:
         sizes = luma_errors.abs().mean((1, 2, 3)) + colour + _ERROR_FLOOR
         return (squares / 2 + sizes.log()).mean()
 
-    def psnr(self, model: ViewModel) -> Tensor:
+    def psnr(self, model: UpsamplingModel) -> Tensor:
         """Return the PSNR of the luma, in dB, of every new view of every block."""
         errors = torch.cat([self.errors(model, [index]) for index in range(len(self.blocks))])
         return -10 * (luma(errors).square().mean((2, 3)) + 1e-10).log10().flatten()
 
 
 def view_training_task(
-    model: ViewModel, training: ExampleSource, held_out: ExampleSource, seed: int
+    model: UpsamplingModel, training: ExampleSource, held_out: ExampleSource, seed: int
 ) -> TrainingTask:
     """Return the training loop's task: batches of the `training` examples, and validation by the
     mean PSNR of a few fixed batches of the `held_out` ones."""
@@ -88,7 +88,9 @@ def view_training_task(
     )
 
 
-def _make_batch(model: ViewModel, examples: ExampleSource, seed: tuple[int, ...]) -> BlockBatch:
+def _make_batch(
+    model: UpsamplingModel, examples: ExampleSource, seed: tuple[int, ...]
+) -> BlockBatch:
     rng, device = np.random.default_rng(seed), model.device
     make = _warped_blocks if isinstance(model, SlimModel) else _plain_blocks
     found = (make(model, examples, rng, device) for _ in range(EXAMPLES_PER_BATCH))
@@ -96,7 +98,7 @@ def _make_batch(model: ViewModel, examples: ExampleSource, seed: tuple[int, ...]
 
 
 def _plain_blocks(
-    model: ViewModel, examples: ExampleSource, rng: np.random.Generator, device: torch.device
+    model: UpsamplingModel, examples: ExampleSource, rng: np.random.Generator, device: torch.device
 ) -> list[tuple[Tensor, ...]]:
     """Return one block for a model of the paper: the input views, and the true new ones."""
     views = examples.draw(rng, model.config.outputs, PATCH_PX).views
@@ -106,7 +108,7 @@ def _plain_blocks(
 
 
 def _warped_blocks(
-    model: ViewModel, examples: ExampleSource, rng: np.random.Generator, device: torch.device
+    model: UpsamplingModel, examples: ExampleSource, rng: np.random.Generator, device: torch.device
 ) -> list[tuple[Tensor, ...]]:
     """Return the warped blocks of one example for the slim model, each cut to a patch.
 

@@ -16,7 +16,13 @@ from ..captures import decode
 from ..light_field import without_dark_views
 from ..opening import input_files, list_captures
 from ..stereo.disparity_range import coarse_disparity
-from ..views.models import VIEW_CONFIGS, SlimModel, ViewModel, load_view_model, save_view_model
+from ..views.models import (
+    VIEW_CONFIGS,
+    SlimModel,
+    UpsamplingModel,
+    load_view_model,
+    save_view_model,
+)
 from .view_batches import EXAMPLES_PER_BATCH, PATCH_PX, SPARE_PX, view_training_task
 from .view_examples import ExampleSource, PatchExamples, RenderedExamples, ViewExample
 
@@ -60,7 +66,7 @@ def view_setup(recipe: Recipe, device: torch.device) -> TrainingSetup:
     return TrainingSetup(model.preset, model, task, schedule, save_view_model, files)
 
 
-def _initial_model(recipe: Recipe, device: torch.device) -> tuple[ViewModel, bool]:
+def _initial_model(recipe: Recipe, device: torch.device) -> tuple[UpsamplingModel, bool]:
     """Return the model that training starts from, and whether its weights are random."""
     if recipe.refine:
         model = load_view_model(recipe.refine, device)
@@ -76,10 +82,10 @@ def _initial_model(recipe: Recipe, device: torch.device) -> tuple[ViewModel, boo
     shape = {key: getattr(recipe, key) for key in recipe.given("width", *VIEW_ARCHITECTURE_KEYS)}
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
-        return ViewModel.of(preset, replace(VIEW_CONFIGS[preset], **shape)).to(device), True
+        return UpsamplingModel.of(preset, replace(VIEW_CONFIGS[preset], **shape)).to(device), True
 
 
-def _read_example(path: Path, model: ViewModel, device: torch.device) -> ViewExample:
+def _read_example(path: Path, model: UpsamplingModel, device: torch.device) -> ViewExample:
     """Return the central views of a light field, and refuse one that is too small to learn from."""
     field, side = decode(path, device=device), model.config.outputs
     with prefix_errors(path):

@@ -26,7 +26,7 @@ from ..stereo.learned import ProgressCallback, brightness_gain
 from ..stereo.network import PIXEL_MULTIPLE
 from ..tiles import Tile, overlapping_tiles
 from .ddasr import AttentionWeights
-from .models import SlimModel, ViewModel
+from .models import SlimModel, UpsamplingModel
 from .warping import BlockWarper, anchor_index
 
 # A view's (row, column) in a grid, from its first corner.
@@ -40,7 +40,7 @@ _SMALLEST_TILE_PX = 96
 _CARD_SHARE_BYTES, _MOST_SHARES = 2**31, 8
 
 
-def dense_grid(field: LightField, model: ViewModel) -> tuple[int, int]:
+def dense_grid(field: LightField, model: UpsamplingModel) -> tuple[int, int]:
     """Return the (rows, columns) of the light field once the model has added its views.
 
     Raise InputError if it has too few views for the model, or would become too large.
@@ -56,7 +56,7 @@ def dense_grid(field: LightField, model: ViewModel) -> tuple[int, int]:
     return grid
 
 
-def with_new_views(field: LightField, model: ViewModel, progress: Progress) -> LightField:
+def with_new_views(field: LightField, model: UpsamplingModel, progress: Progress) -> LightField:
     """Return the light field with all its new views, and a note that says which they are."""
     dense = upsample_views(field, model, lambda share: progress.report(share, UPSAMPLING_STAGE))
     rows, columns = field.grid
@@ -71,7 +71,7 @@ def with_new_views(field: LightField, model: ViewModel, progress: Progress) -> L
 @torch.inference_mode()
 def upsample_views(
     field: LightField,
-    model: ViewModel,
+    model: UpsamplingModel,
     report: ProgressCallback = lambda share: None,
     *,
     span: Span | None = None,
@@ -115,7 +115,7 @@ def upsample_views(
             block_input = partial(_input_views, views, model.config.inputs, device)
             if span and isinstance(model, SlimModel):
                 block_input = BlockWarper(views, span, gain, device).warp
-            means = _Means(dense[:, :, *tile.core], block_counts, gain)
+            means = _ViewAccumulator(dense[:, :, *tile.core], block_counts, gain)
             for index, (block, places) in enumerate(new_places.items()):
                 report((count + index / len(new_places)) / len(tiles))
                 means.add(places, model(block_input(*block), attention[block])[0, :, :, *tile.kept])
@@ -132,7 +132,7 @@ def _blocks(grid: tuple[int, int], side: int) -> list[_Place]:
     return sorted(blocks, key=lambda block: (*map(anchor_index, block, grid), *block))
 
 
-def _tile_side(shape: tuple[int, int], model: ViewModel, margin: int) -> int:
+def _tile_side(shape: tuple[int, int], model: UpsamplingModel, margin: int) -> int:
     """Return the side in pixels, less the margin, of a tile that suits the model's device."""
     pixels = model.tile_pixels
     if model.device.type == "cuda":
@@ -143,7 +143,7 @@ def _tile_side(shape: tuple[int, int], model: ViewModel, margin: int) -> int:
     return max(_SMALLEST_TILE_PX, math.isqrt(pixels) - 2 * margin)
 
 
-def _tiles(shape: tuple[int, int], model: ViewModel, margin: int, side: int) -> list[Tile]:
+def _tiles(shape: tuple[int, int], model: UpsamplingModel, margin: int, side: int) -> list[Tile]:
     """Return the tiles that cover a view, from its centre outwards."""
     multiple = PIXEL_MULTIPLE if isinstance(model, SlimModel) else model.config.inputs
     tiles = overlapping_tiles(shape, side, margin, multiple)
@@ -160,7 +160,7 @@ def _input_views(views: ViewArray, side: int, device: torch.device, top: int, le
     return torch.unflatten(views_at(views, places, device), 0, (1, side, side))
 
 
-class _Means:
+class _ViewAccumulator:
     """An accumulator averages each new view over the blocks that make it, and writes it to `dense`
     as soon as the last of them has. `block_counts` is 0 for a view that is not wanted."""
 

@@ -42,7 +42,7 @@ _SLIM_MARGIN_PX = 40
 _NEW_VIEWS_BESIDE = (0, 1, 2), (0, 3, 2), (4, 1, 2), (4, 3, 2)
 
 
-class ViewModel(nn.Module):
+class UpsamplingModel(nn.Module):
     """A view model makes the new views of one block of input views.
 
     The dense grid has `factor` steps for each step of the input. `new_places` lists the (row,
@@ -56,7 +56,7 @@ class ViewModel(nn.Module):
         self.new_places = new_view_places((config.outputs, config.outputs), self.factor)
 
     @staticmethod
-    def of(preset: str, config: DdasrConfig) -> "ViewModel":
+    def of(preset: str, config: DdasrConfig) -> "UpsamplingModel":
         """Return an untrained model of the class that the preset needs."""
         return (SlimModel if preset == "slim" else PaperModel)(preset, config)
 
@@ -80,7 +80,7 @@ class ViewModel(nn.Module):
         raise NotImplementedError
 
 
-class PaperModel(ViewModel):
+class PaperModel(UpsamplingModel):
     """The paper's model runs DDASR on the luma of (batch, A, A, 3, height, width) views.
 
     The network's output is added to the interpolation between the neighbouring views, and the
@@ -100,7 +100,7 @@ class PaperModel(ViewModel):
         return views.add_(residual[:, rows, columns] / 8)
 
 
-class SlimModel(ViewModel):
+class SlimModel(UpsamplingModel):
     """The slim model, which is fast on a processor, corrects the first guess of a `WarpedBlock`.
 
     DDASR-S reads the warped corners together, at a quarter of their size. Two layers at half size
@@ -194,14 +194,14 @@ def interpolate_views(views: Tensor, factor: int, places: list[tuple[int, int]])
     return torch.unflatten(shares @ views.flatten(3).flatten(1, 2), 2, views.shape[3:])
 
 
-def save_view_model(model: ViewModel, path: Path, training: Mapping[str, Any]) -> None:
+def save_view_model(model: UpsamplingModel, path: Path, training: Mapping[str, Any]) -> None:
     """Write the model to a file, with `training` as the record of how it was made."""
     settings = {"preset": model.preset, "config": asdict(model.config), "training": training}
     VIEW_FORMAT.save(model, path, settings)
 
 
 @explaining_full_gpu()
-def load_view_model(path: str | Path | None, device: torch.device) -> ViewModel:
+def load_view_model(path: str | Path | None, device: torch.device) -> UpsamplingModel:
     """Read a view model onto the device, with gradients off.
 
     Without a path, return the installed model, which all callers share and none may change.
@@ -215,12 +215,12 @@ def load_view_model(path: str | Path | None, device: torch.device) -> ViewModel:
             usual = VIEW_CONFIGS[preset]
         if (config.inputs, config.outputs) != (usual.inputs, usual.outputs):
             raise InputError("is damaged: its numbers of views are not those of its preset")
-        model = build_with_weights(lambda: ViewModel.of(preset, config), arrays)
+        model = build_with_weights(lambda: UpsamplingModel.of(preset, config), arrays)
     return model.to(device)
 
 
 @lru_cache(maxsize=2)
-def _shipped_view_model(device: torch.device) -> ViewModel:
+def _shipped_view_model(device: torch.device) -> UpsamplingModel:
     return load_view_model(shipped_file("views"), device)
 
 

@@ -17,7 +17,7 @@ from lfcore.plenoptic.evaluation import (
 )
 from lfcore.plenoptic.views import btas
 from lfcore.plenoptic.views.btas import upsample_views, with_new_views
-from lfcore.plenoptic.views.models import VIEW_CONFIGS, ViewModel, load_view_model
+from lfcore.plenoptic.views.models import VIEW_CONFIGS, UpsamplingModel, load_view_model
 from lfcore.plenoptic.views.warping import reproject_disparity
 from plenoscope import InputError, LightField
 from tests.support.lytro_files import rendered
@@ -80,7 +80,7 @@ def test_a_view_that_two_blocks_make_is_their_mean(in_32_bits):
 
 @pytest.mark.parametrize(("preset", "grid"), [("ddasr", (2, 3)), ("gvn", (5, 6))])
 def test_untrained_the_papers_models_interpolate(preset, grid):
-    model = ViewModel.of(preset, replace(VIEW_CONFIGS[preset], width=4, blocks=(1,)))
+    model = UpsamplingModel.of(preset, replace(VIEW_CONFIGS[preset], width=4, blocks=(1,)))
     rows, columns = np.indices([(count - 1) * model.factor + 1 for count in grid])
     ramp = np.broadcast_to(
         (7 * rows + 9 * columns)[..., None, None, None], (*rows.shape, 17, 19, 3)
