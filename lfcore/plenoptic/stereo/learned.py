@@ -202,14 +202,6 @@ def _run_in_parallel(
 
 @cache
 def _thread_pool(cores: int) -> ThreadPoolExecutor:
-    """Return a pool of running threads, among which this many cores are divided."""
+    """Return a pool of threads, among which this many cores are divided."""
     count = min(cores, _MOST_WORKERS)
-    pool, all_started = ThreadPoolExecutor(count, "window"), threading.Barrier(count)
-
-    def start(_: int) -> None:
-        take_cores(cores // count)
-        all_started.wait()
-
-    list(pool.map(start, range(count)))
-    torch.set_num_threads(cores)  # For the threads that start later.
-    return pool
+    return ThreadPoolExecutor(count, "window", initializer=take_cores, initargs=(cores // count,))

@@ -65,8 +65,7 @@ class SweptScene:
     def loss(
         self, model: DisparityNetwork, rng: np.random.Generator, minibatch_size: int
     ) -> Tensor:
-        """Return the network's loss on this scene. It is the whole batch, so `rng` and `batch` go
-        unused.
+        """Return the network's loss on this scene, which is the whole minibatch.
 
         The terms are the cross entropy of the labels and of the choice among candidates, the
         logarithm of the remaining error, and the cross entropy of the confidence.

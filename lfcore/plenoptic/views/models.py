@@ -43,7 +43,7 @@ _NEW_VIEWS_BESIDE = (0, 1, 2), (0, 3, 2), (4, 1, 2), (4, 3, 2)
 
 
 class UpsamplingModel(nn.Module):
-    """A view model makes the new views of one block of input views.
+    """An upsampling model, or view model, makes the new views of one block of input views.
 
     The dense grid has `factor` steps for each step of the input. `new_places` lists the (row,
     column) of each new view in the dense block.
