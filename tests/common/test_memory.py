@@ -107,7 +107,7 @@ def test_depth_takes_smaller_tiles_on_a_small_card(monkeypatch):
 def test_new_views_take_smaller_tiles_on_a_small_card(monkeypatch):
     views = np.tile(rendered()[0][1:3, 1:3], (1, 1, 1, 4, 1))
     whole = plenoscope.upsample(views).views
-    refusals = refusing(monkeypatch, btas, "_Means", lambda part, *_: part.shape[3] > 200)
+    refusals = refusing(monkeypatch, btas, "_ViewAccumulator", lambda part, *_: part.shape[3] > 200)
     tiled = plenoscope.upsample(views).views
     assert refusals and np.abs(tiled.astype(float) - whole).mean() < 0.002 * whole.max()
 
