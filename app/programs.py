@@ -1,4 +1,4 @@
-"""Where Plenoscope's own programs are, in an environment or in the standalone app."""
+"""Finding and running Plenoscope's own programs, in an environment or in the standalone app."""
 
 import re
 import shlex
@@ -12,14 +12,16 @@ STANDALONE = hasattr(sys, "frozen")
 
 
 def program_path(name: str) -> Path:
-    """`plenoscope` or `plenoscope-window`."""
+    """Return where the program "plenoscope" or "plenoscope-window" is installed."""
     folder = Path(sys.executable).parent if STANDALONE else Path(sysconfig.get_path("scripts"))
     return folder / (f"{name}.exe" if sys.platform == "win32" else name)
 
 
 def plenoscope_command(*arguments: str) -> list[str]:
-    """It runs `plenoscope` in one process, so that a kill reaches it. pip's program would be a
-    wrapper on Windows."""
+    """Return the command that runs `plenoscope` with these arguments as a single process.
+
+    Killing that process ends the work. On Windows, the program that pip installs is only a wrapper.
+    """
     start = (
         [str(program_path("plenoscope"))]
         if STANDALONE
@@ -29,12 +31,15 @@ def plenoscope_command(*arguments: str) -> list[str]:
 
 
 def shell_command(words: Iterable[str]) -> str:
-    """As this system's shell takes it."""
+    """Return a command as one line, quoted for this system's shell."""
     return " ".join(map(_windows_word if sys.platform == "win32" else shlex.quote, words))
 
 
 def _windows_word(text: str) -> str:
-    """list2cmdline quotes only what has a space, but the shell also acts on & and the like."""
+    """Quote one argument for the Command Prompt.
+
+    list2cmdline quotes only what has a space in it, but the shell also acts on & and the like.
+    """
     if re.fullmatch(r"[\w.:=\\/-]+", text):
         return text
     return '"' + subprocess.list2cmdline([f" {text}"])[2:]

@@ -53,6 +53,7 @@ def check_desktop() -> None:
 
 
 def _loads(library: str) -> bool:
+    """Return whether the system can load the shared library of this name."""
     try:
         ctypes.CDLL(library)
     except OSError:

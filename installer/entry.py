@@ -1,4 +1,4 @@
-"""What the programs of the standalone app start with."""
+"""The entry point of both programs of the standalone app, which tells them apart by name."""
 
 import multiprocessing
 import os

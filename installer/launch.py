@@ -42,10 +42,10 @@ TASKS = {
 
 
 def install(extra: str) -> None:
-    """Install the tested versions, unless this checkout has done so with the same lists.
+    """Install the tested versions with this `extra`, unless that was done from the same lists.
 
-    CUDA has a stamp of its own, so that it is still installed if a download failed, or if the card
-    or its driver came later.
+    A stamp file in the environment records each installation. CUDA has a stamp of its own, so that
+    it is still installed if a download failed, or if the card or its driver came later.
     """
     lists = CONSTRAINTS.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
     wanted = hashlib.sha256(lists + os.fsencode(ROOT)).hexdigest()
@@ -71,6 +71,7 @@ def install(extra: str) -> None:
 
 
 def run_task(task: str, arguments: list[str]) -> int:
+    """Run the commands of one of the `TASKS` until one fails, and return the last exit status."""
     screen = virtual_screen() if task == "test" else []
     for command in TASKS[task]:
         if status := subprocess.call([*screen, OWN.python, *command, *arguments], cwd=ROOT):
@@ -79,6 +80,7 @@ def run_task(task: str, arguments: list[str]) -> int:
 
 
 def main(arguments: list[str]) -> int:
+    """Install what is missing, run the task or the command, and return its exit status."""
     task = arguments[0] if arguments else ""
     if task in PACKAGES:
         return PACKAGES[task]()

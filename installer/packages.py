@@ -1,4 +1,4 @@
-"""Building what is handed to others, each from an empty environment, and trying it out."""
+"""Building the wheel and the standalone app, each in an empty environment, and trying them."""
 
 import os
 import shutil
@@ -15,22 +15,24 @@ DIST = ROOT / "dist"
 
 
 def wheel() -> int:
-    with _empty() as environment:
-        environment.install(_built_wheel(environment))
-        return _trial(environment.python, "-P")
+    """Build the wheel in dist/, install it, and return the exit status of its trial."""
+    with _empty_environment() as environment:
+        environment.install(_build_wheel(environment))
+        return _run_trial(environment.python, "-P")
 
 
 def git() -> int:
-    """It takes the last commit, and no change since."""
-    with _empty() as environment:
+    """Install the last commit from the checkout's git URL, and return the status of its trial."""
+    with _empty_environment() as environment:
         environment.install(f"git+{ROOT.as_uri()}")
-        return _trial(environment.python, "-P")
+        return _run_trial(environment.python, "-P")
 
 
 def bundle() -> int:
+    """Build the standalone app in dist/, and return the exit status of the build or its trial."""
     check_path_length(DIST / "plenoscope" / "_internal", "Move the checkout to a shorter path")
-    with _empty() as environment:
-        environment.install(f"{_built_wheel(environment)}[camera,cluster,bundle]")
+    with _empty_environment() as environment:
+        environment.install(f"{_build_wheel(environment)}[camera,cluster,bundle]")
         recipe, work = ROOT / "installer" / "plenoscope.spec", environment.folder / "work"
         options = "--noconfirm", "--log-level", "WARN", "--distpath", DIST, "--workpath", work
         if status := subprocess.call(
@@ -39,24 +41,25 @@ def bundle() -> int:
             return status
     # Its environment is gone by now, so it cannot lean on that.
     print(f"Built {DIST / 'plenoscope'}", file=sys.stderr)
-    with _empty() as environment:
+    with _empty_environment() as environment:
         environment.add("mm-test-adapters")
         (adapters,) = environment.folder.rglob("mm_test_adapters/libs")
         os.environ["MICROMANAGER_PATH"] = str(adapters)
-        return _trial(DIST / "plenoscope" / "plenoscope", "--script")
+        return _run_trial(DIST / "plenoscope" / "plenoscope", "--script")
 
 
 PACKAGES = {"wheel": wheel, "git": git, "bundle": bundle}
 
 
 @contextmanager
-def _empty() -> Iterator[Environment]:
+def _empty_environment() -> Iterator[Environment]:
     with TemporaryDirectory(prefix="plenoscope-", ignore_cleanup_errors=True) as folder:
         (environment := Environment(Path(folder))).make()
         yield environment
 
 
-def _built_wheel(environment: Environment) -> str:
+def _build_wheel(environment: Environment) -> str:
+    """Build the wheel, and return its path relative to the checkout."""
     # setuptools would put in the files of an earlier build, even those that are gone.
     shutil.rmtree(ROOT / "build" / "lib", ignore_errors=True)
     for old in DIST.glob("plenoscope-*.whl"):
@@ -67,6 +70,7 @@ def _built_wheel(environment: Environment) -> str:
     return f"dist/{built.name}"
 
 
-def _trial(*program: str | Path) -> int:
+def _run_trial(*program: str | Path) -> int:
+    """Run tests/trial.py with this interpreter, in a folder whose name has spaces and an accent."""
     with TemporaryDirectory(prefix="plenoscope trial é ", ignore_cleanup_errors=True) as folder:
         return subprocess.call([*virtual_screen(), *program, ROOT / "tests/trial.py"], cwd=folder)

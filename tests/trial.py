@@ -1,4 +1,4 @@
-"""Puts an installed Plenoscope through each of its jobs, in the current folder.
+"""Put an installed Plenoscope through each of its jobs, in the current folder.
 
 `launch.py wheel`, `git` and `bundle` run it. It needs nothing that the installation lacks.
 """
@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import time
-import traceback
 from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.resources import files
@@ -20,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 OPTICS = """magnification: 40\nnumerical_aperture: 0.8\nmedium_index: 1.33\nwavelength_nm: 520
 lenslet_pitch_um: 105\nlenslet_focal_length_um: 2500\npixel_size_um: 15
 z_min_um: -6\nz_max_um: 6\nz_step_um: 3\n"""
-PATIENCE_S = 600
+TIMEOUT_S = 600
 
 
 def command(line):
@@ -33,6 +32,7 @@ def command(line):
 
 def every_module_and_resource():
     import lfcore
+    import plenoscope
 
     assert not Path(lfcore.__file__).is_relative_to(ROOT / "lfcore"), "this is the checkout"
     for folder, package in (("app", "plenoscope"), ("lfcore", "lfcore")):
@@ -40,6 +40,7 @@ def every_module_and_resource():
             name = ".".join((package, *path.relative_to(ROOT / folder).with_suffix("").parts))
             if path.stem != "cluster" or find_spec("distributed"):
                 import_module(name)
+    assert plenoscope.__version__ and all(getattr(plenoscope, name) for name in plenoscope.__all__)
     for path in (ROOT / "resources").glob("[!_]*"):
         assert (files("plenoscope_resources") / path.name).read_bytes() == path.read_bytes(), path
 
@@ -126,7 +127,7 @@ def a_cluster():
 def the_program_without_a_console():
     from plenoscope.programs import program_path
 
-    settings, end = Path("data/window.json"), time.monotonic() + PATIENCE_S
+    settings, end = Path("data/window.json"), time.monotonic() + TIMEOUT_S
     with subprocess.Popen([program_path("plenoscope-window"), "1.tif", "my.scope"]) as process:
         try:
             while not (settings.exists() and "my.scope" in settings.read_text()):
@@ -139,7 +140,7 @@ def the_program_without_a_console():
 
 
 def _in_the_window(window):
-    """Yields what to wait for."""
+    """Look at a live volume, run a batch job and fine-tune, yielding what to wait for."""
     from lfcore.training.finetune.process import TuningProcess
     from plenoscope import Scope
     from plenoscope.gui.images import screenshot
@@ -161,28 +162,11 @@ def _in_the_window(window):
 
 
 def the_window_with_a_batch_job_and_a_fine_tuning():
-    from PySide6.QtCore import QTimer
+    # The checkout itself must stay off the path, or its lfcore could stand in for a missing one.
+    sys.path.append(str(ROOT / "tests" / "support"))
+    from window_driver import run_scenario
 
-    from plenoscope.cli import main
-    from plenoscope.gui.window import Window
-
-    def advance(window, steps, ready):
-        try:
-            assert not window.message.isVisible(), window.message.text()
-            assert not window.view_model.preview.problem, window.view_model.preview.problem
-            assert time.monotonic() < end, "it took too long"
-            ready = next(steps) if ready() else ready
-        except StopIteration:
-            window.close()
-        except Exception:
-            traceback.print_exc()
-            os._exit(1)
-        else:
-            QTimer.singleShot(100, lambda: advance(window, steps, ready))
-
-    show, end = Window.show, time.monotonic() + PATIENCE_S
-    Window.show = lambda self: (show(self), advance(self, _in_the_window(self), lambda: True))
-    assert main([]) == 0
+    assert run_scenario(_in_the_window, poll_ms=100, timeout_s=TIMEOUT_S) == 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Asking for files."""
+"""The dialogs that ask the user for files, folders and confirmation."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -11,58 +11,64 @@ from lfcore.io.output_checks import check_output
 from .widgets import message_box
 
 
-class _Place:
-    """The folder of the last file that was chosen, where the next dialog starts."""
+class _LastFolder:
+    """The next dialog starts in the folder of the last file that was chosen."""
 
-    folder = Path()
+    path = Path()
 
 
 def name_filter(name: str, suffixes: Iterable[str]) -> str:
+    """Return a file dialog's filter for these suffixes, followed by one for "All files"."""
     patterns = " ".join(f"*{suffix}" for suffix in suffixes)
     return f"{name} ({patterns});;All files (*)"
 
 
 def ask_for_files(parent: QWidget, title: str, filters: str) -> list[Path]:
-    names, _ = QFileDialog.getOpenFileNames(parent, title, str(_Place.folder), filters)
-    return [path for name in names if (path := _chosen(name))]
+    """Ask for files that exist. The list is empty if the user cancels."""
+    names, _ = QFileDialog.getOpenFileNames(parent, title, str(_LastFolder.path), filters)
+    return [path for name in names if (path := _remember(name))]
 
 
 def ask_for_file(parent: QWidget, title: str, filters: str) -> Path | None:
-    return _chosen(QFileDialog.getOpenFileName(parent, title, str(_Place.folder), filters)[0])
+    """Ask for one file that exists, and return None if the user cancels."""
+    return _remember(QFileDialog.getOpenFileName(parent, title, str(_LastFolder.path), filters)[0])
 
 
 def ask_for_folder(parent: QWidget, title: str) -> Path | None:
-    return _chosen(QFileDialog.getExistingDirectory(parent, title, str(_Place.folder)))
+    """Ask for a folder that exists, and return None if the user cancels."""
+    return _remember(QFileDialog.getExistingDirectory(parent, title, str(_LastFolder.path)))
 
 
 def ask_where_to_save(
     parent: QWidget, title: str, name: str, suffixes: Sequence[str], inputs: Iterable[object] = ()
 ) -> Path | None:
-    """A file that may be written. A name without one of the `suffixes` gets the first.
+    """Ask for a file to write, proposing `name`, and return None if the user cancels.
 
-    Raises InputError for one of the `inputs`, and for a recording.
+    A name that ends in none of the `suffixes` gets the first. Choosing one of the `inputs`, or a
+    recording, raises InputError.
     """
     filters = name_filter(suffixes[0].lstrip(".").upper(), suffixes)
-    typed = _chosen(
-        QFileDialog.getSaveFileName(parent, title, str(_Place.folder / name), filters)[0]
+    typed = _remember(
+        QFileDialog.getSaveFileName(parent, title, str(_LastFolder.path / name), filters)[0]
     )
     if typed is None:
         return None
-    ends_well = typed.name.lower().endswith(tuple(suffixes))
-    path = typed if ends_well else typed.with_name(typed.name + suffixes[0])
+    has_suffix = typed.name.lower().endswith(tuple(suffixes))
+    path = typed if has_suffix else typed.with_name(typed.name + suffixes[0])
     check_output(path, inputs, overwrite=True)
     # The dialog has asked about replacing the name that was typed, and no other.
-    if not ends_well and path.exists() and not confirm(parent, f"Replace {path.name}?"):
+    if not has_suffix and path.exists() and not confirm(parent, f"Replace {path.name}?"):
         return None
     return path
 
 
 def typed_path(text: str) -> Path:
-    """Windows' "Copy as path" adds quotes."""
+    """Return the absolute path that the user typed, less the quotes of Windows's "Copy as path"."""
     return Path(os.path.expanduser(text.strip().strip('"'))).absolute()  # noqa: PTH111
 
 
 def confirm(parent: QWidget, question: str) -> bool:
+    """Ask a question whose default answer is no, and return whether the user said yes."""
     box = message_box(parent, question)
     box.setIcon(QMessageBox.Icon.Question)
     box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No)
@@ -70,8 +76,9 @@ def confirm(parent: QWidget, question: str) -> bool:
     return box.exec() == QMessageBox.StandardButton.Yes
 
 
-def _chosen(name: str) -> Path | None:
+def _remember(name: str) -> Path | None:
+    """Return a dialog's answer as a path, or None if it is empty, and note its folder."""
     if not name:
         return None
-    _Place.folder = Path(name).parent
+    _LastFolder.path = Path(name).parent
     return Path(name)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 
 from PySide6.QtCore import QUrl
 from PySide6.QtGui import QActionGroup, QDesktopServices, QKeySequence
@@ -10,6 +9,7 @@ from PySide6.QtWidgets import QMainWindow, QMenu
 
 from lfcore.common.errors import InputError
 
+from .. import __version__
 from . import shortcut
 from .log import log_path
 from .microscope.sources import SourceController
@@ -21,64 +21,78 @@ from .widgets import message_box
 
 
 def build_menus(window: QMainWindow, tab: MicroscopeTab, ask_to_open: Callable[[], None]) -> None:
-    do, bar = tab.commands, window.menuBar()
-    file, microscope, view, about = menus = [
+    """Fill the window's menu bar, mostly with the microscope tab's actions.
+
+    File > Open calls `ask_to_open`, because it belongs to whichever tab is on show.
+    """
+    actions, bar = tab.commands, window.menuBar()
+    file, microscope, view, help_menu = menus = [
         bar.addMenu(title) for title in ("&File", "&Microscope", "&View", "&Help")
     ]
     for menu in menus:
         menu.setToolTipsVisible(True)
 
     file.addAction("Open…", QKeySequence(QKeySequence.StandardKey.Open), ask_to_open)
-    file.addActions([do.open_folder, do.follow])
+    file.addActions([actions.open_folder, actions.follow])
     recent = file.addMenu("Recent")
     recent.aboutToShow.connect(partial(_list_recent, recent, tab.sources))
     file.addSeparator()
     file.addActions(
-        [do.save_volume, do.save_frame, do.save_picture, do.save_tour, do.film, do.export]
+        [
+            actions.save_volume,
+            actions.save_frame,
+            actions.save_picture,
+            actions.save_tour,
+            actions.film,
+            actions.export,
+        ]
     )
     file.addSeparator()
     file.addAction("Quit", QKeySequence("Ctrl+Q"), window.close)
 
-    microscope.addActions([do.camera, do.calibrate, do.choose_scope])
+    microscope.addActions([actions.camera, actions.calibrate, actions.choose_scope])
     microscope.addSeparator()
-    microscope.addActions([do.play, do.snap, do.record, do.add_region])
+    microscope.addActions([actions.play, actions.snap, actions.record, actions.add_region])
 
     for index in range((tabs := tab.viewers.tabs).count()):
         show = partial(tabs.setCurrentIndex, index)
-        do.addAction(view.addAction(tabs.tabText(index), QKeySequence(f"Ctrl+{index + 1}"), show))
+        actions.addAction(
+            view.addAction(tabs.tabText(index), QKeySequence(f"Ctrl+{index + 1}"), show)
+        )
     view.addSeparator()
     view.addMenu("Panes").addActions([dock.toggleViewAction() for dock in tab.docks.values()])
     view.addAction("Reset the layout", tab.reset_layout)
     _add_themes(view.addMenu("Theme"), tab.view_model.preferences)
 
-    about.addAction("Check this computer", partial(_check_computer, window, tab.view_model))
-    if shortcut.POSSIBLE:
-        about.addAction("Add to the applications menu", partial(_add_shortcut, tab.view_model))
-    about.addAction(
+    help_menu.addAction("Check this computer", partial(_check_computer, window, tab.view_model))
+    if shortcut.SUPPORTED:
+        help_menu.addAction("Add to the applications menu", partial(_add_shortcut, tab.view_model))
+    help_menu.addAction(
         "Open the log", lambda: QDesktopServices.openUrl(QUrl.fromLocalFile(log_path()))
     )
-    text = f"Plenoscope {version('plenoscope')}\nLight fields to 3D.\n\nThe log is {log_path()}"
-    about.addAction("About Plenoscope", lambda: message_box(window, text).open())
+    text = f"Plenoscope {__version__}\nLight fields to 3D.\n\nThe log is {log_path()}"
+    help_menu.addAction("About Plenoscope", lambda: message_box(window, text).open())
 
 
-def _check_computer(window: QMainWindow, hub: ViewModel) -> None:
+def _check_computer(window: QMainWindow, view_model: ViewModel) -> None:
+    """Run the checks of `plenoscope doctor` in the background, and show their findings."""
     from ..diagnostics import Finding, run_checks
 
     def show(findings: dict[str, Finding]) -> None:
         paragraphs = (
-            f"{'✓' if one.ok else '✗'} {name}: {one.found}\n{one.advice}".strip()
-            for name, one in findings.items()
+            f"{'✓' if finding.ok else '✗'} {name}: {finding.found}\n{finding.advice}".strip()
+            for name, finding in findings.items()
         )
         message_box(window, "\n\n".join(paragraphs)).open()
 
-    hub.tasks.run("Checking", lambda _: run_checks(), show)
+    view_model.tasks.run("Checking", lambda _: run_checks(), show)
 
 
-def _add_shortcut(hub: ViewModel) -> None:
+def _add_shortcut(view_model: ViewModel) -> None:
     try:
-        hub.notice.emit(f"Wrote {shortcut.add_shortcut()}")
+        view_model.notice.emit(f"Wrote {shortcut.add_shortcut()}")
     except InputError as error:
-        hub.problem.emit(str(error))
+        view_model.problem.emit(str(error))
 
 
 def _list_recent(menu: QMenu, sources: SourceController) -> None:

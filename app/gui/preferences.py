@@ -14,7 +14,7 @@ from lfcore.io.places import data_folder
 
 VERSION = 1
 # Another window holds the lock only while it reads and writes this small file.
-_PATIENCE_S = 2.0
+_LOCK_TIMEOUT_S = 2.0
 
 _T = TypeVar("_T")
 _Values = dict[str, Any]
@@ -22,57 +22,65 @@ _log = logging.getLogger(__name__)
 
 
 class Preferences:
-    """The values of one JSON file. Qt's own settings files are not used, as they may hold pickles.
+    """Preferences are the keys and values of one JSON file in the data folder.
 
     A change is applied to what the file holds at that moment, under a lock, so that no window
     undoes what another has stored. A change that cannot be written holds in this window, and is
-    tried again with the next. `problem` tells the user why the file is not written at all.
+    tried again with the next. If the file is never to be written, `problem` tells the user why.
+
+    Qt's own settings files are not used, because they may hold pickles.
     """
 
     def __init__(self, name: str = "window.json") -> None:
         self._path, self.problem = data_folder() / name, ""
-        self._lock = FileLock(self._path.with_name(f".{name}.lock"), timeout=_PATIENCE_S)
-        self._complaints: set[str] = set()
-        self._edits: list[Callable[[_Values], _Values]] = []
+        self._lock = FileLock(self._path.with_name(f".{name}.lock"), timeout=_LOCK_TIMEOUT_S)
+        self._warnings: set[str] = set()
+        self._pending_edits: list[Callable[[_Values], _Values]] = []
         self._stored: _Values = {}
         self._values = self._read()
 
     def get(self, key: str, default: _T) -> _T:
-        """The value as it was at the last `sync`, or the default if it is of another type."""
-        return _typed(self._values.get(key), default)
+        """Return a value as of the last `sync`, or `default` if it is absent or of another type."""
+        return _checked_type(self._values.get(key), default)
 
     def set(self, key: str, value: object) -> None:
-        self._edits.append(lambda values: values | {key: value})
+        """Store a value that JSON can hold, and write the file at once."""
+        self._pending_edits.append(lambda values: values | {key: value})
         self.sync()
 
     def change(self, key: str, default: _T, edit: Callable[[_T], _T]) -> None:
-        """Store what `edit` makes of the file's present value, which it must leave unchanged."""
-        self._edits.append(lambda values: values | {key: edit(_typed(values.get(key), default))})
+        """Store `edit(value)`, where `value` is what the file holds now, or else `default`.
+
+        `edit` must not modify its argument, because it is called again if the write fails.
+        """
+        self._pending_edits.append(
+            lambda values: values | {key: edit(_checked_type(values.get(key), default))}
+        )
         self.sync()
 
     def sync(self) -> None:
         """Take in what other windows have stored, and write this window's changes on top of it."""
         with self.locked():
             values = stored = self._read()
-            for edit in self._edits:
+            for edit in self._pending_edits:
                 values = edit(values)
             self._values = values
             if values == stored or self.problem or self._write(values):
-                self._stored, self._edits = values, []
+                self._stored, self._pending_edits = values, []
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """No other window changes the file within this block. Blocks can be nested."""
+        """Keep other windows from changing the file within the block. Blocks can be nested."""
         with ExitStack() as held:
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 held.enter_context(self._lock)
             except OSError as error:
-                self._complain(f"{self._path} cannot be locked, so it is not written: {error}")
+                self._warn_once(f"{self._path} cannot be locked, so it is not written: {error}")
             yield
 
     def _read(self) -> _Values:
-        """Where the file is missing, damaged or newer, the values last read from it still hold."""
+        """Return the file's values, or the last ones read if it is missing, damaged or newer."""
         try:
             values = dict(json.loads(self._path.read_bytes()))
             if values["version"] > VERSION:
@@ -85,26 +93,26 @@ class Preferences:
         except FileNotFoundError:
             pass
         except (OSError, LookupError, TypeError, ValueError) as error:
-            self._complain(f"{self._path} cannot be read: {error}")
+            self._warn_once(f"{self._path} cannot be read: {error}")
         return self._stored
 
     def _write(self, values: _Values) -> bool:
-        """Whether the values are now in the file."""
+        """Write the file if the lock is held, and return whether that succeeded."""
         if not self._lock.is_locked:
             return False
         try:
             with atomic_write(self._path, durable=False) as partial:
                 partial.write_text(json.dumps(values | {"version": VERSION}, indent=1))
         except InputError as error:
-            self._complain(str(error))
+            self._warn_once(str(error))
             return False
         return True
 
-    def _complain(self, text: str) -> None:
-        if text not in self._complaints:
-            self._complaints.add(text)
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
             _log.warning("%s", text)
 
 
-def _typed(value: object, default: _T) -> _T:
+def _checked_type(value: object, default: _T) -> _T:
     return value if isinstance(value, type(default)) else default

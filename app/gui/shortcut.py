@@ -1,4 +1,4 @@
-"""An entry for Plenoscope among the desktop's applications."""
+"""Adding Plenoscope to the desktop's applications menu, on Linux and Windows."""
 
 import re
 import sys
@@ -12,11 +12,11 @@ from lfcore.io.atomic import atomic_write, writing
 
 from ..programs import program_path
 
-POSSIBLE = sys.platform in ("linux", "win32")
+SUPPORTED = sys.platform in ("linux", "win32")
 
 
 def add_shortcut() -> Path:
-    """It is the user's own, and starts this very installation."""
+    """Write a menu entry for this user that starts this installation, and return its path."""
     folder = Path(
         QStandardPaths.writableLocation(QStandardPaths.StandardLocation.ApplicationsLocation)
     )
@@ -34,7 +34,10 @@ def add_shortcut() -> Path:
 
 
 def desktop_entry(target: Path) -> str:
-    """A program's name is escaped twice: as an argument, and as a value of the file."""
+    """Return the text of a Linux .desktop file that starts the program `target`.
+
+    The program's path is escaped twice: as an argument, and as a value of the file.
+    """
     resources = files("plenoscope_resources")
     argument = re.sub(r'["`$\\]', r"\\\g<0>", str(target)).replace("%", "%%")
     command, icon = (text.replace("\\", "\\\\") for text in (argument, str(resources / "icon.svg")))

@@ -1,7 +1,7 @@
-"""Parts that show changing things without moving any control.
+"""Widgets that show changing things without moving any control.
 
-A control that moves between the aim and the click makes the click miss, or hit its neighbour. So
-no size in the window depends on a text that changes, and no message takes room of its own.
+A control that moves between the aim and the click makes the click miss, or hit its neighbour. So no
+size in the window depends on a text that changes, and no message takes room of its own.
 """
 
 from bisect import bisect_left
@@ -23,12 +23,14 @@ from PySide6.QtWidgets import (
 
 from .widgets import fill, row, tooltip_text
 
-_CHANGES = QEvent.Type.ShowToParent, QEvent.Type.HideToParent, QEvent.Type.LayoutRequest
+_LAYOUT_CHANGES = QEvent.Type.ShowToParent, QEvent.Type.HideToParent, QEvent.Type.LayoutRequest
 
 
 class ElidedLabel(QLabel):
-    """Plain text with room for a fixed number of `lines`. Text that does not fit ends in "…", and
-    the tooltip then has all of it."""
+    """An elided label shows plain text in a fixed number of `lines`, whatever its length.
+
+    Text that does not fit ends in "…", and the tooltip then has all of it.
+    """
 
     def __init__(self, text: str = "", lines: int = 1) -> None:
         super().__init__(text, textFormat=Qt.TextFormat.PlainText)
@@ -44,7 +46,8 @@ class ElidedLabel(QLabel):
         return self.sizeHint()
 
     def shown_text(self) -> str:
-        text, room = self.text(), self._room
+        """Return the text as it is drawn, cut short with "…" if it does not fit."""
+        text, room = self.text(), self._text_rect
 
         def too_long(text: str) -> bool:
             needed = self.fontMetrics().boundingRect(room, self._flags, text)
@@ -59,7 +62,7 @@ class ElidedLabel(QLabel):
         with QPainter(self) as painter:
             text, role = self.shown_text(), self.foregroundRole()
             self.style().drawItemText(
-                painter, self._room, self._flags, self.palette(), self.isEnabled(), text, role
+                painter, self._text_rect, self._flags, self.palette(), self.isEnabled(), text, role
             )
 
     def event(self, event: QEvent) -> bool:
@@ -70,7 +73,7 @@ class ElidedLabel(QLabel):
         return super().event(event)
 
     @property
-    def _room(self) -> QRect:
+    def _text_rect(self) -> QRect:
         margin = self.margin()
         return self.contentsRect().adjusted(margin, margin, -margin, -margin)
 
@@ -81,7 +84,10 @@ class ElidedLabel(QLabel):
 
 
 class MessageArea(QWidget):
-    """A picture or a list, with messages that float over its lower edge, or over its `top`."""
+    """A message area shows a `body`, such as a picture, with messages floating over it.
+
+    The messages are stacked at its lower edge, or at its upper edge with `top`.
+    """
 
     def __init__(self, body: QWidget, *messages: QWidget, top: bool = False) -> None:
         super().__init__()
@@ -102,7 +108,7 @@ class MessageArea(QWidget):
         self._place()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() in _CHANGES:
+        if event.type() in _LAYOUT_CHANGES:
             self._place()
         return False
 
@@ -123,18 +129,18 @@ class MessageArea(QWidget):
 
 
 class TaskRow(QWidget):
-    """A line of text, and to its right the task bars that are on show.
+    """A task row shows a line of text, and to its right the task bars that are visible.
 
-    A bar takes the first free place from the right, and keeps it until it is hidden. So a click on
+    A bar takes the first free slot from the right, and keeps it until it is hidden. So a click on
     one task's Cancel never lands on another's.
     """
 
-    _PLACE_WIDTH = 340
+    _SLOT_WIDTH = 340
 
     def __init__(self, text: QWidget, bars: Sequence[QWidget]) -> None:
         super().__init__()
         self._text = text
-        self._places: list[QObject | None] = [None] * len(bars)
+        self._slots: list[QObject | None] = [None] * len(bars)
         text.setParent(self)
         for bar in bars:
             bar.setParent(self)
@@ -143,11 +149,11 @@ class TaskRow(QWidget):
         self.setFixedHeight(max(widget.sizeHint().height() for widget in (text, *bars)))
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.ShowToParent and watched not in self._places:
-            self._places[self._places.index(None)] = watched
+        if event.type() == QEvent.Type.ShowToParent and watched not in self._slots:
+            self._slots[self._slots.index(None)] = watched
             self._place()
-        elif event.type() == QEvent.Type.HideToParent and watched in self._places:
-            self._places[self._places.index(watched)] = None
+        elif event.type() == QEvent.Type.HideToParent and watched in self._slots:
+            self._slots[self._slots.index(watched)] = None
             self._place()
         return False
 
@@ -155,15 +161,15 @@ class TaskRow(QWidget):
         self._place()
 
     def _place(self) -> None:
-        left, width = self.width(), max(self._PLACE_WIDTH, self.width() // 4)
-        for place, bar in enumerate(self._places, 1):
+        left, width = self.width(), max(self._SLOT_WIDTH, self.width() // 4)
+        for slot, bar in enumerate(self._slots, 1):
             if isinstance(bar, QWidget):
-                left = self.width() - place * width
+                left = self.width() - slot * width
                 bar.setGeometry(left, 0, width, self.height())
         self._text.setGeometry(0, 0, max(left, 0), self.height())
 
 
-class _SteadyButton(QToolButton):
+class _StableButton(QToolButton):
     def sizeHint(self) -> QSize:
         return reserved_size(self)
 
@@ -172,12 +178,12 @@ class _SteadyButton(QToolButton):
 
 
 def reserve_texts(action: QAction, *texts: str) -> None:
-    """Say which texts an action will have, so that its buttons leave room for each."""
+    """Declare every text that an action will have, so that its buttons leave room for each."""
     action.setProperty("texts", list(texts))
 
 
 def reserved_size(button: QToolButton) -> QSize:
-    """The size that holds each text of the button's action."""
+    """Return the size that a button needs for the widest text reserved for its action."""
     action, metrics = button.defaultAction(), button.fontMetrics()
     texts = action.property("texts") or [action.iconText()]
     width = max(map(metrics.horizontalAdvance, texts)) + 2 * metrics.horizontalAdvance(" ")
@@ -187,23 +193,23 @@ def reserved_size(button: QToolButton) -> QSize:
 
 
 def action_button(action: QAction) -> QToolButton:
-    """A button that shares an action's text, state and tooltip."""
-    made = _SteadyButton()
-    made.setDefaultAction(action)
-    made.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
-    return made
+    """Return a button that shares an action's text, state and tooltip, and keeps its size."""
+    button = _StableButton()
+    button.setDefaultAction(action)
+    button.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+    return button
 
 
 def retain_size(widget: QWidget) -> QWidget:
-    """A holder that stays as large when the widget in it is hidden, so that no other moves."""
+    """Wrap a widget in a holder that keeps its size while the widget is hidden."""
     policy = widget.sizePolicy()
     policy.setRetainSizeWhenHidden(True)
     widget.setSizePolicy(policy)
     return row(widget)
 
 
-class _SteadyScrollArea(QScrollArea):
-    """It leaves room for its scroll bar, which would else narrow every control as it appears."""
+class _StableScrollArea(QScrollArea):
+    """This area leaves room for its scroll bar, which would narrow every control on appearing."""
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         if (body := self.widget()) is not None:
@@ -213,8 +219,8 @@ class _SteadyScrollArea(QScrollArea):
 
 
 def scroll_area(body: QWidget) -> QScrollArea:
-    """So that a small screen hides nothing."""
-    area = _SteadyScrollArea(widgetResizable=True)
+    """Wrap a widget in a frameless scroll area, so that a small screen hides none of it."""
+    area = _StableScrollArea(widgetResizable=True)
     area.setFrameShape(QFrame.Shape.NoFrame)
     area.setWidget(body)
     return area

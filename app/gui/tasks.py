@@ -12,11 +12,15 @@ from lfcore.common.progress import Progress
 
 from .stable_layout import ElidedLabel
 
+_POLL_MS = 30
+_BAR_STEPS = 1000
+
 
 class TaskBar(QWidget):
-    """Runs one task at a time, and is hidden while there is none. A new task cancels the old.
+    """A task bar runs one task at a time on a thread, and shows its progress and a Cancel button.
 
-    `failed` carries a message for the user. `ended` comes after every task, however it ends.
+    It is hidden while there is no task, and a new task cancels the old one. The signal `failed`
+    carries a message for the user. `ended` comes after every task, however it ends.
     """
 
     failed = Signal(str)
@@ -35,12 +39,13 @@ class TaskBar(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         for widget in (self._text, self._bar, self.cancel_button):
             layout.addWidget(widget, int(widget is self._text))
-        self._timer = QTimer(self, interval=30)
+        self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._poll)
         self.hide()
 
     @property
     def busy(self) -> bool:
+        """A task bar is busy from `run` until that task has ended or been cancelled."""
         return self._task is not None
 
     def add(self, widget: QWidget) -> None:
@@ -53,7 +58,10 @@ class TaskBar(QWidget):
         work: Callable[[Progress], Any],
         done: Callable[[Any], object] | None = None,
     ) -> None:
-        """Call `work` on a thread, and then `done` with its result on the window's thread."""
+        """Call `work(progress)` on a thread, and then `done(result)` on the window's thread.
+
+        The bar shows `text` until the work reports another.
+        """
         self.cancel()
         self._task = _Task(work, done)
         self._task.progress.text = text
@@ -63,14 +71,14 @@ class TaskBar(QWidget):
         self.show()
 
     def watch(self, progress: Progress | None) -> None:
-        """Show work that runs elsewhere, or with None, that it has ended."""
+        """Show the progress of work that runs elsewhere, or hide the bar for None."""
         self._watched = progress
         self.setVisible(progress is not None)
         if progress is not None:
             self._show_progress(progress)
 
     def cancel(self) -> None:
-        """The work stops when it next reports progress. Its result is dropped in any case."""
+        """Ask the work to stop when it next reports progress, and drop its result in any case."""
         if self._watched is not None:
             self._watched.cancel()
         if self._task is not None:
@@ -85,8 +93,8 @@ class TaskBar(QWidget):
 
     def _show_progress(self, progress: Progress) -> None:
         self._text.setText(progress.text)
-        self._bar.setMaximum(0 if progress.share is None else 1000)
-        self._bar.setValue(round(1000 * (progress.share or 0)))
+        self._bar.setMaximum(0 if progress.share is None else _BAR_STEPS)
+        self._bar.setValue(round(_BAR_STEPS * (progress.share or 0)))
 
     def _poll(self) -> None:
         if (task := self._task) is None:
@@ -103,6 +111,8 @@ class TaskBar(QWidget):
 
 
 class _Task(threading.Thread):
+    """This thread runs one piece of work, and keeps its `result` or the message of its `error`."""
+
     def __init__(
         self, work: Callable[[Progress], Any], done: Callable[[Any], object] | None
     ) -> None:

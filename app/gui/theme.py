@@ -1,4 +1,4 @@
-"""Light and dark colours."""
+"""The window's light and dark themes."""
 
 from PySide6.QtGui import QColor, QPalette
 from PySide6.QtWidgets import QApplication
@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QApplication
 THEMES = "Dark", "Light", "System"
 
 _ROLE = QPalette.ColorRole
-# The window, buttons, fields, text and disabled text.
+# The colours of the window, buttons, fields, text and disabled text.
 _COLOURS = {
     "Dark": ("#2b2d31", "#3a3d43", "#1e1f22", "#e3e5e8", "#7d828a"),
     "Light": ("#f0f0f0", "#ececec", "#ffffff", "#1a1a1a", "#9a9a9a"),
@@ -14,6 +14,7 @@ _COLOURS = {
 
 
 def apply_theme(name: str) -> None:
+    """Give the whole application one of the `THEMES`. Any other name means the system's colours."""
     if name not in _COLOURS:
         QApplication.setPalette(QPalette())
         return

@@ -1,4 +1,4 @@
-"""Small parts that the panes share."""
+"""Controls and layout helpers that all tabs share. Every control takes a tooltip, `tip`."""
 
 import html
 from collections.abc import Callable, Mapping
@@ -29,7 +29,7 @@ _W = TypeVar("_W", bound=QWidget)
 
 
 def plain_label(text: str = "", *, wrap: bool = True) -> QLabel:
-    """File names and messages stay text, whatever markup they hold."""
+    """Return a label that shows its text as it is, whatever markup a file name in it holds."""
     label = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
     if wrap:  # A long name must not widen the window.
         label.setMinimumWidth(40)
@@ -37,6 +37,7 @@ def plain_label(text: str = "", *, wrap: bool = True) -> QLabel:
 
 
 def message_box(parent: QWidget, text: str) -> QMessageBox:
+    """Return a message box of plain, selectable text, which deletes itself when it is closed."""
     box = QMessageBox(parent, text=text, textFormat=Qt.TextFormat.PlainText)
     box.setWindowTitle("Plenoscope")
     box.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
@@ -45,25 +46,28 @@ def message_box(parent: QWidget, text: str) -> QMessageBox:
 
 
 def tooltip_text(text: str) -> str:
-    """For a tooltip that shows the text as it is, wrapped."""
+    """Escape a text, so that a tooltip shows it as it is and wraps its lines."""
     return f"<qt>{html.escape(text)}</qt>"
 
 
 def with_tooltip(widget: _W, tip: str) -> _W:
+    """Give a widget a tooltip of plain text, and return the widget."""
     widget.setToolTip(tooltip_text(tip))
     return widget
 
 
 def button(text: str, tip: str, clicked: Callable[[], object]) -> QPushButton:
-    made = with_tooltip(QPushButton(text, autoDefault=False), tip)
-    made.clicked.connect(lambda: clicked())
-    return made
+    """Return a push button that calls `clicked()`, and that a dialog's Enter key does not press."""
+    widget = with_tooltip(QPushButton(text, autoDefault=False), tip)
+    widget.clicked.connect(lambda: clicked())
+    return widget
 
 
 def checkbox(text: str, tip: str, checked: bool = False) -> QCheckBox:
-    made = with_tooltip(QCheckBox(text), tip)
-    made.setChecked(checked)
-    return made
+    """Return a checkbox with a tooltip."""
+    widget = with_tooltip(QCheckBox(text), tip)
+    widget.setChecked(checked)
+    return widget
 
 
 class _WheelNeedsFocus:
@@ -77,7 +81,7 @@ class _WheelNeedsFocus:
 
 
 class ComboBox(_WheelNeedsFocus, QComboBox):
-    """Shows the keys, and gives the chosen one's value as `currentData()`."""
+    """A combo box lists the keys of `options`. Its `currentData()` is the chosen key's value."""
 
     def __init__(self, options: Mapping[str, Any], tip: str) -> None:
         super().__init__()
@@ -89,7 +93,7 @@ class ComboBox(_WheelNeedsFocus, QComboBox):
 
 
 class SpinBox(_WheelNeedsFocus, QDoubleSpinBox):
-    """A number that changes when typing ends, and not with every key."""
+    """A spin box holds a number from `low` to `high`, which changes only when typing ends."""
 
     def __init__(self, low: float, high: float, tip: str, unit: str = "", decimals: int = 0):
         super().__init__()
@@ -103,6 +107,8 @@ class SpinBox(_WheelNeedsFocus, QDoubleSpinBox):
 
 
 class Slider(_WheelNeedsFocus, QSlider):
+    """A slider lies horizontally, and holds a whole number from `low` to `high`."""
+
     def __init__(self, low: int, high: int, value: int, tip: str) -> None:
         super().__init__(Qt.Orientation.Horizontal)
         with_tooltip(self, tip).setFocusPolicy(Qt.FocusPolicy.StrongFocus)
@@ -112,11 +118,14 @@ class Slider(_WheelNeedsFocus, QSlider):
 
 
 def set_silently(widget: "ComboBox | SpinBox | Slider | QCheckBox", value: Any) -> None:
-    """Make a control show what holds already, without its signals."""
+    """Set a control's value without emitting its signals.
+
+    A combo box is left blank if none of its options has that value.
+    """
     with QSignalBlocker(widget):
         if isinstance(widget, ComboBox):
-            datas = [widget.itemData(index) for index in range(widget.count())]
-            widget.setCurrentIndex(datas.index(value) if value in datas else -1)
+            values = [widget.itemData(index) for index in range(widget.count())]
+            widget.setCurrentIndex(values.index(value) if value in values else -1)
         elif isinstance(widget, QCheckBox):
             widget.setChecked(value)
         else:
@@ -124,39 +133,41 @@ def set_silently(widget: "ComboBox | SpinBox | Slider | QCheckBox", value: Any) 
 
 
 def row(*widgets: QWidget, stretch: int | None = None) -> QWidget:
-    """Side by side. The one at the index `stretch` takes the spare room."""
+    """Return the widgets side by side. The one at the index `stretch` takes the spare room."""
     return _box(QHBoxLayout(), widgets, stretch)
 
 
 def column(*widgets: QWidget, stretch: int | None = None) -> QWidget:
-    """One above the other. The one at the index `stretch` takes the spare room."""
+    """Return the widgets one above another. The one at the index `stretch` takes the spare room."""
     return _box(QVBoxLayout(), widgets, stretch)
 
 
 def form(*rows: tuple[str, QWidget] | QWidget) -> QWidget:
-    """Rows with a title, and widgets that span the width."""
-    made = QWidget()
-    layout = QFormLayout(made)
+    """Return a form, in which a (title, widget) is a labelled row and a widget spans the width."""
+    widget = QWidget()
+    layout = QFormLayout(widget)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
     for entry in rows:
         layout.addRow(*entry) if isinstance(entry, tuple) else layout.addRow(entry)
-    return made
+    return widget
 
 
 def fill(parent: QWidget, body: QWidget, margin: int = 0) -> None:
+    """Make `body` the whole content of `parent`, within a margin of so many pixels."""
     layout = QVBoxLayout(parent)
     layout.setContentsMargins(margin, margin, margin, margin)
     layout.addWidget(body)
 
 
 def group_box(title: str, body: QWidget) -> QGroupBox:
-    fill(made := QGroupBox(title), body, 6)
-    return made
+    """Return `body` in a frame with a title."""
+    fill(widget := QGroupBox(title), body, 6)
+    return widget
 
 
 class Banner(QFrame):
-    """A message that stays until the user closes it or `show_text` replaces it.
+    """A banner shows a message until the user closes it or `show_text` replaces it.
 
     It belongs in a `MessageArea`, where it takes no room from the controls.
     """
@@ -173,17 +184,19 @@ class Banner(QFrame):
         self.hide()
 
     def text(self) -> str:
+        """Return the last message, even if the banner has been closed since."""
         return self._label.text()
 
     def show_text(self, text: str) -> None:
+        """Show a message, or hide the banner if it is empty."""
         self._label.setText(text)
         self.setVisible(bool(text))
 
 
 def _box(layout: QBoxLayout, widgets: tuple[QWidget, ...], stretch: int | None) -> QWidget:
-    made = QWidget()
-    made.setLayout(layout)
+    holder = QWidget()
+    holder.setLayout(layout)
     layout.setContentsMargins(0, 0, 0, 0)
     for index, widget in enumerate(widgets):
         layout.addWidget(widget, int(index == stretch))
-    return made
+    return holder

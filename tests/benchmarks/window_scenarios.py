@@ -2,10 +2,8 @@
 seconds, or a condition. It runs inside the `plenoscope` command, and prints its figures."""
 
 import json
-import os
 import sys
 import time
-import traceback
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +13,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QOpenGLContext
 
 from lfcore.live.detail import Detail
-from plenoscope.cli import main
-from plenoscope.gui.window import Window
+from tests.support.window_driver import run_scenario
 
 STALL = "<=", 100
 SOAK_MINUTES = 20
@@ -76,11 +73,13 @@ def start_without_opengl(window, _):
 
 
 def use(window, _):
-    tab, hub = window.microscope, window.view_model
-    yield lambda: hub.preview.volumes > 2
+    tab, view_model = window.microscope, window.view_model
+    yield lambda: view_model.preview.volumes > 2
     stalls = Stalls(window)
     yield 12
-    report("simulation, tcd, automatic detail: volumes a second", hub.preview.volumes_per_second)
+    report(
+        "simulation, tcd, automatic detail: volumes a second", view_model.preview.volumes_per_second
+    )
     for method in ("Richardson-Lucy", "Refocus", "TCD"):
         choose(tab.preview.method, method)
         yield 2
@@ -89,23 +88,23 @@ def use(window, _):
         tab.viewers.tabs.setCurrentIndex(view)
         yield 2
     tab.commands.play.trigger()
-    yield lambda: hub.preview.result.detail is None
+    yield lambda: view_model.preview.result.detail is None
     stalls.report("switching methods and views")
 
 
 def latency(window, _):
-    tab, hub = window.microscope, window.view_model
-    yield lambda: hub.preview.result
+    tab, view_model = window.microscope, window.view_model
+    yield lambda: view_model.preview.result
     tab.simulation.drift.setValue(0)
     choose(tab.preview.detail, "4 voxels/lenslet")
-    yield lambda: hub.preview.volumes > 4
-    tab.simulation.rate.setValue(15 * hub.preview.volumes_per_second)
+    yield lambda: view_model.preview.volumes > 4
+    tab.simulation.rate.setValue(15 * view_model.preview.volumes_per_second)
     yield 3
     latencies, end = [], time.monotonic() + 45
     while time.monotonic() < end:
-        yield partial(lambda last: hub.preview.result is not last, hub.preview.result)
-        latencies.append(1000 * hub.preview.result.latency_s)
-    ratio = hub.feed.frames_per_second / hub.preview.volumes_per_second
+        yield partial(lambda last: view_model.preview.result is not last, view_model.preview.result)
+        latencies.append(1000 * view_model.preview.result.latency_s)
+    ratio = view_model.feed.frames_per_second / view_model.preview.volumes_per_second
     report("camera rate over volume rate", ratio, (">=", 10))
     first, _, last = map(np.median, np.array_split(latencies, 3))
     report("latency in the first 15 s, ms", first)
@@ -114,23 +113,29 @@ def latency(window, _):
 
 def preview(window, folder):
     """A series from a file, with automatic detail, and no OpenGL to take the cores."""
-    tab, hub = window.microscope, window.view_model
-    yield lambda: hub.preview.result
+    tab, view_model = window.microscope, window.view_model
+    yield lambda: view_model.preview.result
     tab.preview.rate.setValue(rate := float((folder / "rate").read_text()))
     window.open_paths([folder / "a.tif", folder / "a.scope"])
-    yield lambda: hub.feed.scope and hub.feed.scope.name.startswith("a") and hub.feed.capture
+    yield (
+        lambda: (
+            view_model.feed.scope
+            and view_model.feed.scope.name.startswith("a")
+            and view_model.feed.capture
+        )
+    )
     yield 1
     tab.files.rate.setValue(2 * rate)
-    if not hub.feed.playing:
+    if not view_model.feed.playing:
         tab.commands.play.trigger()
-    yield lambda: hub.preview.volumes > 20 + 4 * rate
-    before, began = hub.preview.volumes, time.monotonic()
+    yield lambda: view_model.preview.volumes > 20 + 4 * rate
+    before, began = view_model.preview.volumes, time.monotonic()
     yield 10
-    detail = hub.preview.result.detail or Detail()
+    detail = view_model.preview.result.detail or Detail()
     report("    at voxels per lenslet", detail.voxels)
-    report("    planes", len(hub.preview.result.volume.data))
+    report("    planes", len(view_model.preview.result.volume.data))
     report("    pixels summed, along each side", detail.bins)
-    report("rate", (hub.preview.volumes - before) / (time.monotonic() - began))
+    report("rate", (view_model.preview.volumes - before) / (time.monotonic() - began))
 
 
 def recording(window, folder):
@@ -140,30 +145,32 @@ def recording(window, folder):
     from tests.support.cameras import demo_configuration
     from tests.support.microscopes import URCHIN
 
-    tab, hub = window.microscope, window.view_model
+    tab, view_model = window.microscope, window.view_model
     Scope.rectified(URCHIN, 17).save(folder / "large.scope", overwrite=True)
     configuration = demo_configuration(folder, 2048, 50, FastImage=0)
-    yield lambda: hub.preview.result
+    yield lambda: view_model.preview.result
     window.open_paths([configuration, folder / "large.scope"])
-    yield lambda: hub.feed.connected
+    yield lambda: view_model.feed.connected
     tab.commands.snap.trigger()
-    yield lambda: hub.feed.capture
+    yield lambda: view_model.feed.capture
     # From now on it repeats its frame, and costs as little as a real camera does.
-    hub.session.feed.control(lambda c: c.core.setProperty("Camera", "FastImage", 1), show=False)
+    view_model.session.feed.control(
+        lambda c: c.core.setProperty("Camera", "FastImage", 1), show=False
+    )
     tab.commands.play.trigger()
-    yield lambda: hub.preview.volumes > 1
+    yield lambda: view_model.preview.volumes > 1
     tab.recording.folder.setText(str(folder))
-    stalls, before, backlog = Stalls(window), hub.preview.volumes, 0
+    stalls, before, backlog = Stalls(window), view_model.preview.volumes, 0
     tab.commands.record.trigger()
     for second in range(30):
         tab.viewers.tabs.setCurrentIndex(second // 10)
         yield 1
-        backlog = max(backlog, hub.recording.backlog)
-    volumes = hub.preview.volumes - before
+        backlog = max(backlog, view_model.recording.backlog)
+    volumes = view_model.preview.volumes - before
     tab.commands.record.trigger()
-    yield lambda: hub.recording.finished
+    yield lambda: view_model.recording.finished
     stalls.report("recording 2048×2048")
-    status = hub.recording
+    status = view_model.recording
     with tifffile.TiffFile(status.path) as tiff:
         times = [json.loads(page.description)["time_s"] for page in tiff.pages]
     status.path.unlink()
@@ -176,10 +183,10 @@ def recording(window, folder):
 
 
 def soak(window, _):
-    tab, hub = window.microscope, window.view_model
-    yield lambda: hub.preview.volumes > 20
+    tab, view_model = window.microscope, window.view_model
+    yield lambda: view_model.preview.volumes > 20
     tab.commands.add_region.trigger()
-    megabytes, before = [], hub.preview.volumes
+    megabytes, before = [], view_model.preview.volumes
     for step in range(SOAK_MINUTES * 12):
         tab.viewers.tabs.setCurrentIndex(step // 4 % 3)
         yield 5
@@ -187,41 +194,14 @@ def soak(window, _):
         memory = psutil.Process().memory_info()
         megabytes.append((memory.rss - getattr(memory, "shared", 0)) / 1e6)
     quarters = [np.median(part) for part in np.array_split(megabytes, 4)]
-    report(f"volumes in {SOAK_MINUTES} minutes live", hub.preview.volumes - before)
+    report(f"volumes in {SOAK_MINUTES} minutes live", view_model.preview.volumes - before)
     for index, median in enumerate(quarters):
         report(f"private memory, median of quarter {index + 1}, MB", median)
     report("  the last over the first", quarters[-1] / quarters[0], ("<=", 1.03))
 
 
-def _after(seconds):
-    end = time.monotonic() + seconds
-    return lambda: time.monotonic() > end
-
-
-def _advance(window, steps, waiting=lambda: True):
-    try:
-        assert not window.message.isVisible(), window.message.text()
-        assert not window.view_model.preview.problem, window.view_model.preview.problem
-        if waiting():
-            step = next(steps)
-            waiting = step if callable(step) else _after(step)
-    except StopIteration:
-        window.close()
-    except Exception:
-        traceback.print_exc()
-        os._exit(1)
-    else:
-        QTimer.singleShot(10, lambda: _advance(window, steps, waiting))
-
-
 if __name__ == "__main__":
-    scenario, show = globals()[sys.argv[1]], Window.show
-
-    def show_and_drive(window):
-        show(window)
-        _advance(window, scenario(window, Path(sys.argv[2])))
-
+    scenario, folder = globals()[sys.argv[1]], Path(sys.argv[2])
     if scenario in (start_without_opengl, preview):
         QOpenGLContext.create = lambda _: False
-    Window.show = show_and_drive
-    sys.exit(main([]))
+    sys.exit(run_scenario(lambda window: scenario(window, folder), poll_ms=10))

@@ -19,7 +19,7 @@ needs_display = pytest.mark.skipif(
 
 
 class User:
-    """Opens windows, answers their dialogs, and waits for them. Questions are noted."""
+    """A user opens windows, answers their dialogs from `answers`, and notes their `questions`."""
 
     def __init__(self, qtbot, monkeypatch):
         self.bot, self.windows, self.answers = qtbot, [], []
@@ -36,7 +36,7 @@ class User:
         return box.StandardButton.Yes if self.agrees else box.StandardButton.No
 
     def open(self, *paths, method="Refocus"):
-        """With no paths, it starts on the simulation."""
+        """Open a window on these files, or else on the simulation, and return its first tab."""
         self.windows.append(window := Window())
         self.window, self.tab, self.view_model = window, window.microscope, window.view_model
         self.choose(self.tab.preview.method, method)
@@ -93,6 +93,6 @@ def pixels(widget):
 
 
 def glowing(widget):
-    """The colour map's warm pixels, as against the black, the box and the labels."""
+    """Return a mask of the colour map's warm pixels, as against the black, the box and the text."""
     red, green, blue = np.moveaxis(pixels(widget), -1, 0)
     return (red > 100) & (red > np.minimum(green, blue) + 40)

@@ -1,4 +1,4 @@
-"""Movies of the view: a tour of one volume, or the volumes as they come."""
+"""Saving movies of the viewers: a tour of one volume, or the volumes as they come."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,86 +16,95 @@ from .saving import Saver
 from .view_model import ViewModel
 from .viewers.tabs import ViewerTabs
 
-_TURN_PICTURES, _TURN_RATE, _SERIES_RATE = 120, 24, 10
-# Pictures that may wait for the encoder.
+_TURN_PICTURES, _TURN_FPS, _SERIES_FPS = 120, 24, 10
+# No picture is taken while this many wait for the encoder.
 _MOST_WAITING = 8
+_SHOT_INTERVAL_MS = 20
 
-# The next picture with the share that is done, or None while there is no new one.
-_Script = Iterator[tuple[RgbArray, float | None] | None]
+# A picture, with the share of the movie that is done where that is known.
+_Shot = tuple[RgbArray, float | None]
+# The shots of a movie, with None in between while there is nothing new to show.
+_Shots = Iterator[_Shot | None]
 
 
 class MovieMaker:
-    """Pictures are taken on the window's thread, one at a time, and encoded on another."""
+    """A movie maker takes screenshots on the window's thread, and encodes them on another.
 
-    def __init__(self, hub: ViewModel, saving: Saver, views: ViewerTabs) -> None:
-        self._view_model, self._saving, self._views = hub, saving, views
-        self._queue: SimpleQueue[tuple[RgbArray, float | None] | None] = SimpleQueue()
-        self._script: _Script = iter(())
+    `tasks` is the bar that shows its progress. `following` is true while it films new volumes.
+    """
+
+    def __init__(self, view_model: ViewModel, saver: Saver, viewers: ViewerTabs) -> None:
+        self._view_model, self._saver, self._viewers = view_model, saver, viewers
+        self._queue: SimpleQueue[_Shot | None] = SimpleQueue()
+        self._shots: _Shots = iter(())
         self.following = False
-        self._timer = QTimer(views, interval=20)
-        self._timer.timeout.connect(self._shoot)
+        self._timer = QTimer(viewers, interval=_SHOT_INTERVAL_MS)
+        self._timer.timeout.connect(self._take_shot)
         self.tasks = TaskBar()
-        self.tasks.failed.connect(hub.problem)
+        self.tasks.failed.connect(view_model.problem)
         self.tasks.ended.connect(self._stop)
         self.tasks.cancel_button.setText("Discard")
         self.tasks.add(
             finish := button("Finish", "End the movie, and keep it", lambda: self.follow(False))
         )
-        hub.watch(None, lambda: self.following, lambda: finish.setVisible(self.following))
+        view_model.watch(None, lambda: self.following, lambda: finish.setVisible(self.following))
 
     def tour(self) -> None:
-        """A turn around the 3D view, or else a sweep through the slices."""
-        if self._views.current is self._views.volume:
-            self._start(self._turn(), _TURN_RATE)
+        """Ask for a file, and film a full turn of the 3D view, or else a sweep through z."""
+        if self._viewers.current is self._viewers.volume:
+            self._start(self._turn(), _TURN_FPS)
         else:
-            self._views.tabs.setCurrentIndex(self._views.tabs.count() - 1)
-            self._start(self._sweep(), _SERIES_RATE)
+            self._viewers.tabs.setCurrentIndex(self._viewers.tabs.count() - 1)
+            self._start(self._sweep(), _SERIES_FPS)
 
     def follow(self, following: bool) -> None:
-        """A picture of each new volume, until it is switched off."""
-        self.following = following and self._start(self._series(), _SERIES_RATE)
+        """Ask for a file and film each new volume, or with False, finish that movie."""
+        self.following = following and self._start(self._series(), _SERIES_FPS)
 
-    def _start(self, script: _Script, per_second: float) -> bool:
-        if not (path := self._saving.ask("movie", (".mp4",), self.tasks)):
+    def _start(self, shots: _Shots, fps: float) -> bool:
+        """Ask for a file and begin to write the movie. Return False if none was chosen."""
+        if not (path := self._saver.ask("movie", (".mp4",), self.tasks)):
             return False
-        self._script, self._queue = script, SimpleQueue()
+        self._shots, self._queue = shots, SimpleQueue()
         queue = self._queue
-        self._saving.run(
-            path, lambda p: write_movie(path, _pictures(queue, p), per_second), self.tasks
-        )
+        self._saver.run(path, lambda p: write_movie(path, _pictures(queue, p), fps), self.tasks)
         self._timer.start()
         return True
 
     def _stop(self) -> None:
         self._timer.stop()
-        self._script, self.following = iter(()), False
+        self._shots, self.following = iter(()), False
 
-    def _shoot(self) -> None:
+    def _take_shot(self) -> None:
         if self._queue.qsize() >= _MOST_WAITING:
             return
         try:
-            if (shot := next(self._script)) is not None:
+            if (shot := next(self._shots)) is not None:
                 self._queue.put(shot)
         except StopIteration:
             self._queue.put(None)
             self._timer.stop()
 
-    def _turn(self) -> _Script:
-        assert self._views.volume is not None
+    def _turn(self) -> _Shots:
+        assert self._viewers.volume is not None
         for index in range(_TURN_PICTURES):
-            yield screenshot(self._views.picture), index / _TURN_PICTURES
-            self._views.volume.camera.azimuth += 360 / _TURN_PICTURES
+            yield screenshot(self._viewers.picture), index / _TURN_PICTURES
+            self._viewers.volume.camera.azimuth += 360 / _TURN_PICTURES
 
-    def _sweep(self) -> _Script:
+    def _sweep(self) -> _Shots:
         if (scene := self._view_model.scene) is None:
             return
-        _, y, x = self._view_model.cursor or (scene.low + scene.high) / 2
+        _, y, x = self._view_model.cursor or scene.centre_um
         for index in range(len(scene.data)):
-            self._view_model.cursor = float(scene.low[0] + (index + 0.5) * scene.voxel[0]), y, x
+            self._view_model.cursor = (
+                float(scene.low_um[0] + (index + 0.5) * scene.voxel_um[0]),
+                y,
+                x,
+            )
             self._view_model.poll(at_once=True)
-            yield screenshot(self._views.picture), index / len(scene.data)
+            yield screenshot(self._viewers.picture), index / len(scene.data)
 
-    def _series(self) -> _Script:
+    def _series(self) -> _Shots:
         last = None
         while self.following or last is None:
             if self._view_model.preview.result is last:
@@ -103,12 +112,11 @@ class MovieMaker:
                 continue
             self._view_model.poll(at_once=True)
             last = self._view_model.preview.result
-            yield screenshot(self._views.picture), None
+            yield screenshot(self._viewers.picture), None
 
 
-def _pictures(
-    queue: SimpleQueue[tuple[RgbArray, float | None] | None], progress: Progress
-) -> Iterator[RgbArray]:
+def _pictures(queue: SimpleQueue[_Shot | None], progress: Progress) -> Iterator[RgbArray]:
+    """Yield the queue's pictures up to a None, and stop sooner if the task is cancelled."""
     while True:
         progress.report(progress.share)
         with suppress(Empty):

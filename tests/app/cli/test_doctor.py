@@ -80,7 +80,7 @@ def test_a_card_that_is_not_used_gets_its_remedy(driver, monkeypatch, answer, ad
     driver(answer)
     monkeypatch.setattr("lfcore.common.devices.default_device", lambda: torch.device("cpu"))
     monkeypatch.setattr(sys, "executable", "pythonw.exe")
-    finding = diagnostics._device()
+    finding = diagnostics._check_device()
     assert not finding.ok and "Quadro" in finding.found and advice in finding.advice
     assert "pythonw" not in finding.advice
     assert ("--index-url" in finding.advice) == (nvidia.PIP_REQUIREMENT in finding.advice)
@@ -112,7 +112,7 @@ def test_a_micromanager_of_another_version_is_named(monkeypatch):
     mmcore.adapter_folders()
     found = lambda first=True: None if first else [str(ADAPTERS)]  # noqa: E731
     monkeypatch.setattr("pymmcore_plus.find_micromanager", found)
-    finding = diagnostics._camera()
+    finding = diagnostics._check_camera()
     interface = import_module("pymmcore").__version__.split(".")[3]
     assert str(ADAPTERS) in finding.found and f"interface version {interface} " in finding.advice
 
@@ -122,7 +122,7 @@ def test_a_named_micromanager_that_cannot_be_used(tmp_path, monkeypatch, holds, 
     for adapter in list(ADAPTERS.glob("*mmgr_dal_DemoCamera*"))[:holds]:
         (tmp_path / adapter.name).write_text("not for this pymmcore")
     monkeypatch.setenv("MICROMANAGER_PATH", str(tmp_path))
-    finding = diagnostics._camera()
+    finding = diagnostics._check_camera()
     assert not finding.ok and str(tmp_path) in finding.found and words in finding.found
 
 
@@ -130,4 +130,4 @@ def test_a_driver_that_does_not_answer_is_no_sound_computer(driver, monkeypatch)
     driver(None)
     monkeypatch.setattr("lfcore.common.devices.default_device", lambda: torch.device("cpu"))
     monkeypatch.setattr(diagnostics.shutil, "which", lambda name: name)
-    assert not (finding := diagnostics._device()).ok and "driver again" in finding.advice
+    assert not (finding := diagnostics._check_device()).ok and "driver again" in finding.advice

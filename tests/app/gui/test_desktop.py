@@ -39,7 +39,7 @@ def test_the_menu_entry_starts_this_installation(user, tmp_path, monkeypatch, fr
 
 def test_the_window_checks_the_computer(user, monkeypatch, frame_and_scope):
     monkeypatch.setattr(
-        diagnostics, "_opengl", lambda: diagnostics.Finding(False, "<b>none", "Mend it.")
+        diagnostics, "_check_opengl", lambda: diagnostics.Finding(False, "<b>none", "Mend it.")
     )
     user.open(*frame_and_scope)
     choose(user, "Check this computer")

@@ -146,12 +146,12 @@ def test_a_camera_going_live_and_recording(user, tmp_path):
     tab.recording.folder.setText(str(tmp_path))
     for name in ("Recording", "Fine-tuning"):
         tab.docks[name].raise_()
-    places, hub = Places(user.window), user.view_model
+    places, view_model = Places(user.window), user.view_model
     for step, done in (
-        (tab.commands.play.trigger, lambda: hub.feed.playing and hub.feed.capture),
-        (tab.commands.record.trigger, lambda: hub.is_recording),
-        (tab.commands.record.trigger, lambda: not hub.is_recording),
-        (tab.camera.disconnect_button.click, lambda: hub.feed.status is None),
+        (tab.commands.play.trigger, lambda: view_model.feed.playing and view_model.feed.capture),
+        (tab.commands.record.trigger, lambda: view_model.is_recording),
+        (tab.commands.record.trigger, lambda: not view_model.is_recording),
+        (tab.camera.disconnect_button.click, lambda: view_model.feed.status is None),
         (lambda: tab.tuning.about.setText(LONG), lambda: True),
     ):
         step()

@@ -44,7 +44,7 @@ def show_briefly(self):
     show(self)
     assert "torch" not in sys.modules
     QTimer.singleShot(0, lambda: 1 / 0)
-    self.hub.problem.connect(lambda _: (print(self.message.text()), self.close()))
+    self.view_model.problem.connect(lambda _: (print(self.message.text()), self.close()))
 Window.show = show_briefly
 sys.exit(main([]))
 """
@@ -200,14 +200,12 @@ def test_it_fits_a_small_screen_and_explains_every_control(user, frame_and_scope
 @pytest.mark.parametrize("factor", [2])
 def test_a_high_dpi_screen_gets_pictures_at_its_own_resolution(factor, monkeypatch):
     script = """
-import numpy as np
 from PySide6.QtWidgets import QApplication
 application = QApplication([])
-from tests.app.gui.microscope.test_viewers import ball, bar_and_ball
+from tests.support.drawn_volumes import ball, bar_and_ball
 print(*bar_and_ball(ball()))
 """
     monkeypatch.setenv("QT_SCALE_FACTOR", str(factor))
-    root = ROOT
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=root)
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)
     width, bar_um, ball_um = map(float, run.stdout.split())
     assert width == factor * 400 and ball_um == pytest.approx(bar_um, rel=0.08)

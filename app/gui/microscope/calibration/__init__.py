@@ -1,0 +1,1 @@
+"""The dialog that guides the user through a calibration."""

@@ -25,40 +25,43 @@ from .frame_picker import FramePicker
 from .optics_form import OpticsForm
 from .scope_builder import build_scope, lenslet_centres, stored_frames
 
-_KINDS = {
+_WHITE_KINDS = {
     "It is an evenly bright field (best)": "white",
     "It is an ordinary frame of a specimen": "sample",
     "It is already rectified": "rectified",
 }
-_WHITE = "Image a fluorescent slide or a dye solution, well below saturation."
-_DARK = "Block the light, and keep the exposure. It is optional, and shows the hot pixels."
-# The scatter of the centres, in pitches, up to which a fit is called good.
-_GOOD_FIT = 0.03
+_WHITE_ADVICE = "Image a fluorescent slide or a dye solution, well below saturation."
+_DARK_ADVICE = "Block the light, and keep the exposure. It is optional, and shows the hot pixels."
+# A fit is called good if the measured centres lie no further than this from the grid.
+_GOOD_FIT_PITCHES = 0.03
+# The fit begins after a pause this long, and so not at every key that is typed.
+_FIT_DELAY_MS = 400
 
 
 class CalibrationDialog(QDialog):
-    """It begins with the scope in use, and makes the scope anew whenever an entry changes.
+    """This dialog makes a scope from the optics, a white frame and a dark frame, and saves it.
 
-    The main window stays usable meanwhile.
+    It begins with the scope in use, and fits anew whenever an entry changes. `scope` is the result,
+    or None while the entries give none. The main window stays usable meanwhile.
     """
 
-    def __init__(self, hub: ViewModel, sources: SourceController, parent: QWidget) -> None:
+    def __init__(self, view_model: ViewModel, sources: SourceController, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Calibrate")
         self.resize(1040, min(760, self.screen().availableGeometry().height() - 50))
-        self._view_model, self._sources = hub, sources
+        self._view_model, self._sources = view_model, sources
         self.scope: Scope | None = None
-        self._start: Scope | None = None
-        self._start_as_typed: Optics | None = None
+        self._base: Scope | None = None  # The scope that the entries began as.
+        self._base_as_typed: Optics | None = None
         self._frame: Frame | None = None
         self._edited = False
-        self.in_use, self.optics = ElidedLabel(), OpticsForm({})
+        self.in_use, self.optics = ElidedLabel(), OpticsForm()
         self.reset_button = button(
             "Start afresh", "Drop your entries, and show the scope in use", self.start_afresh
         )
-        self.white = FramePicker(hub, "white frame", _WHITE)
-        self.dark = FramePicker(hub, "dark frame", _DARK)
-        self.kind = ComboBox(_KINDS, "Only an even field corrects vignetting and dust")
+        self.white = FramePicker(view_model, "white frame", _WHITE_ADVICE)
+        self.dark = FramePicker(view_model, "dark frame", _DARK_ADVICE)
+        self.kind = ComboBox(_WHITE_KINDS, "Only an even field corrects vignetting and dust")
         self.view = with_tooltip(ImageView(), "Zoom in: each cross should lie at a pupil's centre")
         self._crosses = pg.PlotCurveItem(pen="#ff3d3d", connect="pairs")
         self.view.box.addItem(self._crosses, ignoreBounds=True)
@@ -74,49 +77,51 @@ class CalibrationDialog(QDialog):
         )
         (left := scroll_area(steps)).setFixedWidth(max(430, steps.minimumSizeHint().width() + 24))
         close = button("Close", "Your entries stay while the same scope is in use", self.reject)
-        ending = row(TaskRow(QWidget(), [self.tasks]), close, self.save_button, stretch=0)
+        footer = row(TaskRow(QWidget(), [self.tasks]), close, self.save_button, stretch=0)
         grid = group_box(
             "4. Grid", column(MessageArea(self.view, self.problem), self.outcome, stretch=0)
         )
         right = column(
-            self.optics.figures, retain_size(self.optics.warning), grid, ending, stretch=2
+            self.optics.figures, retain_size(self.optics.warning), grid, footer, stretch=2
         )
         heading = row(self.in_use, self.reset_button, stretch=0)
         fill(self, column(heading, row(left, right, stretch=1), stretch=1), 8)
 
-        self._soon = QTimer(self, singleShot=True, interval=400)
-        self._soon.timeout.connect(self._fit)
+        self._fit_timer = QTimer(self, singleShot=True, interval=_FIT_DELAY_MS)
+        self._fit_timer.timeout.connect(self._fit)
         for signal in (self.optics.changed, self.dark.changed, self.kind.activated):
             signal.connect(self._changed)
         self.white.changed.connect(self._show_frame)
-        hub.watch(self, lambda: (hub.feed.scope, self._edited), self._follow)
+        view_model.watch(
+            self, lambda: (view_model.feed.scope, self._edited), self._follow_scope_in_use
+        )
         self.start_afresh()
 
     def showEvent(self, event: QShowEvent) -> None:
         in_use = self._view_model.feed.scope
-        if not event.spontaneous() and (in_use is not self._start or not self._edited):
+        if not event.spontaneous() and (in_use is not self._base or not self._edited):
             self.start_afresh()
         super().showEvent(event)
 
     def start_afresh(self) -> None:
         """Show the scope in use. Without one, the form has the last optics that were saved."""
-        self._start = scope = self._view_model.feed.scope
+        self._base = scope = self._view_model.feed.scope
         self._view_model.preferences.sync()
         values = asdict(scope.optics) if scope else self._view_model.preferences.get("optics", {})
         self.optics.preset.setCurrentIndex(-1)
         self.optics.show_values(values)
-        self._start_as_typed = self.optics.optics
+        self._base_as_typed = self.optics.optics
         white, dark = stored_frames(scope) if scope else (None, None)
         self.kind.setCurrentIndex(0)
         self.white.pick(white)
         self.dark.pick(dark)
         self._edited = False
-        self._follow()
+        self._follow_scope_in_use()
 
-    def _follow(self) -> None:
-        """Another scope in use takes the place of the one on show, unless that has been edited."""
+    def _follow_scope_in_use(self) -> None:
+        """Show a new scope in use in place of the old one, unless the user has edited that."""
         scope = self._view_model.feed.scope
-        if scope is not self._start and not self._edited:
+        if scope is not self._base and not self._edited:
             self.start_afresh()
             return
         text = f"In use: {scope.name}." if scope else "No scope is in use."
@@ -128,12 +133,12 @@ class CalibrationDialog(QDialog):
         self.reset_button.setEnabled(self._edited)
 
     def _show_frame(self) -> None:
-        """The grid is drawn on the white frame, or else on the frame that is seen through it."""
+        """Show the white frame behind the grid, or else the newest frame of the scope in use."""
         capture = self._view_model.feed.capture
         if self.white.picked is not None:
             self._frame = self.white.picked.pixels
         else:
-            seen = capture is not None and self._start is not None and capture.scope is self._start
+            seen = capture is not None and self._base is not None and capture.scope is self._base
             self._frame = capture.pixels if capture and seen else None
         if self._frame is None:
             self.view.image.clear()
@@ -151,23 +156,24 @@ class CalibrationDialog(QDialog):
         self._crosses.clear()
         self.problem.hide()
         self.outcome.setText("The grid is fitted once the optics and the white frame are there.")
-        self._soon.start()
+        self._fit_timer.start()
 
     def _fit(self) -> None:
         optics, white, dark = self.optics.optics, self.white.picked, self.dark.picked
-        kind, start, frame = self.kind.currentData(), self._start, self._frame
-        if optics is None or (white is None and start is None):
+        kind, base, frame = self.kind.currentData(), self._base, self._frame
+        if optics is None or (white is None and base is None):
             return
-        if start is not None and optics == self._start_as_typed:
-            optics = start.optics  # The form rounds them.
+        if base is not None and optics == self._base_as_typed:
+            optics = base.optics  # The form rounds them.
 
         def fit(_: Progress) -> tuple[Scope, Frame]:
-            scope = build_scope(optics, kind, white, dark, start)
+            scope = build_scope(optics, kind, white, dark, base)
             return scope, np.empty((0, 2)) if frame is None else lenslet_centres(scope, frame.shape)
 
-        self.tasks.run("Fitting", fit, self._fitted)
+        self.tasks.run("Fitting", fit, self._show_fit)
 
-    def _fitted(self, found: tuple[Scope, Frame]) -> None:
+    def _show_fit(self, found: tuple[Scope, Frame]) -> None:
+        """Take a new scope, draw a cross at each of its lenslets' centres, and describe the fit."""
         self.scope, centres = scope, _ = found
         pitch = scope.grid.pitch_px
         arms = 0.2 * pitch * np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
@@ -181,11 +187,11 @@ class CalibrationDialog(QDialog):
         if (error := scope.grid_error_px) is not None:
             rough = "rough; an even, brighter field would give a better one"
             text += f"The measured centres lie {error:.2f} px from the grid: "
-            text += f"the fit is {'good' if error <= _GOOD_FIT * pitch else rough}. "
+            text += f"the fit is {'good' if error <= _GOOD_FIT_PITCHES * pitch else rough}. "
         if scope.psf is not None:
             text += "The PSF is from a file."
-        elif self._start is not None and self._start.psf is not None:
-            text += f"The PSF is computed, because that of {self._start.name} is for other optics."
+        elif self._base is not None and self._base.psf is not None:
+            text += f"The PSF is computed, because that of {self._base.name} is for other optics."
         self.outcome.setText(text)
         self.save_button.setEnabled(True)
 

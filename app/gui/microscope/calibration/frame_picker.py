@@ -1,4 +1,4 @@
-"""One frame of a calibration: captured, or opened from a file."""
+"""Choosing the white or the dark frame of a calibration."""
 
 from concurrent.futures import wait
 from pathlib import Path
@@ -17,15 +17,22 @@ from ...widgets import button, column, fill, row
 from ..view_model import ViewModel
 from .scope_builder import PickedFrame
 
+# The mean of this many frames has a quarter of one frame's noise.
 _FRAMES_AVERAGED = 16
 
 
 class FramePicker(QWidget):
+    """A picker gets one frame from the camera, from the frame on show, or from a file.
+
+    `kind` names the frame, as in "dark frame", and `advice` is shown while there is none. `picked`
+    is the frame or None, and `changed` is emitted whenever it is set.
+    """
+
     changed = Signal()
 
-    def __init__(self, hub: ViewModel, kind: str, advice: str) -> None:
+    def __init__(self, view_model: ViewModel, kind: str, advice: str) -> None:
         super().__init__()
-        self._view_model, self._kind, self._advice = hub, kind, advice
+        self._view_model, self._kind, self._advice = view_model, kind, advice
         self.picked: PickedFrame | None = None
         self.about, self.tasks = ElidedLabel(advice, lines=2), TaskBar()
         self.tasks.failed.connect(self._fail)
@@ -37,23 +44,28 @@ class FramePicker(QWidget):
         self._clear_button = button("Clear", f"Do without the {kind}", lambda: self.pick(None))
         buttons = row(self.capture_button, self.take_button, self.open_button, self._clear_button)
         fill(self, column(TaskRow(self.about, [self.tasks]), buttons))
-        hub.watch(None, lambda: (hub.feed.recordable, hub.feed.capture is None), self._offer)
+        view_model.watch(
+            None,
+            lambda: (view_model.feed.recordable, view_model.feed.capture is None),
+            self._enable_buttons,
+        )
         self.pick(None)
 
     def open(self, path: Path) -> None:
+        """Read a file in the background, and pick the mean of its pages."""
         work = f"Reading {path.name}"
         self.tasks.run(
             work, lambda _: PickedFrame(path.name, read_mean_frame(path), path), self.pick
         )
 
-    def _offer(self) -> None:
+    def _enable_buttons(self) -> None:
         feed = self._view_model.feed
         self.capture_button.setEnabled(feed.recordable)
         self.take_button.setEnabled(not feed.recordable and feed.capture is not None)
 
     def _open(self) -> None:
-        kinds = dialogs.name_filter("Images", FRAME_SUFFIXES)
-        if path := dialogs.ask_for_file(self, f"Open the {self._kind}", kinds):
+        filters = dialogs.name_filter("Images", FRAME_SUFFIXES)
+        if path := dialogs.ask_for_file(self, f"Open the {self._kind}", filters):
             self.open(path)
 
     def _take(self) -> None:
@@ -83,6 +95,7 @@ class FramePicker(QWidget):
         self.about.setText(f"That did not work: {text}")
 
     def pick(self, picked: PickedFrame | None) -> None:
+        """Take this frame, or none, and cancel any reading or capture that is under way."""
         self.tasks.cancel()
         self.picked = picked
         self.about.setText(f"✓ {picked.name}" if picked else self._advice)

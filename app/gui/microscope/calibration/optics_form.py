@@ -1,4 +1,4 @@
-"""The optics, as a preset or as typed values, with what they will resolve."""
+"""The form for a microscope's optics, with the resolution that they give."""
 
 from dataclasses import MISSING, asdict, fields
 from importlib.resources import files
@@ -45,18 +45,20 @@ _ROWS = {
         "saturation_level": "In counts, if it is not the top of the camera's range",
     },
 }
-_OPTIONAL = {field.name: field.default for field in fields(Optics) if field.default is not MISSING}
+_DEFAULTS = {field.name: field.default for field in fields(Optics) if field.default is not MISSING}
 
 
 class OpticsForm(QWidget):
-    """`optics` is None while the values cannot be used, and `warning` then says why.
+    """This form takes the optics from a preset, from a file, or as they are typed.
 
-    `figures` and `warning` are for the owner to place.
+    `optics` is None while the values cannot be used, and `warning` then says why. `figures` tells
+    the resolution and the field of view. Those two labels are not in the form's layout, so its
+    owner must place them. `changed` is emitted at every edit.
     """
 
     changed = Signal()
 
-    def __init__(self, start: dict[str, Any]) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.optics: Optics | None = None
         self._frame_shape: tuple[int, ...] | None = None
@@ -74,7 +76,7 @@ class OpticsForm(QWidget):
             for key, tip in keys.items()
         }
         for key, field in self.fields.items():
-            field.setPlaceholderText(str(_OPTIONAL[key] or "automatic") if key in _OPTIONAL else "")
+            field.setPlaceholderText(str(_DEFAULTS[key] or "automatic") if key in _DEFAULTS else "")
             field.setMinimumWidth(44)
             field.textEdited.connect(self._read)
         self.figures, self.warning = ElidedLabel(lines=3), ElidedLabel(lines=3)
@@ -83,23 +85,25 @@ class OpticsForm(QWidget):
         rows = ((title, row(*map(self.fields.__getitem__, keys))) for title, keys in _ROWS.items())
         choosing = row(self.preset, self.load_button, stretch=0)
         fill(self, form(choosing, *rows))
-        self.show_values(start)
+        self.show_values({})
 
     def show_values(self, values: dict[str, Any]) -> None:
+        """Fill in the form from an optics file's keys, leaving blank those at their default."""
         # A distance that equals the focal length must follow it when that is changed.
-        usual = _OPTIONAL | {"sensor_distance_um": values.get("lenslet_focal_length_um")}
+        defaults = _DEFAULTS | {"sensor_distance_um": values.get("lenslet_focal_length_um")}
         for key, field in self.fields.items():
-            value = "" if (value := values.get(key)) in (None, usual.get(key)) else value
+            value = "" if (value := values.get(key)) in (None, defaults.get(key)) else value
             field.setText(f"{value:.10g}" if isinstance(value, float) else str(value))
         self._read()
 
     def use_frame_shape(self, shape: tuple[int, ...] | None) -> None:
+        """Tell the field of view for frames of this (height, width), or leave it out for None."""
         self._frame_shape = shape
         self._describe()
 
     def _load(self) -> None:
-        kinds = dialogs.name_filter("Optics", (".yaml", ".yml", ".txt", ".lfc"))
-        if path := dialogs.ask_for_file(self, "Open the optics", kinds):
+        filters = dialogs.name_filter("Optics", (".yaml", ".yml", ".txt", ".lfc"))
+        if path := dialogs.ask_for_file(self, "Open the optics", filters):
             try:
                 self.show_values(asdict(read_optics(path)))
                 self.preset.setCurrentIndex(-1)
@@ -120,12 +124,13 @@ class OpticsForm(QWidget):
     def _describe(self) -> None:
         if (optics := self.optics) is None:
             return
-        um, shape = Resolution.of(optics), self._frame_shape
+        resolution, shape = Resolution.of(optics), self._frame_shape
         width = "{:.0f} × {:.0f} µm, ".format(*field_of_view_um(optics, shape)) if shape else ""
         self.figures.setText(
-            f"Lateral resolution: {um.best_um:.2g} µm at best, {um.native_um:.2g} µm at z = 0, "
-            f"{um.edge_um:.2g} µm at the far end of z\n"
-            f"Axial resolution: {um.axial_um:.2g} µm\n"
+            f"Lateral resolution: {resolution.best_um:.2g} µm at best, "
+            f"{resolution.native_um:.2g} µm at z = 0, "
+            f"{resolution.edge_um:.2g} µm at the far end of z\n"
+            f"Axial resolution: {resolution.axial_um:.2g} µm\n"
             f"Field: {width}{optics.depths_um[-1] - optics.z_min_um:g} µm deep, in "
             f"{optics.planes} planes"
         )

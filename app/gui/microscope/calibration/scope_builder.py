@@ -1,4 +1,4 @@
-"""The scope that the calibration dialog's entries give. It runs off the window's thread."""
+"""Building a scope from the calibration dialog's entries. It uses no Qt, and runs on a thread."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +14,11 @@ from lfcore.optics.parameters import Optics
 
 @dataclass(frozen=True, eq=False)
 class PickedFrame:
-    """A white or a dark frame, as the camera gave it. `in_scope` marks a scope's own."""
+    """A picked frame is a white or a dark frame, (height, width), in the camera's own counts.
+
+    `path` is its file and `region` its part of the sensor, where those are known. `in_scope` marks
+    a frame that was taken out of an existing scope.
+    """
 
     name: str
     pixels: Frame
@@ -24,15 +28,15 @@ class PickedFrame:
 
 
 def stored_frames(scope: Scope) -> tuple[PickedFrame | None, PickedFrame | None]:
-    """The white and the dark frame that the scope was made with, where it has them."""
+    """Return the white and the dark frame that a scope was made with, or None for one it lacks."""
 
-    def own(kind: str, pixels: Frame) -> PickedFrame:
+    def stored(kind: str, pixels: Frame) -> PickedFrame:
         return PickedFrame(f"The {kind} frame of {scope.name}", pixels, None, scope.region, True)
 
-    offset = _offset(scope.optics, scope.dark)
+    offset = _camera_offset(scope.optics, scope.dark)
     return (
-        None if scope.white is None else own("white", scope.white + offset),
-        None if scope.dark is None else own("dark", scope.dark),
+        None if scope.white is None else stored("white", scope.white + offset),
+        None if scope.dark is None else stored("dark", scope.dark),
     )
 
 
@@ -41,32 +45,34 @@ def build_scope(
     kind: str,
     white: PickedFrame | None,
     dark: PickedFrame | None,
-    start: Scope | None,
+    base: Scope | None,
 ) -> Scope:
-    """The grid is fitted to a new `white` frame of this `kind`, and is else that of `start`.
+    """Return the scope for these optics and frames, keeping what still holds of the scope `base`.
 
-    A PSF that `start` has from a file stays, unless the optics that shape it have changed.
+    The grid is fitted to `white` if that frame is new, and is otherwise that of `base`. `kind` says
+    what a new frame shows: "white", "sample" or "rectified". A PSF that `base` has from a file is
+    kept, unless the optics that shape it have changed.
     """
     if dark and white and dark.region and white.region and dark.region != white.region:
         raise InputError("the white and the dark frame show different regions of the sensor")
     if white is not None and not white.in_scope:
-        scope = _fitted(optics, kind, white, dark)
+        scope = _fit_new_grid(optics, kind, white, dark)
     else:
-        assert start is not None
-        scope = _amended(start, optics, white, dark)
-    if start is not None and replace(start, psf=None).psf_traits == scope.psf_traits:
-        scope = replace(scope, psf=start.psf)
+        assert base is not None
+        scope = _keep_grid(base, optics, white, dark)
+    if base is not None and replace(base, psf=None).psf_traits == scope.psf_traits:
+        scope = replace(scope, psf=base.psf)
     return scope
 
 
 def lenslet_centres(scope: Scope, frame_shape: tuple[int, ...]) -> Frame:
-    """The (x, y) of each lenslet that lies on such a frame."""
+    """Return the centres of the lenslets on a frame of this shape, as (n, 2) x and y in pixels."""
     layout = scope.layout((frame_shape[0], frame_shape[1]))
     rows, columns = np.nonzero(layout.on_frame)
     return scope.grid.to_pixels(columns + layout.first[1], rows + layout.first[0])
 
 
-def _fitted(optics: Optics, kind: str, white: PickedFrame, dark: PickedFrame | None) -> Scope:
+def _fit_new_grid(optics: Optics, kind: str, white: PickedFrame, dark: PickedFrame | None) -> Scope:
     from lfcore.calibration.calibrate import calibrate
 
     scope = calibrate(
@@ -79,34 +85,34 @@ def _fitted(optics: Optics, kind: str, white: PickedFrame, dark: PickedFrame | N
     return replace(scope, region=white.region)
 
 
-def _amended(
-    start: Scope, optics: Optics, white: PickedFrame | None, dark: PickedFrame | None
+def _keep_grid(
+    base: Scope, optics: Optics, white: PickedFrame | None, dark: PickedFrame | None
 ) -> Scope:
+    """Return `base` with other optics or another dark frame, and with the grid that it has."""
     from lfcore.calibration.calibrate import calibrate
     from lfcore.lenslets.fit import PITCH_TOLERANCE
 
-    if not 1 / PITCH_TOLERANCE < optics.pitch_px / start.optics.pitch_px < PITCH_TOLERANCE:
+    if not 1 / PITCH_TOLERANCE < optics.pitch_px / base.optics.pitch_px < PITCH_TOLERANCE:
         raise InputError(
-            f"these optics imply a pitch of {optics.pitch_px:.1f} px, and the grid of {start.name} "
-            f"has {start.grid.pitch_px:.1f} px; give a white frame to fit a new grid to"
+            f"these optics imply a pitch of {optics.pitch_px:.1f} px, and the grid of {base.name} "
+            f"has {base.grid.pitch_px:.1f} px; give a white frame to fit a new grid to"
         )
-    scope = replace(start, optics=optics, psf=None, dark=start.dark if dark else None)
+    scope = replace(base, optics=optics, psf=None, dark=base.dark if dark else None)
     if dark is not None and not dark.in_scope:
-        if dark.region and start.region and dark.region != start.region:
-            raise InputError(
-                f"the dark frame and {start.name} show different regions of the sensor"
-            )
-        checked = calibrate(optics, rectified=start.pixels, dark=dark.pixels)
-        shape = start.frame_shape or checked.frame_shape
+        if dark.region and base.region and dark.region != base.region:
+            raise InputError(f"the dark frame and {base.name} show different regions of the sensor")
+        checked = calibrate(optics, rectified=base.pixels, dark=dark.pixels)
+        shape = base.frame_shape or checked.frame_shape
         scope = replace(
-            scope, dark=checked.dark, frame_shape=shape, region=start.region or dark.region
+            scope, dark=checked.dark, frame_shape=shape, region=base.region or dark.region
         )
-    if white is None or start.white is None:
+    if white is None or base.white is None:
         return replace(scope, white=None)
     # A scope's white frame has the camera's offset taken off, and that may be another now.
-    change = _offset(start.optics, start.dark) - _offset(optics, scope.dark)
-    return replace(scope, white=start.white + change)
+    change = _camera_offset(base.optics, base.dark) - _camera_offset(optics, scope.dark)
+    return replace(scope, white=base.white + change)
 
 
-def _offset(optics: Optics, dark: Frame | None) -> Frame | np.float32:
+def _camera_offset(optics: Optics, dark: Frame | None) -> Frame | np.float32:
+    """Return the counts that the camera gives without light: the dark frame, or else one level."""
     return np.float32(optics.dark_level or 0) if dark is None else dark

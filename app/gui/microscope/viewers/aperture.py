@@ -1,4 +1,4 @@
-"""One sub-aperture view, which tilts as the user drags."""
+"""The viewer of one sub-aperture view, which tilts as the user drags."""
 
 import math
 from typing import Any
@@ -13,15 +13,23 @@ from ...stable_layout import ElidedLabel
 from ...widgets import column, fill
 from ..view_model import ViewModel
 
+# A drag across the whole viewer moves the viewpoint by this many radii of the pupil.
+_DRAG_RADII = 3
+
 
 class ApertureViewer(QWidget):
-    def __init__(self, hub: ViewModel) -> None:
+    """This viewer shows the newest frame as it is seen through one point of the pupil.
+
+    A drag moves that point, and a double click puts it back at the centre.
+    """
+
+    def __init__(self, view_model: ViewModel) -> None:
         super().__init__()
-        self._view_model, self._box = hub, _Box()
+        self._view_model, self._box = view_model, _TiltBox()
         self._views: SubApertureViews | None = None
         self.view, self.about = ImageView(self._box), ElidedLabel()
         fill(self, column(self.view, self.about, stretch=0), 2)
-        hub.watch(self, lambda: (hub.feed.capture, self._box.tilt), self._draw)
+        view_model.watch(self, lambda: (view_model.feed.capture, self._box.tilt), self._draw)
 
     def _draw(self) -> None:
         capture = self._view_model.feed.capture
@@ -40,8 +48,8 @@ class ApertureViewer(QWidget):
         self.about.setText(f"Seen from {degrees:.0f}° off the axis. Drag to tilt.")
 
 
-class _Box(pg.ViewBox):  # type: ignore[misc]
-    """`tilt` is a place in the pupil, within the unit circle."""
+class _TiltBox(pg.ViewBox):  # type: ignore[misc]
+    """This box turns drags into `tilt`, the (x, y) of a point in a pupil of radius 1."""
 
     tilt = 0.0, 0.0
 
@@ -51,7 +59,7 @@ class _Box(pg.ViewBox):  # type: ignore[misc]
 
     def mouseDragEvent(self, event: Any, axis: int | None = None) -> None:
         event.accept()
-        step = (event.pos() - event.lastPos()) * 3 / min(self.width(), self.height())
+        step = (event.pos() - event.lastPos()) * _DRAG_RADII / min(self.width(), self.height())
         x, y = self.tilt[0] + step.x(), self.tilt[1] + step.y()
         beyond = max(1, math.hypot(x, y))
         self.tilt = x / beyond, y / beyond
