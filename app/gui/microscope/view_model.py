@@ -20,7 +20,7 @@ from lfcore.live.session import LiveSession
 
 from ..preferences import Preferences
 from ..tasks import TaskBar
-from .display import DisplaySettings, VolumeScene, brightest_light
+from .display import DisplaySettings, VolumeScene, reference_brightness
 
 MAX_REGIONS = 64
 # A new region's side, as a share of the field's shorter side.
@@ -116,9 +116,11 @@ class ViewModel(QObject):
         result = self.preview.result
         if self._scene[0] != (result, self.display):
             if result is not None and (self.display.automatic or not self._brightest):
-                self._brightest = brightest_light(result.volume, self._brightest)
+                self._brightest = reference_brightness(result.volume, self._brightest)
             scene = (
-                VolumeScene.of(result.volume, self.display, self._brightest, result.corner_um)
+                VolumeScene.from_volume(
+                    result.volume, self.display, self._brightest, result.corner_um
+                )
                 if result
                 else None
             )
@@ -160,9 +162,9 @@ class ViewModel(QObject):
         elif len(self.regions) >= MAX_REGIONS:
             self.problem.emit(f"There can be at most {MAX_REGIONS} regions.")
         else:
-            middle = np.clip(self.cursor or (scene.low + scene.high) / 2, scene.low, scene.high)
+            middle = np.clip(self.cursor or scene.centre_um, scene.low_um, scene.high_um)
             half = np.maximum(
-                np.ptp(scene.bounds, 0)[1:].min() * _NEW_REGION_SHARE / 2, scene.voxel
+                np.ptp(scene.bounds_um, 0)[1:].min() * _NEW_REGION_SHARE / 2, scene.voxel_um
             )
             low, high = (tuple((middle + side * half).tolist()) for side in (-1, 1))
             self.set_regions([*self.regions, self.new_region(low, high)])
