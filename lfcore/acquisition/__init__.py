@@ -1,1 +1,1 @@
-"""Sources of frames."""
+"""Sources of frames (a camera, files or the simulation), and the recorder that saves them."""

@@ -1,4 +1,4 @@
-"""The mean of a source's next frames, as a white or a dark frame."""
+"""Averaging a source's next frames, as for a white or a dark frame."""
 
 from concurrent.futures import Future
 from dataclasses import replace
@@ -13,7 +13,11 @@ from .sources import CapturedFrame
 
 
 class FrameAverager:
-    """Whoever waits for `result` may cancel it."""
+    """An averager sums a number of `frames`, and then sets their float32 mean as its `result`.
+
+    It starts again when a setting of the source changes. Whoever waits for the result may cancel
+    it.
+    """
 
     def __init__(self, frames: int) -> None:
         self.result: Future[CapturedFrame] = Future()
@@ -22,7 +26,7 @@ class FrameAverager:
         self._total: Frame = np.zeros(())
 
     def add(self, capture: CapturedFrame) -> bool:
-        """Whether it is done."""
+        """Add a frame, and return whether the averager is done. A saturated frame makes it fail."""
         assert capture.pixels is not None
         level = capture.saturation_level
         if (share := saturated_pixels(capture.pixels, level).mean()) > MOST_SATURATED_IN_WHITE:
@@ -37,6 +41,7 @@ class FrameAverager:
             self.result.set_result(replace(capture, pixels=self._total / self._count))
         return self.result.done()
 
-    def fail(self, why: str) -> None:
+    def fail(self, reason: str) -> None:
+        """End the averaging with an InputError that gives this reason, unless it was cancelled."""
         if self.result.set_running_or_notify_cancel():
-            self.result.set_exception(InputError(why))
+            self.result.set_exception(InputError(reason))

@@ -1,4 +1,4 @@
-"""Playing frames, or finished volumes, from files."""
+"""The sources that play files: camera frames, or finished volumes."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from lfcore.calibration.derived_scopes import with_wavelength
 from lfcore.calibration.scope import Scope, recorded_scope
 from lfcore.common.errors import InputError, prefix_errors
 from lfcore.common.progress import Progress
-from lfcore.io.frames import inputs
+from lfcore.io.frames.inputs import FrameInput, scan_inputs
 from lfcore.io.frames.linked_files import ABSENT
 from lfcore.io.frames.listing import list_frame_files
 from lfcore.io.frames.series import FrameSeries, InputChanged
@@ -23,48 +23,61 @@ from lfcore.io.volumes.reader import VolumeFile
 from .sources import CapturedFrame, FrameSource, Pacer
 from .watching import FileWatcher
 
+_DEFAULT_FRAMES_PER_SECOND = 10.0
+
 
 @dataclass(frozen=True)
 class FileStatus:
-    """`position` is the frame on show, from 0. `channel` counts among the named `channels`,
-    and `stage_position` is one of the `stage_positions`."""
+    """This is the state of a source that plays files."""
 
     paths: tuple[Path, ...]
+    # The number of time points, and the one that is on show, counted from 0.
     frames: int
     position: int
     frames_per_second: float
+    # Whether it shows each newest frame of files that are still being written.
     following: bool = False
+    # Whether the files hold reconstructed volumes, and no camera frames.
     finished_volumes: bool = False
+    # The channels' names, and the index of the one on show.
     channels: tuple[str, ...] = ()
     channel: int = 0
+    # The stage positions' numbers, and the number of the one on show.
     stage_positions: tuple[int, ...] = ()
     stage_position: int = 0
 
 
 class PlaybackSource(FrameSource):
-    """Plays round and round, and reads only the frame that it shows."""
+    """A playback source loops through stored time points, and reads only the one that it shows."""
 
-    def __init__(self, paths: Sequence[Path], scope: Scope | None) -> None:
+    def __init__(self, paths: Sequence[Path]) -> None:
         more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
-        super().__init__(f"{paths[0].name}{more}", scope)
+        super().__init__(f"{paths[0].name}{more}", None)
         self._paths, self._pacer = tuple(paths), Pacer()
-        self.position, self.frames_per_second = 0, 10.0
+        self.position, self.frames_per_second = 0, _DEFAULT_FRAMES_PER_SECOND
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """Return the number of time points."""
+
+    @property
+    def status(self) -> FileStatus:
+        return FileStatus(self._paths, len(self), self.position, self.frames_per_second)
 
     @property
     def streams(self) -> bool:
         return len(self) > 1
 
-    @abstractmethod
-    def __len__(self) -> int: ...
-
     def seek(self, position: int) -> None:
+        """Go to a time point, or to the nearest end if it is out of range."""
         self.position = max(0, min(position, len(self) - 1))
 
     def set_rate(self, frames_per_second: float) -> None:
+        """Set the speed of playing."""
         self.frames_per_second = frames_per_second
 
     def start(self) -> None:
-        self._pacer.due(self.frames_per_second)
+        self._pacer.due(self.frames_per_second)  # The frame that is on show gets its full time.
 
     def poll(self) -> CapturedFrame | None:
         if not self._pacer.due(self.frames_per_second):
@@ -74,8 +87,13 @@ class PlaybackSource(FrameSource):
 
 
 class FileSource(PlaybackSource):
-    """Files and folders as one series. A frame's scope is the chosen one, or else its recording's
-    own, or else the `usual` one if that fits. Playing skips the time points that are lost."""
+    """A file source plays files and folders of camera frames as one series, a channel at a time.
+
+    Playing skips the time points that are lost. With `follow`, the folders may still be empty.
+
+    A frame's scope is the one given to `use_scope`. Without that, it is the scope that its
+    recording carries, or else the `usual` one if that fits the frame's size.
+    """
 
     def __init__(
         self,
@@ -85,17 +103,20 @@ class FileSource(PlaybackSource):
         follow: bool = False,
         usual: Scope | None = None,
     ) -> None:
-        super().__init__(paths, None)
-        self._files: list[inputs.FrameInput] = []
+        super().__init__(paths)
+        # The files of all stage positions, and the series of the one on show.
+        self._inputs: list[FrameInput] = []
         self._frames: FrameSeries | None = None
-        self._selection, self._channel = InputOptions(), 0
+        self._options, self._channel = InputOptions(), 0
         self._watcher: FileWatcher | None = None
-        self._usual = usual
-        self._chosen: Scope | None = None
-        self._recorded: tuple[int | None, Scope | None] = None, None
-        self._in_channel = lru_cache(1)(self._at)  # The same scope keeps its operator.
-        if not follow or self._listing():
-            self._survey(progress, follow)
+        self._usual_scope = usual
+        self._chosen_scope: Scope | None = None
+        # Scopes are cached, because an operator is kept only while its scope is the same object.
+        self._recorded_scope: Scope | None = None
+        self._recorded_checksum: int | None = None
+        self._cached_channel_scope = lru_cache(1)(self._channel_scope)
+        if not follow or self._list_files():
+            self._scan(progress, following=follow)
         self.follow(follow)
 
     def __len__(self) -> int:
@@ -103,8 +124,7 @@ class FileSource(PlaybackSource):
 
     @property
     def status(self) -> FileStatus:
-        place = self._paths, len(self), self.position, self.frames_per_second
-        status = FileStatus(*place, self._watcher is not None)
+        status = replace(super().status, following=self._watcher is not None)
         if self._frames is None:
             return status
         timeline = self._frames.timeline
@@ -113,7 +133,7 @@ class FileSource(PlaybackSource):
             channels=tuple(channel.name for channel in timeline.channels),
             channel=self._channel,
             stage_positions=tuple(timeline.positions),
-            stage_position=timeline.position or 0,
+            stage_position=timeline.position,
         )
 
     @property
@@ -121,147 +141,151 @@ class FileSource(PlaybackSource):
         return super().streams or self._watcher is not None
 
     def follow(self, following: bool) -> None:
-        """While it follows, playing shows each newest frame."""
-        tell = self.notices.append
-        self._watcher = (
-            FileWatcher(self._files, self._listing, self._grow, tell) if following else None
-        )
+        """Begin or cease to watch for new frames. While it follows, playing shows the newest."""
+        self._watcher = None
         if following:
+            notify = self.notices.append
+            self._watcher = FileWatcher(self._inputs, self._list_files, self._grow, notify)
             self.seek(len(self))
 
     def choose_channel(self, channel: int) -> None:
-        self._channel, self._series = channel, object()
+        """Show the channel that has this index in `status.channels`."""
+        self._channel = channel
+        self._begin_series()
 
     def choose_stage_position(self, position: int) -> None:
-        self._lay_out(self._files, replace(self._selection, position=position))
-        self._series = object()
+        """Show the frames of another of the `status.stage_positions`."""
+        self._lay_out(self._inputs, replace(self._options, position=position))
+        self._begin_series()
 
     def use_scope(self, scope: Scope) -> None:
         if self._frames is not None:
             with prefix_errors(self.name):
                 scope.layout(self._frames.shape)
-        self.scope = self._chosen = scope
+        self.scope = self._chosen_scope = scope
 
     def poll(self) -> CapturedFrame | None:
         if self._watcher is None:
             return super().poll()
-        if not self._watcher.look() and self.position >= len(self) - 1:
+        if not self._watcher.poll() and self.position >= len(self) - 1:
             return None
         self.seek(len(self))
         return self.snap()
 
     def snap(self) -> CapturedFrame | None:
         try:
-            return self._capture()
+            return self._read_frame()
         except InputChanged:  # The old frames are gone, so the new ones are another series.
-            self._survey(Progress(), following=False)
-            self._series = object()
-            return self._capture()
+            self._scan(Progress(), following=False)
+            self._begin_series()
+            return self._read_frame()
 
     def close(self) -> None:
         if self._frames is not None:
             self._frames.close()
 
-    def _capture(self) -> CapturedFrame | None:
+    def _read_frame(self) -> CapturedFrame | None:
+        """Read the frame at `position`. If it is lost, move on to the next one that exists."""
         if (frames := self._frames) is None:
             return None
-        following, origins = self._watcher is not None, frames.timeline.table[:, self._channel, 0]
-        if origins[self.position] == ABSENT:
-            if following or not len(there := np.flatnonzero(origins != ABSENT)):
+        timeline, following = frames.timeline, self._watcher is not None
+        input_indices = timeline.table[:, self._channel, 0]
+        if input_indices[self.position] == ABSENT:
+            if following or not len(present := np.flatnonzero(input_indices != ABSENT)):
                 return None
-            self.position = int(there[np.searchsorted(there, self.position) % len(there)])
-        origin, pixels, time_s, problem = frames.read(
-            self.position, self._channel, may_grow=following
-        )
+            self.position = int(present[np.searchsorted(present, self.position) % len(present)])
+        result = frames.read(self.position, self._channel, may_grow=following)
         if following:
             frames.close()  # On Windows, the other program could not replace an open file.
-        if origin is None or pixels is None:
-            raise InputError(problem)
-        self.scope = self._scope_of(frames, file := frames.inputs[origin[0]])
+        if result.origin is None or result.frame is None:
+            raise InputError(result.problem)
+        file = frames.inputs[result.origin[0]]
+        self.scope = self._scope_for(frames, file)
         return CapturedFrame(
-            pixels,
+            result.frame,
             self.scope,
             self.position,
-            time_s,
+            result.time_s,
             self._series,
             path=file.path,
             channel=frames.channels[self._channel].name,
-            stage_position=frames.timeline.position if len(frames.timeline.positions) > 1 else None,
+            stage_position=timeline.position if len(timeline.positions) > 1 else None,
         )
 
-    def _survey(self, progress: Progress, following: bool) -> None:
-        """Files that are still being written may not open yet, and are not worth a notice."""
-        files = inputs.scan_inputs(self._paths, self._selection, progress.report)
-        first = next((file for file in files if file.stack), None)
+    def _list_files(self) -> list[Path]:
+        return list_frame_files(self._paths)
+
+    def _scan(self, progress: Progress, *, following: bool) -> None:
+        """Scan all the files anew, lay them out, and tell the user of any that are left out.
+
+        While it is `following`, files that do not open may be half written, and get no notice.
+        """
+        inputs = scan_inputs(self._paths, self._options, progress.report)
+        first = next((file for file in inputs if file.stack), None)
         if first is None and following:
             return
-        self._lay_out([require_same_size(file, first or file) for file in files], self._selection)
-        assert self._frames is not None
-        if not following:
-            sources, timeline = self._frames.inputs, self._frames.timeline
-            problems = [source.problem for source in sources if source.problem]
-            if problems:
-                lost = f"Left out {len(problems)} of {len(sources)} files."
-                if (timeline.steps == ABSENT).any():
-                    lost += " The frames after them have moved up, by an unknown number."
-                self.notices.append(f"{lost} {problems[0]}")
-        if not following or not self._frames.timeline.is_named_clearly:
-            self.notices += self._frames.timeline.notes
+        inputs = [require_same_size(file, first or file) for file in inputs]
+        timeline = self._lay_out(inputs, self._options).timeline
+        problems = [file.problem for file in timeline.inputs if file.problem]
+        if problems and not following:
+            lost = f"Left out {len(problems)} of {len(timeline.inputs)} files."
+            if (timeline.steps == ABSENT).any():
+                lost += " The frames after them have moved up, by an unknown number."
+            self.notices.append(f"{lost} {problems[0]}")
+        if not following or not timeline.has_clear_names:
+            self.notices += timeline.notes
 
-    def _grow(self, files: list[inputs.FrameInput]) -> None:
+    def _grow(self, inputs: list[FrameInput]) -> None:
+        """Lay the series out again, now that the watcher has found more frames."""
         before = self.status
-        was_clear = self._frames is None or self._frames.timeline.is_named_clearly
-        self._lay_out(files, self._selection)
-        now = self.status
-        if was_clear and self._frames and not self._frames.timeline.is_named_clearly:
-            self.notices.append(self._frames.timeline.notes[0])
-        # A second channel or position may sort before the one on show.
-        if before.frames and (before.channels[before.channel], before.stage_position) != (
-            now.channels[now.channel],
-            now.stage_position,
-        ):
-            self._series = object()
+        had_clear_names = self._frames is None or self._frames.timeline.has_clear_names
+        timeline = self._lay_out(inputs, self._options).timeline
+        if had_clear_names and not timeline.has_clear_names:
+            self.notices.append(timeline.notes[0])
+        # A second channel or position may sort before the one on show, and take its place.
+        if before.frames and _on_show(before) != _on_show(self.status):
+            self._begin_series()
 
-    def _lay_out(self, files: list[inputs.FrameInput], selection: InputOptions) -> None:
-        frames = FrameSeries(files, selection, lenient=True)
+    def _lay_out(self, inputs: list[FrameInput], options: InputOptions) -> FrameSeries:
+        """Replace the series by that of these inputs, and return it. On an error the old stays."""
+        frames = FrameSeries(inputs, options, lenient=True)
         self.close()
-        self._files, self._frames, self._selection = files, frames, selection
+        self._inputs, self._frames, self._options = inputs, frames, options
         self._channel = min(self._channel, len(frames.channels) - 1)
         self.seek(self.position)
+        return frames
 
-    def _scope_of(self, frames: FrameSeries, file: inputs.FrameInput) -> Scope | None:
-        """As in a job, a file's wavelength counts only among several channels."""
-        scope = self._chosen or self._own_scope(file, frames.shape)
+    def _scope_for(self, frames: FrameSeries, file: FrameInput) -> Scope | None:
+        """Return a frame's scope. As in a job, wavelengths count only among several channels."""
+        scope = self._chosen_scope or self._default_scope(file, frames.shape)
         if scope is None or len(frames.channels) < 2:
             return scope
-        return self._in_channel(scope, frames.channels[self._channel].wavelength_nm)
+        return self._cached_channel_scope(scope, frames.channels[self._channel].wavelength_nm)
 
-    def _at(self, scope: Scope, wavelength_nm: float | None) -> Scope | None:
+    def _default_scope(self, file: FrameInput, shape: tuple[int, int]) -> Scope | None:
+        if file.path and file.scope_checksum is not None:
+            if file.scope_checksum != self._recorded_checksum:
+                self._recorded_scope = recorded_scope(file.path)
+                self._recorded_checksum = file.scope_checksum
+            return self._recorded_scope
+        usual = self._usual_scope
+        # Frames of another size are from another microscope.
+        return usual if usual is not None and usual.frame_shape in (None, shape) else None
+
+    def _channel_scope(self, scope: Scope, wavelength_nm: float | None) -> Scope | None:
+        """Return the scope at a channel's wavelength. If it cannot serve there, tell the user."""
         try:
             return with_wavelength(scope, wavelength_nm)
         except InputError as error:
             self.notices.append(str(error))
             return None
 
-    def _own_scope(self, file: inputs.FrameInput, shape: tuple[int, int]) -> Scope | None:
-        if file.path and file.scope_checksum is not None:
-            if file.scope_checksum != self._recorded[0]:
-                self._recorded = file.scope_checksum, recorded_scope(file.path)
-            return self._recorded[1]
-        # Frames of another size are from another microscope.
-        fits = self._usual is not None and self._usual.frame_shape in (None, shape)
-        return self._usual if fits else None
-
-    def _listing(self) -> list[Path]:
-        return list_frame_files(self._paths)
-
-
-# JOINED: Playing the finished volumes of a batch.
-
 
 class ResultSource(PlaybackSource):
+    """A result source plays the finished volumes of a batch job, and owns their open file."""
+
     def __init__(self, path: Path, volumes: VolumeFile) -> None:
-        super().__init__([path], None)
+        super().__init__([path])
         self._volumes = volumes
 
     def __len__(self) -> int:
@@ -269,32 +293,38 @@ class ResultSource(PlaybackSource):
 
     @property
     def status(self) -> FileStatus:
-        place = self._paths, len(self), self.position, self.frames_per_second
-        return FileStatus(*place, False, True, self._volumes.channel_names, self._volumes.channel)
+        channels, channel = self._volumes.channel_names, self._volumes.channel
+        return replace(super().status, finished_volumes=True, channels=channels, channel=channel)
 
     def choose_channel(self, channel: int) -> None:
-        self._volumes.channel, self._series = channel, object()
+        """Show the channel that has this index in `status.channels`."""
+        self._volumes.channel = channel
+        self._begin_series()
 
     def use_scope(self, scope: Scope) -> None:
         raise InputError(f"{self.name}: holds finished volumes, which need no scope")
 
     def snap(self) -> CapturedFrame:
-        at, volumes = self.position, self._volumes
-        time_s, verdict = volumes.time_s(at), volumes.verdict(at)
-        series = None if volumes.missing(at) else self._series  # A lost frame is no dip in a trace.
-        volume = volumes[at]
-        name = volume.info.channels[0].name if volume.info.channels else ""
+        t, volumes = self.position, self._volumes
+        time_s, verdict = volumes.time_s(t), volumes.verdict(t)
+        series = None if volumes.missing(t) else self._series  # A lost frame is no dip in a trace.
+        volume = volumes[t]
         return CapturedFrame(
-            None,
-            None,
-            at,
-            time_s,
-            series,
+            pixels=None,
+            scope=None,
+            number=t,
+            time_s=time_s,
+            series=series,
             volume=volume,
             verdict=verdict,
             path=volumes.path,
-            channel=name,
+            channel=volume.info.channels[0].name if volume.info.channels else "",
         )
 
     def close(self) -> None:
         self._volumes.close()
+
+
+def _on_show(status: FileStatus) -> tuple[str, int]:
+    """Return the name of the channel and the number of the stage position that are on show."""
+    return status.channels[status.channel], status.stage_position

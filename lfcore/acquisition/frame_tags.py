@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 # These patterns match whole names of tags. Some adapters put the camera's name before a tag's.
 _COUNTERS = r"(PVCAM|PVCAM-FMD|PICAM)-FrameNr|FrameCounter|CpxFrameId|(.+-)?ImageNumber"
-# Each clock has the seconds in its unit. The nearer to the sensor it runs, the earlier it comes.
+# The seconds in each clock's unit. The best clocks, which run nearest to the sensor, come first.
 _CLOCKS = {
     r"PVCAM-FMD-TimestampBofPs": 1e-12,
     r"PVCAM-FMD-TimestampBofNs": 1e-9,
@@ -27,7 +27,7 @@ _ANDOR_DIGITS = 6
 
 
 class SequenceClock:
-    """Follows the frames of one sequence, beginning with the frame whose tags it is made from.
+    """This clock numbers and times the frames of one sequence, given its first frame's `tags`.
 
     `number` and `time_s` are those of the latest frame, and both are 0 for the first. `number`
     rises by more than one where frames were lost.
@@ -46,7 +46,7 @@ class SequenceClock:
         self._latest = {name: tag_value(tags, name) for name in (*self._counters, *self._clocks)}
 
     def add(self, tags: Mapping[str, str]) -> None:
-        """Go on to the next frame.
+        """Advance `number` and `time_s` to the next frame, which has these tags.
 
         A counter or a clock may stand still because the camera lacks it, or go back because it has
         wrapped around. It is then passed over for this frame.
@@ -60,7 +60,7 @@ class SequenceClock:
     def _interval_s(
         self, tags: Mapping[str, str], before: Mapping[str, float], frames: int
     ) -> float:
-        """The time since the frame `before`, on the best clock that has gone forward."""
+        """Return the time since the frame `before`, on the best clock that has gone forward."""
         for name, unit_s in self._clocks.items():
             now = self._latest[name]
             if self.number and now > 0 and str(tags[name]).endswith("seconds]"):
@@ -72,7 +72,7 @@ class SequenceClock:
 
 
 def _unrounded(written: float, expected: float) -> float:
-    """Of the times that Andor's adapter writes like this one, the nearest to the `expected` one.
+    """Return the time nearest to the `expected` one that Andor's adapter would round to `written`.
 
     After 17 minutes its last digit stands for 10 ms, which may be longer than a frame lasts.
     """
@@ -81,6 +81,6 @@ def _unrounded(written: float, expected: float) -> float:
 
 
 def tag_value(tags: Mapping[str, str], name: str) -> float:
-    """The number that a tag begins with, or NaN if there is none."""
+    """Return the number that a tag's value begins with, or NaN if there is none."""
     found = _NUMBER.match(str(tags.get(name, "")))
     return float(found[0]) if found else math.nan

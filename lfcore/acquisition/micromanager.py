@@ -1,4 +1,4 @@
-"""A real camera, through Micro-Manager."""
+"""The source that takes frames from a real camera, through Micro-Manager."""
 
 import re
 import time
@@ -18,7 +18,8 @@ from .frame_tags import SequenceClock, tag_value
 from .mmcore import camera_errors, load_configuration, new_core
 from .sources import BufferOverflow, CapturedFrame, FrameSource
 
-BUFFER_MB = 1024
+# The size of the core's ring buffer, in which frames wait to be polled.
+_BUFFER_MB = 1024
 
 # A sequence must be given a length. Adapters take C's LONG_MAX, which is 2**31 - 1 on Windows, for
 # live mode, in which some send their own triggers and skip frames. This lasts 12 days at 1 kHz.
@@ -28,36 +29,45 @@ _SHORTER_SEQUENCE_FRAMES = {"Andor": 10**6}
 # An adapter does not wait for the thread of a sequence that has ended by itself, and crashes if
 # it is unloaded meanwhile.
 _WINDING_DOWN_S = 0.3
+# Deeper pixels than these are no plain counts, so they have no known level of saturation.
+_MAX_COUNT_BITS = 16
 
 
 @dataclass(frozen=True)
 class CameraStatus:
-    """`scope_problem` says why the chosen scope does not serve the present region."""
+    """These are a camera's present settings, as it reports them."""
 
     configuration: Path
     exposure_ms: float
     region: SensorRegion
+    # The (height, width) of the whole sensor in unbinned pixels, and the binnings that it offers.
     sensor_shape: tuple[int, int]
     binnings: tuple[int, ...]
+    # Why the chosen scope does not serve the present region, if it does not.
     scope_problem: str = ""
 
 
 class MicroManagerSource(FrameSource):
-    """The default camera of a Micro-Manager configuration."""
+    """This source drives the default camera of a Micro-Manager configuration file.
+
+    The scope follows the camera's region and binning. A setting may be changed while frames stream,
+    and the stream then starts again. Micro-Manager's errors become InputErrors.
+    """
 
     recordable = True
 
-    def __init__(self, configuration: Path, buffer_mb: int = BUFFER_MB) -> None:
+    def __init__(self, configuration: Path, buffer_mb: int = _BUFFER_MB) -> None:
         super().__init__(configuration.stem, None)
         self._configuration = configuration
-        self._chosen: Scope | None = None
-        self._fitted: object = None
+        self._chosen_scope: Scope | None = None
+        # The chosen scope and the region for which `scope` was last derived.
+        self._scope_key: object = None
         self._running = False
-        self._born = time.monotonic()
+        self._opened_s = time.monotonic()
         # The number of the next frame, and the time of the latest one.
-        self._number, self._time_s = 0, 0.0
-        self._timeline: SequenceClock | None = None
-        self._received = 0
+        self._next_number, self._latest_time_s = 0, 0.0
+        self._clock: SequenceClock | None = None
+        self._received = 0  # The frames of the present sequence.
         with prefix_errors(configuration):
             self.core = new_core(configuration)
             try:
@@ -76,29 +86,33 @@ class MicroManagerSource(FrameSource):
         return self.core.getRemainingImageCount()
 
     def set_exposure(self, milliseconds: float) -> None:
-        with self._changing():
+        """Set the exposure time. The camera may round it."""
+        with self._changing_settings():
             self.core.setExposure(milliseconds)
 
     def set_region(self, x: int, y: int, width: int, height: int) -> None:
-        """In the sensor's own pixels. The camera may round them."""
+        """Read out only this region, given in unbinned sensor pixels. The camera may round it."""
         wanted = SensorRegion(x, y, width, height, self._status.region.binning)
-        if not self._whole().holds(wanted):
-            raise InputError(f"the region of {wanted} reaches beyond the sensor's {self._whole()}")
-        with self._changing():
+        if not self._whole_sensor().holds(wanted):
+            raise InputError(
+                f"the region of {wanted} reaches beyond the sensor's {self._whole_sensor()}"
+            )
+        with self._changing_settings():
             self._apply_region(wanted)
-            self._wanted = wanted
+            self._wanted_region = wanted
 
     def set_binning(self, binning: int) -> None:
+        """Set one of the `status.binnings`, and keep the same region of the sensor."""
         if binning not in self._binnings:
             raise InputError(f"{self.name} cannot bin by {binning}")
-        wanted = replace(self._wanted, binning=binning)  # Rounding must not add up.
-        with self._changing():
+        wanted = replace(self._wanted_region, binning=binning)  # Rounding must not add up.
+        with self._changing_settings():
             self._apply_binning(binning)
             self._apply_region(wanted)
 
     def use_scope(self, scope: Scope) -> None:
-        scope = replace(scope, region=scope.region and self._as_read_out(scope.region))
-        self._chosen = locate_on_sensor(scope, self._status.region, self._sensor_shape)
+        scope = replace(scope, region=scope.region and self._corrected_region(scope.region))
+        self._chosen_scope = locate_on_sensor(scope, self._status.region, self._sensor_shape)
         self._read_settings()
 
     def start(self) -> None:
@@ -106,7 +120,7 @@ class MicroManagerSource(FrameSource):
         with camera_errors(f"{self.name} cannot start"):
             self.core.startSequenceAcquisition(self._sequence_frames, 0, True)
         self._running, self._started_s = True, self._now_s()
-        self._timeline, self._received = None, 0
+        self._clock, self._received = None, 0
 
     def stop(self) -> None:
         was_running, self._running = self._running, False
@@ -124,7 +138,7 @@ class MicroManagerSource(FrameSource):
                 pixels, tags = self.core.popNextImageAndMD()
                 return self._capture_in_sequence(pixels, cast(Mapping[str, str], tags))
             if self.core.isBufferOverflowed():
-                raise BufferOverflow(f"{self.name} gave frames faster than they could be taken")
+                raise self._overflow()
         if not running and self._received >= self._sequence_frames:
             raise BufferOverflow(
                 f"{self.name} gives at most {self._sequence_frames:,} frames in a row"
@@ -135,7 +149,7 @@ class MicroManagerSource(FrameSource):
 
     def snap(self) -> CapturedFrame:
         with camera_errors(f"{self.name} cannot take a frame"):
-            return self._capture(self.core.snap(), self._number, self._now_s())
+            return self._capture(self.core.snap(), self._next_number, self._now_s())
 
     def close(self) -> None:
         with suppress(InputError):
@@ -146,6 +160,7 @@ class MicroManagerSource(FrameSource):
                 end()
 
     def _connect(self, buffer_mb: int) -> None:
+        """Load the configuration, and learn what its camera can do."""
         core = self.core
         load_configuration(core, self._configuration)
         self._device = core.getCameraDevice()
@@ -164,7 +179,12 @@ class MicroManagerSource(FrameSource):
         adapter = core.getDeviceLibrary(self._device)
         self._sequence_frames = _SHORTER_SEQUENCE_FRAMES.get(adapter, _SEQUENCE_FRAMES)
         self._counts_from_one = adapter == "AndorSDK3"
+        self._measure_sensor()
+        self._read_settings()
 
+    def _measure_sensor(self) -> None:
+        """Find the size of the whole sensor, and then go back to the configuration's region."""
+        core = self.core
         configured = core.getROI()
         core.clearROI()
         whole, binning = self._read_region(), self._read_binning()
@@ -177,12 +197,12 @@ class MicroManagerSource(FrameSource):
         else:
             sensor = whole
         self._sensor_shape = sensor.height, sensor.width
-        self._wanted = sensor if region == whole else region
-        self._apply_region(self._wanted)
-        self._read_settings()
+        self._wanted_region = sensor if region == whole else region
+        self._apply_region(self._wanted_region)
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def _changing_settings(self) -> Iterator[None]:
+        """Pause the stream while the block changes a setting, and then read the settings back."""
         if was_running := self._running:
             self.stop()
         try:
@@ -196,7 +216,7 @@ class MicroManagerSource(FrameSource):
             if was_running:
                 self.start()
 
-    def _whole(self) -> SensorRegion:
+    def _whole_sensor(self) -> SensorRegion:
         return SensorRegion(0, 0, self._sensor_shape[1], self._sensor_shape[0])
 
     def _apply_binning(self, binning: int) -> None:
@@ -207,11 +227,11 @@ class MicroManagerSource(FrameSource):
         self._read_region()  # This shows how the adapter counts, before a region is set.
 
     def _apply_region(self, region: SensorRegion) -> None:
-        """The region is rounded inwards, so that it stays within what a scope covers."""
+        """Set the region, rounded inwards to whole bins so that a scope still covers it."""
         if (region.height, region.width) == self._sensor_shape:
             self.core.clearROI()
             return
-        bins, offset = region.binning, self._first_bin(region.binning)
+        bins, offset = region.binning, self._bin_offset(region.binning)
         left, top = (-((offset - start) // bins) for start in (region.x, region.y))
         right = (region.x + region.width - offset) // bins
         bottom = (region.y + region.height - offset) // bins
@@ -227,33 +247,38 @@ class MicroManagerSource(FrameSource):
         return self._region_of(roi, self._read_binning())
 
     def _region_of(self, roi: Sequence[int], bins: int) -> SensorRegion:
-        """Where on the sensor Micro-Manager's (x, y, width, height) in binned pixels lies."""
-        x, y = (max(0, start * bins + self._first_bin(bins)) for start in roi[:2])
+        """Return the sensor region for Micro-Manager's (x, y, width, height) in binned pixels."""
+        x, y = (max(0, start * bins + self._bin_offset(bins)) for start in roi[:2])
         return SensorRegion(x, y, roi[2] * bins, roi[3] * bins, bins)
 
-    def _first_bin(self, bins: int) -> int:
-        """The sensor pixel at which a region begins if the adapter is told that it begins at 0.
+    def _bin_offset(self, bins: int) -> int:
+        """Return the sensor pixel at which a region begins when the adapter is asked for 0.
 
         Andor's SDK3 counts pixels from 1, and its adapter adds that 1 before it multiplies by the
         binning. For the same reason it says that the whole sensor, binned, begins at -1.
         """
         return bins - 1 if self._counts_from_one else 0
 
-    def _as_read_out(self, stored: SensorRegion) -> SensorRegion:
-        """Plenoscope 0.2 stored a binned region without `_first_bin`. Such a region is known by
-        lying where this camera cannot have one."""
-        bins, offset = stored.binning, self._first_bin(stored.binning)
-        whole = stored.frame_shape == replace(self._whole(), binning=bins).frame_shape
+    def _corrected_region(self, stored: SensorRegion) -> SensorRegion:
+        """Return where the camera really read out the region that a scope file has stored.
+
+        Plenoscope 0.2 stored a binned region without `_bin_offset`. Such a region is known by lying
+        where this camera cannot have one.
+        """
+        bins, offset = stored.binning, self._bin_offset(stored.binning)
+        whole = stored.frame_shape == replace(self._whole_sensor(), binning=bins).frame_shape
         if whole or stored.x % bins or stored.y % bins:
             return stored
         return replace(stored, x=stored.x + offset, y=stored.y + offset)
 
     def _read_settings(self) -> None:
+        """Read the camera's settings into `status`, and derive the scope for its region."""
         self.region = region = self._read_region()
-        bits, problem, before = self.core.getImageBitDepth(), "", self._fitted
-        self._full_scale = 2**bits - 1 if bits <= 16 else None
-        self._series, self._fitted = object(), (self._chosen, region)
-        if before == self._fitted:  # The same scope keeps its operator.
+        bits, problem, before = self.core.getImageBitDepth(), "", self._scope_key
+        self._full_scale = 2**bits - 1 if bits <= _MAX_COUNT_BITS else None
+        self._scope_key = self._chosen_scope, region
+        self._begin_series()
+        if before == self._scope_key:  # The same scope keeps its operator.
             problem = self._status.scope_problem
         else:
             try:
@@ -270,33 +295,42 @@ class MicroManagerSource(FrameSource):
         )
 
     def _scope_for(self, region: SensorRegion) -> Scope | None:
-        if self._chosen is None or self._chosen.region is None:
+        """Return the chosen scope as it serves this region, or raise InputError if it cannot."""
+        if self._chosen_scope is None or self._chosen_scope.region is None:
             return None
-        scope = with_region(self._chosen, self._chosen.region, region)
+        scope = with_region(self._chosen_scope, self._chosen_scope.region, region)
         scope.layout(region.frame_shape)
         level = scope.optics.saturation_level or self._full_scale
         return replace(scope, optics=replace(scope.optics, saturation_level=level))
 
     def _now_s(self) -> float:
-        """Never before the latest frame, whose time is on a clock that may run a little fast."""
-        return max(time.monotonic() - self._born, self._time_s)
+        """Return the time since the camera was opened, but never one before the latest frame's.
+
+        The camera's clock may run a little fast.
+        """
+        return max(time.monotonic() - self._opened_s, self._latest_time_s)
+
+    def _overflow(self) -> BufferOverflow:
+        return BufferOverflow(f"{self.name} gave frames faster than they could be taken")
 
     def _capture_in_sequence(self, pixels: Frame, tags: Mapping[str, str]) -> CapturedFrame:
+        """Give a frame of the stream its number and time, which go on from earlier sequences."""
         if int(tags["ImageNumber"]) < self._received:  # The adapter has emptied the full buffer.
-            raise BufferOverflow(f"{self.name} gave frames faster than they could be taken")
+            raise self._overflow()
         self._received += 1
-        if self._timeline is None:
-            self._timeline = SequenceClock(tags)
+        if self._clock is None:
+            self._clock = SequenceClock(tags)
             # Some adapters count this time from long before the sequence began.
             waited_s = tag_value(tags, "ElapsedTime-ms") / 1000
-            self._first = self._number, min(self._now_s(), self._started_s + waited_s)
+            self._first_number = self._next_number
+            self._first_time_s = min(self._now_s(), self._started_s + waited_s)
         else:
-            self._timeline.add(tags)
-        number, time_s = self._first
-        return self._capture(pixels, number + self._timeline.number, time_s + self._timeline.time_s)
+            self._clock.add(tags)
+        number = self._first_number + self._clock.number
+        return self._capture(pixels, number, self._first_time_s + self._clock.time_s)
 
     def _capture(self, pixels: Frame, number: int, time_s: float) -> CapturedFrame:
-        self._number, self._time_s, series = number + 1, time_s, self._series
+        self._next_number, self._latest_time_s = number + 1, time_s
         return CapturedFrame(
-            pixels, self.scope, number, time_s, series, self.region, self._full_scale
+            pixels, self.scope, number, time_s, self._series, self.region, self._full_scale
         )

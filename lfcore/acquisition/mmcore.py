@@ -1,4 +1,7 @@
-"""Starting Micro-Manager's core with adapters and paths that it can use, and its errors."""
+"""Starting Micro-Manager's core, with device adapters and paths that it can use.
+
+pymmcore-plus is optional, and is imported only when a camera is opened or looked for.
+"""
 
 import atexit
 import logging
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def camera_errors(what: str) -> Iterator[None]:
+    """Turn Micro-Manager's errors in the block into an InputError that begins with `what`."""
     try:
         yield
     except InputError:
@@ -32,14 +36,15 @@ def camera_errors(what: str) -> Iterator[None]:
 
 
 def new_core(configuration: Path) -> "CMMCorePlus":
-    """A core that can find the adapters of this configuration. Nothing is loaded yet."""
+    """Return a core that can find the adapters of this configuration, without loading it yet."""
     if not configuration.is_file():
         raise InputError("no such Micro-Manager configuration")
     with camera_errors("cannot be loaded"):
-        return _core(adapter_folders(configuration))
+        return _create_core(adapter_folders(configuration))
 
 
 def load_configuration(core: "CMMCorePlus", configuration: Path) -> None:
+    """Load a configuration file into the core, through a copy if its path is not ASCII."""
     path = configuration.resolve()
     if not str(path).isascii():  # A link would not do, because pymmcore-plus resolves it.
         path = shutil.copyfile(path, _ascii_folder() / f"{uuid.uuid4().hex[:8]}.cfg")
@@ -47,45 +52,46 @@ def load_configuration(core: "CMMCorePlus", configuration: Path) -> None:
 
 
 def adapter_folders(configuration: Path | None = None) -> list[Path]:
-    """The folders whose device adapters can be loaded, in the order in which to search them.
+    """Return the folders whose device adapters can be loaded, in the order in which to search them.
 
     These are the one that MICROMANAGER_PATH names, the configuration's own, and Micro-Manager's
-    installation. The core takes the first adapter of a name that it finds, and gives up if that
-    one is of another version. So a folder of such adapters is left out.
+    installation. The core takes the first adapter of a name that it finds, and gives up if that one
+    is of another version. So a folder of such adapters is left out. Where no usable folder remains,
+    an InputError says what to install.
     """
-    _load_library()
+    _import_pymmcore_plus()
     from pymmcore_plus import find_micromanager
 
     installed = [Path(name) for name in [find_micromanager()] if name]
     beside = [configuration.absolute().parent] if configuration else []
-    named = bool(os.environ.get("MICROMANAGER_PATH"))
-    folders = dict.fromkeys([*installed, *beside] if named else [*beside, *installed])
+    is_named = bool(os.environ.get("MICROMANAGER_PATH"))
+    folders = dict.fromkeys([*installed, *beside] if is_named else [*beside, *installed])
     missing = _adapters_named_in(configuration) if configuration else set()
     usable: list[Path] = []
-    troubles = {}
+    problems = {}
     for folder in filter(adapter_names, folders):
         if usable and not missing & adapter_names(folder):
             continue  # It is not needed, and its libraries might be loaded in place of the others'.
-        if trouble := _trouble(folder, missing):
-            troubles[folder] = trouble
+        if problem := _adapter_problem(folder, missing):
+            problems[folder] = problem
         else:
             usable.append(folder)
             missing -= adapter_names(folder)
-    for folder, trouble in troubles.items():
+    for folder, problem in problems.items():
         if not usable or missing & adapter_names(folder):
-            raise _no_adapters(trouble)
+            raise _no_adapters_error(problem)
     if usable:
         return usable
     if installed:  # Only a folder that the user has named can be empty.
         (empty,) = installed
-        raise _no_adapters(f"MICROMANAGER_PATH names {empty}, which holds no device adapters")
+        raise _no_adapters_error(f"MICROMANAGER_PATH names {empty}, which holds no device adapters")
     if others := [name for name in find_micromanager(False) if adapter_names(Path(name))]:
-        raise _no_adapters(f"the Micro-Manager in {others[0]} is too old or too new")
-    raise _no_adapters("Micro-Manager's device adapters were not found")
+        raise _no_adapters_error(f"the Micro-Manager in {others[0]} is too old or too new")
+    raise _no_adapters_error("Micro-Manager's device adapters were not found")
 
 
 def adapter_names(folder: Path) -> set[str]:
-    """The names by which a configuration calls the adapters in this folder."""
+    """Return the names by which a configuration calls the adapters in this folder."""
     files = folder.glob("*mmgr_dal_*")
     return {path.name.partition("mmgr_dal_")[2].partition(".")[0] for path in files}
 
@@ -95,14 +101,14 @@ def _adapters_named_in(configuration: Path) -> set[str]:
     return set(re.findall(r"(?m)^Device,[^,\n]*,([^,\n]+),", text))
 
 
-def _trouble(folder: Path, needed: set[str]) -> str:
-    """Why the `needed` adapters that this folder holds cannot be used, or "" if they can.
+def _adapter_problem(folder: Path, needed: set[str]) -> str:
+    """Return why the `needed` adapters that this folder holds cannot be used, or "" if they can.
 
     Asking an adapter for its devices touches no hardware. The demo's adapter is asked first, so
     that an old Micro-Manager is found out before it has loaded a maker's driver.
     """
     held, search_path = adapter_names(folder), os.environ["PATH"]
-    core = _core([folder])
+    core = _create_core([folder])
     try:
         for name in [*held & {"DemoCamera"}, *sorted(held & needed)]:
             core.getAvailableDevices(name)
@@ -114,31 +120,36 @@ def _trouble(folder: Path, needed: set[str]) -> str:
     return ""
 
 
-def _no_adapters(trouble: str) -> InputError:
-    interface = _core([]).getAPIVersionInfo().partition(",")[0].split()[-1]
+def _no_adapters_error(problem: str) -> InputError:
+    interface = _create_core([]).getAPIVersionInfo().partition(",")[0].split()[-1]
     return InputError(
-        f"{trouble}; install a Micro-Manager with device interface version {interface} (its Help > "
+        f"{problem}; install a Micro-Manager with device interface version {interface} (its Help > "
         "About tells), or name its folder in the environment variable MICROMANAGER_PATH"
     )
 
 
-def _core(folders: list[Path]) -> "CMMCorePlus":
+def _create_core(folders: list[Path]) -> "CMMCorePlus":
     from pymmcore_plus import CMMCorePlus
 
-    core = CMMCorePlus(adapter_paths=[str(_ascii_path(folder)) for folder in folders])
+    with _default_environment(PYMM_SIGNALS_BACKEND="psygnal"):  # This is not Qt's thread.
+        core = CMMCorePlus(adapter_paths=[str(_ascii_path(folder)) for folder in folders])
     # Its events are not used, and one that comes while Python ends aborts the process.
     super(CMMCorePlus, core).registerCallback(None)
     return core
 
 
-def _load_library() -> None:
-    os.environ.setdefault("PYMM_LOG_FILE", str(data_folder() / "camera.log"))
-    os.environ.setdefault("PYMM_LOG_LEVEL", "CRITICAL")  # On standard error. We tell the user.
-    os.environ.setdefault("PYMM_SIGNALS_BACKEND", "psygnal")  # This is not Qt's thread.
+def _import_pymmcore_plus() -> None:
+    """Import pymmcore-plus, with its log in Plenoscope's data folder and the root logger unchanged.
+
+    The import itself opens the log, and only environment variables can tell it where.
+    """
     root = logging.getLogger()
     level = root.level
     try:
-        import_module("pymmcore_plus")
+        # The level is that of standard error, where the user is not to see each error twice.
+        log_file = str(data_folder() / "camera.log")
+        with _default_environment(PYMM_LOG_FILE=log_file, PYMM_LOG_LEVEL="CRITICAL"):
+            import_module("pymmcore_plus")
         # Each new core opens the same file as this handler.
         for handler in logging.getLogger("pymmcore-plus").handlers:
             if isinstance(handler, logging.FileHandler):
@@ -157,12 +168,24 @@ def _load_library() -> None:
         root.setLevel(level)  # The import sets it to DEBUG.
 
 
+@contextmanager
+def _default_environment(**variables: str) -> Iterator[None]:
+    """Set the environment variables that the user has not set, for the length of the block."""
+    added = {name: value for name, value in variables.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
 @cache
 def _ascii_path(folder: Path) -> Path:
-    """A path to this folder that has only ASCII characters: its own, or else a link.
+    """Return a path to this folder that has only ASCII characters: its own, or else a link.
 
-    The core is given paths in UTF-8, and Windows reads them in the computer's own code page. So
-    the core cannot open anything under a folder such as C:/Users/Müller by its real name.
+    The core is given paths in UTF-8, and Windows reads them in the computer's own code page. So the
+    core cannot open anything under a folder such as C:/Users/Müller by its real name.
     """
     if str(folder).isascii():
         return folder
@@ -176,7 +199,7 @@ def _ascii_path(folder: Path) -> Path:
 
 @cache
 def _ascii_folder() -> Path:
-    """A private folder with an ASCII path, which lasts as long as the process.
+    """Return a private folder with an ASCII path, which lasts as long as the process.
 
     The usual temporary folder of Windows lies under the user's name, but its shared ones do not.
     """

@@ -1,4 +1,4 @@
-"""A simulated microscope with a moving specimen."""
+"""The source that simulates a microscope with a moving specimen."""
 
 import math
 import time
@@ -21,12 +21,21 @@ from lfcore.simulation.specimens import canvas_for, draw_specimen
 from .simulation_settings import EVEN_FIELD, SimulationSettings
 from .sources import CapturedFrame, FrameSource, Pacer
 
+# The rows and columns of lenslets in a frame.
 _LENSLETS = 28, 28
-_READ_NOISE, _OFFSET = 1.6, 100
+# The camera is a typical sCMOS one, with one count for each photon.
+_READ_NOISE, _OFFSET, _FULL_SCALE = 1.6, 100, 2**16 - 1
+# The specimen turns about z, and sways in x and z. A sway is a share of half the volume's size.
+_TURN_RAD_PER_S = 0.12
+_SWAY_X, _SWAY_X_RAD_PER_S = 0.08, 0.4
+_SWAY_Z, _SWAY_Z_RAD_PER_S = 0.15, 0.5
 
 
 class SimulatedSource(FrameSource):
-    """A specimen that turns, drifts and rises through the focus, on a noisy 16-bit camera."""
+    """This source shows a specimen that turns, drifts and rises through the focus.
+
+    Its microscope has the demo optics and a noisy 16-bit camera.
+    """
 
     recordable = True
 
@@ -39,51 +48,55 @@ class SimulatedSource(FrameSource):
         self._camera = SimulatedCamera(scope, self._shape, VOXELS_PER_LENSLET)
         self._pacer, self._rng = Pacer(), np.random.default_rng(settings.seed)
         self._number, self._moved_s = 0, 0.0
-        self._born = self._last = time.monotonic()
+        self._opened_s = self._last_frame_s = time.monotonic()
         self._settings = settings
-        self._draw()
+        self._draw_specimen()
 
     @property
     def status(self) -> SimulationSettings:
         return self._settings
 
     def change(self, settings: SimulationSettings) -> None:
-        old, self._settings, self._series = self._settings, settings, object()
+        """Apply new settings. A new specimen is drawn only if its kind or its seed has changed."""
+        old, self._settings = self._settings, settings
+        self._begin_series()
         if (old.specimen, old.seed) != (settings.specimen, settings.seed):
-            self._draw()
+            self._draw_specimen()
 
     def use_scope(self, scope: Scope) -> None:
         scope.layout(self._shape)
         super().use_scope(scope)
 
     def start(self) -> None:
-        self._last = time.monotonic()
+        self._last_frame_s = time.monotonic()
 
     def poll(self) -> CapturedFrame | None:
         if not self._pacer.due(self._settings.frames_per_second):
             return None
-        before, self._last = self._last, time.monotonic()
+        before_s, self._last_frame_s = self._last_frame_s, time.monotonic()
         if self._settings.drift and self._settings.specimen != EVEN_FIELD:
-            self._moved_s += self._settings.drift * (self._last - before)
+            self._moved_s += self._settings.drift * (self._last_frame_s - before_s)
             self._light = self._camera.light(self.specimen_at(self._moved_s))
         return self.snap()
 
     def snap(self) -> CapturedFrame:
-        time_s, light = time.monotonic() - self._born, self._light * self._settings.photons
+        time_s, light = time.monotonic() - self._opened_s, self._light * self._settings.photons
         counts = add_camera_noise(light / self._peak, self._rng, _READ_NOISE) + _OFFSET
-        pixels = counts.round().clamp(0, 65535).numpy().astype(np.uint16)
+        pixels = counts.round().clamp(0, _FULL_SCALE).numpy().astype(np.uint16)
         self._number += 1
         return CapturedFrame(pixels, self.scope, self._number - 1, time_s, self._series)
 
     def specimen_at(self, seconds: float) -> Tensor:
-        """The true ZYX volume."""
-        cosine, sine = math.cos(0.12 * seconds), math.sin(0.12 * seconds)
-        x, z = 0.08 * math.sin(0.4 * seconds), 0.15 * math.sin(0.5 * seconds)
+        """Return the true ZYX volume after this many seconds of motion at the usual speed."""
+        cosine, sine = math.cos(_TURN_RAD_PER_S * seconds), math.sin(_TURN_RAD_PER_S * seconds)
+        x = _SWAY_X * math.sin(_SWAY_X_RAD_PER_S * seconds)
+        z = _SWAY_Z * math.sin(_SWAY_Z_RAD_PER_S * seconds)
         motion = torch.tensor([[[cosine, -sine, 0, x], [sine, cosine, 0, 0], [0, 0, 1, z]]])
         grid = affine_grid(motion, [1, 1, *self._specimen.shape], align_corners=False)
         return grid_sample(self._specimen[None, None], grid, align_corners=False)[0, 0]
 
-    def _draw(self) -> None:
+    def _draw_specimen(self) -> None:
+        """Draw the specimen that the settings ask for, and compute its light on the sensor."""
         kind, rng = self._settings.specimen, np.random.default_rng(self._settings.seed)
         self.name, self._moved_s = f"simulated {kind}", 0.0
         if kind == EVEN_FIELD:

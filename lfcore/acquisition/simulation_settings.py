@@ -1,4 +1,4 @@
-"""What the user sets on the simulated microscope. Apart from it, because it loads torch."""
+"""The settings of the simulated microscope. The window needs them before it loads torch."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,13 @@ EVEN_FIELD = "even field"
 
 @dataclass(frozen=True)
 class SimulationSettings:
-    """`photons` are those of the brightest pixel. `drift` is the speed of the specimen's
-    motion: 0 holds it still. Another `seed` gives another specimen of the same kind."""
+    """These settings control the simulation. `specimen` is a kind of specimen, or `EVEN_FIELD`."""
 
     specimen: str = "dendrites"
+    # The mean number of photons in the brightest pixel.
     photons: float = 2000
+    # The speed of the specimen's motion: 1 is the usual one, and 0 holds it still.
     drift: float = 1.0
     frames_per_second: float = 10
+    # Another seed gives another specimen of the same kind.
     seed: int = 1

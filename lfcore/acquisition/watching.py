@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 from lfcore.common.errors import InputError
@@ -12,98 +14,128 @@ from lfcore.io.frames.inputs import FrameInput, scan_file
 from lfcore.io.frames.stack import InputOptions
 from lfcore.io.frames.timeline import require_same_size
 
-# A file is read once it has kept its size for the first time, or has grown for the second.
-_SETTLED_S, _GROWING_S = 0.2, 1.5
+# A file is scanned once it has not changed for this long.
+_SETTLED_S = 0.2
+# One that never stops growing, such as a recording, is scanned at this interval.
+_GROWING_S = 1.5
 # A file that stays unreadable for this long is passed over, until it changes again.
 _GIVE_UP_S = 5.0
 # This many of the latest files may still grow, as those of several channels or positions do.
 _GROWING_FILES = 16
+# The pause between polls is at least this long.
+_MIN_PAUSE_S = 0.1
+# Many files take long to list and to lay out, so the pause is also these multiples of those times.
+_PAUSE_PER_LISTING, _PAUSE_PER_LAYOUT = 10, 2
 
-_Stamp = tuple[int, int]
+# A file's size and modification time.
+_Version = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class _PendingFile:
+    """A pending file is new or has changed, and waits to be scanned. Times are monotonic."""
+
+    version: _Version
+    unchanged_since_s: float
+    pending_since_s: float
+
+    def is_due(self, now_s: float) -> bool:
+        """Return whether the file has settled, or has been growing for long enough."""
+        is_settled = now_s - self.unchanged_since_s >= _SETTLED_S
+        return is_settled or now_s - self.pending_since_s >= _GROWING_S
+
+
+class _Outcome(Enum):
+    NEW_FRAMES = auto()
+    NOTHING_NEW = auto()
+    STILL_WRITING = auto()
 
 
 class FileWatcher:
-    """Looks at the files that appear in `listing`, and again at the latest ones when they grow.
+    """A watcher scans the files that appear in a listing, and the latest ones again as they grow.
 
-    After each change, `use` is called with all sources: in the order of their numbers where their
-    names are alike, and else in the order in which they came.
+    It starts from the `inputs` that are known already. After each gain it calls `on_change` with
+    all the inputs: in the order of their numbers where their names are alike, and otherwise in the
+    order in which they came. `notify` is given a message for each file that is passed over.
     """
 
     def __init__(
         self,
-        sources: Sequence[FrameInput],
-        listing: Callable[[], list[Path]],
-        use: Callable[[list[FrameInput]], None],
-        tell: Callable[[str], None],
+        inputs: Sequence[FrameInput],
+        list_files: Callable[[], list[Path]],
+        on_change: Callable[[list[FrameInput]], None],
+        notify: Callable[[str], None],
     ) -> None:
-        self._listing, self._use, self._tell = listing, use, tell
-        self._sources = {source.path: source for source in sources if source.path}
-        self._read: dict[Path, _Stamp] = {}
-        # Of each file that waits: its stamp, and since when it has that stamp and has waited.
-        self._waiting: dict[Path, tuple[_Stamp, float, float]] = {}
-        self._next = 0.0
+        self._list_files, self._on_change, self._notify = list_files, on_change, notify
+        self._inputs = {file.path: file for file in inputs if file.path}
+        self._scanned: dict[Path, _Version] = {}
+        self._pending: dict[Path, _PendingFile] = {}
+        self._next_poll_s = 0.0
 
-    def look(self) -> bool:
-        """Whether the series has gained frames."""
-        if (start := time.monotonic()) < self._next:
+    def poll(self) -> bool:
+        """Look for changes, if it is time to, and return whether the series has gained frames."""
+        if (now_s := time.monotonic()) < self._next_poll_s:
             return False
-        sources = self._sources
-        unread = [p for p in self._listing() if p not in sources or sources[p].problem]
-        paths, gained = [*dict.fromkeys([*sources][-_GROWING_FILES:] + unread)], False
-        self._next = start + max(0.1, 10 * (time.monotonic() - start))
-        for index, path in enumerate(paths):
+        inputs = self._inputs
+        unread = [path for path in self._list_files() if path not in inputs or inputs[path].problem]
+        paths = dict.fromkeys([*inputs][-_GROWING_FILES:] + unread)
+        listing_s = time.monotonic() - now_s
+        self._next_poll_s = now_s + max(_MIN_PAUSE_S, _PAUSE_PER_LISTING * listing_s)
+        has_gained = is_blocked = False
+        for path in paths:
             with suppress(OSError):  # It was renamed or removed meanwhile.
-                if self._read.get(path) == (stamp := size_and_time(path)):
-                    continue
-                # While one is being written, those after it wait their turn.
-                if not self._ready(path, stamp, start) or (took := self._take(path)) is None:
-                    for later in paths[index + 1 :]:
-                        self._note(later, start)
-                    break
-                gained |= took
-        if gained:
-            begun = time.monotonic()
-            self._use([sources[path] for path in in_numeric_order([*sources])])
-            self._next += 2 * (time.monotonic() - begun)  # A long series takes a while to lay out.
-        return gained
+                # While one file is being written, those after it only wait their turn.
+                if (pending := self._track(path, now_s)) and not is_blocked:
+                    is_due = pending.is_due(now_s)
+                    outcome = self._take_in(path, pending) if is_due else _Outcome.STILL_WRITING
+                    is_blocked = outcome is _Outcome.STILL_WRITING
+                    has_gained |= outcome is _Outcome.NEW_FRAMES
+        if has_gained:
+            begun_s = time.monotonic()
+            self._on_change([inputs[path] for path in in_numeric_order([*inputs])])
+            self._next_poll_s += _PAUSE_PER_LAYOUT * (time.monotonic() - begun_s)
+        return has_gained
 
-    def _note(self, path: Path, now: float) -> None:
-        with suppress(OSError):
-            if self._read.get(path) != (stamp := size_and_time(path)):
-                self._ready(path, stamp, now)
+    def _track(self, path: Path, now_s: float) -> _PendingFile | None:
+        """Note the file's present version. Return None if that version has been scanned."""
+        if self._scanned.get(path) == (version := size_and_time(path)):
+            return None
+        old = self._pending.get(path)
+        if old is None or old.version != version:
+            self._pending[path] = _PendingFile(
+                version, now_s, old.pending_since_s if old else now_s
+            )
+        return self._pending[path]
 
-    def _ready(self, path: Path, stamp: _Stamp, now: float) -> bool:
-        old, steady_since, since = self._waiting.get(path, (stamp, now, now))
-        steady_since = steady_since if old == stamp else now
-        self._waiting[path] = stamp, steady_since, since
-        return now - steady_since >= _SETTLED_S or now - since >= _GROWING_S
+    def _take_in(self, path: Path, pending: _PendingFile) -> _Outcome:
+        """Scan a pending file and add it to the inputs, unless it is not whole yet."""
+        old = self._inputs.get(path)
+        was_readable = old is not None and not old.problem
+        file = old if old and was_readable and not old.has_changed() else self._scan(path)
+        if file and file.problem:
+            if time.monotonic() - pending.unchanged_since_s < _GIVE_UP_S:
+                return _Outcome.STILL_WRITING
+            self._notify(f"Passed over {file.problem}")
+        if file and not (file.problem and was_readable):
+            self._inputs[path] = file
+        self._scanned[path] = pending.version
+        del self._pending[path]
+        is_new = file and file is not old and not file.problem
+        return _Outcome.NEW_FRAMES if is_new else _Outcome.NOTHING_NEW
 
-    def _take(self, path: Path) -> bool | None:
-        """None if the file is not whole yet, and False if it brings no new frames."""
-        (stamp, steady_since, _), old = self._waiting[path], self._sources.get(path)
-        source = old if old and not old.problem and not old.has_changed() else self._looked(path)
-        if source and source.problem:
-            if time.monotonic() - steady_since < _GIVE_UP_S:
-                return None
-            self._tell(f"Passed over {source.problem}")
-        if source and not (source.problem and old and not old.problem):
-            self._sources[path] = source
-        self._read[path] = stamp
-        del self._waiting[path]
-        return bool(source and source is not old and not source.problem)
-
-    def _looked(self, path: Path) -> FrameInput | None:
-        """A file whose last frame cannot be read yet has that as its problem."""
-        source = FrameInput(path, "")
+    def _scan(self, path: Path) -> FrameInput | None:
+        """Scan a file and try to read its last frame. If that fails, the file has a problem."""
+        file = FrameInput(path, "")
         try:
-            if (found := scan_file(path, InputOptions())) is None:
+            if (scanned := scan_file(path, InputOptions())) is None:
                 return None
-            first = next((one for one in self._sources.values() if one.stack), found)
-            if (source := require_same_size(found, first)).places and len(source.places.planes):
+            first = next((one for one in self._inputs.values() if one.stack), scanned)
+            file = require_same_size(scanned, first)
+            if file.coordinates and len(planes := file.coordinates.planes):
                 with ExitStack() as files:
-                    stack = source.open(InputOptions(), files)
+                    stack = file.open(InputOptions(), files)
                     with reading(path):
-                        stack.frame(int(source.places.planes.max()))
+                        stack.frame(int(planes.max()))
         except InputError as error:
-            return source.with_problem(str(error))
-        return source
+            return file.with_problem(str(error))
+        return file

@@ -1,1 +1,1 @@
-"""Readers, writers and the cache."""
+"""Reading and writing files: frames, volumes, settings and the cache."""

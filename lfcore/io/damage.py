@@ -1,4 +1,4 @@
-"""Telling a damaged file from a fault of our own, or from a lack of memory."""
+"""Telling a damaged file from a bug in Plenoscope, or from a lack of memory."""
 
 import logging
 import traceback
@@ -13,19 +13,20 @@ _DECODERS = frozenset(
     ("PIL", "h5py", "imagecodecs", "numcodecs", "safetensors", "scipy.io", "tifffile", "zarr")
 ) | {"configparser", "json", "numpy.lib", "struct", "tarfile", "xml", "zlib"}
 # These say nothing about the file, wherever they are raised.
-_OF_THE_MACHINE = MemoryError, ImportError
+_MACHINE_ERRORS = MemoryError, ImportError
 
 _is_reading = ContextVar("is_reading", default=False)
 
 
 @contextmanager
 def reading(path: object) -> Iterator[None]:
-    """Turn whatever a library makes of a bad file into one message that names the file.
+    """Turn the errors of reading a bad file into an InputError that begins with its `path`.
 
-    Any other error from the block passes as it is.
+    That covers errors of the operating system and of the libraries that decode files. Any other
+    error passes as it is. Within the block, tifffile logs nothing for this thread.
     """
-    logging.getLogger("tifffile").addFilter(_is_from_elsewhere)
-    outer = _is_reading.set(True)
+    logging.getLogger("tifffile").addFilter(_is_outside_reading)
+    token = _is_reading.set(True)
     try:
         with prefix_errors(path):
             try:
@@ -39,13 +40,16 @@ def reading(path: object) -> Iterator[None]:
                     raise _damaged(error) from error
                 raise
     finally:
-        _is_reading.reset(outer)
+        _is_reading.reset(token)
 
 
 @contextmanager
 def header_values() -> Iterator[None]:
-    """Mark a block that takes values from a file's header, where a value that is missing or of
-    the wrong kind means that the file is damaged. It also serves as a decorator."""
+    """Mark a block, or decorate a function, that takes values from a file's header.
+
+    There, an error such as a KeyError or a ValueError means that a value is missing or of the wrong
+    kind. So it becomes an InputError that calls the file damaged.
+    """
     try:
         yield
     except InputError:
@@ -55,8 +59,8 @@ def header_values() -> Iterator[None]:
 
 
 def is_from_a_decoder(error: Exception) -> bool:
-    """Whether a library that decodes files raised this error over what it found in one."""
-    if isinstance(error, (InputError, *_OF_THE_MACHINE)):
+    """Return whether a library that decodes files raised the error over a file's content."""
+    if isinstance(error, (InputError, *_MACHINE_ERRORS)):
         return False
     frames = traceback.walk_tb(error.__traceback__)
     modules = {type(error).__module__, *(f.f_globals.get("__name__", "") for f, _ in frames)}
@@ -67,6 +71,6 @@ def _damaged(error: Exception) -> InputError:
     return InputError(f"is damaged or cut short ({error})")
 
 
-def _is_from_elsewhere(record: logging.LogRecord) -> bool:
-    """tifffile logs the flaws that it meets. While this thread reads, we report them ourselves."""
+def _is_outside_reading(record: logging.LogRecord) -> bool:
+    """Drop tifffile's log records while this thread is in `reading`, which reports flaws itself."""
     return not _is_reading.get()

@@ -1,4 +1,4 @@
-"""The file that a recording is: BigTIFF with a page for each frame. See docs/files.md."""
+"""The file format of a recording: a BigTIFF with a page for each frame. See docs/files.md."""
 
 import io
 import json
@@ -19,64 +19,72 @@ from .damage import header_values
 VERSION = 1
 
 _SOFTWARE = "Plenoscope recording"
+# The private tag of the first page that holds the content of a scope file.
 _SCOPE_TAG = 65001
 
 
 class RecordingWriter:
-    """Appends frames to a new file, which is a valid TIFF of whole frames at every moment.
+    """A writer appends frames to a new file, which is a valid TIFF of whole frames at every moment.
 
-    `scope` is the content of a scope file, and `facts` go in the first page's description.
+    `scope` is the content of a scope file to embed, and `metadata` go into the first page's
+    description as JSON. A file that exists already raises FileExistsError.
     """
 
-    def __init__(self, path: Path, scope: bytes | None, facts: Mapping[str, Any]) -> None:
+    def __init__(self, path: Path, scope: bytes | None, metadata: Mapping[str, Any]) -> None:
         self.path, self.frames = path, 0
-        self._first = {"kind": "recording", "version": VERSION, **facts}
-        self._tags = [(_SCOPE_TAG, 7, len(scope), scope, True)] if scope else []
-        self._file = _LinkedLast(path, "xb")
+        self._first_metadata = {"kind": "recording", "version": VERSION, **metadata}
+        self._scope_tags = (
+            [(_SCOPE_TAG, tifffile.DATATYPE.UNDEFINED, len(scope), scope, True)] if scope else []
+        )
+        self._file = _CommittingFile(path)
         self._tiff = tifffile.TiffWriter(self._file, bigtiff=True)
 
     @property
     def nbytes(self) -> int:
-        return self._file.whole
+        """Return the size of the file up to the end of its last whole frame."""
+        return self._file.committed_bytes
 
     def write(self, frame: NDArray[Any], time_s: float, number: int) -> None:
-        """When this returns, the frame outlives the process."""
-        first = not self.frames
+        """Append a YX frame with its time and number. Once this returns, it survives a crash."""
+        is_first = not self.frames
         stamp = {"time_s": round(time_s, 6), "number": number}
         self._tiff.write(
             frame,
             photometric="minisblack",
             metadata=None,
-            description=json.dumps(stamp | self._first if first else stamp),
-            software=_SOFTWARE if first else False,
-            extratags=self._tags if first else None,
+            description=json.dumps(stamp | self._first_metadata if is_first else stamp),
+            software=_SOFTWARE if is_first else False,
+            extratags=self._scope_tags if is_first else None,
         )
         self._file.commit()
         self.frames += 1
 
     def close(self) -> None:
-        """Cut off a frame that was not finished. A recording without frames is removed."""
+        """Close the file, cutting off an unfinished frame. A file without frames is removed."""
         with self._file:
-            self._file.truncate(self._file.whole)
+            self._file.truncate(self._file.committed_bytes)
             os.fsync(self._file.fileno())
         if not self.frames:
             with suppress(OSError):
                 self.path.unlink()
 
 
-class _LinkedLast(io.FileIO):
-    """tifffile links a page into the file before it writes the page. This holds back any write
-    to the part that is `whole` until `commit`, so no reader ever finds a torn page."""
+class _CommittingFile(io.FileIO):
+    """This new file holds back writes to its committed part until the next `commit`.
 
-    def __init__(self, path: Path, mode: str) -> None:
-        super().__init__(os.fspath(path), mode)
-        self.whole = 0
-        self._links: list[tuple[int, bytes]] = []
+    tifffile links a page into the file before it writes the page. With the link written last, no
+    reader ever finds a torn page.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(os.fspath(path), "xb")
+        self.committed_bytes = 0
+        self._held_writes: list[tuple[int, bytes]] = []
 
     def write(self, data: Any, /) -> int:
         view = np.frombuffer(data, np.uint8).data
-        if (at := self.tell()) < self.whole:
-            self._links.append((at, bytes(view)))
+        if (offset := self.tell()) < self.committed_bytes:
+            self._held_writes.append((offset, bytes(view)))
             self.seek(len(view), os.SEEK_CUR)
             return len(view)
         done = 0
@@ -85,15 +93,17 @@ class _LinkedLast(io.FileIO):
         return done
 
     def commit(self) -> None:
-        for at, link in self._links:
-            self.seek(at)
+        """Make the writes that were held back, and count the whole file as committed."""
+        for offset, link in self._held_writes:
+            self.seek(offset)
             super().write(link)
-        self._links.clear()
-        self.whole = self.seek(0, os.SEEK_END)
+        self._held_writes.clear()
+        self.committed_bytes = self.seek(0, os.SEEK_END)
 
 
 @header_values()
 def is_recording(tiff: tifffile.TiffFile) -> bool:
+    """Return whether Plenoscope recorded this TIFF. One of a newer format raises NewerVersion."""
     if not tiff.pages or tiff.pages.first.software != _SOFTWARE:
         return False
     check_version(page_metadata(tiff.pages.first).get("version", VERSION), VERSION)
@@ -101,11 +111,15 @@ def is_recording(tiff: tifffile.TiffFile) -> bool:
 
 
 def page_metadata(page: tifffile.TiffPage) -> dict[str, Any]:
-    """`time_s` since the first frame and the camera's `number`; on the first page, the rest."""
+    """Return the JSON description of a recording's page.
+
+    Each has the frame's `number`, and its `time_s` since the first frame. The first page also has
+    the metadata of the whole recording.
+    """
     return dict(json.loads(page.description))
 
 
 def stored_scope(tiff: tifffile.TiffFile) -> bytes | None:
-    """The content of the scope file that a recording carries."""
+    """Return the content of the scope file that a recording carries, or None if there is none."""
     content = tiff.pages.first.tags.valueof(_SCOPE_TAG) if is_recording(tiff) else None
     return None if content is None else bytes(content)

@@ -139,16 +139,16 @@ def test_a_counter_and_a_clock_that_wrap_around_lose_nothing():
             "ElapsedTime-ms": str(10 * index),
         }
 
-    timeline = SequenceClock(tags(0))
+    clock = SequenceClock(tags(0))
     for index in range(1, 6):
-        timeline.add(tags(index))
-        assert (timeline.number, timeline.time_s) == (index, pytest.approx(0.01 * index))
+        clock.add(tags(index))
+        assert (clock.number, clock.time_s) == (index, pytest.approx(0.01 * index))
 
 
 def test_an_andors_times_stay_even_when_its_six_digits_run_out():
     core, times = AndorSdk3(), []
-    timeline = SequenceClock(core.tags(0))
+    clock = SequenceClock(core.tags(0))
     for index in range(1, 4000):
-        timeline.add(core.tags(0.3333 * index))
-        times.append(timeline.time_s)
+        clock.add(core.tags(0.3333 * index))
+        times.append(clock.time_s)
     assert np.diff(times) == pytest.approx(0.3333, abs=2e-4)

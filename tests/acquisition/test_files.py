@@ -100,8 +100,8 @@ def test_a_growing_recording_is_followed_with_its_scope_and_times(tmp_path, open
 
 def test_a_folder_of_recordings_shares_a_clock_and_an_equal_scope(tmp_path, opened, scope):
     for minute in (0, 1):
-        facts = {"started": f"2027-01-02T10:0{minute}:00+00:00"}
-        writer = RecordingWriter(tmp_path / f"{minute}.tif", scope.encode(), facts)
+        metadata = {"started": f"2027-01-02T10:0{minute}:00+00:00"}
+        writer = RecordingWriter(tmp_path / f"{minute}.tif", scope.encode(), metadata)
         writer.write(frames(1)[0], 0.5, 0)
         writer.close()
     (tmp_path / "2.tif").write_bytes(tiff(1))

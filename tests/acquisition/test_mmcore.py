@@ -1,7 +1,10 @@
 """Finding Micro-Manager's adapters, and giving its core only paths that it can open on Windows."""
 
 import logging
+import os
 import shutil
+import subprocess
+import sys
 from importlib import import_module
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -77,3 +80,27 @@ def test_a_camera_opens_under_a_name_with_an_umlaut(tmp_path, monkeypatch):
     finally:
         log.close()
     assert Path(log.baseFilename).samefile(home / "camera.log")
+
+
+_CONNECT = """
+import logging, os, sys
+from pathlib import Path
+
+def state():
+    root = logging.getLogger()
+    return dict(os.environ), root.level, [*root.handlers]
+
+before = state()
+from lfcore.acquisition import averaging, files, micromanager, recorder
+assert state() == before
+micromanager.MicroManagerSource(Path(sys.argv[1]), 8).close()
+os.environ["PATH"] = before[0]["PATH"]  # pymmcore-plus adds the adapters' folder, for their DLLs.
+assert state() == before
+"""
+
+
+def test_a_camera_leaves_the_environment_and_the_root_logger_as_they_were(tmp_path):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYMM_")}
+    command = [sys.executable, "-c", _CONNECT, demo_configuration(tmp_path, 64)]
+    assert not subprocess.call(command, env=variables | {"PLENOSCOPE_DATA": str(tmp_path / "data")})
+    assert (tmp_path / "data" / "camera.log").stat().st_size

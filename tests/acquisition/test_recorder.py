@@ -128,7 +128,7 @@ import sys, time
 from pathlib import Path
 import numpy as np
 from lfcore.acquisition.recorder import Recorder
-from lfcore.acquisition.sources import CapturedFrame as Capture
+from lfcore.acquisition.sources import CapturedFrame
 
 if limit := int(sys.argv[2]):
     import resource
@@ -136,7 +136,7 @@ if limit := int(sys.argv[2]):
 recorder = Recorder(Path(sys.argv[1]), "a", None, {})
 frames = [np.random.default_rng(n).integers(0, 2**16, (512, 512), np.uint16) for n in range(100)]
 for number, frame in enumerate(frames):
-    recorder.add(Capture(frame, None, number, number / 8, None))
+    recorder.add(CapturedFrame(frame, None, number, number / 8, None))
     print(recorder.status.frames, flush=True)
 while not recorder.status.finished:
     print(recorder.status.frames, flush=True)

@@ -1,3 +1,5 @@
+"""Small files whose headers claim absurd sizes."""
+
 import struct
 
 import h5py
@@ -30,6 +32,7 @@ def huge_hdf5(path, shape):
         file.create_dataset("a", shape, "u2", chunks=(1, 16, 16))
 
 
+# Each of these writes one such file to the path that it is given.
 ABSURD = {
     "page": lambda path: patched_tiff(path, ImageWidth=2**31, ImageLength=2**31),
     "tile": lambda path: patched_tiff(path, TileWidth=2**20, TileLength=2**20),

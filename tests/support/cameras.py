@@ -1,4 +1,8 @@
-"""Micro-Manager's own DemoCamera."""
+"""Micro-Manager's own DemoCamera, and stand-ins for its core with makers' cameras.
+
+The stand-ins behave as on Windows, and as their adapters' sources describe
+(github.com/micro-manager/mmCoreAndDevices).
+"""
 
 from collections import deque
 from pathlib import Path
@@ -9,10 +13,12 @@ import numpy as np
 from lfcore.acquisition import micromanager
 
 ADAPTERS = Path(mm_test_adapters.device_adapter_path())
+# C's largest long on Windows, which adapters take for live mode.
+LONG_MAX = 2**31 - 1
 
 
 def demo_configuration(folder, side=512, exposure_ms=10, **properties):
-    """A configuration as Micro-Manager's wizard writes one."""
+    """Write a configuration of the DemoCamera, as Micro-Manager's wizard would."""
     properties = {
         "OnCameraCCDXSize": side,
         "OnCameraCCDYSize": side,
@@ -28,14 +34,6 @@ def demo_configuration(folder, side=512, exposure_ms=10, **properties):
     ]
     (path := Path(folder, "demo.cfg")).write_text("\n".join(lines) + "\n")
     return path
-
-
-# JOINED:
-# Stand-ins for Micro-Manager's core on Windows, with makers' cameras as their adapters' sources
-# describe them (github.com/micro-manager/mmCoreAndDevices).
-
-
-LONG_MAX = 2**31 - 1
 
 
 class PretendCore:

@@ -1,6 +1,5 @@
-"""The files that one acquisition links, and where its own index puts their planes."""
+"""Joining the files that one acquisition's metadata link, and laying out their planes in time."""
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,147 +13,171 @@ from ..images import Channel
 from .inputs import FrameInput, missing_input
 from .stack import FrameStack, Indices, PlaneCoordinates, check_frame_count
 
+# This takes the place of an index or a time point that does not exist, or is not known.
 ABSENT = -1
-_FIRST_STEP = np.zeros(1, np.int64)
+
+_ONLY_STEP = np.zeros(1, np.int64)
+
+# The column of the table for each channel, which is known by its index and its description.
+_Columns = dict[tuple[int, Channel], int]
 
 
 class AcquisitionLayout(NamedTuple):
-    """`table` has, for each time point and channel, the index of a source and its plane, or NOWHERE
-    twice. `steps` numbers the time points from 0, as the acquisition did. `planned_steps` is how
-    many there were to be, or 0 if the files were never meant to be all of them."""
+    """A layout tells which plane of which input holds each frame of one acquisition."""
 
     channels: list[Channel]
+    # Shape (T, C, 2): the index of an input and of its plane, or ABSENT twice.
     table: Indices
+    # Shape (T,): the acquisition's own number of each time point, less that of the first.
     steps: Indices
+    # How many time points there were to be, or 0 if files were left out or are lost.
     planned_steps: int
+
+    @property
+    def time_points(self) -> int:
+        """Return the number of rows in the table, with those of frames that are absent."""
+        return len(self.table)
 
 
 @dataclass(eq=False)
 class Acquisition:
-    """One file, or all the files that are linked, with those of them that are lost."""
+    """An acquisition is a single input, or all the files that are linked, lost ones included."""
 
     inputs: list[FrameInput]
 
     @property
     def path(self) -> Path | None:
+        """Return the path of the first input, whose name places the acquisition in a series."""
         return self.inputs[0].path
 
     @property
-    def opens(self) -> bool:
-        return any(source.stack for source in self.inputs)
+    def is_readable(self) -> bool:
+        """Return whether at least one of the inputs opens."""
+        return any(file.stack for file in self.inputs)
 
     @property
-    def first(self) -> FrameInput:
-        """The first source that opens."""
-        return next(source for source in self.inputs if source.stack)
+    def first_readable(self) -> FrameInput:
+        """Return the first input that opens. There must be one."""
+        return next(file for file in self.inputs if file.stack)
 
     @property
     def stack(self) -> FrameStack:
-        return next(source.stack for source in self.inputs if source.stack)
+        """Return the stack of the first input that opens. All the inputs share its grid."""
+        return next(file.stack for file in self.inputs if file.stack)
 
     @property
     def positions(self) -> set[int]:
-        found = (one.positions for one in self._places if one.positions is not None)
-        return {position for some in found for position in np.unique(some).tolist()}
-
-    @property
-    def _places(self) -> list[PlaneCoordinates]:
-        return [source.places for source in self.inputs if source.places]
+        """Return the stage positions that the metadata tell of, which may be none."""
+        arrays = (one.positions for one in self._coordinates if one.positions is not None)
+        return {position for array in arrays for position in np.unique(array).tolist()}
 
     def layout(self, position: int, indices: Mapping[FrameInput, int]) -> AcquisitionLayout:
-        """Lay out the planes of one stage position. `indices` numbers the sources."""
-        if (stack := self.stack).cells is None and math.prod(stack.sizes) == 1:
+        """Lay out the planes of one stage position. `indices` gives each input its index."""
+        first, stack = self.first_readable, self.stack
+        if stack.cells is None and stack.grid_size == 1:
             # A folder may have 100,000 such files of one frame, which need none of the work below.
-            table = np.array([[[indices[self.first], 0]]])
-            return AcquisitionLayout([stack.channels.get(0, Channel())], table, _FIRST_STEP, 1)
-        seen: dict[tuple[int, Channel], int] = {}
-        found = [_planes(source, indices[source], position, seen) for source in self.inputs]
-        source, plane, step, column = np.concatenate(found, 1)
+            table = np.array([[[indices[first], 0]]])
+            return AcquisitionLayout([stack.channels.get(0, Channel())], table, _ONLY_STEP, 1)
+        columns: _Columns = {}
+        planes = [_planes_at(position, file, indices[file], columns) for file in self.inputs]
+        index, plane, step, column = np.concatenate(planes, 1)
         if not len(step):
-            raise InputError(f"{self.first}: holds no image")
-        has_losses = any(one.problem for one in self.inputs)
-        is_part = not has_losses and self._is_part()
+            raise InputError(f"{first}: holds no image")
+        has_losses = any(file.problem for file in self.inputs)
+        is_subset = not has_losses and self._is_subset()
         steps = np.unique(step)
         # A time point that is absent keeps its place, unless the user has chosen every n-th file.
-        if not is_part or len(set(np.diff(steps))) > 1:
+        if not is_subset or len(set(np.diff(steps))) > 1:
             start = 0 if has_losses else steps[0]
             check_frame_count(steps[-1] + 1 - start)
             steps = np.arange(start, steps[-1] + 1)
-        table = np.full((len(steps), len(seen), 2), ABSENT)
-        table[np.searchsorted(steps, step), column] = np.stack([source, plane], 1)
-        if is_part:  # A file of a longer series may begin or end between two channels.
+        table = np.full((len(steps), len(columns), 2), ABSENT)
+        table[np.searchsorted(steps, step), column] = np.stack([index, plane], 1)
+        if is_subset:  # A file of a longer series may begin or end between two channels.
             whole = np.flatnonzero((table[..., 0] != ABSENT).all(1))
             if not len(whole):
-                raise InputError(
-                    f"{self.first}: its time points lack a channel; give all its files"
-                )
+                raise InputError(f"{first}: its time points lack a channel; give all its files")
             table, steps = table[whole[0] : whole[-1] + 1], steps[whole[0] : whole[-1] + 1]
-        columns = sorted(seen, key=lambda key: (key[0], key[1].name))
+        order = sorted(columns, key=lambda key: (key[0], key[1].name))
         return AcquisitionLayout(
-            [channel for _, channel in columns],
-            table[:, [seen[key] for key in columns]],
+            [channel for _, channel in order],
+            table[:, [columns[key] for key in order]],
             steps - steps[0],
-            0 if is_part or has_losses else self._places[0].planned_steps - int(steps[0]),
+            0 if is_subset or has_losses else self._coordinates[0].planned_steps - int(steps[0]),
         )
 
     def add_missing_files(self, position: int) -> None:
-        """Files that only a description names may have been renamed, or one may have been copied
-        out. So those count as missing only where the others leave holes."""
-        if not self.opens or not self.stack.members:
+        """Add an input with a problem for each linked file that is lost.
+
+        A name in the metadata is no proof of a loss: the files may have been renamed, or one may
+        have been copied out. So unless the names are certain, an absent file counts as lost only
+        where the others leave holes at this stage position.
+        """
+        if not self.is_readable or not (links := self.stack.links):
             return
-        given, absent = self._left_out()
-        if absent := [path for path in absent if not path.exists()]:
-            is_certain = self.stack.all_members_existed and not self._is_part()
-            if is_certain or (
-                len(given) > 1 and given <= {*self.stack.members} and self._has_holes(position)
-            ):
-                self.inputs += map(missing_input, absent)
+        if not (absent := [path for path in self._paths_not_given() if not path.exists()]):
+            return
+        given = self._given_names()
+        is_certain = links.names_are_certain and not self._is_subset()
+        if is_certain or (len(given) > 1 and given <= {*links.names} and self._has_holes(position)):
+            self.inputs += map(missing_input, absent)
 
-    def _left_out(self) -> tuple[set[str], list[Path]]:
-        """The names of the files that were given, and the paths of the acquisition's others."""
-        given, path = {source.path.name for source in self.inputs if source.path}, self.first.path
-        return given, [path.with_name(n) for n in self.stack.members if path and n not in given]
+    @property
+    def _coordinates(self) -> list[PlaneCoordinates]:
+        return [file.coordinates for file in self.inputs if file.coordinates]
 
-    def _is_part(self) -> bool:
-        """Whether the user has left out some of its files."""
-        return any(path.exists() for path in self._left_out()[1])
+    def _given_names(self) -> set[str]:
+        return {file.path.name for file in self.inputs if file.path}
+
+    def _paths_not_given(self) -> list[Path]:
+        """Return the linked files that are not among the inputs, whether they exist or not."""
+        path, links, given = self.first_readable.path, self.stack.links, self._given_names()
+        if path is None or links is None:
+            return []
+        return [path.with_name(name) for name in links.names if name not in given]
+
+    def _is_subset(self) -> bool:
+        """Return whether the user has left out linked files that exist."""
+        return any(path.exists() for path in self._paths_not_given())
 
     def _has_holes(self, position: int) -> bool:
-        steps = np.concatenate([_planes(source, 0, position, {})[2] for source in self.inputs])
+        """Return whether any time point before the last lacks some or all of its planes."""
+        steps = np.concatenate([_planes_at(position, file, 0, {})[2] for file in self.inputs])
         found, counts = np.unique(steps, return_counts=True)
         return bool(len(found) and (found[-1] >= len(found) or (counts[:-1] < counts.max()).any()))
 
 
-def group_acquisitions(sources: Sequence[FrameInput]) -> list[Acquisition]:
-    """Gather the sources by their links, in the order in which each acquisition first comes."""
-    links: dict[FrameInput, Hashable] = {}
-    owners: dict[Path | None, Hashable] = {}
-    for source in sources:
-        if source.path and source.stack and source.stack.link is not None:
-            links[source] = link = source.path.parent, source.stack.link
-            if source.path not in owners:
-                owners |= {source.path.with_name(name): link for name in source.stack.members}
-                owners[source.path] = link
-    found: dict[Hashable, Acquisition] = {}
-    for source in sources:
-        # A file that does not open cannot tell its link, but the others name it.
-        key = owners.get(source.path, source) if source.problem else links.get(source, source)
-        found.setdefault(key, Acquisition([])).inputs.append(source)
-    return list(found.values())
+def group_acquisitions(inputs: Sequence[FrameInput]) -> list[Acquisition]:
+    """Group the inputs by their links, in the order in which each acquisition first comes."""
+    keys: dict[FrameInput, Hashable] = {}
+    keys_by_path: dict[Path | None, Hashable] = {}
+    for file in inputs:
+        if file.path and file.stack and (links := file.stack.links):
+            keys[file] = file.path.parent, links.key
+            if file.path not in keys_by_path:
+                paths = [*map(file.path.with_name, links.names), file.path]
+                keys_by_path |= dict.fromkeys(paths, keys[file])
+    acquisitions: dict[Hashable, Acquisition] = {}
+    for file in inputs:
+        # A file that does not open cannot tell its key, but the others name it.
+        key = keys_by_path.get(file.path, file) if file.problem else keys.get(file, file)
+        acquisitions.setdefault(key, Acquisition([])).inputs.append(file)
+    return list(acquisitions.values())
 
 
-def _planes(
-    source: FrameInput, index: int, position: int, seen: dict[tuple[int, Channel], int]
-) -> Indices:
-    """Four rows: the source, plane, time point and column of each plane at this stage position.
-    `seen` numbers the columns, and gains the channels that are new."""
-    if source.stack is None or source.places is None:
+def _planes_at(position: int, file: FrameInput, index: int, columns: _Columns) -> Indices:
+    """Return a (4, N) array for the file's N planes at this stage position.
+
+    Its rows are the file's `index`, the plane, the time point and the channel's column. Channels
+    that are new are added to `columns`.
+    """
+    if file.stack is None or file.coordinates is None:
         return np.empty((4, 0), np.int64)
-    planes, steps, channels, positions, _ = source.places
+    planes, steps, channels, positions, _ = file.coordinates
     if positions is not None:
-        own = positions == position
-        planes, steps, channels = planes[own], steps[own], channels[own]
+        here = positions == position
+        planes, steps, channels = planes[here], steps[here], channels[here]
     numbers, which = np.unique(channels, return_inverse=True)
-    keys = [(n, source.stack.channels.get(n, Channel())) for n in numbers.tolist()]
-    columns = np.array([seen.setdefault(key, len(seen)) for key in keys], np.int64)
-    return np.stack([np.full_like(planes, index), planes, steps, columns[which]])
+    keys = [(number, file.stack.channels.get(number, Channel())) for number in numbers.tolist()]
+    own_columns = np.array([columns.setdefault(key, len(columns)) for key in keys], np.int64)
+    return np.stack([np.full_like(planes, index), planes, steps, own_columns[which]])

@@ -1,4 +1,4 @@
-"""The time points that the numbers in a list of names stand for, with those that are skipped."""
+"""Finding the number that counts time in a list of names, and the names that it skips."""
 
 import re
 import statistics
@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from lfcore.common.errors import InputError
 
-from ..folders import NUMBER
+from ..folders import NUMBER_PATTERN
 from .stack import MAX_FRAMES
 
+# A name is split into fields, each of which is a number or a word.
 _Fields = list[re.Match[str]]
 _Value = Decimal | str
 
-_FIELD = re.compile(rf"(?P<number>{NUMBER})|(?P<word>[^\W\d_]+)")
+_FIELD = re.compile(rf"(?P<number>{NUMBER_PATTERN})|(?P<word>[^\W\d_]+)")
 # A date, a time of day or a duration is one quantity, although several of its numbers vary.
 _DATE = r"(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d"
 _TIME = r"[0-2]\d[-_.:h]?[0-5]\d(?:[-_.:m]?[0-5]\d(?:[-_.,s]?\d{3}(?:\d{3})?)?)?"
@@ -26,10 +27,14 @@ _UNIT_OF_TIME = re.compile(r"(?i)[ _]?(ms|s|sec|min|h|hr|d|hpf|dpf)(?![a-z])")
 # Numbers that are times may jitter. They keep a pace if this share of their steps is this near the
 # usual step, and the other steps are as near a multiple of it.
 _EVEN_SHARE, _JITTER = 0.75, Decimal("0.25")
-# More skipped numbers than this are no loss, but a new start of the count.
-MAX_SKIPPED = 100_000
-# So many files with other words, such as dark_1 and white_1, may lie among those of a count.
-_MOST_STRAYS = 2
+# More skipped numbers than this are no loss, but a new start of the counter.
+_MAX_SKIPPED = 100_000
+# So many files with other words, such as dark_1 and white_1, may lie among those of a counter.
+_MAX_STRAYS = 2
+# A gap of up to this many steps is taken for lost files even where little else speaks for that.
+_MAX_LIKELY_GAP = 3
+# A field is the minutes or seconds of a clock only if it gets as far as this before it goes back.
+_MIN_CLOCK_FIELD = 12
 
 
 class UnclearNames(InputError):
@@ -37,55 +42,62 @@ class UnclearNames(InputError):
 
 
 class SeveralCounters(UnclearNames):
-    """The names differ in more than a count of time."""
+    """The names differ in more than one number or word, so they may be a table and no sequence."""
 
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(f"the names differ in more than one count, as {', '.join(names)} do")
 
 
 class NameCounter(NamedTuple):
-    """The number that rises through some names, as it was found in each of them. It is
-    `of_a_clock` if it is only a part of a date or a time. `companions` are the other numbers that
-    vary with it, as they were found in the first name."""
+    """A counter is the number that rises through a list of names, as 7 does in frame_7_GFP."""
 
+    # Where the number was found in each name, in rising order.
     fields: _Fields
+    # The other numbers that vary with it, such as the time since the start, in the first name.
     companions: _Fields
-    of_a_clock: bool = False
+    # Whether it is only a part of a date or a time, so that its gaps mean nothing.
+    is_part_of_clock: bool = False
 
     @property
     def names(self) -> list[str]:
+        """Return the names that have the counter, in its order."""
         return [field.string for field in self.fields]
 
     def skipped(self, first: int | None = None) -> dict[str, list[str]] | None:
-        """The names that are skipped before each of these, or None if the numbers are too uneven
-        to tell. `first` is the start of a count that is known to go in steps of 1."""
-        if self.of_a_clock:
+        """Return the names that are missing before each name that follows a gap.
+
+        `first` is the number at which the counter starts, if it is known to go in steps of 1 from
+        there. Return None if the numbers are too uneven to tell, and raise UnclearNames if they
+        jump.
+        """
+        if self.is_part_of_clock:
             return {}
         values = [Decimal(field[0]) for field in self.fields]
         if (step := Decimal(1) if first is not None else self._step(values)) is None:
             return None
         lead = 0 if first is None else int(values[0]) - first
-        counts = [lead, *_gaps(values, step)]
-        if first is None and any(counts) and self._may_be_a_time_of_day(values):
+        missing = [lead, *_gaps(values, step)]
+        if first is None and any(missing) and self._may_be_a_time_of_day(values):
             # From 1059 to 1100, nothing is skipped.
-            seconds = [_in_sixties(value) for value in values]
+            seconds = [_clock_seconds(value) for value in values]
             on_a_clock = sum(_gaps(seconds, step))
-            if on_a_clock < sum(counts):
+            if on_a_clock < sum(missing):
                 return None if on_a_clock else {}
-        if sum(counts) > MAX_SKIPPED:
+        if sum(missing) > _MAX_SKIPPED:
             raise UnclearNames("the numbers in the names jump, so their time points are not known")
         return {
             field.string: [self._name_with(value - step * n) for n in range(count, 0, -1)]
-            for field, value, count in zip(self.fields, values, counts, strict=True)
+            for field, value, count in zip(self.fields, values, missing, strict=True)
             if count > 0
         }
 
     def _step(self, values: list[Decimal]) -> Decimal | None:
+        """Return the step in which the rising values count, or None if they keep to none."""
         steps = [later - earlier for earlier, later in pairwise(values)]
         usual, last = statistics.median_low(steps), self.fields[-1]
         is_time = values[-1] > MAX_FRAMES or bool(_UNIT_OF_TIME.match(last.string, last.end()))
         # Of only two numbers that lie close together, a count is likelier than a pace of 2 or 3.
-        by_one = min(steps) == 1 or (len(steps) == 1 and usual <= 3)
+        by_one = min(steps) == 1 or (len(steps) == 1 and usual <= _MAX_LIKELY_GAP)
         if by_one and not is_time and all(step % 1 == 0 for step in steps):
             return Decimal(1)
         exact = all(step % usual == 0 for step in steps) and 2 * steps.count(usual) >= len(steps)
@@ -95,14 +107,14 @@ class NameCounter(NamedTuple):
         near = all(abs(s / usual - n) <= _JITTER for s, n in zip(steps, multiples, strict=True))
         is_even = multiples.count(1) >= _EVEN_SHARE * len(steps)
         # A long number may be a date, whose digits jump at the end of a minute or a month.
-        is_date = values[-1] > MAX_FRAMES and max(multiples) > 3
+        is_date = values[-1] > MAX_FRAMES and max(multiples) > _MAX_LIKELY_GAP
         return usual if near and is_even and not is_date else None
 
     def _may_be_a_time_of_day(self, values: list[Decimal]) -> bool:
         return len(self.fields[0][0]) in (4, 6) and all(value % 100 < 60 for value in values)
 
     def _name_with(self, value: Decimal) -> str:
-        """The name that has this number, with * for its companions, which are not known."""
+        """Return the name that has this number, with * for its companions, which are not known."""
         own = self.fields[0]
         name, digits = own.string, str(value).zfill(len(own[0]))
         for field in sorted([own, *self.companions], key=lambda field: -field.start()):
@@ -111,30 +123,34 @@ class NameCounter(NamedTuple):
 
 
 def find_counter(names: Collection[str]) -> NameCounter | None:
-    """The one number that rises through the names, or None if no number varies.
+    """Return the one number that rises through the names, or None if no number varies.
 
     Names that are not of its pattern, such as "white" among "frame1" and "frame2", are left out.
-    Raises TwoFields where the names could as well be a table, such as of channels and times.
+    Names that could as well be a table, such as of channels and times, raise SeveralCounters.
     """
     families: dict[str, list[_Fields]] = {}
     for name in names:
         fields = [*_FIELD.finditer(name)]
         families.setdefault(" ".join(str(f.lastgroup) for f in fields), []).append(fields)
-    counts = [count for some in families.values() if (count := _count_in(_without_strays(some)))]
-    if len(counts) > 1:
-        raise SeveralCounters([name for count in counts[:2] for name in count.names[:2]])
-    return counts[0] if counts else None
+    counters = [
+        one for family in families.values() if (one := _counter_in(_without_strays(family)))
+    ]
+    if len(counters) > 1:
+        raise SeveralCounters([name for counter in counters[:2] for name in counter.names[:2]])
+    return counters[0] if counters else None
 
 
 def _without_strays(family: list[_Fields]) -> list[_Fields]:
+    """Drop the few names of a family whose words differ from those of all the others."""
     words = [tuple(f[0].casefold() for f in fields if f["word"]) for fields in family]
     ((usual, count), *others) = Counter(words).most_common()
-    if len(others) <= _MOST_STRAYS < count and all(number == 1 for _, number in others):
+    if len(others) <= _MAX_STRAYS < count and all(number == 1 for _, number in others):
         return [fields for fields, own in zip(family, words, strict=True) if own == usual]
     return family
 
 
-def _count_in(family: list[_Fields]) -> NameCounter | None:
+def _counter_in(family: list[_Fields]) -> NameCounter | None:
+    """Return the counter of a family: names that have words and numbers in the same places."""
     rows = sorted((([*map(_value, fields)], fields) for fields in family), key=lambda row: row[0])
     columns = zip(*(values for values, _ in rows), strict=True)
     varying = {index: column for index, column in enumerate(columns) if len(set(column)) > 1}
@@ -149,23 +165,27 @@ def _count_in(family: list[_Fields]) -> NameCounter | None:
         raise UnclearNames(f"{one} and {other} have the same number, so their order is not known")
     # A count may come with other numbers that rise with it, such as the time since the start.
     falling = [i for i in varying if i not in numbers or [*varying[i]] != sorted(varying[i])]
-    if all(_turns_over(i, [fields for _, fields in rows], numbers) for i in falling):
-        if counts := [i for i in distinct if i not in falling]:
+    if all(_wraps_like_a_clock(i, [fields for _, fields in rows], numbers) for i in falling):
+        if candidates := [i for i in distinct if i not in falling]:
             # Of a time and a count, the count is the one with the smaller range.
-            best = min(counts, key=lambda i: ("." in rows[0][1][i][0], _span(varying[i])))
+            best = min(candidates, key=lambda i: ("." in rows[0][1][i][0], _span(varying[i])))
             return NameCounter(
                 [f[best] for _, f in rows], [rows[0][1][i] for i in varying if i != best]
             )
         if falling:
-            return NameCounter([fields[falling[0]] for _, fields in rows], [], of_a_clock=True)
+            return NameCounter(
+                [fields[falling[0]] for _, fields in rows], [], is_part_of_clock=True
+            )
     changes = (
         next(n for n, v in enumerate(column) if v != column[0]) for column in varying.values()
     )
     raise SeveralCounters([rows[n][1][0].string for n in sorted({0, *changes})[:3]])
 
 
-def _turns_over(index: int, family: list[_Fields], numbers: dict[int, tuple[_Value, ...]]) -> bool:
-    """Whether a field that goes back is a part of a clock, as the seconds are of the minutes."""
+def _wraps_like_a_clock(
+    index: int, family: list[_Fields], numbers: dict[int, tuple[_Value, ...]]
+) -> bool:
+    """Return whether a field that goes back is a part of a clock, like the seconds of a minute."""
     if index not in numbers:
         return False
     for fields in family:
@@ -175,7 +195,9 @@ def _turns_over(index: int, family: list[_Fields], numbers: dict[int, tuple[_Val
             return False
     # Positions and times, as in 01_00 to 02_03, look like a clock that never gets far.
     assert clock is not None
-    return bool(re.fullmatch(_DURATION, clock[0])) or Decimal(max(numbers[index])) >= 12
+    return (
+        bool(re.fullmatch(_DURATION, clock[0])) or Decimal(max(numbers[index])) >= _MIN_CLOCK_FIELD
+    )
 
 
 def _value(field: re.Match[str]) -> _Value:
@@ -187,9 +209,10 @@ def _span(column: tuple[_Value, ...]) -> Decimal:
 
 
 def _gaps(values: list[Decimal], step: Decimal) -> list[int]:
+    """Return how many steps are skipped between each value and the next."""
     return [max(round((later - earlier) / step) - 1, 0) for earlier, later in pairwise(values)]
 
 
-def _in_sixties(value: Decimal) -> Decimal:
-    """105959, which is 10:59:59, in seconds."""
+def _clock_seconds(value: Decimal) -> Decimal:
+    """Read a number as a time of day, such as 105959 for 10:59:59, and return it in seconds."""
     return value // 10000 * 3600 + value // 100 % 100 * 60 + value % 100

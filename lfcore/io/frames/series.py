@@ -1,4 +1,4 @@
-"""The frames of a series, read on demand. The window, jobs and Python all read through this."""
+"""Reading the frames of a series on demand. The window, jobs and Python all read through this."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -19,44 +19,45 @@ from .timeline import Timeline
 
 
 class InputChanged(InputError):
-    """A file is no longer the one that the series was laid out from."""
+    """A file has been written to since it was scanned, so the timeline no longer describes it."""
 
-    def __init__(self, source: FrameInput) -> None:
+    def __init__(self, file: FrameInput) -> None:
         super().__init__(
-            f"{source}: has changed since the job began, so its frames would not belong together; "
+            f"{file}: has changed since the job began, so its frames would not belong together; "
             "once nothing writes to it, start afresh with --overwrite (overwrite=True)"
         )
 
 
 class SeriesFrame(NamedTuple):
-    """A frame from a plane of a source, or the `problem` with it. Where there is no frame to read,
-    as in the place of a lost file, `origin` is None."""
+    """Reading one time point of one channel gives this: a frame, a problem or neither."""
 
+    # The index of the input and of its plane. It is None where no frame exists, as in a lost file.
     origin: tuple[int, int] | None
     frame: Frame | None = None
+    # When the frame was taken, if its file tells.
     time_s: float | None = None
+    # Why a frame that exists could not be read.
     problem: str = ""
 
 
 class FrameSeries:
-    """The frames of some sources by time point and channel, as their `timeline` lays them out.
+    """A series reads YX frames by time point and channel, as its `timeline` lays them out.
 
-    Frames keep their own type. It reads for one thread at a time, and keeps few files open.
+    Its length is the number of time points, and `shape` is the frames' (height, width). Frames keep
+    their own number type. Only one thread may read at a time. For `lenient`, see `Timeline`.
     """
 
     def __init__(
-        self, sources: Sequence[FrameInput], selection: InputOptions, *, lenient: bool = False
+        self, inputs: Sequence[FrameInput], options: InputOptions, *, lenient: bool = False
     ) -> None:
-        self.timeline = timeline = Timeline(sources, selection, lenient=lenient)
-        self.shape, self.channels, self.inputs = (
-            timeline.shape,
-            timeline.channels,
-            timeline.inputs,
-        )
-        self._selection = selection
+        self.timeline = Timeline(inputs, options, lenient=lenient)
+        self.shape = self.timeline.shape
+        self.channels = self.timeline.channels
+        self.inputs = self.timeline.inputs
+        self._options = options
         self._open: dict[int, tuple[FrameStack, ExitStack]] = {}
-        starts = (source.stack.started for source in self.inputs if source.stack)
-        self._origin_s = min(filter(None, starts), default=0.0)
+        starts_s = (file.stack.started_s for file in self.inputs if file.stack)
+        self._started_s = min(filter(None, starts_s), default=0.0)
 
     def __len__(self) -> int:
         return len(self.timeline.table)
@@ -68,77 +69,89 @@ class FrameSeries:
         self.close()
 
     def read(self, t: int, channel: int, *, may_grow: bool = False) -> SeriesFrame:
-        """Raises Changed if the frame's file has been written to, unless it `may_grow`."""
+        """Read the frame of time point `t`. A frame that is absent or damaged raises no error.
+
+        InputChanged is raised if the frame's file has been written to since it was scanned. With
+        `may_grow`, that happens only if the frame is gone or has another size.
+        """
         index, plane = self.timeline.table[t, channel].tolist()
         if index == ABSENT:
             return SeriesFrame(None)
-        source, step = self.inputs[index], int(self.timeline.steps[t])
+        file, step = self.inputs[index], int(self.timeline.steps[t])
         try:
-            stack = self._stack(index)
-            with reading(source):
-                frame, time_s = stack.frame(plane), stack.time_of(plane, None if step < 0 else step)
-            if time_s is not None and stack.started:  # Files with the time of day share one clock.
-                time_s = round(time_s + (stack.started - self._origin_s), 6)
-            taken = SeriesFrame((index, plane), frame, time_s)
+            stack = self._open_stack(index)
+            with reading(file):
+                frame = stack.frame(plane)
+                time_s = stack.time_s(plane, None if step == ABSENT else step)
+            if time_s is not None and stack.started_s:  # Files with the time of day share a clock.
+                time_s = round(time_s + (stack.started_s - self._started_s), 6)
+            result = SeriesFrame((index, plane), frame, time_s)
         except InputError as error:
-            taken = SeriesFrame((index, plane), problem=str(error))
+            result = SeriesFrame((index, plane), problem=str(error))
         except IndexError:  # A file that was rewritten may have fewer planes.
-            if source.has_changed():
-                raise InputChanged(source) from None
+            if file.has_changed():
+                raise InputChanged(file) from None
             raise
-        # A Zarr store has too many files to look at for each frame. `check_unchanged` does it.
-        if not may_grow and source.path and source.path.is_file() and source.has_changed():
-            raise InputChanged(source)
-        if taken.frame is not None and taken.frame.shape != self.shape:
-            raise InputChanged(source)
-        return taken
+        # A Zarr store has too many files to check for each frame. `check_unchanged` covers it.
+        if not may_grow and file.path and file.path.is_file() and file.has_changed():
+            raise InputChanged(file)
+        if result.frame is not None and result.frame.shape != self.shape:
+            raise InputChanged(file)
+        return result
 
     def check_unchanged(self) -> None:
-        for source in self.inputs:
-            if not source.problem and source.has_changed():
-                raise InputChanged(source)
+        """Raise InputChanged if any readable input has been written to since it was scanned."""
+        for file in self.inputs:
+            if not file.problem and file.has_changed():
+                raise InputChanged(file)
 
     def close(self) -> None:
         """Close the files. They open again if more frames are read."""
         while self._open:
-            self._open.popitem()[1][1].close()
+            _, (_, files) = self._open.popitem()
+            files.close()
 
-    def _stack(self, index: int) -> FrameStack:
+    def _open_stack(self, index: int) -> FrameStack:
+        """Return an input's open stack. One file for each channel, and one more, stay open."""
         if index not in self._open:
             if len(self._open) > len(self.channels):
-                self._open.pop(next(iter(self._open)))[1].close()
+                _, oldest = self._open.pop(next(iter(self._open)))
+                oldest.close()
             with ExitStack() as files:
-                stack = self.inputs[index].open(self._selection, files)
+                stack = self.inputs[index].open(self._options, files)
                 self._open[index] = stack, files.pop_all()
         return self._open[index][0]
 
 
 class FrameFile(FrameSeries):
-    """The frames of one file with one channel, as a sequence. A bad frame is an InputError."""
+    """A frame file gives the YX frames of one file with one channel, as a sequence.
+
+    Time points without a frame are skipped, and a frame that cannot be read raises InputError.
+    """
 
     def __init__(self, path: str | Path) -> None:
-        if (source := scan_file(Path(path), InputOptions())) is None:
+        if (file := scan_file(Path(path), InputOptions())) is None:
             raise InputError(f"{path}: {HoldsVolumes()}")
-        super().__init__([source], InputOptions(in_order=True))
+        super().__init__([file], InputOptions(in_order=True))
         if (count := len(self.channels)) > 1:
             raise InputError(f"{path}: has {count} channels; save each channel as its own series")
-        self._times = np.flatnonzero(self.timeline.table[:, 0, 0] != ABSENT)
+        self._time_points = np.flatnonzero(self.timeline.table[:, 0, 0] != ABSENT)
 
     def __len__(self) -> int:
-        return len(self._times)
+        return len(self._time_points)
 
     def __getitem__(self, index: int) -> Frame:
-        taken = self.read(int(self._times[index]), 0, may_grow=True)
-        if taken.frame is None:
-            raise InputError(taken.problem)
-        return taken.frame
+        result = self.read(int(self._time_points[index]), 0, may_grow=True)
+        if result.frame is None:
+            raise InputError(result.problem)
+        return result.frame
 
     def __iter__(self) -> Iterator[Frame]:
         return (self[index] for index in range(len(self)))
 
 
 def read_mean_frame(path: str | Path) -> NDArray[np.float32]:
-    """The mean of a file's frames, as for a white or dark frame recorded several times."""
+    """Return the YX mean of a file's frames, as for a white or dark frame taken several times."""
     with FrameFile(path) as frames:
         total = np.zeros(frames.shape)
         for frame in frames:

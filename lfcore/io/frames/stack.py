@@ -1,4 +1,4 @@
-"""What a reader finds in a file of frames, and which of its axes is time."""
+"""What every format's reader returns for a file, and the rules that decide which axis is time."""
 
 import math
 from collections.abc import Callable, Hashable, Mapping
@@ -14,30 +14,34 @@ from ..images import Channel, Frame, check_frame, check_frame_size, size_text
 
 Indices = NDArray[np.int64]
 
+# A header that claims more frames than this is refused.
 MAX_FRAMES = 10_000_000
-# A number that takes more values than this counts something else than channels.
+# A number that takes more values than this counts something other than channels.
 MAX_CHANNELS = 8
 
 
 class HoldsVolumes(InputError):
+    """A file that was given as camera frames holds Plenoscope's own reconstructed volumes."""
+
     def __init__(self) -> None:
         super().__init__("holds reconstructed volumes, and no camera frames")
 
 
 @dataclass(frozen=True)
 class InputOptions:
-    """What only the user can tell: the names of a file's `axes`, which of its arrays and stage
-    positions to read, and how many channels take turns on pages that do not say so.
+    """These options let the user say how to read a series where its files do not."""
 
-    With `in_order`, files follow each other in time whatever their names say. `lost_frames` is
-    the number of time points in each file that is missing or does not open.
-    """
-
+    # A letter for each axis of a file, such as TCYX. P is the stage position, and S the RGB sample.
     axes: str | None = None
+    # The array or the group to read in an HDF5 or Zarr file.
     dataset: str | None = None
+    # The stage position to read, counted from 0.
     position: int | None = None
+    # The number of channels that take turns on pages that do not say so.
     interleaved: int = 1
+    # Whether the files follow each other in time, whatever their names say.
     in_order: bool = False
+    # The number of time points in each file that is missing or does not open.
     lost_frames: int | None = None
 
     def __post_init__(self) -> None:
@@ -57,117 +61,147 @@ class InputOptions:
 
 
 class PlaneCoordinates(NamedTuple):
-    """The planes of a file in the order of time, with their time points, channels and stage
-    positions. `positions` is None where the file tells of none. `planned_steps` is the number of
-    time points that the whole acquisition was to have."""
+    """These arrays have an entry for each plane of a file that is in use, in the order of time."""
 
+    # The plane's index in the file.
     planes: Indices
+    # Its time point, as the acquisition counted them from 0.
     steps: Indices
     channels: Indices
+    # Its stage position. The array is None where the file has no such axis.
     positions: Indices | None
+    # The number of time points that the whole acquisition was to have.
     planned_steps: int
 
 
-@dataclass
+@dataclass(frozen=True)
+class FileLinks:
+    """The links tie a file to the other files of its acquisition, which lie in the same folder."""
+
+    # All the files of one acquisition have the same key.
+    key: Hashable
+    # The names of all those files, as the metadata give them. They may have been renamed since.
+    names: tuple[str, ...]
+    # Whether a file of each of those names is known to have existed, so that an absent one is lost.
+    names_are_certain: bool = False
+    # The later files that this one stands for when it is given alone.
+    continuations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class FrameStack:
-    """The planes of one file. They fill a grid of `sizes`, whose `axes` are T, C, Z, P, or any
-    other letter where the file does not say.
+    """A stack describes the 2D planes of one file or array, and reads them by their index.
 
-    With `cells`, plane i lies at the grid's flat index cells[i], or nowhere if that is negative.
-    `channels` holds those that are surely channels. `time_s` gives a plane's time in seconds,
-    which counts from `started` where the file has the time of day. `doubt` is a reason to think
-    that the planes are not what `axes` says, so that the user must name them. `note` is for
-    the user.
-
-    Files with the same `link` are one acquisition, and share one grid. `members` names all of its
-    files, which may have been renamed unless `all_members_existed` under those very names.
-    `sequels` names the files that this one stands for when it is given alone.
+    The planes lie in a grid with these `axes` and `sizes`. An axis is T (time), C (channel), Z,
+    P (stage position), or any other letter where the file does not say. Files that are linked share
+    one grid, and each fills a part of it.
     """
 
+    # The (height, width) of every plane.
     shape: tuple[int, int]
-    read: Callable[[int], Frame]
+    # Returns a plane's pixels as they are stored: YX, or YXS with colour samples.
+    read_plane: Callable[[int], Frame]
     axes: str = ""
     sizes: tuple[int, ...] = ()
+    # Each plane's flat index in the grid, or -1 if it is unused. With None, they come in order.
     cells: Indices | None = None
+    # The entries of the C axis that are surely channels, by their index.
     channels: Mapping[int, Channel] = field(default_factory=dict)
-    time_s: Callable[[int], float | None] = lambda plane: None
+    # Returns a plane's own time, which counts from `started_s` if the file has that.
+    plane_time_s: Callable[[int], float | None] = lambda plane: None
+    # The time of day at which the file was begun, in seconds since 1970.
+    started_s: float | None = None
+    # The planned time between time points. Both None and 0 mean that it is not known.
     interval_s: float | None = None
-    link: Hashable | None = None
-    members: tuple[str, ...] = ()
-    all_members_existed: bool = False
-    sequels: tuple[str, ...] = ()
-    doubt: str = ""
+    links: FileLinks | None = None
+    # A reason to distrust `axes`. With one, the user must name the axes.
+    ambiguity: str = ""
+    # A remark for the user, such as that some images are left out.
     note: str = ""
+    # Whether Plenoscope recorded the file, and the CRC-32 of the scope that it then carries.
     is_recording: bool = False
     scope_checksum: int | None = None
-    started: float | None = None
 
     def __post_init__(self) -> None:
         check_frame_size(self.shape)
         if self.cells is None:
-            check_frame_count(math.prod(self.sizes))
+            check_frame_count(self.grid_size)
+
+    @property
+    def grid_size(self) -> int:
+        """Return the number of planes that the whole grid has room for."""
+        return math.prod(self.sizes)
 
     def frame(self, plane: int) -> Frame:
-        frame = check_frame(_grey(self.read(plane)))
+        """Read a plane as a grey YX frame. A colour image or another size raises InputError."""
+        frame = check_frame(_grey(self.read_plane(plane)))
         if frame.shape != self.shape:
             raise InputError(
                 f"holds pages of {size_text(self.shape)} and of {size_text(frame.shape)}"
             )
         return frame
 
-    def time_of(self, plane: int, step: int | None) -> float | None:
-        """The plane's own time, or else that of its time point `step`, if that is known."""
-        stamp = self.time_s(plane)
-        if stamp is None and step is not None and self.interval_s and math.prod(self.sizes) > 1:
-            stamp = round(step * self.interval_s, 9)
-        return stamp if stamp is not None and math.isfinite(stamp) else None
+    def time_s(self, plane: int, step: int | None) -> float | None:
+        """Return the plane's own time, or else its time point `step` × `interval_s`, or None."""
+        time_s = self.plane_time_s(plane)
+        if time_s is None and step is not None and self.interval_s and self.grid_size > 1:
+            time_s = round(step * self.interval_s, 9)
+        return time_s if time_s is not None and math.isfinite(time_s) else None
 
-    def places(self, selection: InputOptions) -> PlaneCoordinates:
-        roles, sizes = self._roles(selection)
+    def coordinates(self, options: InputOptions) -> PlaneCoordinates:
+        """Return the time point, channel and stage position of each plane.
+
+        Axes that are ambiguous, or that the user's `options.axes` do not fit, raise InputError.
+        """
+        roles, sizes = self._axis_roles(options)
         cells = np.arange(math.prod(sizes)) if self.cells is None else self.cells
         planes = np.flatnonzero(cells >= 0)
-        found = {role: np.zeros_like(planes) for role in "TCP"}
-        along = np.unravel_index(cells[planes], sizes) if sizes else ()
-        for role, size, index in zip(roles, sizes, along, strict=True):
-            found[role] = found[role] * size + index
-        order = np.argsort(found["T"], kind="stable")
-        positions = found["P"][order] if "P" in roles else None
-        planned = math.prod(size for role, size in zip(roles, sizes, strict=True) if role == "T")
+        along = {role: np.zeros_like(planes) for role in "TCP"}
+        grid_indices = np.unravel_index(cells[planes], sizes) if sizes else ()
+        for role, size, index in zip(roles, sizes, grid_indices, strict=True):
+            along[role] = along[role] * size + index  # Several T axes are flattened into one.
+        order = np.argsort(along["T"], kind="stable")
         return PlaneCoordinates(
-            planes[order], found["T"][order], found["C"][order], positions, planned
+            planes[order],
+            along["T"][order],
+            along["C"][order],
+            along["P"][order] if "P" in roles else None,
+            math.prod(size for role, size in zip(roles, sizes, strict=True) if role == "T"),
         )
 
-    def _roles(self, selection: InputOptions) -> tuple[str, list[int]]:
-        """T, C or P for each axis that is longer than 1, and its size."""
+    def _axis_roles(self, options: InputOptions) -> tuple[str, list[int]]:
+        """Return T, C or P for each axis that is longer than 1, and the sizes of those axes."""
         axes = "".join(axis for axis, size in zip(self.axes, self.sizes, strict=True) if size > 1)
         sizes = [size for size in self.sizes if size > 1]
         shape = "×".join(map(str, (*sizes, *self.shape)))
         roles = "".join(axis if axis in "CP" else "T" for axis in axes)
-        if selection.axes is None:
+        if options.axes is None:
             # Some writers call any stack's pages channels. Real channels have colours or names.
             if axes == "C" and not self.channels:
                 return "T", sizes
             if roles.count("T") > 1:
-                example = f"{roles}YX if each T counts time"
-                raise ambiguous_axes_error(
-                    shape, example if self.link else "TCYX, or TTYX if both count time"
+                linked, alone = (
+                    f"{roles}YX if each T counts time",
+                    "TCYX, or TTYX if both count time",
                 )
+                raise ambiguous_axes_error(shape, linked if self.links else alone)
             return roles, sizes
-        named = "".join(axis for axis in selection.axes if axis not in "YXS")
+        named = "".join(axis for axis in options.axes if axis not in "YXS")
         if len(named) == len(self.sizes) > len(sizes):
             named = "".join(axis for axis, size in zip(named, self.sizes, strict=True) if size > 1)
-        count = selection.interleaved
+        count = options.interleaved
         if len(sizes) == 1 and named in ("TC", "CT") and count > 1 and sizes[0] % count == 0:
             return named, [count if axis == "C" else sizes[0] // count for axis in named]
         if len(named) > len(sizes) and sizes[:1] in ([], [count]):  # A file of one time point.
             named = named.replace("T", "", 1)
         if len(named) != len(sizes):
-            raise InputError(f"holds {shape} values, which the axes {selection.axes} do not fit")
+            raise InputError(f"holds {shape} values, which the axes {options.axes} do not fit")
         # An acquisition's index gives its axes no order, so the user's may come in any.
-        return roles if self.link and sorted(named) == sorted(roles) else named, sizes
+        return roles if self.links and sorted(named) == sorted(roles) else named, sizes
 
 
 def ambiguous_axes_error(shape: str, examples: str) -> InputError:
+    """Return the error that asks the user to name the axes of an array, with examples."""
     return InputError(
         f"holds {shape} values, and does not say what its axes are; name them with --axes "
         f"(axes=), such as {examples}"
@@ -175,6 +209,7 @@ def ambiguous_axes_error(shape: str, examples: str) -> InputError:
 
 
 def check_frame_count(count: int) -> None:
+    """Raise InputError if a file or a series claims no frames, or more than `MAX_FRAMES`."""
     if count > MAX_FRAMES:
         raise InputError(f"claims {count:,} frames; the limit is {MAX_FRAMES:,}")
     if count < 1:
@@ -182,6 +217,7 @@ def check_frame_count(count: int) -> None:
 
 
 def _grey(pixels: Frame) -> Frame:
+    """Drop the colour samples of a YXS image that is grey. Real colours raise InputError."""
     if pixels.ndim < 3:
         return pixels
     if pixels.shape[-1] >= 3 and (pixels[..., 1:3] != pixels[..., :1]).any():

@@ -1,4 +1,8 @@
-"""The frames of a TIFF, whichever program wrote it. Opening one reads few of its pages."""
+"""Finding the frames of a TIFF, whichever program wrote it. Opening one reads few of its pages.
+
+Each dialect has a function that takes the plain `pages` of the file as a stack. It returns them
+with their axes, channels and times, or None if the file is not of its kind.
+"""
 
 import json
 import math
@@ -22,7 +26,7 @@ from ..tiff_pages import (
     missing_pages_error,
     page_shape,
     read_page,
-    read_raw,
+    read_raw_plane,
 )
 from .micromanager import as_micromanager_stack, is_ndtiff, ndtiff_stack
 from .ome import as_ome_stack
@@ -30,16 +34,20 @@ from .own_results import is_result_xml
 from .stack import FrameStack, HoldsVolumes, InputOptions, check_frame_count
 from .vendors import as_scanimage_stack, with_page_times, with_stk_planes
 
-_SECONDS = {"sec": 1.0, "s": 1.0, "ms": 1e-3, "msec": 1e-3, "min": 60.0}
+# The seconds in each unit that ImageJ may give its frame interval.
+_SECONDS_PER_UNIT = {"sec": 1.0, "s": 1.0, "ms": 1e-3, "msec": 1e-3, "min": 60.0}
+# If this many first pages and the last one are alike, the others are not looked at.
+_SAMPLED_PAGES = 8
 
 
-def tiff_stack(tiff: tifffile.TiffFile, path: Path, selection: InputOptions) -> FrameStack:
+def tiff_stack(tiff: tifffile.TiffFile, path: Path, options: InputOptions) -> FrameStack:
+    """Return the frames of an open TIFF, as described by the first dialect that knows the file."""
     if not tiff.pages:
         raise InputError("holds no image")
     first = tiff.pages.first
     if is_result_xml(first.description):
         raise HoldsVolumes
-    if selection.axes and "YX" not in selection.axes:
+    if options.axes and "YX" not in options.axes:
         raise InputError("is a TIFF, so its axes must have Y just before X")
     pages = FrameStack(page_shape(first), partial(read_page, tiff.pages), "I", (len(tiff.pages),))
     pages = with_page_times(tiff, pages)
@@ -47,27 +55,30 @@ def tiff_stack(tiff: tifffile.TiffFile, path: Path, selection: InputOptions) -> 
     if is_ndtiff(tiff):
         if stack := ndtiff_stack(tiff, path):
             return stack
-        if selection.axes:
+        if options.axes:
             check_all_pages_present(tiff)
-        return replace(pages, doubt="the NDTiff.index beside it is missing, or does not list it")
+        return replace(
+            pages, ambiguity="the NDTiff.index beside it is missing, or does not list it"
+        )
     if stack := as_micromanager_stack(tiff, path, pages):
         return stack
     check_all_pages_present(tiff)
     if has_lost_its_description(tiff):
-        pages.doubt = "it is cut short, and has lost its description"
+        pages = replace(pages, ambiguity="it is cut short, and has lost its description")
     stack = (
-        _recording(tiff, pages)
+        _as_recording(tiff, pages)
         or as_ome_stack(tiff, path, pages)
         or as_scanimage_stack(tiff, pages)
-        or _shaped(tiff, pages)
-        or _described(tiff, pages)
-        or _plain(tiff, pages)
+        or _as_tifffile_stack(tiff, pages)
+        or _as_imagej_stack(tiff, pages)
+        or _plain_pages(tiff, pages)
     )
-    return _with_samples_as_channels(stack, first, selection)
+    return _with_samples_as_channels(stack, first, options)
 
 
 @header_values()
-def _recording(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack | None:
+def _as_recording(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack | None:
+    """Add the times and the scope's checksum of one of Plenoscope's own recordings."""
     if not is_recording(tiff):
         return None
 
@@ -78,28 +89,31 @@ def _recording(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack | None:
     scope, started = stored_scope(tiff), page_metadata(tiff.pages.first).get("started")
     return replace(
         pages,
-        time_s=time_s,
+        plane_time_s=time_s,
         is_recording=True,
         scope_checksum=None if scope is None else zlib.crc32(scope),
-        started=started and datetime.fromisoformat(started).timestamp(),
+        started_s=started and datetime.fromisoformat(started).timestamp(),
     )
 
 
 @header_values()
-def _shaped(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack | None:
-    """tifffile's own description of an array, of which the file may hold several."""
+def _as_tifffile_stack(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack | None:
+    """Take the axes from tifffile's JSON description of an array. A file may hold several."""
     first, count = tiff.pages.first, len(tiff.pages)
     if not (first.shaped_description or "").startswith("{"):
         return None
-    told = json.loads(first.shaped_description or "")
-    shape, planes = told["shape"], math.prod(told["shape"]) // first.size
-    stacked = next((i for i in range(len(shape)) if math.prod(shape[i:]) == first.size), None)
-    if stacked is None:  # Another program has cropped it, and kept the description.
+    description = json.loads(first.shaped_description or "")
+    shape, planes = description["shape"], math.prod(description["shape"]) // first.size
+    stack_ndim = next((i for i in range(len(shape)) if math.prod(shape[i:]) == first.size), None)
+    if stack_ndim is None:  # Another program has cropped it, and kept the description.
         return None
     check_frame_count(planes)
-    axes, sizes = told.get("axes", "").ljust(stacked, "Q")[:stacked], tuple(shape[:stacked])
-    if told.get("truncated"):
-        return _contiguous(first, replace(pages, axes=axes, sizes=sizes))
+    axes, sizes = (
+        description.get("axes", "").ljust(stack_ndim, "Q")[:stack_ndim],
+        tuple(shape[:stack_ndim]),
+    )
+    if description.get("truncated"):
+        return _with_contiguous_planes(first, replace(pages, axes=axes, sizes=sizes))
     if planes > count:
         return _stopped_early(replace(pages, axes=axes, sizes=sizes), count)
     if planes == count > 1:
@@ -110,112 +124,120 @@ def _shaped(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack | None:
 
 
 @header_values()
-def _described(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack | None:
-    """ImageJ's stacks, and those of other programs whose axes tifffile knows."""
+def _as_imagej_stack(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack | None:
+    """Take the axes from ImageJ's description, or from that of an STK, LSM or FluoView file."""
     imagej = tiff.imagej_metadata or {}
     if not (imagej or tiff.flags & {"stk", "lsm", "fluoview"}):
         return None
     counts = [imagej.get(key, 1) for key in ("frames", "slices", "channels")]
-    check_frame_count(told := max(math.prod(counts), imagej.get("images", 1)))
+    check_frame_count(claimed := max(math.prod(counts), imagej.get("images", 1)))
     count, coloured = len(tiff.pages), imagej.get("mode") in ("composite", "color")
     described = replace(
         pages,
         channels=dict.fromkeys(range(imagej.get("channels", 1) * coloured), Channel()),
-        interval_s=imagej.get("finterval", 0) * _SECONDS.get(imagej.get("tunit", "sec"), 0),
+        interval_s=imagej.get("finterval", 0)
+        * _SECONDS_PER_UNIT.get(imagej.get("tunit", "sec"), 0),
     )
-    if count < told:
-        sizes = tuple(counts) if math.prod(counts) == told else (told, 1, 1)
+    if count < claimed:
+        sizes = tuple(counts) if math.prod(counts) == claimed else (claimed, 1, 1)
         planned = replace(described, axes="TZC", sizes=sizes)
         # ImageJ gives a very large stack a first page only.
         return (
-            _stopped_early(planned, count) if count > 1 else _contiguous(tiff.pages.first, planned)
+            _stopped_early(planned, count)
+            if count > 1
+            else _with_contiguous_planes(tiff.pages.first, planned)
         )
     # Stacks that were joined page by page keep the description of the first.
-    if "images" in imagej and told < count:
-        if told in counts[:2] or max(counts) == 1:
+    if "images" in imagej and claimed < count:
+        if claimed in counts[:2] or max(counts) == 1:
             return None
-        if count > told + 1:  # One more may be a thumbnail.
-            raise InputError(f"has {count} pages, but its ImageJ description is of {told}")
+        if count > claimed + 1:  # One more may be a thumbnail.
+            raise InputError(f"has {count} pages, but its ImageJ description is of {claimed}")
     series = tiff.series[0]
     if series.is_multifile or series.kind == "generic":
         return None
-    stacked = series.ndim - series.keyframe.ndim
-    axes, sizes = series.axes[:stacked], series.shape[:stacked]
-    stack = replace(described, read=partial(read_page, series), axes=axes, sizes=sizes)
+    stack_ndim = series.ndim - series.keyframe.ndim
+    axes, sizes = series.axes[:stack_ndim], series.shape[:stack_ndim]
+    stack = replace(described, read_plane=partial(read_page, series), axes=axes, sizes=sizes)
     if math.prod(sizes) > len(series):
-        stack = _contiguous(series.keyframe, stack)
+        stack = _with_contiguous_planes(series.keyframe, stack)
     return with_stk_planes(tiff, stack)
 
 
 def _stopped_early(planned: FrameStack, count: int) -> FrameStack:
-    """A file that is whole, with fewer pages than its description plans. Where the first page is
-    the only one, it describes all that follow it, and they have been cut off."""
+    """Fill the `planned` grid with the `count` pages of a run that was stopped before its end.
+
+    A file with only one page is cut short instead: that page describes planes which have been lost.
+    """
     if count == 1:
         raise missing_pages_error()
     return replace(planned, cells=np.arange(count))
 
 
-def _contiguous(first: tifffile.TiffPage, stack: FrameStack) -> FrameStack:
-    """Planes that follow the first page's pixels, with no pages of their own."""
+def _with_contiguous_planes(first: tifffile.TiffPage, stack: FrameStack) -> FrameStack:
+    """Return the stack with planes that follow the first page's pixels, and have no pages."""
     start = first.dataoffsets[0]
-    if start + math.prod(stack.sizes) * first.nbytes > first.parent.filehandle.size:
+    if start + stack.grid_size * first.nbytes > first.parent.filehandle.size:
         raise InputError("is cut short")
     return replace(
         stack,
-        read=lambda plane: read_raw(first, start + plane * first.nbytes),
-        time_s=lambda plane: None,
+        read_plane=lambda plane: read_raw_plane(first, start + plane * first.nbytes),
+        plane_time_s=lambda plane: None,
     )
 
 
-def _plain(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack:
-    """The pages in their order, less any thumbnails."""
+def _plain_pages(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack:
+    """Return the pages in their order, without any thumbnails."""
     count = len(tiff.pages)
-    some = [tiff.pages[i].aspage() for i in {*range(min(count, 8)), count - 1}]
+    sampled = [tiff.pages[i].aspage() for i in {*range(min(count, _SAMPLED_PAGES)), count - 1}]
     if all(
-        not p.is_reduced and not _holds_frames(p) and page_shape(p) == pages.shape for p in some
+        not p.is_reduced and not _samples_are_frames(p) and page_shape(p) == pages.shape
+        for p in sampled
     ):
         return pages
-    found: list[tuple[int, int | None]] = []
+    planes: list[tuple[int, int | None]] = []  # Each frame's page, and its sample if it is one.
     shapes: dict[tuple[int, int], None] = {}
     for index in range(count):
         if not (page := tiff.pages[index].aspage()).is_reduced:
             shapes[page_shape(page)] = None
-            samples = range(page.samplesperpixel) if _holds_frames(page) else [None]
-            found += [(index, sample) for sample in samples]
-    check_frame_count(len(found))
+            samples = range(page.samplesperpixel) if _samples_are_frames(page) else [None]
+            planes += [(index, sample) for sample in samples]
+    check_frame_count(len(planes))
     if len(shapes) > 1:
         raise InputError(f"holds pages of {' and of '.join(map(size_text, [*shapes][:2]))}")
 
     def read(plane: int) -> Frame:
-        index, sample = found[plane]
+        index, sample = planes[plane]
         pixels = read_page(tiff.pages, index)
         return pixels if sample is None else pixels[..., sample]
 
     def time_s(plane: int) -> float | None:
-        return pages.time_s(found[plane][0])
+        return pages.plane_time_s(planes[plane][0])
 
-    return replace(pages, shape=next(iter(shapes)), read=read, sizes=(len(found),), time_s=time_s)
+    return replace(
+        pages, shape=next(iter(shapes)), read_plane=read, sizes=(len(planes),), plane_time_s=time_s
+    )
 
 
-def _holds_frames(page: tifffile.TiffPage) -> bool:
-    """Left to its defaults, tifffile stores a series of 3 or 4 frames as colour planes."""
-    told = page.shaped_description
-    return page.axes == "SYX" and told is not None and "SYX" not in told
+def _samples_are_frames(page: tifffile.TiffPage) -> bool:
+    """Return whether a page's colour planes are frames. By default, tifffile stores 3 or 4 so."""
+    description = page.shaped_description
+    return page.axes == "SYX" and description is not None and "SYX" not in description
 
 
 def _with_samples_as_channels(
-    stack: FrameStack, first: tifffile.TiffPage, told: InputOptions
+    stack: FrameStack, first: tifffile.TiffPage, options: InputOptions
 ) -> FrameStack:
-    """Where the user's axes have a C in the place of the colours."""
-    samples, place = first.samplesperpixel, first.axes.replace("S", "C")
-    if samples == 1 or not (told.axes or "").endswith(place) or stack.cells is not None:
+    """Make channels of the colour samples, if the user's axes have a C in their place."""
+    samples, page_axes = first.samplesperpixel, first.axes.replace("S", "C")
+    if samples == 1 or not (options.axes or "").endswith(page_axes) or stack.cells is not None:
         return stack
-    if _holds_frames(first) and stack.axes == "I":  # Its planes are apart already.
+    if _samples_are_frames(first) and stack.axes == "I":  # Its planes are apart already.
         return replace(stack, axes="IC", sizes=(stack.sizes[0] // samples, samples))
     return replace(
         stack,
-        read=lambda plane: stack.read(plane // samples)[..., plane % samples],
-        time_s=lambda plane: stack.time_s(plane // samples),
+        read_plane=lambda plane: stack.read_plane(plane // samples)[..., plane % samples],
+        plane_time_s=lambda plane: stack.plane_time_s(plane // samples),
         axes=f"{stack.axes}C",
         sizes=(*stack.sizes, samples),
     )

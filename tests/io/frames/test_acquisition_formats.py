@@ -29,8 +29,8 @@ def two_dyes(with_axes=False):
     images = []
     for t, c in np.ndindex(12, 2):
         axes = {"time": t, "channel": ["RFP", "GFP"][c]}
-        facts = {"ElapsedTime-ms": UNEVEN_MS[t]} | ({"Axes": axes} if with_axes else {})
-        images.append((dict(sorted(axes.items(), reverse=bool(t % 2))), TWO[t, c], facts))
+        metadata = {"ElapsedTime-ms": UNEVEN_MS[t]} | ({"Axes": axes} if with_axes else {})
+        images.append((dict(sorted(axes.items(), reverse=bool(t % 2))), TWO[t, c], metadata))
     return images
 
 

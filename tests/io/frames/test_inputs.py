@@ -10,8 +10,9 @@ import tifffile
 import zarr
 from PIL import Image
 
-from lfcore.io.folders import natural_key
-from lfcore.io.frames import ome as ome_stacks
+from lfcore.io.folders import folder_files, natural_key
+from lfcore.io.frames import ome as ome_reader
+from lfcore.io.frames.listing import list_frame_files
 from lfcore.io.frames.series import FrameFile
 from lfcore.io.images import Channel
 from lfcore.io.volumes.volume import Volume, VolumeInfo
@@ -53,6 +54,14 @@ def test_folders_and_patterns_come_in_natural_order(night):
 def test_decimals_and_versions_sort_by_their_value(names):
     paths = [Path(f"{name}.tif") for name in names]
     assert sorted(set(paths), key=natural_key) == paths
+
+
+def test_only_frames_are_listed_by_the_rules_of_acquisition_programs(tmp_path):
+    (tmp_path / "Full resolution").mkdir()
+    for name in ("a_thumb.tif", "Full resolution/b.tif", "Full resolution/b_thumb.tif"):
+        (tmp_path / name).touch()
+    assert list_frame_files([tmp_path]) == [tmp_path / "Full resolution/b.tif"]
+    assert folder_files(tmp_path, (".tif",)) == [tmp_path / "a_thumb.tif"]
 
 
 def test_what_a_shell_made_of_a_pattern_is_put_right_and_a_chosen_order_stays(night, caplog):
@@ -243,11 +252,11 @@ def test_an_ome_series_with_a_file_for_each_channel_and_a_companion(tmp_path):
     for c in range(2):
         xml = f'{ome} UUID="urn:uuid:{c}"><BinaryOnly MetadataFile="a.companion.ome"/></OME>'
         tifffile.imwrite(tmp_path / f"{c}.ome.tif", TWO[:, c], description=xml, metadata=None)
-    before = ome_stacks._parse_file.cache_info().misses
+    before = ome_reader._parse_file.cache_info().misses
     same(read(tmp_path), TWO)
     for c in range(2):
         same(read(tmp_path / f"{c}.ome.tif"), TWO[:, c])
-    assert ome_stacks._parse_file.cache_info().misses == before + 1
+    assert ome_reader._parse_file.cache_info().misses == before + 1
 
 
 @pytest.mark.parametrize("ome", [False, True])
