@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lfcore.common.errors import InputError
 
-from ..folders import natural_key
+from ..folders import natural_key, natural_path_key
 from ..images import Channel
 from .listing import acquired_files
 from .numbering import NameCounter, SeveralCounters, UnclearNames, find_counter
@@ -91,7 +91,7 @@ class FileNames:
         columns = sorted({self._channels[path] for path in paths} if self._channels else ())
         names = [self._names[path] for path in paths]
         if columns:
-            names = sorted(set(names), key=lambda name: natural_key(Path(f"{name}._")))
+            names = sorted(set(names), key=_time_order)
         result = Arrangement([], [Channel(column.name) for column in columns])
         files = {(self._names[path], self._channels.get(path)): path for path in paths}
         if columns and len(files) < len(paths):
@@ -288,6 +288,12 @@ def stopped_early_note(name: object, count: int, planned: int) -> str:
 def _stem(name: str) -> str:
     """Return a name without its suffix, or without both suffixes of .ome.tif."""
     return re.sub(r"(?i)(\.ome)?\.[a-z]\w*$", "", name)
+
+
+def _time_order(name: str) -> tuple[object, ...]:
+    """Return a key that sorts names without a suffix: by the file, and then by its folders."""
+    path = Path(f"{name}._")
+    return natural_key(path), natural_path_key(path)
 
 
 def _spelling(path: Path) -> tuple[object, ...]:

@@ -96,6 +96,15 @@ def test_what_an_nd_file_plans(tmp_path):
         read(nd(tmp_path, '"DoZSeries", TRUE', '"NZSteps", 5'))
 
 
+def test_a_folder_for_each_time_point_with_a_file_for_each_channel(tmp_path):
+    paths = save(tmp_path, "t{t}/ch{c}.tif", TWO)
+    for given in (tmp_path / "*", paths):
+        same(read(given), TWO)
+    for path in paths[6:8]:
+        path.unlink()
+    same(read(tmp_path / "*" / "*"), without(TWO, 3))
+
+
 def test_a_stack_for_each_channel(tmp_path):
     for c, dye in enumerate(("GFP", "RFP")):
         save_as_stk(tmp_path / f"run_w{c + 1}{dye}.stk", TWO[:, c], np.arange(12) * 50 + 10 * c)
