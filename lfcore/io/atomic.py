@@ -1,8 +1,9 @@
-"""Outputs that are whole or absent.
+"""Atomic writes: an output is either whole or absent.
 
 Windows cannot rename, replace or delete a file while a program has it open. A virus scanner has
 each new file open for a moment, so such a step is tried again. A viewer has its file open for good,
-so that is looked for before the work. If it happens later, the result gets another name.
+so `output_checks` looks for that before the work. If it happens later, the result gets another
+name.
 """
 
 import hashlib
@@ -39,14 +40,13 @@ def atomic_write(path: Path, *, durable: bool = True, folder: bool = False) -> I
     A `durable` result is on the disk before it gets its name, so a power cut cannot tear it, and
     it is kept under another name if `path` cannot be replaced.
     """
-    made = path.parent / f".{_cut(path.name, 40)}.{uuid.uuid4().hex[:8]}.partial"
+    made = path.parent / f".{_truncated(path.name, 40)}.{uuid.uuid4().hex[:8]}.partial"
     with writing(path), removed_unless_kept(made):
         path.parent.mkdir(parents=True, exist_ok=True)
         made.mkdir() if folder else made.touch()
         yield made
         if durable and not folder:
-            with suppress(PermissionError):  # The rename meets the same lock.
-                retry_while_locked(partial(_flush, made))
+            flush_to_disk(made)
         try:
             put_in_place(made, path, aside := made.with_suffix(".replaced"))
         except OSError as error:
@@ -74,9 +74,11 @@ def removed_unless_kept(temporary: Path) -> Iterator[None]:
 
 def keep_elsewhere(made: Path, path: Path, cause: OSError) -> KeptElsewhere:
     """Give a result that cannot replace `path` a free name beside it, such as "a (2).ome.tif".
-    The error that is returned tells the user where it is."""
+
+    Return the error to raise, which tells the user where the result is.
+    """
     with suppress(OSError):  # It then stays where it is.
-        numbered = (_beside(path, f" ({count})", "") for count in itertools.count(2))
+        numbered = (marked_path(path, f" ({count})") for count in itertools.count(2))
         made = made.rename(next(name for name in numbered if not name.exists()))
     why = _IN_USE if isinstance(cause, PermissionError) else f"cannot be written: {cause.strerror}"
     error = KeptElsewhere(f"{path}: {why}. The result is in {made} instead")
@@ -85,8 +87,10 @@ def keep_elsewhere(made: Path, path: Path, cause: OSError) -> KeptElsewhere:
 
 
 def write_all(*writes: Callable[[], object]) -> None:
-    """Write several results of one piece of work. One that cannot have its name does not keep the
-    others from being written."""
+    """Call each function that writes a result, even if an earlier result had to take another name.
+
+    One InputError at the end tells of all that did.
+    """
     problems = []
     for write in writes:
         try:
@@ -99,6 +103,7 @@ def write_all(*writes: Callable[[], object]) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an OSError from the block into an InputError that says `path` cannot be written."""
     try:
         yield
     except OSError as error:
@@ -107,7 +112,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[None]:
-    """Explain the system's refusal to let the block replace this file or folder."""
+    """Turn a PermissionError from the block into an InputError that says `path` is in use."""
     try:
         yield
     except PermissionError as error:
@@ -140,21 +145,26 @@ def remove(path: Path, *, wait: bool = True) -> None:
 
 
 def work_path(output: Path, suffix: str) -> Path:
-    """Where the work towards an output is kept: under its name and this suffix, shortened if that
-    is too long. The same output always gives the same path."""
+    """Return where the work towards an output is kept: under its name followed by `suffix`.
+
+    A name that would be too long is shortened and gets a hash. The same output always gives the
+    same path.
+    """
     if len(os.fsencode(output.name + suffix)) <= _NAME_BYTES:
         return output.with_name(output.name + suffix)
-    return _beside(output, f"-{hashlib.sha256(os.fsencode(output.name)).hexdigest()[:8]}", suffix)
+    return marked_path(
+        output, f"-{hashlib.sha256(os.fsencode(output.name)).hexdigest()[:8]}", suffix
+    )
 
 
 def existing_folder(path: Path) -> Path:
-    """The nearest above `path`."""
+    """Return the nearest ancestor of `path` that exists."""
     # Unlike Path.exists, this raises nothing for a name that is too long.
     return next(filter(os.path.exists, path.absolute().parents), path.absolute())
 
 
 def retry_while_locked(step: Callable[[], object]) -> None:
-    """Do a step, and repeat it for a few seconds while Windows refuses because a file is open."""
+    """Call `step`, and again for a few seconds while Windows refuses because a file is open."""
     for _ in range(round(_PATIENCE_S / _RETRY_S)):
         with suppress(PermissionError):
             step()
@@ -163,20 +173,27 @@ def retry_while_locked(step: Callable[[], object]) -> None:
     step()
 
 
-def _flush(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
+def flush_to_disk(path: Path) -> None:
+    """Wait until a file, or every file in a folder, is on the disk and safe from a power cut."""
+
+    def flush(file: Path) -> None:
+        with file.open("rb+") as opened:
+            os.fsync(opened.fileno())
+
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with suppress(PermissionError):  # The step that follows meets the same lock, and tells.
+            retry_while_locked(partial(flush, file))
 
 
-def _beside(path: Path, mark: str, suffix: str) -> Path:
-    """The path with a `mark` before its ending and a `suffix` after it, cut short to fit."""
+def marked_path(path: Path, mark: str, suffix: str = "") -> Path:
+    """Return `path` with a `mark` before its ending and a `suffix` after it, cut short to fit."""
     stem, ending = re.split(r"(?i)((?:\.ome)?\.\w{1,12})?$", path.name, maxsplit=1)[:2]
     rest = mark + (ending or "") + suffix
-    return path.with_name(_cut(stem, _NAME_BYTES - len(os.fsencode(rest))) + rest)
+    return path.with_name(_truncated(stem, _NAME_BYTES - len(os.fsencode(rest))) + rest)
 
 
-def _cut(name: str, most_bytes: int) -> str:
-    """The start of a name, in whole characters."""
-    while len(os.fsencode(name)) > most_bytes:
+def _truncated(name: str, max_bytes: int) -> str:
+    """Return the longest start of a name, in whole characters, that fits in `max_bytes`."""
+    while len(os.fsencode(name)) > max_bytes:
         name = name[:-1]
     return name

@@ -13,12 +13,16 @@ from .atomic import atomic_write
 
 
 def check_movie_name(path: Path) -> None:
+    """Raise InputError unless a movie's name ends in .mp4."""
     if path.suffix.lower() != ".mp4":
         raise InputError(f"{path}: the movie is an MP4, so its name must end in .mp4")
 
 
 def write_movie(path: Path, pictures: Iterable[NDArray[np.uint8]], per_second: float) -> None:
-    """Encode (height, width, 3) RGB pictures as they come, at the size of the first."""
+    """Encode (height, width, 3) RGB pictures as they come, `per_second` of them to a second.
+
+    The movie has the size of the first picture, and is written atomically.
+    """
     import av  # It loads FFmpeg's libraries.
 
     check_movie_name(path)

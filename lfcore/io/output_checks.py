@@ -1,3 +1,5 @@
+"""Checks of an output's path, made before any slow work so that none is wasted."""
+
 import os
 import sys
 from collections.abc import Iterable
@@ -9,6 +11,7 @@ from lfcore.common.long_paths import LONG_PATHS_ADVICE, excess_characters
 
 from .atomic import existing_folder, rename_all, replacing, writing
 from .folders import is_zarr
+from .frames.own_results import zarr_result_metadata
 
 
 def check_path_length(path: Path) -> None:
@@ -34,11 +37,13 @@ def check_output(
     folder: bool = False,
     finished: bool = False,
 ) -> None:
-    """Before any slow work: never replace an input or a recording, nor anything else unless asked
-    to. With `folder`, the output is a Zarr store.
+    """Raise InputError unless a result may be written to `path`.
 
-    An output that another program has open is refused too, unless the result is `finished`
-    already. Writing that one keeps it under another name.
+    One of the `inputs`, a recording or another program's Zarr store is never replaced, and anything
+    else only with `overwrite`. `folder` says that the output is a Zarr store.
+
+    An output that another program has open is refused too, unless the result is `finished` already:
+    `atomic_write` then keeps it under another name.
     """
     check_path_length(path)
     with writing(path):
@@ -65,8 +70,11 @@ def check_output(
 
 
 def check_replaceable(path: Path) -> None:
-    """Giving a file the name that it has changes nothing, but Windows refuses that whenever it
-    would refuse any other rename."""
+    """Raise InputError if an existing file or folder is read-only on Windows, or is held open.
+
+    The test is to give it the name that it has. That changes nothing, but Windows refuses it
+    whenever it would refuse any other rename.
+    """
     if sys.platform == "win32" and not os.access(path, os.W_OK):
         raise InputError(f"{path}: is read-only, so Windows does not let it be replaced")
     with writing(path), replacing(path):
@@ -74,7 +82,7 @@ def check_replaceable(path: Path) -> None:
 
 
 def _holds_volumes(store: Path) -> bool:
-
+    """Return whether a Zarr store holds Plenoscope's volumes."""
     with suppress(ValueError):
         return zarr_result_metadata(store) is not None
     return False

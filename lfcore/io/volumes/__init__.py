@@ -1,0 +1,1 @@
+"""Volumes in memory, and in OME-TIFF and OME-Zarr files."""

@@ -1,112 +1,126 @@
-"""Volumes in OME-TIFF: all the voxels first, and the pages that point at them last.
+"""Volumes in OME-TIFF, written so that a killed writer can go on with its file.
 
-Until it is finished the file is no TIFF at all, and a killed writer can go on with it. TIFF
-libraries write a page's directory along with its pixels, and cannot take a file up again.
+The voxels come first, each volume at a fixed place. tifffile adds the header, the pages'
+directories and the OME-XML around them at the end, and until then the file is no TIFF at all.
 """
 
+import io
 import json
 import math
 import os
-import struct
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
 
 from ..damage import header_values
 from .metadata import SeriesShape, interval_s, times_s
 
-_START = 16
-_NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+# The voxels start here, which leaves room for the header and the first page's directory.
+_DATA_OFFSET = 4096
 # Readers hold every <Plane> in memory. Past this many, only the first volume lists all of its.
-_MOST_PLANES = 50_000
-# More programs open a classic TIFF, but its offsets have 32 bits.
+_MAX_LISTED_PLANES = 50_000
+# More programs open a classic TIFF than a BigTIFF, but its offsets have 32 bits.
 _CLASSIC_BYTES = 2**32
+# An upper bound on the size of a page's directory in a classic TIFF.
+_DIRECTORY_BYTES = 200
 
 
 class TiffVolumes:
-    """Reads and writes the ZYX volumes of a TCZYX shape, which are counted with C fastest."""
+    """An OME-TIFF under construction, whose ZYX volumes are written and read back in any order.
 
-    def __init__(self, path: Path, shape: SeriesShape, dtype: str) -> None:
+    `shape` is TCZYX, and the volume of time point t and channel c has the index t·C + c. An
+    existing file keeps its volumes. Only one with the default `data_offset` can be finished.
+    """
+
+    def __init__(
+        self, path: Path, shape: SeriesShape, dtype: str, data_offset: int = _DATA_OFFSET
+    ) -> None:
         self._shape, self._dtype = shape, np.dtype(dtype).newbyteorder("<")
-        self._bytes = math.prod(shape[2:]) * self._dtype.itemsize
+        self._volume_bytes = math.prod(shape[2:]) * self._dtype.itemsize
+        self._path, self._data_offset = path, data_offset
         path.touch()
         self._file = path.open("rb+")
 
     def write(self, index: int, *volumes: NDArray[Any]) -> None:
-        self._file.seek(_START + index * self._bytes)
+        """Write consecutive volumes from `index` on. They then outlive the process."""
+        self._file.seek(self._offset(index))
         self._file.writelines(np.ascontiguousarray(one, self._dtype).data for one in volumes)
         self._file.flush()
 
     def read(self, index: int) -> NDArray[Any]:
+        """Return the ZYX volume at `index`, with zeros where nothing has been written."""
         volume = np.zeros(self._shape[2:], self._dtype)
-        self._file.seek(_START + index * self._bytes)
+        self._file.seek(self._offset(index))
         self._file.readinto(volume.data)
         return volume
 
-    def finish(self, facts: Mapping[str, Any]) -> None:
-        """It may be broken off and called again."""
-        text = _xml(self._shape, self._dtype, facts).encode() + b"\0\0"
-        text = text[: len(text) // 2 * 2]
-        pages, end = math.prod(self._shape[:3]), _START + math.prod(self._shape[:2]) * self._bytes
-        big = end + len(text) + 200 * pages >= _CLASSIC_BYTES
-        # In pixels per centimetre, for programs that know nothing of OME.
-        steps = [(10**9, round(size * 10**5)) for size in facts["voxel_size_um"][:0:-1]]
+    def finish(self, metadata: Mapping[str, Any]) -> None:
+        """Make the file an OME-TIFF with this metadata. It may be interrupted and called again."""
+        xml = _ome_xml(self._shape, self._dtype, metadata)
+        pages, end = math.prod(self._shape[:3]), self._offset(math.prod(self._shape[:2]))
+        is_big = end + len(xml) + _DIRECTORY_BYTES * pages >= _CLASSIC_BYTES
+        # In pixels per centimetre, as fractions, for programs that know nothing of OME.
+        y, x = ((10**9, round(size * 10**5)) for size in metadata["voxel_size_um"][1:])
         self._file.truncate(end)
-        self._file.seek(end)
-        self._file.write(struct.pack("<4I", *steps[0], *steps[1]) + text)
-        first = self._file.tell()
-        resolutions = [low | high << 32 for low, high in steps] if big else [end, end + 8]
-        description = len(text.rstrip(b"\0")) + 1, end + 16
-        self._file.writelines(self._directories(first, big, description, resolutions))
-        self._file.seek(0)
-        header = ("<HHHQ", 43, 8, 0) if big else ("<HI", 42)
-        self._file.write(b"II" + struct.pack(*header, first))
-        self._file.flush()
+        with (
+            _ProtectedRangeFile(self._path, range(self._data_offset, end)) as file,
+            tifffile.TiffWriter(file, bigtiff=is_big, byteorder="<", ome=False) as tiff,
+        ):
+            # Given no data, tifffile leaves a gap for the pixels, and the voxels lie in just that.
+            gap = tiff.write(
+                shape=(pages, *self._shape[3:]),
+                dtype=self._dtype,
+                align=_DATA_OFFSET,
+                returnoffset=True,
+                photometric="minisblack",
+                resolution=(x, y),
+                resolutionunit="centimeter",
+                description="To be replaced",  # One that fits inside its tag cannot be.
+                software=False,
+                metadata=None,
+            )
+            if gap is None or gap[0] != self._data_offset:
+                raise RuntimeError(f"tifffile expects the voxels at {gap}")
+            tiff.overwrite_description(xml)  # type: ignore[arg-type]  # As a str it must be ASCII.
         os.fsync(self._file.fileno())
 
     def close(self) -> None:
+        """Close the file, finished or not."""
         self._file.close()
 
-    def _directories(
-        self, at: int, big: bool, description: tuple[int, int], resolutions: list[int]
-    ) -> Iterator[bytes]:
-        count, entry, link = (
-            struct.Struct(form)
-            for form in (("<Q", "<HHQQ", "<Q") if big else ("<H", "<HHII", "<I"))
-        )
-        text, short, long, ratio, offset = 2, 3, 4, 5, 16 if big else 4
-        pages, (height, width) = math.prod(self._shape[:3]), self._shape[3:]
-        size = height * width * self._dtype.itemsize
-        before = entry.pack(256, long, 1, width) + entry.pack(257, long, 1, height)
-        # The bits, no compression, and black is 0.
-        for tag, value in ((258, 8 * self._dtype.itemsize), (259, 1), (262, 1)):
-            before += entry.pack(tag, short, 1, value)
-        after = b"".join(
-            entry.pack(tag, kind, 1, value)
-            for tag, kind, value in (
-                (277, short, 1),
-                (278, long, height),
-                (279, offset, size),
-                (282, ratio, resolutions[0]),
-                (283, ratio, resolutions[1]),
-                (296, short, 3),
-                (339, short, 3 if self._dtype.kind == "f" else 1),
-            )
-        )
-        for page in range(pages):
-            own = b"" if page else entry.pack(270, text, *description)
-            tags = before + own + entry.pack(273, offset, 1, _START + page * size) + after
-            at += count.size + len(tags) + link.size
-            yield count.pack(len(tags) // entry.size) + tags + link.pack(at * (page + 1 < pages))
+    def _offset(self, index: int) -> int:
+        return self._data_offset + index * self._volume_bytes
+
+
+class _ProtectedRangeFile(io.BufferedRandom):
+    """An existing file that ignores the writes which start within a range of its bytes.
+
+    tifffile reserves its gap for the pixels by writing a zero to the gap's last byte.
+    """
+
+    def __init__(self, path: Path, protected: range) -> None:
+        super().__init__(io.FileIO(os.fspath(path), "r+"))
+        self._protected = protected
+
+    def write(self, data: Any, /) -> int:
+        if self.tell() not in self._protected:
+            return super().write(data)
+        self.seek(len(data), os.SEEK_CUR)
+        return len(data)
 
 
 @header_values()
 def parse_result_xml(description: str) -> dict[str, Any]:
-    """The facts of a result, with its `shape` and `voxel_size_um`."""
+    """Return the metadata in the OME-XML of one of Plenoscope's volume files.
+
+    `shape` and `voxel_size_um` are taken from OME's own attributes, which every release wrote.
+    """
     root = ElementTree.fromstring(description)
     pixels = root.findall("{*}Image/{*}Pixels")[0].attrib
     return {
@@ -116,36 +130,48 @@ def parse_result_xml(description: str) -> dict[str, Any]:
     }
 
 
-def _xml(shape: SeriesShape, dtype: np.dtype[Any], facts: Mapping[str, Any]) -> str:
-    def add(parent: ElementTree.Element, tag: str, **values: object) -> ElementTree.Element:
-        known = {key: str(value) for key, value in values.items() if value is not None}
-        return ElementTree.SubElement(parent, tag, known)
+def _ome_xml(shape: SeriesShape, dtype: np.dtype[Any], metadata: Mapping[str, Any]) -> bytes:
+    # `is_result_xml` knows Plenoscope's files by the first key.
+    description = json.dumps({"z_min_um": metadata["z_min_um"], **metadata})
+    voxel_size: dict[str, Any] = {}
+    for axis, size_um in zip("ZYX", metadata["voxel_size_um"], strict=True):
+        voxel_size |= {f"PhysicalSize{axis}": size_um, f"PhysicalSize{axis}Unit": "µm"}
+    channels = [
+        {
+            "Name": "".join(filter(str.isprintable, channel["name"])) or None,
+            "EmissionWavelength": channel["wavelength_nm"],
+        }
+        for channel in metadata["channels"]
+    ]
+    # With a random UUID, a resumed job would not give the bytes of an unbroken one.
+    name = uuid.uuid5(uuid.NAMESPACE_OID, description)
+    ome = tifffile.OmeXml(Creator="Plenoscope", UUID=str(name))
+    ome.addimage(
+        dtype,
+        shape,
+        (math.prod(shape[:3]), 1, 1, *shape[3:], 1),
+        axes="TCZYX",
+        Name=None,  # Viewers then show the file's name.
+        Description=description,
+        TimeIncrement=interval_s(metadata),
+        Channel=channels,
+        **voxel_size,
+    )
+    planes = "".join(_plane_elements(shape, metadata))
+    return ome.tostring(declaration=True).replace("</Pixels>", f"{planes}</Pixels>").encode()
 
-    root = ElementTree.Element("OME", xmlns=_NAMESPACE, Creator="Plenoscope")
-    image = add(root, "Image", ID="Image:0")
-    add(image, "Description").text = json.dumps({"z_min_um": facts["z_min_um"], **facts})
-    sizes: dict[str, object] = {f"Size{axis}": n for axis, n in zip("TCZYX", shape, strict=True)}
-    for axis, size in zip("ZYX", facts["voxel_size_um"], strict=True):
-        sizes |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": "µm"}
-    sizes |= {"Type": "float" if dtype.kind == "f" else "uint16", "BigEndian": "false"}
-    sizes |= {"DimensionOrder": "XYZCT", "TimeIncrement": interval_s(facts)}
-    pixels = add(image, "Pixels", ID="Pixels:0", **sizes)
-    for index, channel in enumerate(facts["channels"]):
-        name = "".join(filter(str.isprintable, channel["name"])) or None
-        told = {"Name": name, "EmissionWavelength": channel["wavelength_nm"]}
-        add(pixels, "Channel", ID=f"Channel:0:{index}", SamplesPerPixel=1, **told)
-    add(pixels, "TiffData", IFD=0, PlaneCount=math.prod(shape[:3]))
-    opening = ElementTree.tostring(root, "unicode").removesuffix("</Pixels></Image></OME>")
-    planes = "".join(_planes(shape, facts))
-    return f'<?xml version="1.0" encoding="UTF-8"?>{opening}{planes}</Pixels></Image></OME>'
 
+def _plane_elements(shape: SeriesShape, metadata: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the <Plane> elements, which give each plane's time and depth.
 
-def _planes(shape: SeriesShape, facts: Mapping[str, Any]) -> Iterator[str]:
-    depths = [round(facts["z_min_um"] + z * facts["voxel_size_um"][0], 9) for z in range(shape[2])]
-    every = math.prod(shape[:3]) <= _MOST_PLANES
-    for index, time_s in enumerate(times_s(facts)):
+    tifffile lists either every plane or none, and a long series lists only some.
+    """
+    z_min_um, z_step_um = metadata["z_min_um"], metadata["voxel_size_um"][0]
+    depths_um = [round(z_min_um + z * z_step_um, 9) for z in range(shape[2])]
+    lists_all = math.prod(shape[:3]) <= _MAX_LISTED_PLANES
+    for index, time_s in enumerate(times_s(metadata)):
         t, c = divmod(index, shape[1])
         when = "" if time_s is None else f' DeltaT="{time_s}"'
-        for z, depth in enumerate(depths if every or not t else depths[:1]):
-            where = "" if "projection" in facts else f' PositionZ="{depth}" PositionZUnit="µm"'
+        for z, depth in enumerate(depths_um if lists_all or not t else depths_um[:1]):
+            where = "" if "projection" in metadata else f' PositionZ="{depth}" PositionZUnit="µm"'
             yield f'<Plane TheZ="{z}" TheT="{t}" TheC="{c}"{when}{where}/>'

@@ -1,4 +1,7 @@
-"""Volumes in OME-Zarr 0.5. The group's metadata come last, so an unfinished store is no image."""
+"""Volumes in OME-Zarr 0.5, written so that a killed writer can go on with its store.
+
+The group's metadata come last, so no reader takes an unfinished store for an image.
+"""
 
 import math
 from collections.abc import Mapping
@@ -10,13 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..atomic import retry_while_locked
-from .metadata import SeriesShape, channel_colours, interval_s, usual_interval_s
+from .metadata import SeriesShape, channel_colours, interval_s, median_interval_s
 
+# A larger volume is split along z into chunks of about this size.
 _CHUNK_BYTES = 2**24
 
 
 class ZarrVolumes:
-    """Like `TiffVolumes`. The array leaves out T and C where they are 1."""
+    """An OME-Zarr under construction, whose ZYX volumes are written and read back in any order.
+
+    `shape` is TCZYX, and the volume of time point t and channel c has the index t·C + c. The stored
+    array leaves out T and C where they are 1. An existing store keeps its volumes.
+    """
 
     def __init__(self, path: Path, shape: SeriesShape, dtype: str) -> None:
         import zarr
@@ -24,15 +32,15 @@ class ZarrVolumes:
 
         self._path, self._shape = path, shape
         self._axes = "t" * (shape[0] > 1) + "c" * (shape[1] > 1) + "zyx"
-        self._outer = tuple(size for size in shape[:2] if size > 1)
+        self._outer_shape = tuple(size for size in shape[:2] if size > 1)
         pieces = math.ceil(np.dtype(dtype).itemsize * math.prod(shape[2:]) / _CHUNK_BYTES)
         if not (path / "0" / "zarr.json").exists():
             floats = dtype == "float32"
             create = partial(
                 zarr.create_array,
                 path / "0",
-                shape=self._outer + shape[2:],
-                chunks=(*(1 for _ in self._outer), math.ceil(shape[2] / pieces), *shape[3:]),
+                shape=self._outer_shape + shape[2:],
+                chunks=(*(1 for _ in self._outer_shape), math.ceil(shape[2] / pieces), *shape[3:]),
                 dtype=dtype,
                 # So a chunk that is lost in copying does not read as darkness.
                 fill_value=math.nan if floats else 0,
@@ -47,30 +55,36 @@ class ZarrVolumes:
         self._array = array.with_config({"write_empty_chunks": True})
 
     def write(self, index: int, *volumes: NDArray[Any]) -> None:
+        """Write consecutive volumes from `index` on. They then outlive the process."""
         for at, volume in enumerate(volumes, index):
             if self._array.compressors:
                 retry_while_locked(partial(self._array.__setitem__, self._place(at), volume))
             else:
-                self._write_plain(self._place(at), volume)
+                self._write_raw_chunks(self._place(at), volume)
 
     def read(self, index: int) -> NDArray[Any]:
+        """Return the ZYX volume at `index`. What was never written is NaN, or 0 in uint16."""
         return np.asarray(self._array[self._place(index)])
 
-    def finish(self, facts: Mapping[str, Any]) -> None:
+    def finish(self, metadata: Mapping[str, Any]) -> None:
+        """Make the store an image with this metadata. It may be interrupted and called again."""
         import zarr
 
         for torn in self._path.rglob("*.partial"):  # Chunks that a killed writer had begun.
             torn.unlink()
-        attributes = {"ome": self._ome(facts), "plenoscope": dict(facts)}
+        attributes = {"ome": self._ome_attributes(metadata), "plenoscope": dict(metadata)}
         group = partial(zarr.open_group, self._path, mode="a", zarr_format=3)
         retry_while_locked(lambda: group().update_attributes(attributes))
 
     def close(self) -> None:
-        pass
+        """Do nothing, as a store keeps no file open."""
 
-    def _write_plain(self, place: tuple[int, ...], volume: NDArray[Any]) -> None:
-        """Such a chunk is its values, filled up to its size. Through zarr, a small volume takes
-        longer to write than to refocus."""
+    def _write_raw_chunks(self, place: tuple[int, ...], volume: NDArray[Any]) -> None:
+        """Write a float32 volume's chunks, each of which is its values padded to the chunk's size.
+
+        zarr would write the same bytes, but takes 2 to 4 times the CPU time, even for a batch at
+        once. That makes a job of `refocus` about 6% slower.
+        """
         depth = self._array.chunks[-3]
         for piece, top in enumerate(range(0, len(volume), depth)):
             values = np.ascontiguousarray(volume[top : top + depth], "<f4")
@@ -83,15 +97,17 @@ class ZarrVolumes:
                 )
 
     def _place(self, index: int) -> tuple[int, ...]:
-        return tuple(map(int, np.unravel_index(index, self._outer)))
+        """Return a volume's coordinates on those of the T and C axes that are stored."""
+        return tuple(map(int, np.unravel_index(index, self._outer_shape)))
 
-    def _ome(self, facts: Mapping[str, Any]) -> dict[str, Any]:
-        interval = interval_s(facts) or usual_interval_s(facts)
+    def _ome_attributes(self, metadata: Mapping[str, Any]) -> dict[str, Any]:
+        # OME-Zarr can state only one step in time, however uneven the pace.
+        interval = interval_s(metadata) or median_interval_s(metadata)
         kinds = {axis: {"type": "space", "unit": "micrometer"} for axis in "zyx"}
         kinds["t"] = {"type": "time"} | ({"unit": "second"} if interval else {})
         kinds["c"] = {"type": "channel"}
-        steps = dict(zip("tczyx", (interval or 1.0, 1.0, *facts["voxel_size_um"]), strict=True))
-        origin = [facts["z_min_um"] if axis == "z" else 0.0 for axis in self._axes]
+        steps = dict(zip("tczyx", (interval or 1.0, 1.0, *metadata["voxel_size_um"]), strict=True))
+        origin = [metadata["z_min_um"] if axis == "z" else 0.0 for axis in self._axes]
         transformations = [
             {"type": "scale", "scale": [steps[axis] for axis in self._axes]},
             {"type": "translation", "translation": origin},
@@ -102,9 +118,11 @@ class ZarrVolumes:
             "datasets": [{"path": "0", "coordinateTransformations": transformations}],
         }
         channels = []
-        for index, channel in enumerate(facts["channels"]):
-            peaks = (volume["peak"] for volume in facts.get("volumes", [])[index :: self._shape[1]])
-            top = max(peaks, default=0) / facts.get("scale", 1) or 1.0
+        for index, channel in enumerate(metadata["channels"]):
+            peaks = (
+                volume["peak"] for volume in metadata.get("volumes", [])[index :: self._shape[1]]
+            )
+            top = max(peaks, default=0) / metadata.get("scale", 1) or 1.0
             channels.append(
                 {
                     "label": channel["name"] or f"Channel {index}",
@@ -114,5 +132,5 @@ class ZarrVolumes:
                 }
             )
         # Viewers take their contrast from these, so they are left out where it is not known.
-        display = {"omero": {"channels": channels}} if "volumes" in facts else {}
+        display = {"omero": {"channels": channels}} if "volumes" in metadata else {}
         return {"version": "0.5", "multiscales": [image], **display}

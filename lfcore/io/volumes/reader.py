@@ -1,4 +1,4 @@
-"""Opening finished volumes, one time point at a time. It needs no torch."""
+"""Reading Plenoscope's own volume files, one volume at a time. It needs no torch."""
 
 import threading
 from contextlib import ExitStack
@@ -16,25 +16,31 @@ from ..folders import is_zarr
 from ..frames.own_results import is_result_xml, zarr_result_metadata
 from ..images import Channel
 from ..tiff_pages import is_tiff, read_page
-from .metadata import STRUCTURE, VERSION
+from .metadata import STRUCTURE_KEYS, VERSION
 from .ome_tiff import parse_result_xml
 from .volume import Floats, Volume, VolumeInfo, check_volume_size
 
 
 class VolumeFile:
-    """`channels` is their number, and `channel` the one that is read. `shape` is ZYX."""
+    """An open OME-TIFF or OME-Zarr of Plenoscope's volumes, as a sequence of time points.
+
+    `shape` is one volume's, ZYX. `channels` is the number of channels, and `channel` selects the
+    one that indexing and the methods with a time point `t` refer to. Any thread may read.
+    """
 
     @header_values()
-    def __init__(self, path: Path, facts: dict[str, Any], tiff: tifffile.TiffFile | None) -> None:
-        check_version(facts.get("version", VERSION), VERSION)
-        self.path, self.metadata, self.channel = path, facts, 0
-        self._frames: int = facts["shape"][0]
-        self.channels: int = facts["shape"][1]
-        self.shape: tuple[int, ...] = tuple(facts["shape"][2:])
+    def __init__(
+        self, path: Path, metadata: dict[str, Any], tiff: tifffile.TiffFile | None
+    ) -> None:
+        check_version(metadata.get("version", VERSION), VERSION)
+        self.path, self.metadata, self.channel = path, metadata, 0
+        self._frames: int = metadata["shape"][0]
+        self.channels: int = metadata["shape"][1]
+        self.shape: tuple[int, ...] = tuple(metadata["shape"][2:])
         check_volume_size(self.shape)
-        made = {key: value for key, value in facts.items() if key not in STRUCTURE}
-        self._info = VolumeInfo(tuple(facts["voxel_size_um"]), facts["z_min_um"], made)
-        self._channels = tuple(Channel(**one) for one in facts.get("channels", ()))
+        provenance = {key: value for key, value in metadata.items() if key not in STRUCTURE_KEYS}
+        self._info = VolumeInfo(tuple(metadata["voxel_size_um"]), metadata["z_min_um"], provenance)
+        self._channels = tuple(Channel(**one) for one in metadata.get("channels", ()))
         self.channel_names = tuple(one.name for one in self._channels)
         self._tiff, self._lock = tiff, threading.Lock()
         if tiff is None:
@@ -46,7 +52,7 @@ class VolumeFile:
         return self._frames
 
     def __getitem__(self, t: int) -> Volume:
-        """In the camera's counts. A frame that could not be read gives an empty volume."""
+        """Return time point `t` in the camera's counts, or zeros if its frame was missing."""
         index = self._index(t)
         data = np.zeros(self.shape, np.float32) if self.missing(t) else self.read(index)
         return Volume(data, replace(self._info, channels=self._channels[self.channel :][:1]))
@@ -58,19 +64,22 @@ class VolumeFile:
         self.close()
 
     def time_s(self, t: int) -> float | None:
+        """Return the time of time point `t`, or None if it is not known."""
         return self._record(t).get("time_s")
 
     def verdict(self, t: int) -> dict[str, Any] | None:
+        """Return the fields of the verdict on time point `t`, or None if it has none."""
         saved = self.metadata.get("icd", ())  # By `Volume.save`, which keeps no records.
         if len(saved) == len(self) * self.channels:
             return dict(saved[self._index(t)])
         return self._record(t).get("icd")
 
     def missing(self, t: int) -> bool:
+        """Return whether the frame of time point `t` could not be read, so it has no volume."""
         return bool(self._record(t).get("missing"))
 
     def read(self, index: int) -> Floats:
-        """A volume as the writers count them, with C fastest."""
+        """Return the ZYX volume with the index t·C + c as float32, in the camera's counts."""
         with self._lock, reading(self.path):
             if self._tiff is None:
                 place = map(int, np.unravel_index(index, self._array.shape[:-3]))
@@ -86,6 +95,7 @@ class VolumeFile:
         return data
 
     def close(self) -> None:
+        """Close the file, once any read in another thread has ended."""
         if self._tiff is not None:
             with self._lock:
                 self._tiff.close()
@@ -99,11 +109,11 @@ class VolumeFile:
 
 
 def open_result(path: Path) -> VolumeFile | None:
-    """None for any file or folder that is not Plenoscope's volumes."""
+    """Open a file of Plenoscope's volumes, or return None for any other file or folder."""
     with reading(path), ExitStack() as files:
         if path.is_dir():
-            facts = zarr_result_metadata(path) if is_zarr(path) else None
-            return None if facts is None else VolumeFile(path, facts, None)
+            metadata = zarr_result_metadata(path) if is_zarr(path) else None
+            return None if metadata is None else VolumeFile(path, metadata, None)
         if not is_tiff(path):
             return None
         tiff = files.enter_context(tifffile.TiffFile(path))

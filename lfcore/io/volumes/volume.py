@@ -1,4 +1,4 @@
-"""Volumes in files, with their voxel size."""
+"""Volumes in memory with their voxel size, and writing and reading them as whole files."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -35,12 +35,17 @@ VolumeWriter = TiffVolumes | ZarrVolumes
 TIFF_SUFFIXES = ".tif", ".tiff"
 MAX_VOXELS = 1_000_000_000
 
-_MICROMETRES = {"µm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "nm": 1e-3, "mm": 1e3}
+# The length of each unit that OME and ImageJ files may name.
+_UNITS_UM = {"µm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "nm": 1e-3, "mm": 1e3}
 
 
 @dataclass(frozen=True)
 class VolumeInfo:
-    """The (z, y, x) size of a voxel, the depth of the first plane, and how the volume was made."""
+    """A volume's place in the sample, and how it was made.
+
+    `voxel_size_um` is (z, y, x), and `z_min_um` is the depth of the first plane. `provenance` holds
+    the method and its settings as JSON values.
+    """
 
     voxel_size_um: tuple[float, float, float]
     z_min_um: float
@@ -50,7 +55,7 @@ class VolumeInfo:
 
 @dataclass(frozen=True)
 class Volume:
-    """ZYX, or TZYX for a series, or TCZYX for several channels."""
+    """A volume holds float32 voxels: ZYX, TZYX for a series, or TCZYX for several channels."""
 
     data: Floats
     info: VolumeInfo
@@ -64,28 +69,34 @@ class Volume:
 
 
 def check_volume_size(shape: tuple[int, ...], hint: str = "") -> None:
+    """Raise InputError if `shape` has too many voxels. `hint` is added to the message."""
     if math.prod(shape) > MAX_VOXELS:
         raise InputError(f"a volume of {shape} is past the limit of {MAX_VOXELS:,} voxels{hint}")
 
 
 def check_tiff_name(path: Path) -> None:
+    """Raise InputError unless an output's name ends in .tif or .tiff."""
     if path.suffix.lower() not in TIFF_SUFFIXES:
         raise InputError(f"{path}: the output is a TIFF, so its name must end in .tif or .tiff")
 
 
 def is_zarr_name(path: Path) -> bool:
-    """Whether volumes of this name are OME-Zarr, and not OME-TIFF."""
+    """Return whether an output's name asks for OME-Zarr and not for OME-TIFF.
+
+    A name that asks for neither is an InputError.
+    """
     if path.suffix.lower() not in (*TIFF_SUFFIXES, ".zarr"):
         raise InputError(f"{path}: the output's name must end in .tif, .tiff or .zarr")
     return path.suffix.lower() == ".zarr"
 
 
 def writer_type(path: Path) -> type[VolumeWriter]:
+    """Return the class that writes volumes in the format which this name asks for."""
     return ZarrVolumes if is_zarr_name(path) else TiffVolumes
 
 
 def file_metadata(shape: SeriesShape, info: VolumeInfo) -> dict[str, Any]:
-    """What every file of volumes says of itself."""
+    """Return the metadata that every volume file has, for volumes of this TCZYX shape."""
     return {
         **info.provenance,
         "version": VERSION,
@@ -101,32 +112,36 @@ def write_volumes(
 ) -> None:
     """Write ZYX volumes, as they come, to one file of this ZYX, TZYX or TCZYX shape."""
     frames, channels, *_ = *shape[:-3], 1, 1
-    whole = frames, channels, shape[-3], shape[-2], shape[-1]
+    tczyx = frames, channels, shape[-3], shape[-2], shape[-1]
     with (
         atomic_write(path, folder=is_zarr_name(path)) as partial,
-        closing(writer_type(path)(partial, whole, "float32")) as store,
+        closing(writer_type(path)(partial, tczyx, "float32")) as writer,
     ):
         for index, volume in enumerate(volumes):
-            store.write(index, volume)
-        store.finish(file_metadata(whole, info))
+            writer.write(index, volume)
+        writer.finish(file_metadata(tczyx, info))
 
 
 def write_frame(path: Path, frame: NDArray[Any]) -> None:
+    """Write a YX frame as a plain TIFF, atomically."""
     check_tiff_name(path)
     with atomic_write(path) as partial:
         tifffile.imwrite(partial, frame)
 
 
 def read_volume(path: Path) -> tuple[Floats, tuple[float, float, float] | None]:
-    """A ZYX stack, and its (z, y, x) voxel size in µm where OME or ImageJ metadata give it."""
+    """Read a ZYX stack from any program's TIFF, as float32.
+
+    Also return its (z, y, x) voxel size in µm, or None unless OME or ImageJ metadata give it.
+    """
     with reading(path), open_tiff(path) as tiff:
         if not tiff.pages:
             raise InputError("holds no image")
         check_all_pages_present(tiff)
         page_shape(tiff.pages.first)
         series = tiff.series[0]
-        told = (tiff.imagej_metadata or {}).get("images", 1) * series.keyframe.size
-        if has_lost_its_description(tiff) or series.size < told or None in series.pages:
+        stated_size = (tiff.imagej_metadata or {}).get("images", 1) * series.keyframe.size
+        if has_lost_its_description(tiff) or series.size < stated_size or None in series.pages:
             raise missing_pages_error()
         check_volume_size(series.shape)
         if series.ndim > 3 or series.axes.endswith("S"):
@@ -142,11 +157,11 @@ def _voxel_size_um(tiff: tifffile.TiffFile) -> tuple[float, float, float] | None
         pixels = next(ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"))
         sizes = [
             float(pixels.get(f"PhysicalSize{axis}", 0))
-            * _MICROMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+            * _UNITS_UM.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
             for axis in "ZYX"
         ]
     elif imagej := tiff.imagej_metadata:
-        unit = _MICROMETRES.get(imagej.get("unit", ""), 0)
+        unit = _UNITS_UM.get(imagej.get("unit", ""), 0)
         x, y = tiff.pages.first.resolution
         sizes = [imagej.get("spacing", 1) * unit, unit / y, unit / x]
     return (sizes[0], sizes[1], sizes[2]) if min(sizes) > 0 else None
