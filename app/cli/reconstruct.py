@@ -20,6 +20,7 @@ frame_interval_s scheduler device"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     add = parser.add_argument
     add("inputs", type=Path, nargs="+", metavar="INPUT", help="files, folders or patterns")
     add("--scope", type=Path, help="made by `calibrate`; a recording carries its own")
@@ -43,7 +44,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--percentile", type=float, metavar="P", help="of familiar frames that ICD lets pass")
 
     add = parser.add_argument_group("input").add_argument
-    add("--frames", type=_frames, metavar="START:STOP[:STEP]", help="from 0, and short of STOP")
+    add(
+        "--frames",
+        type=_parse_frames,
+        metavar="START:STOP[:STEP]",
+        help="from 0, and short of STOP",
+    )
     add("--region", type=int, nargs=4, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in pixels")
     add("--channels", type=int, nargs="+", metavar="C", help="from 0; default: all")
     add(
@@ -74,39 +80,42 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
+    """Run the job or its dry run. Return a line for people, and the keys of `--json`."""
     from lfcore.batch.runner import estimate, reconstruct_to_file
 
     files = arguments.inputs, arguments.scope, arguments.output
     options = {name: getattr(arguments, name) for name in _OPTIONS.split()}
     options["progress"] = not arguments.progress_as_json
     if arguments.dry_run:
-        facts = asdict(found := estimate(*files, **options))
+        result = asdict(found := estimate(*files, **options))
         verb, took = "Would write", f"{format_bytes(found.bytes)}, {format_duration(found.seconds)}"
     else:
-        watcher = _JsonLines() if arguments.progress_as_json else None
-        facts = asdict(report := reconstruct_to_file(*files, watcher=watcher, **options))
+        watcher = _JsonProgress() if arguments.progress_as_json else None
+        result = asdict(report := reconstruct_to_file(*files, watcher=watcher, **options))
         verb, took = "Wrote", f"{report.seconds_per_frame:.2f} s a frame"
-        took += _flagged([report.icd[index] for index in report.flagged_frames], report.frames)
-    for failure in facts["failed"]:
+        took += _flagged_lines(
+            [report.icd[index] for index in report.flagged_frames], report.frames
+        )
+    for failure in result["failed"]:
         print(f"plenoscope: {failure['message']}", file=sys.stderr)
-    if facts["failed"] and not arguments.dry_run:
+    if result["failed"] and not arguments.dry_run:
         print("Mend or replace those files, and the same command fills them in.", file=sys.stderr)
-    size = " x ".join(map(str, facts["shape"]))
-    return f"{verb} {arguments.output}: {size} voxels, {took}", facts
+    size = " x ".join(map(str, result["shape"]))
+    return f"{verb} {arguments.output}: {size} voxels, {took}", result
 
 
-def _flagged(verdicts: list[dict[str, Any]], frames: int) -> str:
-    """A line for each cause, with its remedy."""
+def _flagged_lines(verdicts: list[dict[str, Any]], frames: int) -> str:
+    """Return a line for each cause of flagged frames, with its count and its remedy."""
     from lfcore.reconstruction.quality.verdict import Verdict
 
-    causes = Counter((one.state, one.remedy) for one in (Verdict(**told) for told in verdicts))
+    causes = Counter((one.state, one.remedy) for one in (Verdict(**fields) for fields in verdicts))
     return "".join(
         f"\n{count:,} of {frames:,} frames flagged. {state}. {remedy}"
         for (state, remedy), count in causes.most_common()
     )
 
 
-def _frames(text: str) -> slice:
+def _parse_frames(text: str) -> slice:
     try:
         numbers = [int(part) if part else None for part in text.split(":")]
         if len(numbers) in (2, 3):
@@ -116,12 +125,12 @@ def _frames(text: str) -> slice:
     raise ArgumentTypeError(f"{text!r} is no range, such as 0:100, 500: or ::10")
 
 
-class _JsonLines(Progress):
-    """Prints progress on standard output, a few times a second at most."""
+class _JsonProgress(Progress):
+    """A watcher that prints progress as lines of JSON, ten times a second at most."""
 
-    _next = 0.0
+    _next_s = 0.0
 
     def report(self, share: float | None = None, text: str = "") -> None:
-        if (now := time.monotonic()) > self._next:
-            self._next = now + 0.1
+        if (now := time.monotonic()) > self._next_s:
+            self._next_s = now + 0.1
             print(json.dumps({"share": share, "text": text}), flush=True)

@@ -1,0 +1,1 @@
+"""Batch jobs: from files of frames to files of volumes, resumably. See docs/batch.md."""

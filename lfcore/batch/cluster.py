@@ -34,10 +34,11 @@ except ImportError as error:
         '--scheduler needs Dask: run `pip install ".[cluster]"` in Plenoscope\'s folder'
     ) from error
 
+# How often the workers are counted, which is a round trip to the scheduler.
 _COUNT_EVERY_S = 2.0
 # How often a job that waits looks at the workers, and how often in a row all may be paused.
-_STALLED_S, _MOST_PAUSES = 5.0, 6
-_CONFIG = {
+_STALLED_S, _MAX_PAUSES = 5.0, 6
+_DASK_CONFIG = {
     # A batch carries its frames, so that the scheduler can have it done again.
     "distributed.admin.large-graph-warning-threshold": "1 TB",
     "distributed.comm.timeouts.connect": "10s",
@@ -47,7 +48,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _SetUp:
+class _EngineSetup:
     """All that a worker needs to build its engine. `model` is the content of the model's file."""
 
     key: str
@@ -59,33 +60,40 @@ class _SetUp:
 
 
 class ClusterEngine:
+    """The cluster engine sends each batch to a Dask worker, where a `LocalEngine` does it."""
+
     def __init__(self, client: Any, job: Job) -> None:
-        self._client, self._workers, self._counted = client, 0, -_COUNT_EVERY_S
+        self._client, self._workers, self._counted_s = client, 0, -_COUNT_EVERY_S
         model, self._pauses = None, 0
         if path := job.settings.get("model"):
             with reading(path):
                 model = Path(path).read_bytes()
         key, settings = f"plenoscope-{uuid.uuid4().hex}", job.settings | {"progress": False}
-        set_up = _SetUp(key, version("plenoscope"), job.scopes, job.frame_shape, settings, model)
-        self._set_up = client.submit(_Parcel(set_up), key=key)
+        setup = _EngineSetup(
+            key, version("plenoscope"), job.scopes, job.frame_shape, settings, model
+        )
+        self._setup = client.submit(_SetupTask(setup), key=key)
         if not client.nthreads():
             _log.warning("Waiting for a worker to join %s", client.scheduler.address)
-        self.info, self.batch_size = self._waiter(client.submit(_describe, self._set_up))()
+        self.info, self.batch_size = self._waiter(client.submit(_describe, self._setup))()
 
     @property
-    def depth(self) -> int:
-        """Workers come and go. Each has a batch at work, and one that waits."""
-        if (now := time.monotonic()) > self._counted + _COUNT_EVERY_S:
-            self._workers, self._counted = len(self._client.nthreads()), now
+    def queue_depth(self) -> int:
+        """Two batches for each present worker: one at work, and one that waits."""
+        if (now := time.monotonic()) > self._counted_s + _COUNT_EVERY_S:
+            self._workers, self._counted_s = len(self._client.nthreads()), now
         return 2 * max(self._workers, 1)
 
     def submit(
         self, channel: int, frames: list[Frame], first: bool
     ) -> Callable[[], ChannelVolumes]:
-        task = self._client.submit(_process, self._set_up, channel, frames, first, pure=False)
+        """Send one channel's YX frames off, and return a function that waits for their volumes."""
+        task = self._client.submit(_process, self._setup, channel, frames, first, pure=False)
         return self._waiter(task)
 
     def _waiter(self, future: Any) -> Callable[[], Any]:
+        """Return a function that waits for a task, and explains what is wrong with the cluster."""
+
         def wait() -> Any:
             try:
                 while not future.done():
@@ -108,11 +116,14 @@ class ClusterEngine:
         return wait
 
     def _check_workers(self) -> None:
-        """By default a worker of one thread gets one core's share of the memory. It pauses at 80%
-        of that, for ever, since the operator stays."""
+        """Raise InputError once all the workers have stayed paused for too long.
+
+        By default a worker of one thread gets one core's share of the memory. It pauses at 80% of
+        that, and for ever, since its operator stays in memory.
+        """
         workers = self._client.scheduler_info(-1)["workers"].values()
         self._pauses = (self._pauses + 1) * ({one["status"] for one in workers} == {"paused"})
-        if self._pauses > _MOST_PAUSES:
+        if self._pauses > _MAX_PAUSES:
             raise InputError(
                 "every worker has paused at Dask's limit on its memory; start them with "
                 "--memory-limit 0, or with more"
@@ -120,8 +131,9 @@ class ClusterEngine:
 
 
 @contextmanager
-def connected(address: str, job: Job) -> Iterator[ClusterEngine]:
-    with dask.config.set(_CONFIG):
+def connect(address: str, job: Job) -> Iterator[ClusterEngine]:
+    """Yield an engine for a job on the Dask scheduler at `address`. Losing it is an InputError."""
+    with dask.config.set(_DASK_CONFIG):
         try:
             client = distributed.Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
@@ -138,13 +150,13 @@ def connected(address: str, job: Job) -> Iterator[ClusterEngine]:
 
 
 @dataclass(frozen=True)
-class _Parcel:
-    """A task that gives the set-up. As an argument, Dask would take a dataclass apart."""
+class _SetupTask:
+    """A task that returns the set-up, which Dask would take apart if it were an argument."""
 
-    set_up: _SetUp
+    setup: _EngineSetup
 
-    def __call__(self) -> _SetUp:
-        return self.set_up
+    def __call__(self) -> _EngineSetup:
+        return self.setup
 
 
 # In a worker: the engine of its latest job, which does one batch at a time.
@@ -152,25 +164,26 @@ _engines: dict[str, LocalEngine] = {}
 _busy = threading.Lock()
 
 
-def _engine(set_up: _SetUp) -> LocalEngine:
-    if set_up.key not in _engines:
-        if (own := version("plenoscope")) != set_up.version:
-            raise InputError(f"a worker has Plenoscope {own}, and not {set_up.version}")
+def _worker_engine(setup: _EngineSetup) -> LocalEngine:
+    """Return this worker's engine for a job, and build it if the job is new."""
+    if setup.key not in _engines:
+        if (own := version("plenoscope")) != setup.version:
+            raise InputError(f"a worker has Plenoscope {own}, and not {setup.version}")
         _engines.clear()
-        settings = dict(set_up.settings)
+        settings = dict(setup.settings)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            if set_up.model is not None:
+            if setup.model is not None:
                 settings["model"] = Path(folder, Path(settings["model"]).name)
-                settings["model"].write_bytes(set_up.model)
-            _engines[set_up.key] = LocalEngine(set_up.scopes, set_up.frame_shape, settings)
-    return _engines[set_up.key]
+                settings["model"].write_bytes(setup.model)
+            _engines[setup.key] = LocalEngine(setup.scopes, setup.frame_shape, settings)
+    return _engines[setup.key]
 
 
-def _describe(set_up: _SetUp) -> tuple[VolumeInfo, int]:
+def _describe(setup: _EngineSetup) -> tuple[VolumeInfo, int]:
     with _busy:
-        return (engine := _engine(set_up)).info, engine.batch_size
+        return (engine := _worker_engine(setup)).info, engine.batch_size
 
 
-def _process(set_up: _SetUp, channel: int, frames: list[Frame], first: bool) -> ChannelVolumes:
+def _process(setup: _EngineSetup, channel: int, frames: list[Frame], first: bool) -> ChannelVolumes:
     with _busy:
-        return _engine(set_up).process(channel, frames, first)
+        return _worker_engine(setup).process(channel, frames, first)

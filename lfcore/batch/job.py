@@ -1,4 +1,5 @@
-"""What a job reads, through which scopes, and the shape of what it makes. It needs no torch."""
+"""A job: the frames that it reads, their scopes, and the shape of its volumes. It needs no
+torch."""
 
 import logging
 import zlib
@@ -21,82 +22,18 @@ from lfcore.io.frames.series import FrameSeries, SeriesFrame
 from lfcore.io.frames.stack import InputOptions
 from lfcore.io.images import Channel, size_text
 from lfcore.io.volumes.metadata import SeriesShape
-from lfcore.io.volumes.volume import check_volume_size
+from lfcore.io.volumes.volume import VolumeInfo, check_volume_size, file_metadata
+
+from .state import InputRecord, JobState
 
 if TYPE_CHECKING:
     import torch
 
-# JOINED: The scope, frames, region and channels of a job, from what the user and the files say.
-
-
 _log = logging.getLogger(__name__)
 
 
-def scope_for(sources: list[FrameInput], given: Scope | None) -> Scope:
-    first = next((source for source in sources if source.scope_checksum is not None), sources[0])
-    other = next((one for one in sources if one.scope_checksum != first.scope_checksum), None)
-    if given is not None:
-        if len({source.scope_checksum for source in sources} - {None}) > 1:
-            _log.warning("The recordings carry different scopes; %s is used for all", given.name)
-        return given
-    if other is not None and other.scope_checksum is not None:
-        raise InputError(
-            f"{other}: was recorded with another scope than {first}; reconstruct them apart, or "
-            "give one scope for all with --scope (scope=)"
-        )
-    if other is None and first.path and (scope := recorded_scope(first.path)):
-        return scope
-    raise InputError(f"{other or first}: carries no scope; give one with --scope (scope=)")
-
-
-def chosen_times(count: int, frames: slice | None) -> range:
-    if frames is not None and frames.step is not None:
-        check_count("the step between frames", frames.step, 1, 10**9)
-    if not (times := range(count)[frames or slice(None)]):
-        raise InputError(f"the range of frames is empty: the inputs hold frames 0 to {count - 1}")
-    return times
-
-
-def chosen_region(whole: SensorRegion, given: Sequence[int] | None) -> SensorRegion:
-    if given is None:
-        return whole
-    if len(given) != 4:
-        raise InputError("a region is four numbers: x, y, width and height")
-    region = SensorRegion(*np.asarray(given).tolist())
-    if not whole.holds(region):
-        raise InputError(
-            f"the region of {region} reaches beyond the frames' {size_text(whole.frame_shape)}"
-        )
-    return region
-
-
-def chosen_channels(
-    found: list[Channel], chosen: Sequence[int] | None, given_nm: Sequence[float], scope: Scope
-) -> tuple[list[int], list[Channel]]:
-    """A file's wavelength counts only among several channels. A lone one is the scope's."""
-    for column in chosen or ():
-        check_count("the channel", column, 0, len(found) - 1)
-    columns = [int(column) for column in chosen or range(len(found))]
-    if given_nm and len(given_nm) not in (len(columns), len(found)):
-        raise InputError(
-            f"there are {len(given_nm)} wavelengths for {len(columns)} channels; if the files do "
-            "not tell their channels, name their axes with --axes (axes=), such as TCYX"
-        )
-    if given_nm:
-        told = given_nm if len(given_nm) == len(columns) else [given_nm[i] for i in columns]
-    else:
-        told = [(found[i].wavelength_nm or 0) * (len(found) > 1) for i in columns]
-        if len(columns) > 1 and not all(told):
-            raise InputError(
-                f"the frames have {len(found)} channels, and do not tell their wavelengths; give "
-                "them with --wavelengths (wavelengths_nm=), or choose one with --channels"
-            )
-        told = [nm or scope.optics.wavelength_nm for nm in told]
-    return columns, [Channel(found[i].name, float(nm)) for i, nm in zip(columns, told, strict=True)]
-
-
 class ReconstructorOptions(TypedDict, total=False):
-    """Those of `Reconstructor`."""
+    """The options that a job passes on to each channel's `Reconstructor`."""
 
     method: str
     iterations: int | None
@@ -110,7 +47,7 @@ class ReconstructorOptions(TypedDict, total=False):
 
 
 class JobOptions(ReconstructorOptions, total=False):
-    """With what to read, and where to work. See docs/batch.md."""
+    """All the options of a job, which add what to read and where to work. See docs/batch.md."""
 
     frames: slice | None
     region: Sequence[int] | None
@@ -126,10 +63,12 @@ class JobOptions(ReconstructorOptions, total=False):
 
 
 class Job:
-    """Checks every input before any slow work. `scopes` has one for each of the `channels`.
+    """A job is a series of frames with the options for reconstructing it, all checked at once.
 
-    `files` are all that were given, among them those of other stage positions. `lost` holds the
-    sources that are missing or do not open, unless the chosen frames can do without them.
+    `shape` is the TCZYX shape of its volumes. `times` are the time points of the `series` that were
+    chosen, and `scopes` has a scope for each of the chosen `channels`. `files` are all that were
+    given, even those of other stage positions. `lost` gives the problem of each input that is
+    missing or does not open. The job keeps files open, and is a context manager.
     """
 
     def __init__(
@@ -147,7 +86,7 @@ class Job:
             check_range("the frame interval", interval_s, 1e-9, 1e9, " seconds")
         given = None if scope is None else as_scope(scope)
         wavelengths_nm, axes = options.get("wavelengths_nm") or (), options.get("axes")
-        self._selection = InputOptions(
+        self._input_options = InputOptions(
             axes and axes.upper(),
             options.get("dataset"),
             options.get("position"),
@@ -155,32 +94,30 @@ class Job:
             options.get("in_order", False),
             options.get("lost_frames"),
         )
-        sources = scan_inputs(inputs, self._selection)
-        self.files = [source.path for source in sources if source.path]
-        self.series = series = FrameSeries(sources, self._selection)
+        scanned = scan_inputs(inputs, self._input_options)
+        self.files = [one.path for one in scanned if one.path]
+        self.series = series = FrameSeries(scanned, self._input_options)
         for note in series.timeline.notes:
             _log.warning("%s", note)
-        self.times = chosen_times(len(series), options.get("frames"))
-        readable = [source for source in series.inputs if not source.problem]
-        self.scope = scope_for(readable, given)
+        self.times = _chosen_times(len(series), options.get("frames"))
+        readable = [one for one in series.inputs if not one.problem]
+        self.scope = _chosen_scope(readable, given)
         with prefix_errors(readable[0]):
             self.scope.layout(series.shape)
         whole = SensorRegion(0, 0, *series.shape[::-1])
-        self._region = chosen_region(whole, options.get("region"))
-        self.frame_shape, cut = (
-            self._region.frame_shape,
-            with_region(self.scope, whole, self._region),
+        self._region = _chosen_region(whole, options.get("region"))
+        self.frame_shape = self._region.frame_shape
+        cropped = with_region(self.scope, whole, self._region)
+        self._input_channels, self.channels = _chosen_channels(
+            series.channels, options.get("channels"), wavelengths_nm, cropped
         )
-        self._columns, self.channels = chosen_channels(
-            series.channels, options.get("channels"), wavelengths_nm, cut
-        )
-        self.lost = self._lost_sources()
-        self.scopes = [with_wavelength(cut, channel.wavelength_nm) for channel in self.channels]
+        self.lost = self._lost_inputs()
+        self.scopes = [with_wavelength(cropped, channel.wavelength_nm) for channel in self.channels]
 
         voxels = options.get("voxels_per_lenslet", choices.VOXELS_PER_LENSLET)
         check_count("voxels per lenslet", voxels, 1, choices.MAX_VOXELS_PER_LENSLET)
-        rows, columns = cut.layout(self.frame_shape).lenslets
-        volume = cut.optics.planes, rows * voxels, columns * voxels
+        rows, columns = cropped.layout(self.frame_shape).lenslets
+        volume = cropped.optics.planes, rows * voxels, columns * voxels
         check_volume_size(volume, "; use fewer planes or voxels per lenslet")
         self.shape: SeriesShape = (len(self.times), len(self.channels), *volume)
 
@@ -191,57 +128,157 @@ class Job:
         self.series.close()
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """All that shapes the volumes, but for the files and the method, as JSON holds it."""
+    def result_shape(self) -> tuple[int, ...]:
+        """The shape as users get it: ZYX, TZYX or TCZYX. A TYX array keeps its T, however short."""
+        array = self.series.inputs[0].array
+        if self.shape[1] > 1:
+            return self.shape
+        is_series = self.shape[0] > 1 or (array is not None and array.ndim > 2)
+        return self.shape[:1] * is_series + self.shape[2:]
+
+    def volume_info(self, engine_info: VolumeInfo) -> VolumeInfo:
+        """Return the engine's info on the volumes, with the scope, frames, region and channels."""
+        times, region = self.times, self._region
+        provenance = {
+            **engine_info.provenance,
+            "scope": self.scope.provenance(),
+            "frames": [times.start, times.stop, times.step],
+            "region": [region.x, region.y, region.width, region.height],
+        }
+        return replace(engine_info, provenance=provenance, channels=tuple(self.channels))
+
+    def initial_state(self, engine_info: VolumeInfo, dtype: str) -> JobState:
+        """Return the job's state before any volume is done, for an output of this `dtype`."""
+        inputs = (
+            InputRecord(one.path.name if one.path else "", one.stamp, one in self.lost)
+            for one in self.series.inputs
+        )
+        return JobState(
+            description=file_metadata(self.shape, self.volume_info(engine_info)),
+            settings={**self._stored_settings(), **engine_info.provenance, "dtype": dtype},
+            inputs=tuple(inputs),
+        )
+
+    def origin(self, t: int, channel: int) -> tuple[int, int] | None:
+        """Return the index of a frame's input and its plane there, or None if there is none."""
+        index, plane = self.series.timeline.table[self.times[t], self._input_channels[channel]]
+        return None if index == ABSENT else (int(index), int(plane))
+
+    def read(self, t: int, channel: int) -> SeriesFrame:
+        """Read the frame of the output's time point `t` and channel, cropped to the region."""
+        found = self.series.read(self.times[t], self._input_channels[channel])
+        if interval_s := self.options.get("frame_interval_s"):
+            found = found._replace(time_s=round(self.times[t] * interval_s, 9))
+        if found.frame is None:
+            return found
+        x, y, (height, width) = self._region.x, self._region.y, self.frame_shape
+        return found._replace(frame=found.frame[y : y + height, x : x + width])
+
+    def first_readable(self) -> int:
+        """Return the first time point whose first channel can be read, or raise InputError."""
+        problems = [*self.lost.values()]
+        for t in range(self.shape[0]):
+            if (found := self.read(t, 0)).frame is not None:
+                return t
+            problems += [found.problem] if found.problem and not problems else []
+        raise InputError(problems[0] if problems else "the chosen time points hold no frames")
+
+    def _stored_settings(self) -> dict[str, Any]:
+        """Return all that decides the volumes but for the files and the method, as JSON values."""
         frames = self.options.get("frames") or slice(None)
-        optics = optics_from_settings(
-            asdict(self.scope.optics)
-        )  # As a file gives them: 40 is 40.0.
+        # A scope must have the same checksum from Python as from its file, where 40 is 40.0.
+        optics = optics_from_settings(asdict(self.scope.optics))
         return {
             "scope": zlib.crc32(replace(self.scope, optics=optics).encode()),
             "frames": str((frames.start or 0, frames.stop, frames.step or 1)),
             "region": str(self._region),
-            "channels": self._columns,
+            "channels": self._input_channels,
             "wavelengths": [channel.wavelength_nm for channel in self.channels],
             "volume shape": list(self.shape[2:]),
-            "axes": self._selection.axes,
-            "dataset": self._selection.dataset,
+            "axes": self._input_options.axes,
+            "dataset": self._input_options.dataset,
             "position": self.options.get("position"),
-            "in order": self._selection.in_order or None,
+            "in order": self._input_options.in_order or None,
             "frame interval": self.options.get("frame_interval_s"),
         }
 
-    @property
-    def provenance(self) -> dict[str, Any]:
-        scope, times, region = self.scope, self.times, self._region
-        return {
-            "scope": scope.provenance(),
-            "frames": [times.start, times.stop, times.step],
-            "region": [region.x, region.y, region.width, region.height],
-        }
-
-    def read(self, t: int, channel: int) -> SeriesFrame:
-        taken = self.series.read(self.times[t], self._columns[channel])
-        if interval_s := self.options.get("frame_interval_s"):
-            taken = taken._replace(time_s=round(self.times[t] * interval_s, 9))
-        if taken.frame is None:
-            return taken
-        x, y, (height, width) = self._region.x, self._region.y, self.frame_shape
-        return taken._replace(frame=taken.frame[y : y + height, x : x + width])
-
-    def _lost_sources(self) -> dict[FrameInput, str]:
+    def _lost_inputs(self) -> dict[FrameInput, str]:
+        """Return each bad input's problem, unless the chosen frames can do without them all."""
         timeline = self.series.timeline
-        chosen = timeline.table[:, self._columns][self.times, :, 0]
+        chosen = timeline.table[:, self._input_channels][self.times, :, 0]
         is_part = chosen.size < timeline.table[..., 0].size
         is_whole = ABSENT not in chosen and ABSENT not in timeline.steps[self.times]
         if is_part and is_whole and ABSENT in timeline.table:
             return {}
-        return {source: source.problem for source in timeline.inputs if source.problem}
+        return {one: one.problem for one in timeline.inputs if one.problem}
 
-    def first_readable(self) -> int:
-        problems = [*self.lost.values()]
-        for t in range(self.shape[0]):
-            if (taken := self.read(t, 0)).frame is not None:
-                return t
-            problems += [taken.problem] if taken.problem and not problems else []
-        raise InputError(problems[0] if problems else "the chosen time points hold no frames")
+
+def _chosen_scope(inputs: list[FrameInput], given: Scope | None) -> Scope:
+    """Return the given scope, or else the one that all the inputs were recorded with."""
+    first = next((one for one in inputs if one.scope_checksum is not None), inputs[0])
+    other = next((one for one in inputs if one.scope_checksum != first.scope_checksum), None)
+    if given is not None:
+        if len({one.scope_checksum for one in inputs} - {None}) > 1:
+            _log.warning("The recordings carry different scopes; %s is used for all", given.name)
+        return given
+    if other is not None and other.scope_checksum is not None:
+        raise InputError(
+            f"{other}: was recorded with another scope than {first}; reconstruct them apart, or "
+            "give one scope for all with --scope (scope=)"
+        )
+    if other is None and first.path and (scope := recorded_scope(first.path)):
+        return scope
+    raise InputError(f"{other or first}: carries no scope; give one with --scope (scope=)")
+
+
+def _chosen_times(count: int, frames: slice | None) -> range:
+    if frames is not None and frames.step is not None:
+        check_count("the step between frames", frames.step, 1, 10**9)
+    if not (times := range(count)[frames or slice(None)]):
+        raise InputError(f"the range of frames is empty: the inputs hold frames 0 to {count - 1}")
+    return times
+
+
+def _chosen_region(whole: SensorRegion, given: Sequence[int] | None) -> SensorRegion:
+    if given is None:
+        return whole
+    if len(given) != 4:
+        raise InputError("a region is four numbers: x, y, width and height")
+    region = SensorRegion(*np.asarray(given).tolist())
+    if not whole.holds(region):
+        raise InputError(
+            f"the region of {region} reaches beyond the frames' {size_text(whole.frame_shape)}"
+        )
+    return region
+
+
+def _chosen_channels(
+    found: list[Channel], chosen: Sequence[int] | None, given_nm: Sequence[float], scope: Scope
+) -> tuple[list[int], list[Channel]]:
+    """Return the indices of the chosen channels in the input, and each one's name and wavelength.
+
+    A file's own wavelength counts only among several channels. A lone channel has the scope's.
+    """
+    for index in chosen or ():
+        check_count("the channel", index, 0, len(found) - 1)
+    indices = [int(index) for index in chosen or range(len(found))]
+    if given_nm and len(given_nm) not in (len(indices), len(found)):
+        raise InputError(
+            f"there are {len(given_nm)} wavelengths for {len(indices)} channels; if the files do "
+            "not tell their channels, name their axes with --axes (axes=), such as TCYX"
+        )
+    if given_nm:
+        wavelengths_nm = (
+            given_nm if len(given_nm) == len(indices) else [given_nm[i] for i in indices]
+        )
+    else:
+        wavelengths_nm = [(found[i].wavelength_nm or 0) * (len(found) > 1) for i in indices]
+        if len(indices) > 1 and not all(wavelengths_nm):
+            raise InputError(
+                f"the frames have {len(found)} channels, and do not tell their wavelengths; give "
+                "them with --wavelengths (wavelengths_nm=), or choose one with --channels"
+            )
+        wavelengths_nm = [nm or scope.optics.wavelength_nm for nm in wavelengths_nm]
+    return indices, [
+        Channel(found[i].name, float(nm)) for i, nm in zip(indices, wavelengths_nm, strict=True)
+    ]

@@ -1,12 +1,26 @@
-"""The folder beside an output that holds its job's work until that is whole."""
+"""The folder OUT.unfinished, which holds a job's work until the output is whole.
+
+    lock                 held by the process that runs the job
+    run-NNNN/job.json    the job's state at its start; without it, the run counts for nothing
+    run-NNNN/volumes     float32 volumes, at their final places in a file of the output's format
+    run-NNNN/journal     a line of JSON for each batch of volumes that has been written
+    made/                the files that are being made from those volumes
+    ready.json           the names that the finished files are about to get
+
+A process may be killed between any two steps here, and no finished volume is lost.
+
+There is one run. When a job's inputs change, a new run is filled from the old one, and takes its
+place. Version 1 of the format kept all its runs, so a folder of that version may have several.
+"""
 
 import json
 import shutil
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +29,7 @@ from lfcore.common.units import format_bytes
 from lfcore.io.atomic import (
     atomic_write,
     existing_folder,
+    flush_to_disk,
     put_in_place,
     remove,
     replacing,
@@ -22,74 +37,94 @@ from lfcore.io.atomic import (
     writing,
 )
 from lfcore.io.images import checksum_of
-from lfcore.io.volumes.metadata import VERSION
-from lfcore.io.volumes.volume import Floats, VolumeWriter, writer_type
+from lfcore.io.volumes import metadata
+from lfcore.io.volumes.ome_tiff import TiffVolumes
+from lfcore.io.volumes.volume import Floats, VolumeWriter, is_zarr_name, writer_type
 
+from .state import JobState, VolumeRecord
+
+VERSION = 2
+
+# In version 1, the voxels of a TIFF started at this byte.
+_VERSION_1_DATA_OFFSET = 16
 # A system writes its buffers out within this time. Later volumes may be lost in a power cut.
 _BUFFERED_S = 120
 
 
-class Run:
-    """The float32 volumes of one list of inputs, and a journal with a line for each batch of them.
+@dataclass(frozen=True)
+class _Entry:
+    """A line of a journal: the records of consecutive volumes by their index, the checksum of
+    their voxels, the time of day at which they were written, and the line's length in bytes."""
 
-    `facts` are those of the output to be. Their `volumes` hold a record for each that is done.
+    records: dict[int, VolumeRecord]
+    crc32: int
+    clock_s: float
+    length: int
+
+
+class Journal:
+    """A journal stores a job's volumes in a run's folder, and lists those that are safely there.
+
+    Opening it adds their records to `state`, up to the first batch that a kill or a power cut has
+    torn. `volumes` is the file at `volumes_path`. A journal of an older `version` is only read.
     """
 
-    def __init__(self, folder: Path, output: Path) -> None:
-        self.folder, self.path = folder, folder / "volumes"
-        self.metadata = _read_job(folder)
-        self.store: VolumeWriter = writer_type(output)(
-            self.path, tuple(self.metadata["shape"]), "float32"
-        )
-        self.read = self.store.read
-        self._journal = (folder / "journal").open("ab")
-        self._journal.truncate(self._take_up((folder / "journal").read_bytes()))
+    def __init__(self, folder: Path, output: Path, state: JobState, version: int = VERSION) -> None:
+        self.folder, self.state, self.version = folder, state, version
+        self.volumes_path = path = folder / "volumes"
+        self.volumes: VolumeWriter
+        if version == 1 and not is_zarr_name(output):
+            self.volumes = TiffVolumes(path, state.shape, "float32", _VERSION_1_DATA_OFFSET)
+        else:
+            self.volumes = writer_type(output)(path, state.shape, "float32")
+        self._file = (folder / "journal").open("ab")
+        entries, intact_bytes = _read_entries(folder), 0
+        for entry in entries:
+            if entry.clock_s > entries[-1].clock_s - _BUFFERED_S and not self._is_intact(entry):
+                break
+            state.volumes.update(entry.records)
+            intact_bytes += entry.length
+        self._file.truncate(intact_bytes)
 
-    def add(self, volumes: Sequence[Floats], records: list[Any]) -> None:
-        """Write the next volumes, and then their records to the journal."""
-        self.store.write(len(self.metadata["volumes"]), *volumes)
-        checksum = checksum_of(volumes)
-        entry = {"volumes": records, "crc32": checksum, "clock": time.time()}
-        self._journal.write(json.dumps(entry).encode() + b"\n")
-        self._journal.flush()
-        self.metadata["volumes"] += records
+    def add(self, index: int, volumes: Sequence[Floats], records: Sequence[VolumeRecord]) -> None:
+        """Write consecutive ZYX volumes from `index` on, and then list them in the journal."""
+        self.volumes.write(index, *volumes)
+        entry = {
+            "index": index,
+            "volumes": [record.to_json() for record in records],
+            "crc32": checksum_of(volumes),
+            "clock": time.time(),
+        }
+        self._file.write(json.dumps(entry).encode() + b"\n")
+        self._file.flush()
+        self.state.volumes.update(enumerate(records, index))
 
     def close(self) -> None:
-        for part in (self.store, self._journal):
+        """Close the run's files."""
+        for part in (self.volumes, self._file):
             with suppress(OSError):  # What a full disk refused is not in the journal.
                 part.close()
 
-    def _take_up(self, journal: bytes) -> int:
-        """Note the batches up to the first that is torn, and give the length of their lines."""
-        entries, kept = _entries(journal), 0
-        for entry, length in entries:
-            if entry["clock"] > entries[-1][0]["clock"] - _BUFFERED_S and not self._holds(entry):
-                break
-            self.metadata["volumes"] += entry["volumes"]
-            kept += length
-        return kept
-
-    def _holds(self, entry: Mapping[str, Any]) -> bool:
-        start = len(self.metadata["volumes"])
+    def _is_intact(self, entry: _Entry) -> bool:
         with suppress(ValueError):  # A torn chunk does not decode.
-            volumes = map(self.read, range(start, start + len(entry["volumes"])))
-            return bool(checksum_of(volumes) == entry["crc32"])
+            return checksum_of(map(self.volumes.read, entry.records)) == entry.crc32
         return False
 
 
-class Unfinished:
-    """NAME.unfinished, for one process at a time. Any step may be the last before a kill.
+class WorkFolder:
+    """A context manager that gives one process the folder OUT.unfinished of an output.
 
-    `runs` are the oldest first. There are several where files were mended or added meanwhile.
-    `published` tells that the output has just got its name, which the last process did not reach.
+    After `recover`, `journals` are those that earlier processes left, the oldest first, and
+    `published` tells that it gave the output its name, which the last process did not reach. A
+    folder that holds no volumes is removed at the end.
     """
 
     def __init__(self, output: Path) -> None:
         self.output, self.folder = output, unfinished_folder(output)
-        self.runs: list[Run] = []
+        self.journals: list[Journal] = []
         self.published = False
         self._lock = FileLock(self.folder / "lock", timeout=0)
-        self._ready, self._made = self.folder / "ready.json", self.folder / "made"
+        self._ready = self.folder / "ready.json"
 
     def __enter__(self) -> Self:
         with writing(self.output):
@@ -101,115 +136,169 @@ class Unfinished:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._close_runs()
+        self._close_journals()
         with suppress(OSError):
-            if not self._ready.exists() and not any(p.stat().st_size for p in self._in("journal")):
+            sizes = ((run / "journal").stat().st_size for run in _runs_in(self.folder))
+            if not self._ready.exists() and not any(sizes):
                 self.clear()
         self._lock.release()
         with suppress(OSError):
-            if not self._in("job.json") and not self._ready.exists():
+            if not _runs_in(self.folder) and not self._ready.exists():
                 (self.folder / "lock").unlink(missing_ok=True)
                 self.folder.rmdir()
 
-    def take_up(self) -> None:
+    def recover(self) -> None:
+        """Complete a `publish` that was interrupted, and open the journals that are left."""
         if self._ready.exists():
-            self._move()
+            self._move_ready_files()
             self.clear()
             self.published = True
-        for job in self._in("job.json"):
-            self.runs.append(Run(job.parent, self.output))
+        runs = _read_runs(self.folder)
+        _remove_runs(run for run in sorted(self.folder.glob("run-*")) if run not in runs)
+        for run, (state, version) in runs.items():
+            self.journals.append(Journal(run, self.output, state, version))
 
-    def begin(self, facts: Mapping[str, Any]) -> Run:
-        folder = self.folder / f"run-{len(self.runs):04}"
+    @contextmanager
+    def new_journal(self, state: JobState) -> Iterator[Journal]:
+        """Yield an empty journal, which takes the place of all others if the block succeeds.
+
+        The block may fill it from those. Until it ends, a kill leaves them as they were.
+        """
+        numbers = (int(run.name.removeprefix("run-")) for run in _runs_in(self.folder))
+        folder = self.folder / f"run-{max(numbers, default=-1) + 1:04}"
         remove(folder)
+        folder.mkdir()
+        older, stored = self.journals, state.to_metadata() | {"version": VERSION}
+        journal = Journal(folder, self.output, replace(state, volumes={}))
+        self.journals = [*older, journal]
+        yield journal
+        if older:  # Their volumes are safe from a power cut, so the copies must be too.
+            flush_to_disk(folder)
         with atomic_write(folder / "job.json") as partial:
-            partial.write_text(json.dumps(facts))
-        self.runs.append(Run(folder, self.output))
-        return self.runs[-1]
+            partial.write_text(json.dumps(stored))
+        for old in older:
+            self.discard(old)
 
-    def empty_folder(self) -> Path:
-        """For the files that are made from a finished run."""
-        remove(self._made)
-        self._made.mkdir()
-        return self._made
+    def discard(self, journal: Journal) -> None:
+        """Delete a journal with its volumes."""
+        journal.close()
+        self.journals.remove(journal)
+        _remove_runs([journal.folder])
+
+    def empty_scratch_folder(self) -> Path:
+        """Return an empty folder, in which files can be made before they get their names."""
+        remove(folder := self.folder / "made")
+        folder.mkdir()
+        return folder
 
     def publish(self, files: Mapping[Path, Path]) -> None:
-        """Give these files their names, in this order, and remove all else."""
-        self._close_runs()
+        """Move files from this folder to their paths beside it, in order, and delete the rest."""
+        self._close_journals()
         moves = {made.relative_to(self.folder).as_posix(): to.name for made, to in files.items()}
         with atomic_write(self._ready) as partial:
             partial.write_text(json.dumps(moves))
-        self._move()
+        self._move_ready_files()
         with suppress(OSError):  # The job has succeeded, and the next one clears what is left.
             self.clear()
 
     def clear(self) -> None:
-        self._close_runs()
-        for job in reversed(self._in("job.json")):  # Without it, the rest of a run is rubbish.
-            remove(job)
-        for pattern in ("run-*", "made", "replaced-*", ".*.partial", self._ready.name):
+        """Delete all the work in the folder."""
+        self._close_journals()
+        _remove_runs(sorted(self.folder.glob("run-*")))
+        for pattern in ("made", "replaced-*", ".*.partial", self._ready.name):
             for path in self.folder.glob(pattern):
                 remove(path)
 
-    def _move(self) -> None:
-        """A file that cannot have its name yet stays here, for the next run to move."""
+    def _move_ready_files(self) -> None:
+        """Move the files that ready.json lists. One that is refused stays for the next process."""
         for index, (made, name) in enumerate(json.loads(self._ready.read_bytes()).items()):
             if (self.folder / made).exists():
                 with replacing(path := self.output.with_name(name)):
                     put_in_place(self.folder / made, path, self.folder / f"replaced-{index}")
 
-    def _in(self, name: str) -> list[Path]:
-        return sorted(self.folder.glob(f"run-*/{name}"))
-
-    def _close_runs(self) -> None:
-        while self.runs:
-            self.runs.pop().close()
+    def _close_journals(self) -> None:
+        while self.journals:
+            self.journals.pop().close()
 
 
 def unfinished_folder(output: Path) -> Path:
+    """Return the path of the folder OUT.unfinished, which need not exist."""
     return work_path(output, ".unfinished")
 
 
-def begun_facts(output: Path) -> dict[str, Any] | None:
-    """Those of the latest run. Nothing is locked or changed, so a job may be at work on it."""
+def unfinished_states(output: Path) -> list[JobState]:
+    """Return the state of each journal beside an output, the oldest first.
+
+    Nothing is locked or changed, and no voxels are checked, so a job may be at work on them.
+    """
+    states = []
     with suppress(OSError):
-        if job := max(unfinished_folder(output).glob("run-*/job.json"), default=None):
-            facts, entries = _read_job(job.parent), _entries(job.with_name("journal").read_bytes())
-            return facts | {"volumes": [one for entry, _ in entries for one in entry["volumes"]]}
-    return None
-
-
-def _read_job(run: Path) -> dict[str, Any]:
-    with prefix_errors(run.parent):
-        try:
-            facts = dict(json.loads((run / "job.json").read_bytes()))
-            version = int(facts["version"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError("is damaged; delete it to start afresh") from error
-        check_version(version, VERSION)
-    return facts
-
-
-def _entries(journal: bytes) -> list[tuple[dict[str, Any], int]]:
-    """Those before the first torn line, and the lengths of their lines."""
-    entries = []
-    with suppress(ValueError):
-        for line in journal.split(b"\n")[:-1]:
-            entries.append((json.loads(line), len(line) + 1))
-    return entries
+        for run, (state, _) in _read_runs(unfinished_folder(output)).items():
+            for entry in _read_entries(run):
+                state.volumes.update(entry.records)
+            states.append(state)
+    return states
 
 
 def discard_unfinished(output: Path) -> None:
+    """Delete the unfinished work towards an output, unless a job is running on it."""
     if unfinished_folder(output).is_dir():
-        with Unfinished(output) as work, writing(output):
+        with WorkFolder(output) as work, writing(output):
             work.clear()
 
 
-def check_space(output: Path, needed: int) -> None:
+def check_space(
+    output: Path,
+    needed_bytes: int,
+    advice: str = "choose another disk, fewer frames or a smaller region",
+) -> None:
+    """Raise InputError, with this advice, unless the output's disk has so many bytes free."""
     with writing(output):
         free = shutil.disk_usage(existing_folder(output)).free
-    if needed > free:
+    if needed_bytes > free:
         raise InputError(
-            f"{output}: needs {format_bytes(needed)}, and its disk has {format_bytes(free)} free; "
-            "make room, or choose another disk, fewer frames or a smaller region"
+            f"{output}: needs {format_bytes(needed_bytes)}, and its disk has "
+            f"{format_bytes(free)} free; make room, or {advice}"
         )
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    return sorted(job.parent for job in folder.glob("run-*/job.json"))
+
+
+def _read_runs(folder: Path) -> dict[Path, tuple[JobState, int]]:
+    """Return the starting state and the version of each run that counts, the oldest first."""
+    runs: dict[Path, tuple[JobState, int]] = {}
+    for run in _runs_in(folder):
+        with prefix_errors(folder):
+            try:
+                stored = dict(json.loads((run / "job.json").read_bytes()))
+                check_version(version := int(stored["version"]), VERSION)
+                state = JobState.from_metadata(stored | {"version": metadata.VERSION})
+            except InputError:
+                raise
+            except (KeyError, TypeError, ValueError) as error:
+                raise InputError("is damaged; delete it to start afresh") from error
+        if version > 1:  # It has taken the place of those before it, which a kill has left.
+            runs.clear()
+        runs[run] = state, version
+    return runs
+
+
+def _remove_runs(runs: Iterable[Path]) -> None:
+    for run in runs:
+        remove(run / "job.json")  # First, so that no half-deleted run is taken for a whole one.
+        remove(run)
+
+
+def _read_entries(run: Path) -> list[_Entry]:
+    """Return a journal's entries up to the first torn line."""
+    entries, end = [], 0
+    with suppress(KeyError, TypeError, ValueError):
+        for line in (run / "journal").read_bytes().split(b"\n")[:-1]:
+            stored = json.loads(line)
+            start = stored.get("index", end)  # In version 1, each batch follows the last.
+            records = dict(enumerate(map(VolumeRecord.from_json, stored["volumes"]), start))
+            entries.append(_Entry(records, stored["crc32"], stored["clock"], len(line) + 1))
+            end = start + len(records)
+    return entries

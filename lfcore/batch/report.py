@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,14 @@ from lfcore.common.progress import Progress
 from lfcore.common.units import format_duration
 from lfcore.io.frames.linked_files import ABSENT
 
-from .earlier import failed_inputs
+from .engine import VolumeBatch
 from .job import Job
 from .outputs import OutputFiles
-from .stream import VolumeBatch
+from .state import JobState, VolumeRecord
 
 # The share of saturated pixels beyond which a volume has holes worth telling of.
-_OVEREXPOSED = 0.05
+_OVEREXPOSED_SHARE = 0.05
+# This stands for the verdict on a frame that could not be read.
 NO_VERDICT = {"score": None, "threshold": None, "flagged": True, "cause": "missing"}
 
 _log = logging.getLogger(__name__)
@@ -26,7 +27,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class JobReport:
-    """The keys of `--json`; see docs/batch.md. Lists of frames count the output's time points."""
+    """A report describes a finished job. Its fields are the keys of `--json`; see docs/batch.md.
+
+    Lists of frames count the output's time points from 0.
+    """
 
     frames: int
     shape: tuple[int, ...]
@@ -46,7 +50,10 @@ class JobReport:
 
 @dataclass(frozen=True)
 class JobEstimate:
-    """The keys of `--dry-run --json`."""
+    """An estimate tells what a job would take. Its fields are the keys of `--dry-run --json`.
+
+    `bytes` is the size of the finished files, and `bytes_at_work` the room needed until then.
+    """
 
     frames: int
     shape: tuple[int, ...]
@@ -58,115 +65,118 @@ class JobEstimate:
 
 
 class ProgressMeter:
-    """Shows progress with the time left, and tells of each bad file as soon as it is known."""
+    """A meter shows a job's progress and the time left, to a watcher and on the terminal.
 
-    def __init__(self, job: Job, done: int, watcher: Progress) -> None:
-        self._job, self._watcher, self._first, self._done = job, watcher, done, done
-        self._start, self._told, self._overexposed = time.perf_counter(), set[str](), False
+    It also warns of each bad file, and of the first overexposed frame, as soon as they are known.
+    """
+
+    def __init__(self, job: Job, frames_done: int, watcher: Progress) -> None:
+        self._job, self._watcher = job, watcher
+        self._resumed = self._done = frames_done
+        self._start_s = time.perf_counter()
+        self._warned_files, self._warned_of_exposure = set[str](), False
         hidden = not job.options.get("progress")
-        # At once, because a large first frame can take a minute.
+        # The bar shows at once, because a large first frame can take a minute.
         self._bar = tqdm(
-            total=job.shape[0], initial=done, unit="frame", leave=False, disable=hidden
+            total=job.shape[0], initial=frames_done, unit="frame", leave=False, disable=hidden
         )
         self._show()
 
     def add(self, batch: VolumeBatch) -> None:
+        """Count a batch as done. Raise `Cancelled` if the watcher has cancelled the job."""
         for problem in batch.problems:
-            if (file := problem.partition(": ")[0]) not in self._told:
-                self._told.add(file)
+            if (file := problem.partition(": ")[0]) not in self._warned_files:
+                self._warned_files.add(file)
                 _log.warning("Going on without frames of %s", problem)
         for index, record in enumerate(batch.records):
-            if not self._overexposed and _saturated_share(record) > _OVEREXPOSED:
-                self._overexposed = True
+            if not self._warned_of_exposure and _is_overexposed(record) and record.source:
+                self._warned_of_exposure = True
                 _log.warning(
                     "%s: %.0f%% of frame %d is saturated or not a number, and is left out",
-                    self._job.series.inputs[record["source"][0]],
-                    100 * _saturated_share(record),
-                    self._done + index // self._job.shape[1],
+                    self._job.series.inputs[record.source[0]],
+                    100 * record.saturated_share,
+                    batch.times[index // self._job.shape[1]],
                 )
-        self._done += (frames := len(batch.records) // self._job.shape[1])
-        self._bar.update(frames)
+        self._done += len(batch.times)
+        self._bar.update(len(batch.times))
         self._show()
 
     def close(self) -> None:
+        """Take the progress bar off the terminal."""
         self._bar.close()
 
     def _show(self) -> None:
         done, total = self._done, self._job.shape[0]
         text = f"{done:,} of {total:,} frames"
-        if done > self._first:
-            pace = (time.perf_counter() - self._start) / (done - self._first)
-            text += f", {format_duration(pace * (total - done))} left"
+        if done > self._resumed:
+            frame_s = (time.perf_counter() - self._start_s) / (done - self._resumed)
+            text += f", {format_duration(frame_s * (total - done))} left"
         self._watcher.report(done / total, text)
 
 
-def _saturated_share(record: Mapping[str, Any]) -> float:
-    """The masked pixels that are no padding."""
-    return float(record.get("masked_share", 0) - record.get("padding_share", 0))
-
-
-def report_of(
+def job_report(
     job: Job,
     outputs: OutputFiles,
-    facts: Mapping[str, Any],
+    state: JobState,
+    scale: float | None,
     setup_s: float,
     work_s: float,
-    resumed: int,
+    resumed_frames: int,
+    notes: Sequence[str] = (),
 ) -> JobReport:
-    frames, channels = job.shape[:2]
-    points = [facts["volumes"][t * channels : (t + 1) * channels] for t in range(frames)]
+    """Return the report of a finished job, which took `work_s` for the frames not resumed.
 
-    def verdict(point: list[dict[str, Any]]) -> dict[str, Any]:
-        """That of the channel which is nearest its threshold, or furthest past it."""
-        verdicts: list[dict[str, Any]] = [record["icd"] for record in point if record.get("icd")]
+    `scale` is that of a uint16 output, and `notes` follow those on the inputs.
+    """
+    frames, channels = job.shape[:2]
+    points = [[state.volumes[t * channels + c] for c in range(channels)] for t in range(frames)]
+
+    def worst_verdict(point: list[VolumeRecord]) -> dict[str, Any]:
+        verdicts = [record.icd for record in point if record.icd]
         return max(verdicts, key=lambda one: one["score"] / one["threshold"], default=NO_VERDICT)
 
-    def having(found: Callable[[dict[str, Any]], object]) -> list[int]:
-        return [t for t, point in enumerate(points) if any(map(found, point))]
+    def frames_where(test: Callable[[VolumeRecord], bool]) -> list[int]:
+        return [t for t, point in enumerate(points) if any(map(test, point))]
 
-    icd = [dict(verdict(point)) for point in points]
+    icd = [dict(worst_verdict(point)) for point in points]
     return JobReport(
-        frames,
-        shown_shape(job),
-        tuple(facts["voxel_size_um"]),
-        setup_s,
-        work_s / max(frames - resumed, 1),
-        having(lambda record: _saturated_share(record) > _OVEREXPOSED),
-        icd,
-        [t for t, one in enumerate(icd) if one["flagged"] and one != NO_VERDICT],
-        resumed,
-        having(lambda record: record.get("missing")),
-        failures(job, facts),
-        facts.get("scale"),
-        outputs.nbytes(job.shape),
-        job.series.timeline.notes,
+        frames=frames,
+        shape=job.result_shape,
+        voxel_size_um=tuple(state.description["voxel_size_um"]),
+        setup_seconds=setup_s,
+        seconds_per_frame=work_s / max(frames - resumed_frames, 1),
+        overexposed_frames=frames_where(_is_overexposed),
+        icd=icd,
+        flagged_frames=[t for t, one in enumerate(icd) if one["flagged"] and one != NO_VERDICT],
+        resumed_frames=resumed_frames,
+        missing_frames=frames_where(lambda record: record.missing),
+        failed=failures(job, state),
+        scale=scale,
+        bytes=outputs.nbytes(job.shape),
+        notes=[*job.series.timeline.notes, *notes],
     )
 
 
-def shown_shape(job: Job) -> tuple[int, ...]:
-    """ZYX, TZYX or TCZYX. An array of frames is a series, however short."""
-    array = job.series.inputs[0].array
-    if job.shape[1] > 1:
-        return job.shape
-    is_series = job.shape[0] > 1 or (array is not None and array.ndim > 2)
-    return job.shape[:1] * is_series + job.shape[2:]
-
-
-def failures(job: Job, facts: Mapping[str, Any]) -> list[dict[str, str]]:
-    """Each bad file, with a `message` that says what is wrong and what became of its frames."""
-    sources, lost = job.series.inputs, dict[int, list[int]]()
-    for index, record in enumerate(facts.get("volumes", ())):
-        if record.get("missing") and record["source"]:
-            lost.setdefault(record["source"][0], []).append(index)
+def failures(job: Job, state: JobState) -> list[dict[str, str]]:
+    """Return each bad `file`, with a `message` on what is wrong and what became of its frames."""
+    inputs, channels = job.series.inputs, job.shape[1]
+    missing_by_input: dict[int, list[int]] = {}
+    for index, record in sorted(state.volumes.items()):
+        if record.missing and record.source:
+            missing_by_input.setdefault(record.source[0], []).append(index)
     found = []
-    for index in sorted(failed_inputs(facts)):
-        if index in lost:
-            problem = job.read(*divmod(lost[index][0], job.shape[1])).problem
-            problem = problem or f"{sources[index]}: could not be read for a while"
-            fate = f"empty time points: {len({i // job.shape[1] for i in lost[index]})}"
+    for index in sorted(state.failed_inputs()):
+        if missing := missing_by_input.get(index):
+            problem = job.read(*divmod(missing[0], channels)).problem
+            problem = problem or f"{inputs[index]}: could not be read for a while"
+            fate = f"empty time points: {len({volume // channels for volume in missing})}"
         else:
-            problem = sources[index].problem
+            problem = inputs[index].problem
             has_gaps = (job.series.timeline.table == ABSENT).any()
             fate = "its time points stay empty" if has_gaps else "it is left out"
-        found.append({"file": str(sources[index]), "message": f"{problem}; {fate}"})
+        found.append({"file": str(inputs[index]), "message": f"{problem}; {fate}"})
     return found
+
+
+def _is_overexposed(record: VolumeRecord) -> bool:
+    return record.saturated_share > _OVEREXPOSED_SHARE

@@ -16,6 +16,7 @@ from PIL import Image
 
 from lfcore.io.volumes import ome_tiff
 from lfcore.io.volumes.reader import open_result
+from lfcore.io.volumes.volume import Volume, VolumeInfo
 from plenoscope import InputError, Reconstructor, Scope, reconstruct, reconstruct_to_file
 from plenoscope.cli import main
 from tests.support.microscopes import TINY, TINY_PIXELS
@@ -53,12 +54,12 @@ def test_a_recording_needs_no_scope_and_keeps_its_times(capsys):
     assert (pixels.physical_size_z, pixels.physical_size_y, pixels.physical_size_x) == VOXEL_UM
     assert [plane.delta_t for plane in pixels.planes[::5]] == [0.1, 0.15, 0.2]
     assert (pixels.time_increment, pixels.planes[0].position_z) == (0.05, -6)
-    facts = json.loads(image.description)
-    assert (facts["model"], facts["scope"]["optics"]["magnification"]) == (
+    metadata = json.loads(image.description)
+    assert (metadata["model"], metadata["scope"]["optics"]["magnification"]) == (
         "tcd-live.safetensors",
         40,
     )
-    assert [volume["icd"] for volume in facts["volumes"]] == report["icd"]
+    assert [volume["icd"] for volume in metadata["volumes"]] == report["icd"]
     assert str(Path.cwd()) not in xml
 
 
@@ -90,7 +91,7 @@ def test_libtiff_reads_the_tiff_and_the_bigtiff(monkeypatch, classic_bytes, dtyp
     from imagecodecs import tiff_decode
 
     monkeypatch.setattr(ome_tiff, "_CLASSIC_BYTES", classic_bytes)
-    monkeypatch.setattr(ome_tiff, "_MOST_PLANES", 0)
+    monkeypatch.setattr(ome_tiff, "_MAX_LISTED_PLANES", 0)
     reconstruct_to_file("rec.tif", output="out.tif", dtype=dtype, **QUICK)
     with tifffile.TiffFile("out.tif") as tiff:
         assert (tiff.is_bigtiff, tiff.series[0].axes) == (not classic_bytes, "TZYX")
@@ -100,6 +101,17 @@ def test_libtiff_reads_the_tiff_and_the_bigtiff(monkeypatch, classic_bytes, dtyp
     np.testing.assert_array_equal(tiff_decode(Path("out.tif").read_bytes(), index=None), pages)
     with Image.open("out.tif") as image:
         assert image.n_frames == 55
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 4, 1), (3, 5, 3), (2, 3, 4, 1, 4)])
+def test_a_tiff_keeps_every_voxel_of_a_narrow_volume(shape):
+    """No axis may be taken for colour samples, and no byte may be touched in finishing."""
+    data = np.random.default_rng(0).random(shape, np.float32)
+    Volume(data, VolumeInfo((1, 1, 1), 0)).save("out.tif")
+    ome_types.validate_xml(tifffile.tiffcomment("out.tif"))
+    with tifffile.TiffFile("out.tif") as tiff:
+        pages = [page.asarray() for page in tiff.pages]
+    np.testing.assert_array_equal(pages, data.reshape(-1, *shape[-2:]))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -14,13 +14,14 @@ import tifffile
 import zarr
 
 from lfcore.batch.engine import LocalEngine
-from lfcore.batch.journal import Run, Unfinished
+from lfcore.batch.journal import Journal, WorkFolder
 from lfcore.batch.runner import estimate
 from lfcore.common.progress import Cancelled, Progress
 from lfcore.io.volumes.ome_tiff import TiffVolumes
 from lfcore.io.volumes.reader import open_result
 from plenoscope import InputError, reconstruct, reconstruct_to_file
 from plenoscope.cli import main
+from tests.support.releases import pretend_release
 from tests.support.time_series import (
     QUICK,
     SCOPE,
@@ -61,11 +62,32 @@ def job(output="out.tif", inputs="night", **options):
 def break_off(output="out.tif", share=0.5, **options):
     class Watcher(Progress):
         def report(self, done=None, text=""):
-            if done >= share:
+            if done is not None and done >= share:
                 raise Cancelled
 
     with pytest.raises(Cancelled):
         job(output, watcher=Watcher(), **options)
+
+
+def moments_of_a_kill(monkeypatch, run):
+    """Return copies of the folder "job" before each step of `run`, as a kill would leave it."""
+    moments = []
+
+    def copying(step):
+        def copy_first(*arguments, **named):
+            if "/c/" not in Path(str(arguments[-1])).as_posix():  # Not for each Zarr chunk.
+                moments.append(shutil.copytree("job", f"moment {len(moments)}"))
+            return step(*arguments, **named)
+
+        return copy_first
+
+    steps = (Path, "replace"), (Path, "unlink"), (shutil, "rmtree"), (Journal, "add")
+    with monkeypatch.context() as patch:
+        for owner, step in steps:
+            patch.setattr(owner, step, copying(getattr(owner, step)))
+        run()
+    assert len(moments) > 8
+    return list({str(content(path)): path for path in map(Path, moments)}.values())
 
 
 @pytest.mark.parametrize("name", ["out.tif", "out.zarr"])
@@ -88,31 +110,88 @@ def test_a_resumed_series_has_the_bytes_of_an_unbroken_one(name, computed):
     [("out.tif", {"projections": True}), ("out.zarr", {"dtype": "uint16", "overwrite": True})],
 )
 def test_a_kill_before_any_step_on_the_disk_loses_nothing(monkeypatch, name, options):
-    """A copy of the folder before a step is what a kill there would leave."""
-    options, moments = options | {"frames": slice(9)}, []
+    options = options | {"frames": slice(9)}
     if "overwrite" in options:
         job(f"job/{name}", frames=slice(1))
-
-    def copying(step):
-        def copy_first(*arguments, **named):
-            if "/c/" not in Path(str(arguments[-1])).as_posix():  # Not for each Zarr chunk.
-                moments.append(shutil.copytree("job", f"moment {len(moments)}"))
-            return step(*arguments, **named)
-
-        return copy_first
-
-    with monkeypatch.context() as patch:
-        for owner, step in ((Path, "replace"), (Path, "unlink"), (shutil, "rmtree"), (Run, "add")):
-            patch.setattr(owner, step, copying(getattr(owner, step)))
-        job(f"job/{name}", **options)
-    assert len(moments) > 8
+    moments = moments_of_a_kill(monkeypatch, lambda: job(f"job/{name}", **options))
     whole = content(Path("job"))
-    for moment in {str(content(path)): path for path in map(Path, moments)}.values():
+    for moment in moments:
         try:
             job(moment / name, **options)
         except InputError as error:
             assert "already exists" in str(error)
         assert content(moment) == whole
+
+
+def test_a_kill_while_earlier_volumes_are_set_aside_neither_loses_nor_doubles_them(monkeypatch):
+    break_off("job/out.tif", share=0.2)
+    options = {"frames": slice(2), "overwrite": True}
+    moments = moments_of_a_kill(monkeypatch, lambda: job("job/out.tif", **options))
+    whole = content(Path("job"))
+    assert set(whole) == {Path("out.tif"), Path("out.kept.tif")}
+    for moment in moments:
+        job(moment / "out.tif", **options)
+        assert content(moment) == whole
+
+
+def test_a_kill_while_volumes_move_to_a_new_journal_loses_none(monkeypatch, computed):
+    for t in (*range(8), *range(16, FRAMES)):
+        Path(f"night/{t}.tif").rename(f"{t}.tif")
+    break_off("job/out.tif", share=1)
+    for t in range(8):
+        Path(f"{t}.tif").rename(f"night/{t}.tif")
+    moments = moments_of_a_kill(monkeypatch, lambda: job("job/out.tif"))
+    whole = content(Path("job"))
+    np.testing.assert_array_equal(volumes("job/out.tif"), reconstruct("night", SCOPE, **QUICK).data)
+    for moment in moments:
+        computed.clear()
+        try:
+            job(moment / "out.tif")
+        except InputError as error:
+            assert "already exists" in str(error)
+        assert len(computed) <= 8 and content(moment) == whole
+
+
+@pytest.mark.parametrize("name", ["out.ome.tif", "out.ome.zarr"])
+def test_a_job_that_starts_afresh_gives_up_its_finished_volumes(name, caplog):
+    """They are float32 whatever was asked for, and no later start replaces them."""
+    kept = [Path(name.replace("out", stem)) for stem in ("out.kept", "out.kept-2")]
+    break_off(name, dtype="uint16", frames=slice(1, None))
+    (note,) = estimate("night", SCOPE, name, overwrite=True, **QUICK).notes
+    assert "will start afresh" in note and not kept[0].exists()
+    break_off(name, share=0.2, iterations=3, overwrite=True)
+    assert f"The 16 frames that it had finished are kept in {kept[0]}" in caplog.text
+    (note,) = job(name, inputs=series(2), iterations=3, overwrite=True).notes
+    assert "other inputs" in note and note.endswith(str(kept[1]))
+
+    first = reconstruct("night", SCOPE, frames=slice(1, 17), **QUICK).data
+    second = reconstruct("night", SCOPE, frames=slice(8), **QUICK | {"iterations": 3}).data
+    np.testing.assert_array_equal(volumes(kept[0]), first)
+    np.testing.assert_array_equal(volumes(kept[1]), second)
+    with open_result(kept[0]) as result:
+        assert (result.metadata["frames"], result.metadata["iterations"]) == ([1, 17, 1], 2)
+
+
+def test_volumes_that_there_is_no_room_to_keep_stay_in_their_folder(monkeypatch):
+    break_off()
+    before = content(Path("out.tif.unfinished"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=500_000))
+    with pytest.raises(InputError, match=r"out\.kept\.tif: needs .* delete out\.tif\.unfinished"):
+        job(frames=slice(1), overwrite=True)
+    assert content(Path("out.tif.unfinished")) == before
+
+
+def test_an_earlier_releases_output_is_kept_when_its_bad_file_is_mended(monkeypatch, computed):
+    good = Path("night/2.tif").read_bytes()
+    Path("night/2.tif").write_bytes(b"")
+    with monkeypatch.context() as patch:
+        pretend_release(patch, "0.0.1")
+        job(frames=slice(11))
+    before = volumes("out.tif")
+    Path("night/2.tif").write_bytes(good)
+    computed.clear()
+    assert not job(frames=slice(11)).failed and len(computed) == 11
+    np.testing.assert_array_equal(volumes("out.kept.tif"), before)
 
 
 @pytest.mark.parametrize("name", ["out.tif", "out.zarr"])
@@ -172,7 +251,7 @@ def test_only_overwrite_replaces_other_work():
         job(iterations=3)
     with pytest.raises(InputError, match=r"other inputs \(0\.tif"):
         job(inputs="night/1*.tif")
-    with Unfinished(Path("out.tif")), pytest.raises(InputError, match="another job"):
+    with WorkFolder(Path("out.tif")), pytest.raises(InputError, match="another job"):
         job(overwrite=True)
     assert content(Path("out.tif.unfinished")) == before
     assert job(iterations=3, overwrite=True).resumed_frames == 0

@@ -1,1 +1,1 @@
-"""The Batch tab."""
+"""The Batch tab: a list of jobs, each of which runs as a `reconstruct` command."""

@@ -1,4 +1,5 @@
-"""One job of the Batch tab."""
+"""The Batch tab's jobs, and their list on the disk, which all windows share and which outlives
+them."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
@@ -13,8 +14,16 @@ from lfcore.io.places import data_folder
 
 from ..preferences import Preferences
 
+# The keys of an estimate that are stored, and their types.
+_ESTIMATE_KEYS = {"frames": int, "bytes": int, "seconds": float}
 
-class JobState(Enum):
+# A job as jobs.json holds it.
+_Entry = dict[str, Any]
+
+
+class JobStatus(Enum):
+    """A job's status says where it stands. Each value is the text that the table shows."""
+
     WAITING = "Waiting"
     RUNNING = "Running"
     PAUSED = "Paused"
@@ -26,16 +35,17 @@ class JobState(Enum):
 
 @dataclass(eq=False)
 class QueuedJob:
-    """`arguments` are the command's. `estimate` is the result of its dry run. `share` is None
-    until the job has begun its frames. `notes` are what went wrong, or is worth knowing.
+    """A queued job is one `reconstruct` command in the Batch tab's list, with these `arguments`.
 
-    A job that another window is running is `elsewhere`. Its state in this window is paused, which
-    is what it becomes if that window ends.
+    `estimate` is the result of its dry run. `share` is its progress from 0 to 1, and None until it
+    has begun its frames. `text` is its latest line of progress, and `notes` are what went wrong or
+    is worth knowing. A job that another window is running is `elsewhere`. In this window it counts
+    as paused, which it becomes if that window ends.
     """
 
     arguments: list[str]
     output: Path
-    state: JobState = JobState.WAITING
+    state: JobStatus = JobStatus.WAITING
     estimate: dict[str, Any] | None = None
     share: float | None = None
     text: str = ""
@@ -44,22 +54,16 @@ class QueuedJob:
 
     @property
     def inputs(self) -> list[str]:
+        """The files and folders that the job reads."""
         return self.arguments[: self.arguments.index("-o")]
 
 
-# JOINED: The list of jobs on the disk, which outlives the window and which all windows share.
-
-
-_FIGURES = {"frames": int, "bytes": int, "seconds": float}
-
-_Entry = dict[str, Any]
-
-
 class JobFile:
-    """A job is known by its output. Each window writes only the jobs that it has changed itself.
+    """The job file, jobs.json, keeps the list of jobs and lets several windows edit it.
 
-    One window at a time has the turn to run a job. The turn is a file lock, which the system
-    takes back from a window that crashes.
+    A job is known by its output, and each window writes only the jobs that it has changed itself.
+    One window at a time has the turn to run a job. The turn is a file lock, which the system takes
+    back from a window that crashes.
     """
 
     def __init__(self) -> None:
@@ -69,15 +73,16 @@ class JobFile:
 
     @property
     def problem(self) -> str:
-        """Why the list is not kept, for the user."""
+        """A message for the user on why the list cannot be stored, or "" if it can."""
         return self._file.problem
 
     def locked(self) -> AbstractContextManager[None]:
-        """No other window changes the list, or takes the turn, within this block."""
+        """Return a context in which no other window changes the list, or takes the turn."""
         return self._file.locked()
 
     def take_turn(self) -> bool:
-        """Whether this window may run a job now. If so, no other may until `end_turn`."""
+        """Try to take the turn, and return whether this window has it. It lasts until
+        `end_turn`."""
         try:
             self._turn.acquire()
         except Timeout:
@@ -87,6 +92,7 @@ class JobFile:
         return True
 
     def end_turn(self) -> None:
+        """Give up the turn, so that any window may run a job."""
         self._turn.release(force=True)
 
     def merge(self, jobs: Sequence[QueuedJob], running: QueuedJob | None) -> list[QueuedJob]:
@@ -96,7 +102,7 @@ class JobFile:
         arguments stays the same object.
         """
         own = {job.output: job for job in jobs}
-        entries = {job.output: _entry(job, running=job is running) for job in jobs}
+        entries = {job.output: _to_entry(job, running=job is running) for job in jobs}
         changed = {key: new for key, new in entries.items() if new != self._merged.get(key)}
         removed = self._merged.keys() - entries.keys()
 
@@ -113,20 +119,20 @@ class JobFile:
                 self._file.change("jobs", list[Any](), edit)
             else:
                 self._file.sync()
-            another_runs = self._is_anothers_turn()
+            another_runs = self._other_window_has_turn()
         merged = []
         for output, entry in _by_output(self._file.get("jobs", list[Any]())).items():
-            job, stored = own.get(output), _job(entry)
+            job, stored = own.get(output), _from_entry(entry)
             if job is None or job.arguments != stored.arguments:
                 job = stored
-            elif job is not running and _entry(stored) != _entry(job):
+            elif job is not running and _to_entry(stored) != _to_entry(job):
                 vars(job).update(vars(stored))
             job.elsewhere = another_runs and bool(entry.get("running"))
             merged.append(job)
-        self._merged = {job.output: _entry(job, running=job is running) for job in merged}
+        self._merged = {job.output: _to_entry(job, running=job is running) for job in merged}
         return merged
 
-    def _is_anothers_turn(self) -> bool:
+    def _other_window_has_turn(self) -> bool:
         if self._turn.is_locked:
             return False
         free = self.take_turn()
@@ -135,21 +141,21 @@ class JobFile:
 
 
 def _by_output(stored: list[Any]) -> dict[Path, _Entry]:
-    """A damaged entry is left out, and the others are kept."""
+    """Return the stored entries by their outputs, leaving out any that are damaged."""
     entries = {}
     for entry in stored:
         with suppress(LookupError, TypeError, ValueError):
-            entries[_job(entry).output] = entry
+            entries[_from_entry(entry).output] = entry
     return entries
 
 
-def _entry(job: QueuedJob, *, running: bool = False) -> _Entry:
-    """A running job is kept as paused, which it is if the window ends without warning."""
-    under_way = job.state in (JobState.RUNNING, JobState.PAUSED)
+def _to_entry(job: QueuedJob, *, running: bool = False) -> _Entry:
+    """Return a job's entry. A running job is stored as paused, in case the window crashes."""
+    under_way = job.state in (JobStatus.RUNNING, JobStatus.PAUSED)
     return {
         "arguments": job.arguments,
-        "state": (JobState.PAUSED if under_way else job.state).name.lower(),
-        "estimate": job.estimate and {key: job.estimate[key] for key in _FIGURES},
+        "state": (JobStatus.PAUSED if under_way else job.state).name.lower(),
+        "estimate": job.estimate and {key: job.estimate[key] for key in _ESTIMATE_KEYS},
         "begun": job.share is not None,
         "text": "" if under_way else job.text,
         "notes": job.notes,
@@ -157,13 +163,13 @@ def _entry(job: QueuedJob, *, running: bool = False) -> _Entry:
     }
 
 
-def _job(entry: _Entry) -> QueuedJob:
+def _from_entry(entry: _Entry) -> QueuedJob:
     arguments, estimate = [str(word) for word in entry["arguments"]], entry["estimate"]
     return QueuedJob(
         arguments,
         Path(arguments[arguments.index("-o") + 1]),
-        JobState[str(entry["state"]).upper()],
-        estimate and {key: kind(estimate[key]) for key, kind in _FIGURES.items()},
+        JobStatus[str(entry["state"]).upper()],
+        estimate and {key: kind(estimate[key]) for key, kind in _ESTIMATE_KEYS.items()},
         0.0 if entry["begun"] else None,
         str(entry["text"]),
         str(entry["notes"]),

@@ -1,4 +1,4 @@
-"""The settings of a new job, as the arguments of its command."""
+"""The form for a new job, whose controls become the arguments of a `reconstruct` command."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -26,7 +26,7 @@ from ..widgets import (
 from .job_file import QueuedJob
 
 # The options that are typed as on the command line: title, placeholder and tooltip.
-_TYPED = {
+_TYPED_OPTIONS = {
     "--frames": ("Frames", "all", "START:STOP or START:STOP:STEP, from 0 and short of STOP"),
     "--region": ("Region", "whole frame", "X Y WIDTH HEIGHT, in the frame's pixels"),
     "--channels": ("Channels", "all", "Their numbers, from 0"),
@@ -40,19 +40,22 @@ _TYPED = {
     "--scheduler": ("Scheduler", "this computer", "The address of a Dask scheduler"),
 }
 _SUFFIXES = *FRAME_SUFFIXES, ".nd"
-_LISTS = "--region", "--channels", "--wavelengths"
+# The typed options that take several values.
+_LIST_OPTIONS = "--region", "--channels", "--wavelengths"
 
 
 class JobForm(QWidget):
+    """The job form holds the inputs, the method and the outputs of the next jobs to be added."""
+
     def __init__(self) -> None:
         super().__init__()
         self.inputs: list[Path] = []
-        self._shown = ElidedLabel("Drop files or folders here.")
+        self._inputs_label = ElidedLabel("Drop files or folders here.")
         self.apart = checkbox("A job for each", "Else they make one time series")
-        self.scope = _line("a recording's own", "The calibrated microscope")
-        self.model = _line("the shipped one", "A model file, for TCD")
-        self.folder = _line("beside the input", "Where the volumes go")
-        self.name = _line("from the input", "The output's name, less its ending")
+        self.scope = _line_edit("a recording's own", "The calibrated microscope")
+        self.model = _line_edit("the shipped one", "A model file, for TCD")
+        self.folder = _line_edit("beside the input", "Where the volumes go")
+        self.name = _line_edit("from the input", "The output's name, less its ending")
         methods = dict(zip(("TCD", "Richardson-Lucy", "Refocus"), choices.METHODS, strict=True))
         self.method = ComboBox(methods, "TCD is the learned one, and refocusing the fastest")
         self.iterations = SpinBox(1, choices.MAX_ITERATIONS, "More sharpen, and amplify noise")
@@ -68,42 +71,49 @@ class JobForm(QWidget):
         self.switches = {
             "--projections": checkbox("Projections", "Also write the three maximum projections"),
             "--movie": checkbox("Movie", "Also write a preview movie"),
-            "--overwrite": checkbox("Replace", "Replace an output of this name, finished or not"),
+            "--overwrite": checkbox(
+                "Replace", "Replace an output of this name, or start it afresh"
+            ),
         }
         self.in_order = checkbox("In order", "Each file follows the last, whatever its name says")
-        self.typed = {flag: _line(hint, tip) for flag, (_, hint, tip) in _TYPED.items()}
-        self.method.currentIndexChanged.connect(self._enable)
-        self.apart.toggled.connect(self._enable)
+        self.typed = {
+            flag: _line_edit(hint, tip) for flag, (_, hint, tip) in _TYPED_OPTIONS.items()
+        }
+        self.method.currentIndexChanged.connect(self._update_enabled)
+        self.apart.toggled.connect(self._update_enabled)
         fill(self, column(*self._groups(), QWidget(), stretch=4))
-        self._enable()
+        self._update_enabled()
 
     def set_inputs(self, paths: list[Path]) -> None:
+        """Take these files and folders as the inputs. An empty list changes nothing."""
         if paths:
             self.inputs = [path.absolute() for path in paths]
             more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-            self._shown.setText(f"{self.inputs[0].name}{more}")
+            self._inputs_label.setText(f"{self.inputs[0].name}{more}")
             self.name.clear()
-            self._enable()
+            self._update_enabled()
 
     def ask_for_inputs(self) -> None:
+        """Let the user choose the input files in a dialog."""
         self.set_inputs(ask_for_files(self, "Frames", name_filter("Frames", _SUFFIXES)))
 
     def jobs(self) -> list[QueuedJob]:
+        """Return the jobs that the form describes: one for all the inputs, or one for each."""
         if not self.inputs:
             raise InputError("Choose the files or the folder to reconstruct.")
-        series = [[path] for path in self.inputs] if self._each else [self.inputs]
+        series = [[path] for path in self.inputs] if self._is_job_per_input else [self.inputs]
         jobs = [self._job(inputs) for inputs in series]
         if len({job.output for job in jobs}) < len(jobs):
             raise InputError("Some inputs have the same name, so add their jobs one by one.")
         return jobs
 
     @property
-    def _each(self) -> bool:
+    def _is_job_per_input(self) -> bool:
         return self.apart.isChecked() and len(self.inputs) > 1
 
     def _job(self, inputs: list[Path]) -> QueuedJob:
-        name = "" if self._each else self.name.text().strip()
-        name = _bare(name) or f"{_bare(inputs[0].name)}-volumes"
+        name = "" if self._is_job_per_input else self.name.text().strip()
+        name = _without_ending(name) or f"{_without_ending(inputs[0].name)}-volumes"
         output = (_path(self.folder) or inputs[0].parent) / f"{name}{self.ending.currentData()}"
         method = self.method.currentData()
         values = {
@@ -119,7 +129,7 @@ class JobForm(QWidget):
         for flag, (value, default) in values.items():
             arguments += [flag, str(value)] if value != default else []
         for flag, line in self.typed.items():
-            if (text := line.text().strip()) and flag in _LISTS:
+            if (text := line.text().strip()) and flag in _LIST_OPTIONS:
                 arguments += [flag, *text.replace(",", " ").split()]
             elif text:
                 arguments.append(f"{flag}={text}")
@@ -144,39 +154,42 @@ class JobForm(QWidget):
         )
         bodies = {
             "Input": form(
-                choose, self._shown, ("Scope", _pick(self.scope, file("Scope", ".scope")))
+                choose,
+                self._inputs_label,
+                ("Scope", _with_browse_button(self.scope, file("Scope", ".scope"))),
             ),
             "Method": form(
                 ("Method", self.method),
-                ("Model", _pick(self.model, file("Model", ".safetensors"))),
+                ("Model", _with_browse_button(self.model, file("Model", ".safetensors"))),
                 ("Iterations", self.iterations),
                 ("Voxels", self.voxels),
                 ("Flagged", self.flagged),
             ),
             "Output": form(
-                ("Folder", _pick(self.folder, folder)),
+                ("Folder", _with_browse_button(self.folder, folder)),
                 ("Name", self.name),
                 ("Format", row(self.ending, self.dtype)),
                 row(*self.switches.values()),
             ),
             "More": form(
-                *((_TYPED[flag][0], line) for flag, line in self.typed.items()), self.in_order
+                *((_TYPED_OPTIONS[flag][0], line) for flag, line in self.typed.items()),
+                self.in_order,
             ),
         }
         return [group_box(title, body) for title, body in bodies.items()]
 
-    def _enable(self) -> None:
+    def _update_enabled(self) -> None:
         self.model.setEnabled(self.method.currentData() == "tcd")
         self.iterations.setEnabled(self.method.currentData() == "rld")
         self.apart.setEnabled(len(self.inputs) > 1)
-        self.name.setEnabled(not self._each)
+        self.name.setEnabled(not self._is_job_per_input)
 
 
-def _line(placeholder: str, tip: str) -> QLineEdit:
+def _line_edit(placeholder: str, tip: str) -> QLineEdit:
     return with_tooltip(QLineEdit(placeholderText=placeholder), tip)
 
 
-def _pick(line: QLineEdit, ask: Callable[[], Path | None]) -> QWidget:
+def _with_browse_button(line: QLineEdit, ask: Callable[[], Path | None]) -> QWidget:
     choose = button("…", "Choose it", lambda: line.setText(str(ask() or line.text())))
     choose.setFixedWidth(32)
     return row(line, choose, stretch=0)
@@ -186,6 +199,6 @@ def _path(line: QLineEdit) -> Path | None:
     return typed_path(line.text()) if line.text().strip() else None
 
 
-def _bare(name: str) -> str:
+def _without_ending(name: str) -> str:
     stem, dot, ending = name.rpartition(".")
     return stem.removesuffix(".ome") if f"{dot}{ending.lower()}" in _SUFFIXES else name

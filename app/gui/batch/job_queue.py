@@ -1,4 +1,4 @@
-"""The list of jobs, which are timed when they are added and run one after another."""
+"""The queue of batch jobs, which are timed when they are added and run one after another."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,18 +8,20 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from lfcore.common.errors import InputError
 
-from .job_file import JobFile, JobState, QueuedJob
+from .job_file import JobFile, JobStatus, QueuedJob
 from .process import ReconstructProcess
 
 # How often the list is read for what other windows have done to it.
-_LOOK_MS = 1000
-_ENDED = JobState.DONE, JobState.INCOMPLETE
+_POLL_MS = 1000
+_ENDED = JobStatus.DONE, JobStatus.INCOMPLETE
 
 
 class JobQueue(QObject):
-    """All windows show the same list, and only one of them runs a job at any moment.
+    """The job queue runs its jobs in turn, and a dry run of each new one for its estimate.
 
-    `abandoned` carries the output of a cancelled job that has left work on the disk.
+    All windows show the same list, `all`, and only one of them runs a job at any moment. `running`
+    says that this window is working through the list. `changed` follows any change, and `abandoned`
+    carries the output of a cancelled job that has left work on the disk.
     """
 
     changed = Signal()
@@ -31,88 +33,95 @@ class JobQueue(QObject):
         self.all = self.file.merge([], None)
         self.running = self._closed = False
         self._current: QueuedJob | None = None
-        self._timed: QueuedJob | None = None
-        self._timing_broken_off = False
-        self._runner, self._timer = ReconstructProcess(self), ReconstructProcess(self)
+        self._estimating: QueuedJob | None = None
+        self._estimate_cancelled = False
+        self._runner, self._estimator = ReconstructProcess(self), ReconstructProcess(self)
         self._runner.progressed.connect(self._progressed)
         self._runner.ended.connect(self._run_ended)
-        self._timer.ended.connect(self._timing_ended)
-        self._looking = QTimer(self, interval=_LOOK_MS)
-        self._looking.timeout.connect(self.look)
-        self._looking.start()
+        self._estimator.ended.connect(self._estimate_ended)
+        self._poller = QTimer(self, interval=_POLL_MS)
+        self._poller.timeout.connect(self.look)
+        self._poller.start()
 
     def look(self) -> None:
         """Take in what other windows have done, and go on if this one was waiting for its turn."""
         with self._editing():
             if self.running:
-                self._go_on()
+                self._start_next()
 
     def add(self, job: QueuedJob) -> None:
-        """It takes the place of a job with the same output, as when its settings are put right."""
+        """Add a job at the end, or in the place of the one with the same output.
+
+        Raise InputError if that one is running, or is still due and has other inputs.
+        """
         with self._editing():
             old = next((other for other in self.all if other.output == job.output), None)
             if old is None:
                 self.all.append(job)
-            elif old.state is JobState.RUNNING or old.elsewhere:
+            elif old.state is JobStatus.RUNNING or old.elsewhere:
                 raise InputError(f"{job.output}: a running job writes it; choose another name")
-            elif old.state in (JobState.WAITING, JobState.PAUSED) and old.inputs != job.inputs:
+            elif old.state in (JobStatus.WAITING, JobStatus.PAUSED) and old.inputs != job.inputs:
                 raise InputError(
                     f"{job.output}: a job with other inputs will write it; choose another name, or "
                     "remove that job"
                 )
             else:
                 self.all[self.all.index(old)] = job
-                self._stop_timing(old)
-            self._go_on()
+                self._stop_estimating(old)
+            self._start_next()
 
     def run(self) -> None:
+        """Start to run the jobs that are waiting or paused."""
         with self._editing():
             self.running = True
-            self._go_on()
+            self._start_next()
 
     def pause(self) -> None:
+        """Stop the running job at once, and start no other. It can be resumed."""
         with self._editing():
             self.running = False
-            if self._current is not None and self._current.state is JobState.RUNNING:
-                self._current.state = JobState.PAUSED
+            if self._current is not None and self._current.state is JobStatus.RUNNING:
+                self._current.state = JobStatus.PAUSED
                 self._runner.kill()
 
     def cancel(self, job: QueuedJob) -> None:
-        """A job that has ended meanwhile is left as it is."""
+        """Stop a job and abandon its work, unless it has ended meanwhile."""
         with self._editing():
             if not self._may_change(job) or job.state in _ENDED:
                 return
-            job.state, job.text = JobState.CANCELLED, ""
-            self._stop_timing(job)
+            job.state, job.text = JobStatus.CANCELLED, ""
+            self._stop_estimating(job)
             if job is self._current:
                 self._runner.kill()
             else:
                 self._abandon(job)
 
     def retry(self, job: QueuedJob) -> None:
+        """Let a job that failed, was cancelled or lacks some files wait for another run."""
         with self._editing():
-            if self._may_change(job) and job.state is not JobState.DONE:
-                job.state, job.notes, job.text = JobState.WAITING, "", ""
-                self._go_on()
+            if self._may_change(job) and job.state is not JobStatus.DONE:
+                job.state, job.notes, job.text = JobStatus.WAITING, "", ""
+                self._start_next()
 
     def remove(self, job: QueuedJob) -> None:
+        """Take a job off the list, and leave its files."""
         with self._editing():
             if self._may_change(job):
                 self.all.remove(job)
-                self._stop_timing(job)
+                self._stop_estimating(job)
 
     def shut_down(self) -> None:
-        """The list stays as it is, and nothing more starts."""
-        self._looking.stop()
+        """End this window's processes for good, and leave the list as it is."""
+        self._poller.stop()
         self.pause()
-        self._closed = self._timing_broken_off = True
+        self._closed = self._estimate_cancelled = True
         self._runner.kill(wait=True)
-        self._timer.kill(wait=True)
+        self._estimator.kill(wait=True)
         self.file.end_turn()
 
     @contextmanager
     def _editing(self) -> Iterator[None]:
-        """The block works on the list as all windows have left it, and its changes are stored."""
+        """Let the block edit the list as all windows have left it, and store its changes."""
         try:
             with self.file.locked():
                 self.all = self.file.merge(self.all, self._current)
@@ -122,35 +131,38 @@ class JobQueue(QObject):
             self.changed.emit()
 
     def _may_change(self, job: QueuedJob) -> bool:
-        """Another window may have begun, replaced or removed the job since it was chosen."""
+        """Return False if another window has begun, replaced or removed the job meanwhile."""
         return job in self.all and not job.elsewhere
 
-    def _go_on(self) -> None:
-        due = [job for job in self.all if job.state in (JobState.WAITING, JobState.PAUSED)]
+    def _start_next(self) -> None:
+        """Start the next job if this window may, and the next dry run if none is under way."""
+        due = [job for job in self.all if job.state in (JobStatus.WAITING, JobStatus.PAUSED)]
         if self.running and self._current is None:
             self.running = bool(due)
             if due and self.file.take_turn():
                 self._current = job = due.pop(0)
-                job.state, job.text, job.notes = JobState.RUNNING, "Setting up", ""
-                self._stop_timing(job)
+                job.state, job.text, job.notes = JobStatus.RUNNING, "Setting up", ""
+                self._stop_estimating(job)
                 self._runner.start(job.arguments)
-        untimed = [job for job in due if job.state is JobState.WAITING and job.estimate is None]
-        if self._timed is None and untimed and not self._closed:
-            self._timed, self._timing_broken_off = untimed[0], False
-            self._timer.start([*untimed[0].arguments, "--dry-run"])
+        unestimated = [
+            job for job in due if job.state is JobStatus.WAITING and job.estimate is None
+        ]
+        if self._estimating is None and unestimated and not self._closed:
+            self._estimating, self._estimate_cancelled = unestimated[0], False
+            self._estimator.start([*unestimated[0].arguments, "--dry-run"])
 
-    def _stop_timing(self, job: QueuedJob) -> None:
-        if job is self._timed:
-            self._timing_broken_off = True
-            self._timer.kill()
+    def _stop_estimating(self, job: QueuedJob) -> None:
+        if job is self._estimating:
+            self._estimate_cancelled = True
+            self._estimator.kill()
 
-    def _timing_ended(self, result: dict[str, Any] | None, why: str) -> None:
+    def _estimate_ended(self, result: dict[str, Any] | None, why: str) -> None:
         with self._editing():
-            job, self._timed = self._timed, None
-            if job is not None and job.state is JobState.WAITING and not self._timing_broken_off:
+            job, self._estimating = self._estimating, None
+            if job is not None and job.state is JobStatus.WAITING and not self._estimate_cancelled:
                 job.estimate, job.notes = result, why or _notes(result)
-                job.state = JobState.WAITING if result else JobState.FAILED
-            self._go_on()
+                job.state = JobStatus.WAITING if result else JobStatus.FAILED
+            self._start_next()
 
     def _progressed(self, share: float | None, text: str) -> None:
         if (job := self._current) is not None:
@@ -167,17 +179,17 @@ class JobQueue(QObject):
             assert job is not None
             self.file.end_turn()
             if result is not None:  # It may have ended just before it was stopped.
-                job.state = JobState.INCOMPLETE if result["failed"] else JobState.DONE
+                job.state = JobStatus.INCOMPLETE if result["failed"] else JobStatus.DONE
                 job.share, job.notes = None, _notes(result)
                 flagged = len(result["flagged_frames"])
                 job.text = f"{flagged:,} of {result['frames']:,} frames flagged" * bool(flagged)
                 job.estimate = {key: result[key] for key in ("frames", "bytes")}
                 job.estimate["seconds"] = result["frames"] * result["seconds_per_frame"]
-            elif job.state is JobState.RUNNING:
-                job.state, job.notes, job.text = JobState.FAILED, why, ""
-            elif job.state is JobState.CANCELLED:
+            elif job.state is JobStatus.RUNNING:
+                job.state, job.notes, job.text = JobStatus.FAILED, why, ""
+            elif job.state is JobStatus.CANCELLED:
                 self._abandon(job)
-            self._go_on()
+            self._start_next()
 
     def _abandon(self, job: QueuedJob) -> None:
         # Until a job has begun its frames, the work beside its output may be another's.
@@ -187,7 +199,7 @@ class JobQueue(QObject):
 
 
 def _notes(result: dict[str, Any] | None) -> str:
-    """What the command has said about bad files, and then about the series."""
+    """Return what the command has said about bad files and then about the job, a line each."""
     if result is None:
         return ""
     return "\n".join([*(one["message"] for one in result["failed"]), *result["notes"]])

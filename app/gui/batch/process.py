@@ -17,8 +17,11 @@ _KEPT_ERROR_BYTES = 20_000
 
 
 class ReconstructProcess(QObject):
-    """`progressed` carries a share or None, and a text. `ended` carries the command's JSON result
-    and "", or None and the reason why there is none."""
+    """A process object runs one `reconstruct` at a time, and turns its output into signals.
+
+    `progressed` carries a share from 0 to 1 or None, and a text. `ended` carries the command's JSON
+    result and "", or None and the reason why there is no result.
+    """
 
     progressed = Signal(object, str)
     ended = Signal(object, str)
@@ -37,12 +40,13 @@ class ReconstructProcess(QObject):
         process.errorOccurred.connect(self._not_started)
 
     def start(self, arguments: Sequence[str]) -> None:
+        """Start the command with these arguments, and return at once."""
         self._result, self._errors = None, b""
         start, *rest = plenoscope_command("reconstruct", "--json", "--progress-as-json", *arguments)
         self._process.start(start, rest)
 
     def kill(self, *, wait: bool = False) -> None:
-        """`ended` follows. The job's finished volumes are on the disk already."""
+        """Kill the process, after which `ended` follows. Its finished volumes are on the disk."""
         self._process.kill()
         if wait:
             self._process.waitForFinished(5000)
@@ -76,7 +80,11 @@ class ReconstructProcess(QObject):
 
 
 def command_line(arguments: Sequence[str]) -> str:
-    """The launcher and the standalone app are on no PATH."""
+    """Return a job's command as a user would type it in a shell.
+
+    It names the program by its path where that is on no PATH, as with the launcher and the
+    standalone app.
+    """
     own = program_path("plenoscope")
     name = str(own) if own.exists() and not shutil.which("plenoscope") else "plenoscope"
     return shell_command([name, "reconstruct", *arguments])

@@ -1,4 +1,4 @@
-"""Jobs for a night: add them, see what they will take, and run them."""
+"""The Batch tab, in which jobs are added, timed and run."""
 
 from pathlib import Path
 
@@ -21,17 +21,20 @@ from ..dialogs import confirm
 from ..stable_layout import ElidedLabel, MessageArea, TaskRow, scroll_area
 from ..tasks import TaskBar
 from ..widgets import Banner, button, column, fill, row, with_tooltip
-from .job_file import JobState, QueuedJob
+from .job_file import JobStatus, QueuedJob
 from .job_form import JobForm
 from .job_queue import JobQueue
 from .process import command_line
 
 _COLUMNS = "Output", "Frames", "Size", "Time", "State"
-_DUE = JobState.WAITING, JobState.PAUSED, JobState.RUNNING
+_DUE = JobStatus.WAITING, JobStatus.PAUSED, JobStatus.RUNNING
 
 
 class BatchTab(QWidget):
-    """`view_requested` carries the Path of a finished result."""
+    """The Batch tab shows the form for a new job beside the list of jobs and its buttons.
+
+    `view_requested` carries the Path of a finished result that the user wants to see.
+    """
 
     view_requested = Signal(object)
 
@@ -79,6 +82,7 @@ class BatchTab(QWidget):
         self._refresh()
 
     def open_paths(self, paths: list[Path]) -> None:
+        """Put dropped or opened paths into the form, as its scope, its model or its inputs."""
         scopes = [path for path in paths if path.suffix.lower() == ".scope"]
         models = [path for path in paths if path.suffix.lower() == ".safetensors"]
         for line, found in ((self.form.scope, scopes), (self.form.model, models)):
@@ -86,14 +90,17 @@ class BatchTab(QWidget):
         self.form.set_inputs([path for path in paths if path not in scopes + models])
 
     def ask_to_open(self) -> None:
+        """Let the user choose a job's input files in a dialog."""
         self.form.ask_for_inputs()
 
     def unfinished_work(self) -> str:
+        """Return a warning of what closing the window would interrupt, or ""."""
         if not self.jobs.running:
             return ""
         return "A batch job is running. Next time, Run goes on where it stopped."
 
     def shut_down(self) -> None:
+        """Pause any running job and end its process, as the window closes."""
         self.jobs.shut_down()
 
     @property
@@ -168,12 +175,14 @@ class BatchTab(QWidget):
                 self._choose(chosen)  # Another window may have removed a job above it.
         for index, job in enumerate(jobs):
             if item := self.table.topLevelItem(index):
-                for place, text in enumerate(_cells(job)):
+                for place, text in enumerate(_row_texts(job)):
                     item.setText(place, text)
         due = [job for job in jobs if job.state in _DUE]
-        self._total.setText(_total(due) if jobs else "Choose frames on the left, and add a job.")
+        self._total.setText(
+            _total_text(due) if jobs else "Choose frames on the left, and add a job."
+        )
         self._bar.setValue(
-            round(1000 * sum(j.share or 0 for j in due if j.state is JobState.RUNNING))
+            round(1000 * sum(j.share or 0 for j in due if j.state is JobStatus.RUNNING))
         )
         self._show_chosen(self._chosen)
         self.buttons["Run"].setEnabled(bool(due) and not self.jobs.running)
@@ -181,11 +190,11 @@ class BatchTab(QWidget):
 
     def _show_chosen(self, job: QueuedJob | None) -> None:
         allowed = {
-            "Cancel job": (*_DUE, JobState.FAILED),
-            "Try again": (JobState.FAILED, JobState.CANCELLED, JobState.INCOMPLETE),
-            "Remove": set(JobState) - {JobState.RUNNING},
-            "Copy command": set(JobState),
-            "Open in viewer": (JobState.DONE, JobState.INCOMPLETE),
+            "Cancel job": (*_DUE, JobStatus.FAILED),
+            "Try again": (JobStatus.FAILED, JobStatus.CANCELLED, JobStatus.INCOMPLETE),
+            "Remove": set(JobStatus) - {JobStatus.RUNNING},
+            "Copy command": set(JobStatus),
+            "Open in viewer": (JobStatus.DONE, JobStatus.INCOMPLETE),
         }
         for text, states in allowed.items():
             self.buttons[text].setEnabled(
@@ -198,8 +207,8 @@ class BatchTab(QWidget):
             self.details.setPlainText(text)
 
 
-def _cells(job: QueuedJob) -> list[str]:
-    figures = ["…" if job.state is JobState.WAITING else ""] * 3
+def _row_texts(job: QueuedJob) -> list[str]:
+    figures = ["…" if job.state is JobStatus.WAITING else ""] * 3
     if known := job.estimate:
         seconds = format_duration(max(known["seconds"], 1))
         figures = [f"{known['frames']:,}", format_bytes(known["bytes"]), seconds]
@@ -207,7 +216,8 @@ def _cells(job: QueuedJob) -> list[str]:
     return [job.output.name, *figures, "Running in another window" if job.elsewhere else state]
 
 
-def _total(due: list[QueuedJob]) -> str:
+def _total_text(due: list[QueuedJob]) -> str:
+    """Return a line on the time and the room that the due jobs still need."""
     known = [(job.estimate, 1 - (job.share or 0)) for job in due if job.estimate]
     if not known:
         return ""

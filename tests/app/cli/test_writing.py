@@ -22,19 +22,27 @@ from tests.support.walls import wall
 # Each command, the ending of its output, and the function that does its slow work.
 RLD = "reconstruct frame.tif --scope my.scope --method rld --iterations 1"
 COMMANDS = {
-    "calibrate": ("calibrate optics.yaml --rectified 9", ".scope", "calibration.calibrate"),
-    "simulate": ("simulate --scope my.scope --specimen beads", ".tif", "simulation.simulate"),
-    "reconstruct": (RLD, ".ome.tif", "batch.resuming.finish"),
-    "zarr": (RLD, ".ome.zarr", "batch.resuming.finish"),
-    "train": ("train quick.yaml", ".safetensors", "training.fit"),
+    "calibrate": (
+        "calibrate optics.yaml --rectified 9",
+        ".scope",
+        "calibration.calibrate.calibrate",
+    ),
+    "simulate": (
+        "simulate --scope my.scope --specimen beads",
+        ".tif",
+        "simulation.simulate.simulate",
+    ),
+    "reconstruct": (RLD, ".ome.tif", "batch.runner.write_outputs"),
+    "zarr": (RLD, ".ome.zarr", "batch.runner.write_outputs"),
+    "train": ("train quick.yaml", ".safetensors", "training.tcd_setup.fit"),
     "evaluate": (
         "evaluate --scope my.scope --specimens beads --each 1",
         ".png",
-        "evaluation._trials",
+        "training.evaluation._trials",
     ),
-    "decode": ("decode scene", "", "capture_files.Opener.open"),
-    "upsample": ("upsample scene", "", "capture_files.with_new_views"),
-    "depth": ("depth scene --no-upsample", ".pfm", "capture_files.DepthFinder.find"),
+    "decode": ("decode scene", "", "plenoptic.captures.CaptureOpener.open"),
+    "upsample": ("upsample scene", "", "plenoptic.capture_files.with_new_views"),
+    "depth": ("depth scene --no-upsample", ".pfm", "plenoptic.captures.DepthEstimator.find"),
 }
 every_command = pytest.mark.parametrize("kind", COMMANDS)
 
@@ -83,7 +91,7 @@ def old_output(folder, ending):
 
 
 def before_the_work(monkeypatch, kind, action):
-    target = f"lfcore.workflows.{COMMANDS[kind][2]}"
+    target = f"lfcore.{COMMANDS[kind][2]}"
     work = resolve_name(target)
     monkeypatch.setattr(target, lambda *given, **named: (action(), work(*given, **named))[1])
 
@@ -114,7 +122,7 @@ def test_a_result_is_kept_if_its_output_is_opened_meanwhile(
 
 
 @pytest.mark.parametrize("kind", ["reconstruct", "zarr"])
-@pytest.mark.parametrize("when", ["resuming.finish", "resuming.Unfinished.publish"])
+@pytest.mark.parametrize("when", ["runner.write_outputs", "journal.WorkFolder.publish"])
 def test_a_job_whose_output_is_opened_meanwhile_is_not_computed_twice(
     run, windows, monkeypatch, tmp_path, kind, when
 ):

@@ -14,7 +14,7 @@ from PySide6.QtWidgets import QAbstractButton, QComboBox
 from lfcore.io.places import data_folder
 from plenoscope.cli import main
 from plenoscope.gui.batch import tab as tab_module
-from plenoscope.gui.batch.job_file import JobState
+from plenoscope.gui.batch.job_file import JobStatus
 from plenoscope.gui.batch.process import ReconstructProcess, command_line
 from plenoscope.gui.batch.tab import BatchTab
 from tests.support.paths import STORED
@@ -52,10 +52,10 @@ def test_a_job_is_timed_paused_finished_and_opened(tab, qtbot, tmp_path):
     qtbot.waitUntil(lambda: bool(job.share), timeout=PATIENCE_MS)
     assert "left" in row.text(4) and tab.unfinished_work()
     press(tab, "Pause")
-    assert job.state is JobState.PAUSED and not job.output.exists() and batches_done(job.output)
+    assert job.state is JobStatus.PAUSED and not job.output.exists() and batches_done(job.output)
     press(tab, "Run")
     qtbot.waitUntil(lambda: not tab.jobs.running, timeout=PATIENCE_MS)
-    assert job.state is JobState.DONE
+    assert job.state is JobStatus.DONE
     with qtbot.waitSignal(tab.view_requested) as asked:
         press(tab, "Open in viewer")
     assert asked.args == [job.output]
@@ -86,9 +86,9 @@ def test_a_failure_and_a_cancel_do_not_hold_up_the_other_jobs(tab, qtbot, tmp_pa
     press(tab, "Cancel job")
     qtbot.waitUntil(lambda: not tab.jobs.running, timeout=PATIENCE_MS)
     assert [job.state for job in tab.jobs.all] == [
-        JobState.FAILED,
-        JobState.CANCELLED,
-        JobState.DONE,
+        JobStatus.FAILED,
+        JobStatus.CANCELLED,
+        JobStatus.DONE,
     ]
     assert bad.notes.startswith(f"{tmp_path / 'a.tif'}: is not a TIFF")
     qtbot.waitUntil(lambda: [p.name for p in tmp_path.glob("*-vol*")] == ["c-volumes.ome.tif"])
@@ -110,7 +110,7 @@ def test_no_job_and_no_work_goes_unasked(tab, tmp_path, monkeypatch):
     assert job.inputs == [str(tmp_path / "one" / "run.tif")] and "other inputs" in tab.banner.text()
     job.share = 0.0  # It has begun its frames.
     press(tab, "Cancel job")
-    assert job.state is JobState.WAITING
+    assert job.state is JobStatus.WAITING
 
 
 def test_the_command_for_windows_quotes_what_its_shell_acts_on(monkeypatch):
@@ -140,9 +140,9 @@ def test_the_list_outlives_the_window(tab, qtbot, tmp_path, monkeypatch):
     press(tab, "Run")
     qtbot.addWidget(later := BatchTab())  # As after a crash.
     assert [job.state for job in later.jobs.all] == [
-        JobState.PAUSED,
-        JobState.WAITING,
-        JobState.WAITING,
+        JobStatus.PAUSED,
+        JobStatus.WAITING,
+        JobStatus.WAITING,
     ]
     assert [job.arguments for job in later.jobs.all] == [job.arguments for job in tab.jobs.all]
     assert later.jobs.all[2].output.parent == tmp_path / "as Windows copies it"

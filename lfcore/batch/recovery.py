@@ -1,0 +1,228 @@
+"""What becomes of the volumes that a job finds at its output when it starts.
+
+There are three cases. The journal of this very job is continued. If files were added or mended
+since, the volumes that still hold are copied into a new journal. And volumes that another release
+made, or other settings or inputs, are never mixed with new ones: they get a file of their own.
+"""
+
+import itertools
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lfcore.common.errors import InputError
+from lfcore.common.progress import Progress
+from lfcore.io.atomic import flush_to_disk, marked_path, rename_all
+from lfcore.io.volumes.reader import VolumeFile, open_result
+from lfcore.io.volumes.volume import Floats, writer_type
+
+from .engine import ChannelVolumes, VolumeBatch, assemble_batch, read_batch
+from .job import Job
+from .journal import VERSION, Journal, WorkFolder, check_space
+from .outputs import OutputFiles
+from .state import JobState, VolumeRecord
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SavedVolumes:
+    """The volumes in a journal or a finished output. `read` gives a ZYX volume by its index."""
+
+    state: JobState
+    read: Callable[[int], Floats]
+
+
+def open_incomplete_output(output: Path, *, or_complete: bool = False) -> VolumeFile | None:
+    """Open a job's finished output if it lacks the frames of bad files, or else return None.
+
+    With `or_complete`, one that lacks nothing is opened too.
+    """
+    try:
+        file = open_result(output)
+    except InputError:
+        return None
+    if file is None:
+        return None
+    is_jobs = "job" in file.metadata
+    if is_jobs and (or_complete or JobState.from_metadata(file.metadata).failed_inputs()):
+        return file
+    file.close()
+    return None
+
+
+def own_volumes(file: VolumeFile, state: JobState, outputs: OutputFiles) -> SavedVolumes | None:
+    """Return a finished output's volumes, if this same job made it and the files beside it."""
+    saved = JobState.from_metadata(file.metadata)
+    if file.metadata["job"].get("beside", []) != sorted(outputs.beside) or saved.difference(state):
+        return None
+    return SavedVolumes(saved, file.read)
+
+
+def is_current(saved: JobState, state: JobState, job: Job) -> bool:
+    """Return whether the saved volumes of this same job all hold, and at the same time points.
+
+    They do if the release and the files are unchanged, and no missing frame can be read now.
+    """
+    if (saved.release, saved.inputs, saved.shape) != (state.release, state.inputs, state.shape):
+        return False
+    missing = (index for index, record in saved.volumes.items() if record.missing)
+    return all(job.read(*divmod(index, job.shape[1])).frame is None for index in missing)
+
+
+def check_unfinished(unfinished: Sequence[JobState], state: JobState, output: Path) -> None:
+    """Raise InputError if the unfinished work is another job's, which could still be finished.
+
+    No command can finish the work of another release, so that holds nothing up.
+    """
+    if not any(saved.volumes for saved in unfinished) or unfinished[-1].release != state.release:
+        return
+    if why := unfinished[-1].difference(state):
+        raise InputError(
+            f"{output}: was begun with {why}; run that command again to finish it, or pass "
+            "--overwrite (overwrite=True) to start afresh, and get its finished volumes in a "
+            "file of their own"
+        )
+
+
+def conflict_notes(earlier: Sequence[JobState], state: JobState, output: Path) -> list[str]:
+    """Return a note for each kind of earlier work that `set_aside_conflicts` would move away."""
+    reasons = dict.fromkeys(saved.conflict(state) for saved in earlier if saved.reconstructed())
+    return [
+        f"{output} was begun with {why}, so it will start afresh, and keep the volumes that it had "
+        "finished in a file of their own"
+        for why in filter(None, reasons)
+    ]
+
+
+def set_aside_conflicts(
+    work: WorkFolder, finished: SavedVolumes | None, state: JobState, watcher: Progress
+) -> list[str]:
+    """Give the earlier volumes that conflict with `state` files of their own, beside the output.
+
+    Their journals are then deleted. Return a note for each file, which is also logged.
+    """
+    notes = []
+
+    def set_aside(saved: SavedVolumes) -> None:
+        if frames := {index // saved.state.shape[1] for index in saved.state.reconstructed()}:
+            path = _write_kept_file(saved, max(frames) + 1, work, watcher)
+            notes.append(
+                f"{work.output} was begun with {saved.state.conflict(state)}, so it starts afresh. "
+                f"The {len(frames):,} frames that it had finished are kept in {path}"
+            )
+            _log.warning("%s", notes[-1])
+
+    if finished is not None and finished.state.conflict(state):
+        set_aside(finished)
+    for journal in [*work.journals]:
+        if journal.state.conflict(state):
+            set_aside(SavedVolumes(journal.state, journal.volumes.read))
+            work.discard(journal)
+    return notes
+
+
+def journal_to_continue(
+    work: WorkFolder,
+    finished: SavedVolumes | None,
+    state: JobState,
+    job: Job,
+    outputs: OutputFiles,
+    batch_size: int,
+    watcher: Progress,
+) -> Journal:
+    """Return the job's one journal, with every earlier volume in it that still holds.
+
+    No journal of `work` may conflict with `state`. The disk is checked for room to finish the job.
+    """
+    work.empty_scratch_folder()
+    needed_bytes = outputs.bytes_at_work(job.shape)
+    for journal in work.journals:
+        if journal.version == VERSION and is_current(journal.state, state, job):
+            done_bytes = 4 * len(journal.state.volumes) * math.prod(job.shape[2:])
+            check_space(outputs.path, needed_bytes - done_bytes)
+            return journal
+    check_space(outputs.path, needed_bytes)
+    earlier = [finished] if finished is not None and not finished.state.conflict(state) else []
+    earlier += [SavedVolumes(one.state, one.volumes.read) for one in work.journals]
+    with work.new_journal(state) as journal:
+        for batch in _reusable_batches(earlier, job, state.pending_batches(batch_size)):
+            watcher.report(0.0, f"Copying finished frames, {batch.times.start / job.shape[0]:.0%}")
+            journal.add(batch.times.start * job.shape[1], batch.volumes, batch.records)
+    return journal
+
+
+def _reusable_batches(
+    earlier: Sequence[SavedVolumes], job: Job, batches: Iterator[range]
+) -> Iterator[VolumeBatch]:
+    """Yield those of the batches for whose readable frames there are earlier volumes.
+
+    A frame is known by its input's stamp and its plane, wherever it now lies in time.
+    """
+    known = {
+        (saved.state.inputs[record.source[0]].stamp, record.source[1]): (saved, index)
+        for saved in earlier
+        for index, record in saved.state.reconstructed().items()
+        if record.source
+    }
+
+    def key(origin: tuple[int, int] | None) -> tuple[str, int]:
+        return (job.series.inputs[origin[0]].stamp, origin[1]) if origin else ("", -1)
+
+    def load(keys: list[tuple[str, int]]) -> ChannelVolumes:
+        places = [known[one] for one in keys]
+        volumes = [saved.read(index) for saved, index in places]
+        return ChannelVolumes(volumes, [saved.state.volumes[index] for saved, index in places])
+
+    for times in batches if known else ():
+        origins = (job.origin(t, channel) for t in times for channel in range(job.shape[1]))
+        if any(key(origin) in known for origin in origins):
+            frames = read_batch(job, times)  # Only this tells their times, and which are readable.
+            keys = [[key(one.origin) for one in row if one.frame is not None] for row in frames]
+            if all(one in known for row in keys for one in row):
+                yield assemble_batch(job, times, frames, [load(row) for row in keys])
+
+
+def _write_kept_file(saved: SavedVolumes, frames: int, work: WorkFolder, watcher: Progress) -> Path:
+    """Copy the first `frames` time points to NAME.kept beside the output, and return its path.
+
+    The copy is float32, and the volumes that were not done are missing in it.
+    """
+    shape = frames, *saved.state.shape[1:]
+    not_done = VolumeRecord(missing=True)
+    records = {i: saved.state.volumes.get(i, not_done) for i in range(frames * shape[1])}
+    metadata = replace(saved.state, volumes=records).to_metadata()
+    start, _, step = metadata["frames"]
+    metadata |= {"shape": list(shape), "frames": [start, start + frames * step, step]}
+    del metadata["job"]  # No job can fill this file in.
+
+    marks = (".kept" if number == 1 else f".kept-{number}" for number in itertools.count(1))
+    paths = (marked_path(work.output, mark) for mark in marks)
+    path = next(path for path in paths if not path.exists() or _has_metadata(path, metadata))
+    if path.exists():  # An earlier process wrote it, and was killed before it deleted the journal.
+        return path
+    made = work.empty_scratch_folder() / path.name
+    check_space(path, 4 * math.prod(shape), f"delete {work.folder} to give up its volumes")
+    with closing(writer_type(path)(made, shape, "float32")) as writer:
+        for index, record in records.items():
+            watcher.report(None, f"Keeping earlier volumes, {index / len(records):.0%}")
+            empty = record.missing
+            writer.write(index, np.full(shape[2:], np.nan) if empty else saved.read(index))
+        writer.finish(metadata)
+    flush_to_disk(made)
+    rename_all([(made, path)])
+    return path
+
+
+def _has_metadata(path: Path, metadata: Mapping[str, Any]) -> bool:
+    with suppress(InputError):
+        if (file := open_result(path)) is not None:
+            with file:
+                return file.metadata == metadata
+    return False
