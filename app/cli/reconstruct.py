@@ -44,12 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--percentile", type=float, metavar="P", help="of familiar frames that ICD lets pass")
 
     add = parser.add_argument_group("input").add_argument
-    add(
-        "--frames",
-        type=_parse_frames,
-        metavar="START:STOP[:STEP]",
-        help="from 0, and short of STOP",
-    )
+    add("--frames", type=_slice, metavar="START:STOP[:STEP]", help="from 0, and short of STOP")
     add("--region", type=int, nargs=4, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in pixels")
     add("--channels", type=int, nargs="+", metavar="C", help="from 0; default: all")
     add(
@@ -93,9 +88,7 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         watcher = _JsonProgress() if arguments.progress_as_json else None
         result = asdict(report := reconstruct_to_file(*files, watcher=watcher, **options))
         verb, took = "Wrote", f"{report.seconds_per_frame:.2f} s a frame"
-        took += _flagged_lines(
-            [report.icd[index] for index in report.flagged_frames], report.frames
-        )
+        took += _flagged_lines([report.icd[t] for t in report.flagged_frames], report.frames)
     for failure in result["failed"]:
         print(f"plenoscope: {failure['message']}", file=sys.stderr)
     if result["failed"] and not arguments.dry_run:
@@ -115,7 +108,7 @@ def _flagged_lines(verdicts: list[dict[str, Any]], frames: int) -> str:
     )
 
 
-def _parse_frames(text: str) -> slice:
+def _slice(text: str) -> slice:
     try:
         numbers = [int(part) if part else None for part in text.split(":")]
         if len(numbers) in (2, 3):

@@ -268,17 +268,14 @@ def _chosen_channels(
             "not tell their channels, name their axes with --axes (axes=), such as TCYX"
         )
     if given_nm:
-        wavelengths_nm = (
-            given_nm if len(given_nm) == len(indices) else [given_nm[i] for i in indices]
-        )
+        chosen_nm = given_nm if len(given_nm) == len(indices) else [given_nm[i] for i in indices]
     else:
-        wavelengths_nm = [(found[i].wavelength_nm or 0) * (len(found) > 1) for i in indices]
-        if len(indices) > 1 and not all(wavelengths_nm):
+        chosen_nm = [(found[i].wavelength_nm or 0) * (len(found) > 1) for i in indices]
+        if len(indices) > 1 and not all(chosen_nm):
             raise InputError(
                 f"the frames have {len(found)} channels, and do not tell their wavelengths; give "
                 "them with --wavelengths (wavelengths_nm=), or choose one with --channels"
             )
-        wavelengths_nm = [nm or scope.optics.wavelength_nm for nm in wavelengths_nm]
-    return indices, [
-        Channel(found[i].name, float(nm)) for i, nm in zip(indices, wavelengths_nm, strict=True)
-    ]
+        chosen_nm = [nm or scope.optics.wavelength_nm for nm in chosen_nm]
+    channels = [Channel(found[i].name, float(nm)) for i, nm in zip(indices, chosen_nm, strict=True)]
+    return indices, channels

@@ -152,9 +152,8 @@ def work_path(output: Path, suffix: str) -> Path:
     """
     if len(os.fsencode(output.name + suffix)) <= _NAME_BYTES:
         return output.with_name(output.name + suffix)
-    return marked_path(
-        output, f"-{hashlib.sha256(os.fsencode(output.name)).hexdigest()[:8]}", suffix
-    )
+    digest = hashlib.sha256(os.fsencode(output.name)).hexdigest()[:8]
+    return marked_path(output, f"-{digest}", suffix)
 
 
 def existing_folder(path: Path) -> Path:

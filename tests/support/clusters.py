@@ -30,7 +30,7 @@ async def serve():
         import lfcore.reconstruction.pipeline
         from lfcore.batch.engine import LocalEngine as engine
         engine.__init__, engine.process = noting(engine.__init__), noting(engine.process)
-        local |= {"local_directory": note.parent, "preload": ["plenoscope.runtime"]}
+        local.update(local_directory=note.parent, preload=["plenoscope.runtime"])
         server = await Worker(role, nthreads=1, memory_limit=0, **local)
         note.touch()
     await server.finished()

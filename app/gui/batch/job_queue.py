@@ -144,12 +144,10 @@ class JobQueue(QObject):
                 job.state, job.text, job.notes = JobStatus.RUNNING, "Setting up", ""
                 self._stop_estimating(job)
                 self._runner.start(job.arguments)
-        unestimated = [
-            job for job in due if job.state is JobStatus.WAITING and job.estimate is None
-        ]
-        if self._estimating is None and unestimated and not self._closed:
-            self._estimating, self._estimate_cancelled = unestimated[0], False
-            self._estimator.start([*unestimated[0].arguments, "--dry-run"])
+        untimed = [job for job in due if job.state is JobStatus.WAITING and job.estimate is None]
+        if self._estimating is None and untimed and not self._closed:
+            self._estimating, self._estimate_cancelled = untimed[0], False
+            self._estimator.start([*untimed[0].arguments, "--dry-run"])
 
     def _stop_estimating(self, job: QueuedJob) -> None:
         if job is self._estimating:

@@ -82,8 +82,8 @@ class ZarrVolumes:
     def _write_raw_chunks(self, place: tuple[int, ...], volume: NDArray[Any]) -> None:
         """Write a float32 volume's chunks, each of which is its values padded to the chunk's size.
 
-        zarr would write the same bytes, but takes 2 to 4 times the CPU time, even for a batch at
-        once. That makes a job of `refocus` about 6% slower.
+        zarr would write the same bytes, but takes 2 to 4 times the CPU time. Even with one call for
+        a whole batch, that makes a job of `refocus` about 6% slower.
         """
         depth = self._array.chunks[-3]
         for piece, top in enumerate(range(0, len(volume), depth)):
@@ -119,9 +119,7 @@ class ZarrVolumes:
         }
         channels = []
         for index, channel in enumerate(metadata["channels"]):
-            peaks = (
-                volume["peak"] for volume in metadata.get("volumes", [])[index :: self._shape[1]]
-            )
+            peaks = (one["peak"] for one in metadata.get("volumes", [])[index :: self._shape[1]])
             top = max(peaks, default=0) / metadata.get("scale", 1) or 1.0
             channels.append(
                 {

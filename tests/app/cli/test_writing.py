@@ -34,7 +34,7 @@ COMMANDS = {
     ),
     "reconstruct": (RLD, ".ome.tif", "batch.runner.write_outputs"),
     "zarr": (RLD, ".ome.zarr", "batch.runner.write_outputs"),
-    "train": ("train quick.yaml", ".safetensors", "training.tcd_setup.fit"),
+    "train": ("train quick.yaml", ".safetensors", "training.run.fit"),
     "evaluate": (
         "evaluate --scope my.scope --specimens beads --each 1",
         ".png",
