@@ -196,7 +196,7 @@ def test_only_the_start_of_a_job_is_refused_for_its_grid(scope):
     shifted = np.roll(haze, (4, 4), (0, 1))
     engine = LocalEngine([scope], haze.shape, {"method": "refocus"})
     (record,) = engine.process(0, [shifted], first=False).records
-    assert record["icd"]["cause"] == "calibration"
+    assert record.icd["cause"] == "calibration"
     with pytest.raises(InputError, match="not where the scope has them"):
         engine.process(0, [shifted], first=True)
 

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from lfcore.io.places import data_folder
 from plenoscope.gui import preferences
-from plenoscope.gui.batch.job_file import JobState
+from plenoscope.gui.batch.job_file import JobStatus
 from plenoscope.gui.batch.process import ReconstructProcess
 from plenoscope.gui.batch.tab import BatchTab
 from plenoscope.gui.microscope.remembered import RecentSources
@@ -102,14 +102,14 @@ def test_each_job_runs_once_and_only_its_own_window_can_change_it(new_tab, start
     one.jobs.run()
     assert [name for _, name in started] == ["a", "b"]
     for tab in (one, two, new_tab()):
-        assert [job.state for job in tab.jobs.all] == [JobState.DONE] * 2 and not tab.jobs.running
+        assert [job.state for job in tab.jobs.all] == [JobStatus.DONE] * 2 and not tab.jobs.running
 
 
 def test_the_job_of_a_window_that_crashed_can_be_resumed(new_tab, started):
     add(tab := new_tab(), "a")
     script = """
 import os
-from plenoscope.gui.batch.job_file import JobState as State
+from plenoscope.gui.batch.job_file import JobStatus as State
 from plenoscope.gui.batch.job_file import JobFile
 (job,) = (file := JobFile()).merge([], None)
 assert file.take_turn()
