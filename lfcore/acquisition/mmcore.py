@@ -146,7 +146,7 @@ def _import_pymmcore_plus() -> None:
     root = logging.getLogger()
     level = root.level
     try:
-        # The level is that of standard error, where the user is not to see each error twice.
+        # The level is for standard error. Errors reach the user as InputErrors instead.
         log_file = str(data_folder() / "camera.log")
         with _default_environment(PYMM_LOG_FILE=log_file, PYMM_LOG_LEVEL="CRITICAL"):
             import_module("pymmcore_plus")

@@ -35,8 +35,9 @@ _AXIS_NAMES = {
     "P": "p|pos.*",
     "S": "s|rgb",
     "Z": "z",
+    "Y": "y|rows?|height",
+    "X": "x|col(umn)?s?|width",
 }
-_AXIS_NAMES |= {"Y": "y|rows?|height", "X": "x|col(umn)?s?|width"}
 # The seconds in each of OME-Zarr's units of time.
 _SECONDS_PER_UNIT = {"second": 1.0, "millisecond": 1e-3, "microsecond": 1e-6, "minute": 60.0}
 _SECONDS_PER_UNIT |= {"nanosecond": 1e-9, "centisecond": 0.01, "hour": 3600.0, "day": 86400.0}
@@ -59,10 +60,9 @@ def array_stack(array: Any, names: Sequence[object], options: InputOptions) -> F
     deepest = max(stacked, key=lambda i: chunks[i], default=None)
     frame_bytes = array.dtype.itemsize * math.prod(shape) // max(math.prod(sizes), 1)
     depth = 1 if deepest is None else max(min(chunks[deepest], _BLOCK_BYTES // frame_bytes), 1)
+    blocks_side_by_side = math.prod(shape[i] for i in stacked if i != deepest)
 
-    @lru_cache(
-        maxsize=min(math.prod(shape[i] for i in stacked if i != deepest), _MAX_CACHED_BLOCKS)
-    )
+    @lru_cache(maxsize=min(blocks_side_by_side, _MAX_CACHED_BLOCKS))
     def block(*starts: int) -> Frame:
         box = [slice(None)] * len(shape)
         for i, start in zip(stacked, starts, strict=True):
@@ -83,7 +83,7 @@ def array_stack(array: Any, names: Sequence[object], options: InputOptions) -> F
 
 @header_values()
 def hdf5_stack(path: Path, options: InputOptions, files: ExitStack) -> FrameStack:
-    """Return the frames of an HDF5 or MATLAB 7.3 file: one array, or a numbered array for each.
+    """Return the frames of an HDF5 or MATLAB 7.3 file: one array, or one for each frame.
 
     The file stays open until `files` is closed.
     """
@@ -213,26 +213,29 @@ def _axis_letters(shape: tuple[int, ...], names: Sequence[object], options: Inpu
         if len(axes) not in (len(shape), len(long_sizes)):
             axes = axes.lstrip("Q").rjust(len(long_sizes), "Q")
     else:
-        axes = "".join(
-            next(
-                (a for a, words in _AXIS_NAMES.items() if re.fullmatch(words, str(name).lower())),
-                "Q",
-            )
-            for name in names
-        )
+        axes = "".join(map(_axis_letter, names))
         if len(axes) != len(shape) or axes.count("Y") != 1 or axes.count("X") != 1:
-            axes = ("YXS" if len(long_sizes) > 2 and long_sizes[-1] in (3, 4) else "YX").rjust(
-                len(long_sizes), "Q"
-            )
-            # A short last axis, or two equal ones before another, suggest that time comes last.
-            if axes == "QYX" and (
-                2 * long_sizes[2] < min(long_sizes[:2])
-                or long_sizes[0] == long_sizes[1] != long_sizes[2]
-            ):
+            if (guessed := _guess_axes(long_sizes)) is None:
                 raise ambiguous_axes_error(text, "TYX or YXT")
+            axes = guessed
     if len(axes) == len(shape):
         return axes
     if len(axes) != len(long_sizes):
         raise InputError(f"holds {text} values, which the axes {given or 'YX'} do not fit")
     letters = iter(axes)
     return "".join(next(letters) if size > 1 else "Q" for size in shape)
+
+
+def _axis_letter(name: object) -> str:
+    """Return the letter for an axis of this name, or Q if the name is not known."""
+    known = (a for a, words in _AXIS_NAMES.items() if re.fullmatch(words, str(name).lower()))
+    return next(known, "Q")
+
+
+def _guess_axes(sizes: list[int]) -> str | None:
+    """Return the usual axes for these sizes, or None if time may as well be the last of three."""
+    has_samples = len(sizes) > 2 and sizes[-1] in (3, 4)
+    axes = ("YXS" if has_samples else "YX").rjust(len(sizes), "Q")
+    if axes == "QYX" and (2 * sizes[2] < min(sizes[:2]) or sizes[0] == sizes[1] != sizes[2]):
+        return None
+    return axes

@@ -77,7 +77,7 @@ class _OmeDescription:
         self.file_names = tuple(Path(name).name for _, name in self.files if name)
 
 
-# All the files of a series may share one long_axes description, so the latest one is cached.
+# All the files of a series may share one long description, so the latest one is cached.
 _parse = lru_cache(maxsize=1)(_OmeDescription)
 
 

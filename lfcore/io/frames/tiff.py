@@ -108,10 +108,8 @@ def _as_tifffile_stack(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack
     if stack_ndim is None:  # Another program has cropped it, and kept the description.
         return None
     check_frame_count(planes)
-    axes, sizes = (
-        description.get("axes", "").ljust(stack_ndim, "Q")[:stack_ndim],
-        tuple(shape[:stack_ndim]),
-    )
+    axes = description.get("axes", "").ljust(stack_ndim, "Q")[:stack_ndim]
+    sizes = tuple(shape[:stack_ndim])
     if description.get("truncated"):
         return _with_contiguous_planes(first, replace(pages, axes=axes, sizes=sizes))
     if planes > count:
@@ -132,21 +130,18 @@ def _as_imagej_stack(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack |
     counts = [imagej.get(key, 1) for key in ("frames", "slices", "channels")]
     check_frame_count(claimed := max(math.prod(counts), imagej.get("images", 1)))
     count, coloured = len(tiff.pages), imagej.get("mode") in ("composite", "color")
+    unit_s = _SECONDS_PER_UNIT.get(imagej.get("tunit", "sec"), 0)
     described = replace(
         pages,
         channels=dict.fromkeys(range(imagej.get("channels", 1) * coloured), Channel()),
-        interval_s=imagej.get("finterval", 0)
-        * _SECONDS_PER_UNIT.get(imagej.get("tunit", "sec"), 0),
+        interval_s=imagej.get("finterval", 0) * unit_s,
     )
     if count < claimed:
         sizes = tuple(counts) if math.prod(counts) == claimed else (claimed, 1, 1)
         planned = replace(described, axes="TZC", sizes=sizes)
-        # ImageJ gives a very large stack a first page only.
-        return (
-            _stopped_early(planned, count)
-            if count > 1
-            else _with_contiguous_planes(tiff.pages.first, planned)
-        )
+        if count == 1:  # ImageJ gives a very large stack a first page only.
+            return _with_contiguous_planes(tiff.pages.first, planned)
+        return _stopped_early(planned, count)
     # Stacks that were joined page by page keep the description of the first.
     if "images" in imagej and claimed < count:
         if claimed in counts[:2] or max(counts) == 1:
@@ -220,7 +215,7 @@ def _plain_pages(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack:
 
 
 def _samples_are_frames(page: tifffile.TiffPage) -> bool:
-    """Return whether a page's colour planes are frames. By default, tifffile stores 3 or 4 so."""
+    """Return whether a page's colour planes are frames, as when tifffile is given just 3 or 4."""
     description = page.shaped_description
     return page.axes == "SYX" and description is not None and "SYX" not in description
 
