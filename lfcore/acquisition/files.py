@@ -77,9 +77,11 @@ class PlaybackSource(FrameSource):
         self.frames_per_second = frames_per_second
 
     def start(self) -> None:
-        self._pacer.due(self.frames_per_second)  # The frame that is on show gets its full time.
+        """Begin to play, after the frame that is on show has had its full time."""
+        self._pacer.due(self.frames_per_second)
 
     def poll(self) -> CapturedFrame | None:
+        """Return the next time point if it is due. The first one follows the last."""
         if not self._pacer.due(self.frames_per_second):
             return None
         self.position = (self.position + 1) % len(self)
@@ -159,12 +161,14 @@ class FileSource(PlaybackSource):
         self._begin_series()
 
     def use_scope(self, scope: Scope) -> None:
+        """Use this scope for all frames, or raise InputError if it does not fit their size."""
         if self._frames is not None:
             with prefix_errors(self.name):
                 scope.layout(self._frames.shape)
         self.scope = self._chosen_scope = scope
 
     def poll(self) -> CapturedFrame | None:
+        """Return the next frame if it is due. While following, return the newest if it is new."""
         if self._watcher is None:
             return super().poll()
         if not self._watcher.poll() and self.position >= len(self) - 1:
@@ -173,6 +177,7 @@ class FileSource(PlaybackSource):
         return self.snap()
 
     def snap(self) -> CapturedFrame | None:
+        """Read the frame at `position`. If its file has been rewritten, scan all files again."""
         try:
             return self._read_frame()
         except InputChanged:  # The old frames are gone, so the new ones are another series.
@@ -181,6 +186,7 @@ class FileSource(PlaybackSource):
             return self._read_frame()
 
     def close(self) -> None:
+        """Close the open files."""
         if self._frames is not None:
             self._frames.close()
 
@@ -302,9 +308,11 @@ class ResultSource(PlaybackSource):
         self._begin_series()
 
     def use_scope(self, scope: Scope) -> None:
+        """Raise InputError, because finished volumes need no scope."""
         raise InputError(f"{self.name}: holds finished volumes, which need no scope")
 
     def snap(self) -> CapturedFrame:
+        """Read the volume at `position`, with its stored time and verdict."""
         t, volumes = self.position, self._volumes
         time_s, verdict = volumes.time_s(t), volumes.verdict(t)
         series = None if volumes.missing(t) else self._series  # A lost frame is no dip in a trace.
@@ -322,6 +330,7 @@ class ResultSource(PlaybackSource):
         )
 
     def close(self) -> None:
+        """Close the file of volumes."""
         self._volumes.close()
 
 

@@ -83,6 +83,7 @@ class MicroManagerSource(FrameSource):
 
     @property
     def waiting(self) -> int:
+        """Return the number of frames in the core's buffer."""
         return self.core.getRemainingImageCount()
 
     def set_exposure(self, milliseconds: float) -> None:
@@ -111,11 +112,13 @@ class MicroManagerSource(FrameSource):
             self._apply_region(wanted)
 
     def use_scope(self, scope: Scope) -> None:
+        """Find where the scope lies on the sensor, and derive from it one for the present region."""
         scope = replace(scope, region=scope.region and self._corrected_region(scope.region))
         self._chosen_scope = locate_on_sensor(scope, self._status.region, self._sensor_shape)
         self._read_settings()
 
     def start(self) -> None:
+        """Start a sequence acquisition into the core's buffer."""
         # In continuous mode an overflow drops frames without a sign. This way it ends the sequence.
         with camera_errors(f"{self.name} cannot start"):
             self.core.startSequenceAcquisition(self._sequence_frames, 0, True)
@@ -123,6 +126,7 @@ class MicroManagerSource(FrameSource):
         self._clock, self._received = None, 0
 
     def stop(self) -> None:
+        """Stop the sequence acquisition."""
         was_running, self._running = self._running, False
         with camera_errors(f"{self.name} cannot stop"):
             ended = not self.core.isSequenceRunning()
@@ -131,6 +135,11 @@ class MicroManagerSource(FrameSource):
                 time.sleep(_WINDING_DOWN_S)
 
     def poll(self) -> CapturedFrame | None:
+        """Return the oldest frame in the buffer, or None if it is empty.
+
+        Once the frames that were kept are taken, an overflow or the end of the sequence raises
+        BufferOverflow. A camera that has stopped for another reason raises InputError.
+        """
         with camera_errors(f"{self.name} failed"):
             # In this order, so that a frame which comes just before the end is not left behind.
             running = self.core.isSequenceRunning()
@@ -148,10 +157,12 @@ class MicroManagerSource(FrameSource):
         return None
 
     def snap(self) -> CapturedFrame:
+        """Expose a single frame, and wait for it."""
         with camera_errors(f"{self.name} cannot take a frame"):
             return self._capture(self.core.snap(), self._next_number, self._now_s())
 
     def close(self) -> None:
+        """Stop the camera and unload all devices, ignoring their errors."""
         with suppress(InputError):
             self.stop()
         # The first applies the configuration's shutdown preset, which may switch lasers off.

@@ -64,13 +64,16 @@ class SimulatedSource(FrameSource):
             self._draw_specimen()
 
     def use_scope(self, scope: Scope) -> None:
+        """Give the frames this scope. The simulated optics stay as they are."""
         scope.layout(self._shape)
         super().use_scope(scope)
 
     def start(self) -> None:
+        """Let the specimen move on from where it stopped."""
         self._last_frame_s = time.monotonic()
 
     def poll(self) -> CapturedFrame | None:
+        """Move the specimen and take a frame, if one is due at the chosen rate."""
         if not self._pacer.due(self._settings.frames_per_second):
             return None
         before_s, self._last_frame_s = self._last_frame_s, time.monotonic()
@@ -80,6 +83,7 @@ class SimulatedSource(FrameSource):
         return self.snap()
 
     def snap(self) -> CapturedFrame:
+        """Take a frame of the specimen where it is now, with new noise."""
         time_s, light = time.monotonic() - self._opened_s, self._light * self._settings.photons
         counts = add_camera_noise(light / self._peak, self._rng, _READ_NOISE) + _OFFSET
         pixels = counts.round().clamp(0, _FULL_SCALE).numpy().astype(np.uint16)
