@@ -112,7 +112,7 @@ class MicroManagerSource(FrameSource):
             self._apply_region(wanted)
 
     def use_scope(self, scope: Scope) -> None:
-        """Find where the scope lies on the sensor, and derive from it one for the present region."""
+        """Find where the scope lies on the sensor, and derive one for the present region."""
         scope = replace(scope, region=scope.region and self._corrected_region(scope.region))
         self._chosen_scope = locate_on_sensor(scope, self._status.region, self._sensor_shape)
         self._read_settings()
