@@ -13,7 +13,7 @@ from lfcore.reconstruction.tcd.model_files import shipped_model
 from plenoscope import InputError, reconstruct_to_file
 from tests.support.clusters import cluster
 from tests.support.time_series import QUICK, SCOPE, batches_done, content, series
-from tests.support.waiting import wait_until
+from tests.support.waiting import wait_for
 
 
 def test_workers_give_what_one_process_gives_whichever_of_them_is_lost(tmp_path):
@@ -36,7 +36,7 @@ def test_workers_give_what_one_process_gives_whichever_of_them_is_lost(tmp_path)
         for _, notes in workers:
             notes.write_text("")
         running = background.submit(job, "lost.tif", long, scheduler=address, **QUICK)
-        wait_until(lambda: all(notes.read_text().count("process") > 2 for _, notes in workers))
+        wait_for(lambda: all(notes.read_text().count("process") > 2 for _, notes in workers))
         workers[0][0].kill()
         assert not running.done()
         running.result(120)
@@ -44,7 +44,7 @@ def test_workers_give_what_one_process_gives_whichever_of_them_is_lost(tmp_path)
         assert [notes.read_text().count("__init__") for _, notes in workers] == [1, 1]
 
         running = background.submit(job, "moved.tif", long, scheduler=address, **QUICK)
-        wait_until(lambda: batches_done(tmp_path / "moved.tif") > 2)
+        wait_for(lambda: batches_done(tmp_path / "moved.tif") > 2)
         scheduler.kill()
         with pytest.raises(InputError, match="the scheduler was lost"):
             running.result(120)
@@ -70,7 +70,7 @@ def test_a_cluster_that_cannot_do_the_work_says_so(tmp_path, monkeypatch, fault,
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     limit = "10 MB" if fault == "paused" else 0
     with LocalCluster(n_workers=1, processes=False, memory_limit=limit, **local) as own:
-        wait_until(lambda: not limit or own.workers[0].status.name == "paused")
+        wait_for(lambda: not limit or own.workers[0].status.name == "paused")
         with pytest.raises(InputError, match=words):
             reconstruct_to_file(
                 series(3), SCOPE, tmp_path / "a.tif", scheduler=own.scheduler_address

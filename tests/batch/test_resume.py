@@ -32,7 +32,7 @@ from tests.support.time_series import (
     start,
     volumes,
 )
-from tests.support.waiting import wait_until
+from tests.support.waiting import wait_for
 
 FRAMES = 27
 COMMAND = "night --scope my.scope --method rld --iterations 2 -o out.tif"
@@ -213,7 +213,7 @@ def test_a_real_kill_and_a_real_interrupt():
     for end in ("kill", "terminate"):
         before = batches_done("out.tif")
         with start(*command) as process:
-            wait_until(lambda: batches_done("out.tif") > before + 1)  # noqa: B023
+            wait_for(lambda: batches_done("out.tif") > before + 1)  # noqa: B023
             getattr(process, end)()
         assert not Path("out.tif").exists()
     assert process.returncode == 130 or sys.platform == "win32"

@@ -16,7 +16,7 @@ from tests.support.bad_headers import ABSURD
 from tests.support.clusters import cluster
 from tests.support.microscopes import SMALL, SMALL_PIXELS
 from tests.support.time_series import batches_done, content, start
-from tests.support.waiting import wait_until
+from tests.support.waiting import wait_for
 
 _SCOPE = Scope.rectified(SMALL, SMALL_PIXELS)
 _ROUNDS = 5
@@ -97,7 +97,7 @@ def kills(folder):
                 wrong += content(output.parent) != content(whole.parent)
                 output.parent.rename(folder / f"ended after {killed} {name}")
             with start(*options, output) as process:
-                wait_until(lambda: process.poll() is not None or _at_work(process))
+                wait_for(lambda: process.poll() is not None or _at_work(process))
                 if killed < 20:
                     time.sleep(rng.uniform(0, seconds / 4))
                     killed += process.poll() is None
@@ -124,7 +124,7 @@ def lost_worker(folder):
         cluster(folder, 2, torch.get_num_threads()) as (address, _, workers),
         start(*night, folder / "spread.tif", "--scheduler", address),
     ):
-        wait_until(lambda: batches_done(folder / "spread.tif") >= 10)
+        wait_for(lambda: batches_done(folder / "spread.tif") >= 10)
         workers[0][0].kill()
     differs = content(folder / "spread.tif") != content(folder / "alone.tif")
     yield "two workers, one killed: outputs that differ in a byte", differs, ("<=", 0)

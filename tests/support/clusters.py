@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
-from tests.support.waiting import wait_until
+from tests.support.waiting import wait_for
 
 # The worker also notes each operator that it builds and each batch that it begins.
 _SERVER = """
@@ -55,9 +55,9 @@ def cluster(folder, count, threads):
             return process
 
         scheduler = serve("scheduler", note := folder / "scheduler.txt")
-        wait_until(lambda: note.exists() and note.read_text().endswith("\n"))
+        wait_for(lambda: note.exists() and note.read_text().endswith("\n"))
         address = json.loads(note.read_text())
         notes = [folder / f"worker {index}.txt" for index in range(count)]
         workers = [(serve(address, note), note) for note in notes]
-        wait_until(lambda: all(note.exists() for note in notes))
+        wait_for(lambda: all(note.exists() for note in notes))
         yield address, scheduler, workers
