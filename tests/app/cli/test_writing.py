@@ -42,7 +42,7 @@ COMMANDS = {
     ),
     "decode": ("decode scene", "", "plenoptic.captures.CaptureOpener.open"),
     "upsample": ("upsample scene", "", "plenoptic.capture_files.with_new_views"),
-    "depth": ("depth scene --no-upsample", ".pfm", "plenoptic.captures.DepthEstimator.find"),
+    "depth": ("depth scene --no-upsample", ".pfm", "plenoptic.captures.DepthEstimator.estimate"),
 }
 every_command = pytest.mark.parametrize("kind", COMMANDS)
 
