@@ -18,11 +18,15 @@ _UNFOLDED_VALUES = 2**22
 
 
 class Conv2d(nn.Conv2d):
+    """A 2D convolution layer that works in strips where torch would unfold its input."""
+
     def forward(self, input: Tensor) -> Tensor:
         return _in_strips(conv2d, self, input) if _unfolds(input) else super().forward(input)
 
 
 class Conv3d(nn.Conv3d):
+    """A 3D convolution layer that works in strips where torch would unfold its input."""
+
     def forward(self, input: Tensor) -> Tensor:
         return _in_strips(conv3d, self, input) if _unfolds(input) else super().forward(input)
 
@@ -32,7 +36,7 @@ def _unfolds(images: Tensor) -> bool:
 
 
 def _in_strips(convolve: Callable[..., Tensor], layer: Conv2d | Conv3d, images: Tensor) -> Tensor:
-    """The layer's result for (..., rows, columns) images. It must pad with a number of zeros."""
+    """Apply a layer to (..., rows, columns) images. It must pad with a fixed number of zeros."""
     padding, height = [int(side) for side in layer.padding], images.shape[-2]
     margin, padding[-2] = padding[-2], 0
     stride, reach = layer.stride[-2], layer.dilation[-2] * (layer.kernel_size[-2] - 1) + 1

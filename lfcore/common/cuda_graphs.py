@@ -17,7 +17,7 @@ _recording = threading.Lock()
 
 
 class GraphReplay(Generic[_T]):
-    """Does work as it comes, and records it once the same comes a second time in a row.
+    """Runs GPU work, and replays it as a CUDA graph once the same work comes twice in a row.
 
     The work must never wait for a value of the device's, nor send it one. The result of a replay
     is overwritten by the next.
@@ -30,10 +30,11 @@ class GraphReplay(Generic[_T]):
 
     @property
     def recorded(self) -> bool:
+        """Whether the last work ran as a graph."""
         return self._graph is not None
 
     def __call__(self, key: Hashable, work: Callable[..., _T], *inputs: Tensor) -> _T:
-        """The `key` stands for all that the work depends on, apart from the inputs."""
+        """Return `work(*inputs)`. The `key` stands for all else that the work depends on."""
         key = key, torch.is_inference_mode_enabled(), *(one.shape for one in inputs)
         repeated, self._key = key == self._key, key
         if not repeated:

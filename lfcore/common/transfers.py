@@ -10,8 +10,9 @@ from torch import Tensor
 
 
 class DeviceTransfer:
-    """Each method starts a copy, and gives a function that returns the result.
+    """Copies arrays between the host and a device without waiting for them.
 
+    Each method starts a copy, and gives a function that waits for its result.
     With a GPU the copies go through pinned memory, on a stream of their own.
     """
 
@@ -20,7 +21,7 @@ class DeviceTransfer:
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
 
     def send(self, array: NDArray[Any]) -> Callable[[], Tensor]:
-        """It travels in its own type, and arrives as a float32 copy."""
+        """Start an array on its way to the device, in its own type. It arrives as float32."""
         if (stream := self._stream) is None:
             return lambda: torch.from_numpy(array.astype(np.float32, order="C")).to(self._device)
         dtype = torch.from_numpy(np.empty(0, array.dtype.newbyteorder("="))).dtype
@@ -39,6 +40,7 @@ class DeviceTransfer:
         return take
 
     def fetch(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
+        """Start a tensor on its way back to the host, where it arrives as an array."""
         if (stream := self._stream) is None:
             return tensor.cpu().numpy
         pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)

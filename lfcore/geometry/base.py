@@ -1,34 +1,90 @@
-from dataclasses import dataclass
+"""The `Geometry` protocol, which holds all that depends on the kind of microscope."""
 
-from lfcore.common.errors import InputError
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from lfcore.io.images import Frame
+from lfcore.operators.base import MEMORY_BYTES, ForwardModel
+
+
+class Measurement(NamedTuple):
+    """One corrected frame, as a batch of one in the layout of its geometry's forward models.
+
+    `values` are in the camera's counts. `weight` is 0 on unmeasured pixels and up to 1 on the rest.
+    It is the same object from frame to frame for as long as the bad pixels stay the same.
+    """
+
+    values: Tensor
+    weight: Tensor
 
 
 @dataclass(frozen=True)
 class Health:
-    """`saturated_share` of all pixels are saturated or not numbers, and `clipped_share` of the
-    specimen's. `padding_share` of all are padding. A threshold may have taken `cut_share` as much
-    light as it left. `negative_share` of the lenslets' light, taken without its sign, is below 0.
+    """What the physical checks measure in a raw frame, before any volume is made of it."""
 
-    `off_dark`, `pupil_error`, `flipped` and `bright_field` are too much where they are over 1.
-    `wrong_grid` is a far worse pupil error.
-    """
-
+    # The shares of all pixels that are saturated or not numbers, and that are zero padding.
     saturated_share: float
-    clipped_share: float
     padding_share: float
+    # The share of the specimen's pixels that are saturated.
+    clipped_share: float
+    # The light that a threshold may have taken from the frame, over the light that it left.
     cut_share: float
-    off_dark: float
+    # The share of the lenslets' light, taken without its sign, that lies below 0.
     negative_share: float
     signal_to_noise: float
+    # Each of these four scores is over 1 where its check fails: the frame is not at its dark level,
+    # its pupils are not the scope's, it was flipped or turned, or its specimen casts shadows.
+    off_dark: float
     pupil_error: float
-    wrong_grid: bool
     flipped: float
     bright_field: float
+    # The pupils are so far from the scope's that no volume is worth making.
+    wrong_grid: bool
 
-    def check_grid(self) -> None:
-        if self.wrong_grid:
-            raise InputError(
-                "the frame's lenslets are not where the scope has them; calibrate again, from a "
-                "white frame that was taken with the same sensor region, and that was flipped or "
-                "turned as the frames were"
-            )
+
+# A frame that is on its way to the device. A call waits for it, and corrects and examines it.
+PendingFrame = Callable[[], tuple[Measurement, Health]]
+# Starts a raw frame on its way.
+Preprocessor = Callable[[Frame], PendingFrame]
+
+
+class Geometry(Protocol):
+    """One scope as the pipeline and training see it: its preprocessing, checks and forward model.
+
+    It is made for a `device`, and for volumes with `voxels` across each pixel of a view. Its
+    preprocessors and forward models all agree on which pixels a measurement has.
+    """
+
+    voxels: int
+    device: torch.device
+    depths_um: Sequence[float]
+
+    def voxel_size_um(self, voxels: int) -> tuple[float, float, float]:
+        """Return the (z, y, x) size of a voxel, with this many of them across a view pixel."""
+
+    def field_of_view(self, frame_shape: tuple[int, int]) -> Tensor:
+        """Return a (rows, columns) mask, in the shape of a view, of the pixels that the frame has.
+
+        A frame size that the scope was not calibrated for is an `InputError`.
+        """
+
+    def preprocessor(self, frame_shape: tuple[int, int]) -> Preprocessor:
+        """Set up the correction and the physical checks for raw frames of this (height, width)."""
+
+    def forward_model(
+        self,
+        view_shape: tuple[int, int],
+        *,
+        voxels: int | None = None,
+        smoothed: bool = False,
+        memory_bytes: int = MEMORY_BYTES,
+    ) -> ForwardModel:
+        """Build the forward model for views of (rows, columns): a whole frame's, or a patch's.
+
+        `voxels` replaces the geometry's own number. A `smoothed` model is AB, where B is the blur
+        of `Sampling.blur_voxels`. The model keeps within `memory_bytes` as far as it can.
+        """

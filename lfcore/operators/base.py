@@ -1,57 +1,193 @@
-"""Linear maps of cells, which training can take gradients through."""
+"""The `ForwardModel` protocol, through which methods, checks and training see a microscope."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
 
-from .lenslet.spectrum import RealFourierTransform
-from .products import BatchedProduct
+from lfcore.common.errors import InputError
 
-Linear = Callable[[Tensor], Tensor]
+# What an operator's matrices may take by default, and what they may never exceed.
+MEMORY_BYTES = 3 * 2**29
+MAX_MEMORY_BYTES = 24 * 2**30
+# The axes of one measurement or volume within a batch.
+ITEM_AXES = 1, 2, 3
+
+_Function = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a microscope samples the specimen, in terms that hold for any light-field geometry.
+
+    A light field is a set of views of the specimen from different directions. Lateral lengths are
+    counted in view pixels: behind a lenslet grid, one view pixel is one lenslet.
+    """
+
+    views: int
+    # The (rows, columns) of each view, and the width of one of its pixels in the specimen.
+    view_shape: tuple[int, int]
+    view_pixel_um: float
+    # The voxels across one view pixel.
+    voxels: int
+    depths_um: Sequence[float]
+    z_step_um: float
+    # The view pixels by which the outermost ray moves for each micrometre of defocus.
+    parallax_per_um: float
+    # The finest detail that the objective passes, in cycles across one view pixel.
+    cutoff_cycles: float
+    # For each of a run of planes that the views sample too coarsely for the voxel grid: the σ, in
+    # voxels, of the blur that removes the detail that cannot be resolved there.
+    blur_voxels: Mapping[int, float]
+    # Distances, in pixels of `ForwardModel.to_image`, over which light is correlated but noise not.
+    correlation_lags: tuple[int, ...]
+
+    @property
+    def volume_shape(self) -> tuple[int, int, int]:
+        """The (z, y, x) shape of the volume under the frame."""
+        rows, columns = self.view_shape
+        return len(self.depths_um), rows * self.voxels, columns * self.voxels
+
+    @property
+    def voxel_size_um(self) -> tuple[float, float, float]:
+        """The (z, y, x) size of a voxel."""
+        lateral = self.view_pixel_um / self.voxels
+        return self.z_step_um, lateral, lateral
+
+    @property
+    def parallax(self) -> Tensor:
+        """The (planes,) shift of the outermost ray in each plane, in view pixels with a sign."""
+        return torch.tensor(self.depths_um) * self.parallax_per_um
 
 
 @dataclass(frozen=True)
 class LinearMap:
-    forward: Linear
-    adjoint: Linear
+    """A linear function together with its adjoint. Training can take gradients through a call."""
 
-    @classmethod
-    def between(
-        cls,
-        source: RealFourierTransform,
-        target: RealFourierTransform,
-        forth: BatchedProduct,
-        back: BatchedProduct,
-    ) -> Self:
-        return cls(
-            lambda cells: target.synthesise(forth(source.analyse(cells))),
-            lambda cells: source.synthesise(back(target.analyse(cells))),
-        )
+    apply: _Function
+    apply_adjoint: _Function
 
-    def __call__(self, cells: Tensor) -> Tensor:
-        if not cells.requires_grad:
-            return self.forward(cells)
-        return _with_adjoint(self.forward, self.adjoint, cells)
+    def __call__(self, data: Tensor) -> Tensor:
+        if not data.requires_grad:
+            return self.apply(data)
+        return _with_adjoint(self.apply, self.apply_adjoint, data)
 
     @property
     def T(self) -> Self:
-        return type(self)(self.adjoint, self.forward)
+        """The adjoint, as a linear map of its own."""
+        return type(self)(self.apply_adjoint, self.apply)
+
+
+class MirrorSymmetry(Protocol):
+    """With a mirror-symmetric PSF, a mirrored measurement is that of the mirrored volume."""
+
+    def mirror_measurement(self, measurement: Tensor, axis: int) -> Tensor:
+        """Return the measurement mirrored in y (axis 0) or in x (axis 1)."""
+
+    def mirror_volume(self, volume: Tensor, axis: int) -> Tensor:
+        """Return the volume that the measurement shows once it is mirrored in this axis."""
+
+
+class ForwardModel(Protocol):
+    """The linear model y = Ax of how a volume x gives a measurement y, for frames of one size.
+
+    Measurements and volumes are float32 tensors with four axes, of which the first is the batch.
+    The other three, and the order in memory, are the operator's own choice, so callers only work on
+    them element by element, sum over `ITEM_AXES`, or use the conversions below. A volume may have a
+    margin that holds the specimen outside the frame, whose light falls on the frame's edge.
+    """
+
+    sampling: Sampling
+    device: torch.device
+    # The memory that the operator takes, and the voxels of one volume with its margin.
+    nbytes: int
+    unknowns: int
+    # A, from volumes to measurements, and Aᵀ, back again. Both return new tensors.
+    forward: LinearMap
+    adjoint: LinearMap
+    # The measurement of a volume of ones, in a shape that broadcasts against any measurement.
+    white: Tensor
+
+    @property
+    def symmetry(self) -> MirrorSymmetry | None:
+        """The mirror images that training may add to its examples, or None if there are none."""
+
+    def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap:
+        """Return W = Aᵀ(AAᵀ + λI)⁻¹, with each λ as a share of the largest eigenvalue of AAᵀ.
+
+        W takes a batch of n measurements to n·len(lambdas) volumes: those of the first measurement
+        for each λ, then those of the second, and so on.
+        """
+
+    def to_zyx(self, volume: Tensor) -> Tensor:
+        """Return the part of a volume that lies under the frame, as (batch, z, y, x)."""
+
+    def from_zyx(self, inside: Tensor, margin: Tensor | None = None) -> Tensor:
+        """Return a new volume that is (batch, z, y, x) `inside` under the frame.
+
+        Outside the frame it has the values of the volume `margin`, or else zeros.
+        """
+
+    def to_views(self, measurement: Tensor) -> Tensor:
+        """Return a measurement as (batch, views, rows, columns)."""
+
+    def from_views(self, views: Tensor) -> Tensor:
+        """Return (batch, views, rows, columns) views, of any size, as a measurement."""
+
+    def to_image(self, measurement: Tensor) -> Tensor:
+        """Return a measurement as (batch, height, width) images in the sensor's arrangement.
+
+        Pixels that are no part of the measurement are 0.
+        """
+
+    def view_gains(self, weighted: Tensor, prediction: Tensor, weight: Tensor) -> Tensor:
+        """Return how much brighter each view of a measurement is than in its `prediction`.
+
+        `weighted` is the measurement times the `weight` of its pixels. The gains broadcast against
+        a measurement, and flatten to (batch, views). An operator that fits none returns ones.
+        """
+
+    def add_laplacian(self, volume: Tensor, rate: Tensor, z_ratio: float, *, onto: Tensor) -> None:
+        """Add rate·(∂²/∂y² + ∂²/∂x² + z_ratio·∂²/∂z²) of a volume to the volume `onto`.
+
+        `rate` is (batch,), and the derivatives are second differences between neighbouring voxels.
+        No light leaves the volume, so what is added sums to 0.
+        """
+
+
+def item_sums(batch: Tensor) -> Tensor:
+    """Return the sum of each measurement or volume of a batch, as (batch, 1, 1, 1)."""
+    return batch.sum(ITEM_AXES, keepdim=True)
+
+
+def per_item(values: Tensor) -> Tensor:
+    """Return (batch,) values as (batch, 1, 1, 1), to scale measurements or volumes with."""
+    return values.view(-1, 1, 1, 1)
+
+
+def check_operator_size(nbytes: int) -> None:
+    """Refuse an operator whose matrices would take more than `MAX_MEMORY_BYTES`."""
+    if nbytes > MAX_MEMORY_BYTES:
+        raise InputError(
+            f"the projection operator would take {nbytes / 2**30:.0f} GB, and the limit "
+            f"is {MAX_MEMORY_BYTES // 2**30} GB: use fewer planes or voxels per lenslet, or a "
+            "narrower z range"
+        )
 
 
 class _WithAdjoint(torch.autograd.Function):
     """A linear map's gradient is its adjoint, so training need keep none of its intermediates."""
 
     @staticmethod
-    def forward(ctx: Any, operator: Linear, adjoint: Linear, data: Tensor) -> Tensor:
-        ctx.adjoint = adjoint
-        return operator(data).detach()
+    def forward(ctx: Any, apply: _Function, apply_adjoint: _Function, data: Tensor) -> Tensor:
+        ctx.apply_adjoint = apply_adjoint
+        return apply(data).detach()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, None, Tensor]:
-        return None, None, ctx.adjoint(gradients[0])
+        return None, None, ctx.apply_adjoint(gradients[0])
 
 
-_with_adjoint: Callable[[Linear, Linear, Tensor], Tensor] = _WithAdjoint.apply
+_with_adjoint: Callable[[_Function, _Function, Tensor], Tensor] = _WithAdjoint.apply

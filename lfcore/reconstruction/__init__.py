@@ -1,1 +1,1 @@
-"""Refocusing, Richardson-Lucy deconvolution and TCD."""
+"""The methods that turn a measurement into a volume, and the pipeline that runs them."""

@@ -1,53 +1,61 @@
-"""Richardson-Lucy deconvolution, and refocusing, which is its first iteration."""
+"""Richardson-Lucy deconvolution (RLD), and refocusing, which is its first iteration."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
 from lfcore.common import choices
-from lfcore.operators.lenslet.kernel import smooth_native_planes
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.common.progress import check_cancelled
+from lfcore.operators.base import ITEM_AXES, ForwardModel, item_sums
 
-from .method import Method, Solution
-from .quality.checks import misfits
-from .weights import PixelWeights, per_frame
+from .method import Iterations, Solution, Solve
+from .quality.checks import Diagnostics, misfits
+from .smoothing import smooth_planes
+from .weights import PixelWeights
 
+# No voxel falls below this, in units of the mean pixel, as a voxel of 0 could never grow again.
 FAINTEST = 1e-12
+# What is added to a prediction before dividing by it, as a share of the brightest pixel.
+_PREDICTION_FLOOR = 1e-6
+# Momentum takes a voxel's last change as a factor, within these bounds.
+_GROWTH_BOUNDS = 0.5, 2
 
 
 class RichardsonLucy:
-    """x ← x · Aᵀ(y / Ax) / Aᵀ1 over the measured pixels, in cells, from `start` or an even volume.
+    """The iteration x ← x · Aᵀ(y / Ax) / Aᵀ1 over the measured pixels of a batch of measurements.
 
-    Unless it is `plain`, it fits a gain to each view, and extrapolates each iterate (Nesterov's
-    momentum). Iterating over it yields the volume after each step.
+    It starts from the volume `start`, or from an even one. Unless it is `plain`, it fits a gain to
+    each view, and extrapolates each iterate by Nesterov's momentum. Iterating over it yields the
+    volume after each step. Measurements and volumes are in the operator's layout.
     """
 
     def __init__(
         self,
-        projector: SymmetricOperator,
-        frame: Tensor,
-        coverage: PixelWeights,
+        operator: ForwardModel,
+        measurements: Tensor,
+        weights: PixelWeights,
         *,
         plain: bool = False,
         start: Tensor | None = None,
     ) -> None:
-        self._projector, self._coverage, self._plain = projector, coverage, plain
-        frame = frame.clamp(min=0).mul_(coverage.weight)
+        self._operator, self._weights, self._plain = operator, weights, plain
+        weighted = measurements.clamp(min=0).mul_(weights.weight)
         # In units of the mean pixel, the floors do not depend on the camera's gain.
-        self._level = per_frame(frame) / coverage.measured.clamp(min=1)
+        self._level = item_sums(weighted) / weights.total_weight.clamp(min=1)
         unit = self._level.where(self._level > 0, 1).clamp(min=1e-30)
-        self._frame = self._miss = frame.div_(unit)
-        self._floor = 1e-6 * self._frame.amax((0, 1, 3), keepdim=True) + 1e-6
+        self._measured = self._residual = weighted.div_(unit)
+        self._floor = _PREDICTION_FLOOR * (weighted.amax(ITEM_AXES, keepdim=True) + 1)
         self._even: Tensor | None = None
         if start is None:
-            self._even = even = coverage.measured / coverage.seen.clamp(min=1e-6)
-            volume = even.expand(*projector.period, frame.shape[2], coverage.sensitivity.shape[3])
+            self._even = even = weights.total_weight / weights.total_sensitivity.clamp(min=1e-6)
+            volume = even.expand(len(weighted), *weights.sensitivity.shape[1:])
         else:
             volume = (start / unit).clamp_(min=FAINTEST)
         self._volume = self._previous = volume
-        self.gains = torch.ones_like(frame[0, 0])
+        self.view_gains = torch.ones_like(unit)
         self.iterations = 0
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -57,60 +65,89 @@ class RichardsonLucy:
 
     @property
     def volume(self) -> Tensor:
+        """The present iterate, in the units of the measurements."""
         return self._volume * self._level
 
     def after(self, iterations: int) -> Tensor:
+        """Make so many more iterations, and return the volume."""
         for _ in range(iterations):
             self.step()
         return self.volume
 
     @property
     def misfit(self) -> Tensor:
-        """(batch,): the share of each frame's power that the last step found unexplained."""
-        return (_power(self._miss) / self._frame_power).nan_to_num(1, 1)
+        """The (batch,) share of each measurement's power that the last step found unexplained."""
+        return (_power(self._residual) / self._measured_power).nan_to_num(1, 1)
 
     @cached_property
-    def _frame_power(self) -> Tensor:
-        return _power(self._frame)
+    def _measured_power(self) -> Tensor:
+        return _power(self._measured)
 
     def step(self) -> None:
+        """Make one iteration."""
         guess, done = self._volume, self.iterations
         if not self._plain and done > 1:
-            growth = torch.div(guess, self._previous, out=self._previous).clamp_(0.5, 2)
+            growth = torch.div(guess, self._previous, out=self._previous).clamp_(*_GROWTH_BOUNDS)
             guess = growth.mul_(guess).lerp_(guess, 2 / (done + 1))
         self._previous = self._volume
         self._volume = self._change(guess).add_(guess).clamp_(min=FAINTEST)
 
     def _change(self, guess: Tensor) -> Tensor:
-        """What a plain iteration would add to a volume. It counts as the iteration."""
-        coverage = self._coverage
+        """Return what a plain iteration would add to a volume, and count that iteration."""
+        check_cancelled()
+        operator, weight = self._operator, self._weights.weight
         if self._even is not None and not self.iterations:
-            prediction = (self._even * self._projector.white).expand_as(self._frame).clone()
+            prediction = (self._even * operator.white).expand_as(self._measured).clone()
         else:
-            prediction = self._projector.project(guess).clamp_(min=0)
+            prediction = operator.forward(guess).clamp_(min=0)
         if not self._plain:
-            self.gains = coverage.view_gains(self._frame, prediction)
-            prediction *= self.gains
-        self._miss = torch.addcmul(self._frame, prediction, coverage.weight, value=-1)
-        error = torch.div(self._miss, prediction.add_(self._floor), out=prediction)
+            self.view_gains = operator.view_gains(self._measured, prediction, weight)
+            prediction *= self.view_gains
+        self._residual = torch.addcmul(self._measured, prediction, weight, value=-1)
+        error = torch.div(self._residual, prediction.add_(self._floor), out=prediction)
         self.iterations += 1
-        return self._projector.backproject(error).mul_(coverage.normaliser).mul_(guess)
+        return operator.adjoint(error).mul_(self._weights.normaliser).mul_(guess)
 
 
-def _power(frames: Tensor) -> Tensor:
-    norms: Tensor = torch.linalg.vector_norm(frames, dim=3)
-    return norms.square_().sum((0, 1))
+def _power(measurements: Tensor) -> Tensor:
+    norms: Tensor = torch.linalg.vector_norm(measurements, dim=3)
+    return norms.square_().sum((1, 2))
 
 
-def rld_method(projector: SymmetricOperator, iterations: int) -> Method:
-    """RLD as users get it. The projector is that of the `smoothed_kernel`."""
+@dataclass(frozen=True)
+class RldMethod:
+    """The `Method` that makes a fixed number of Richardson-Lucy iterations, with momentum."""
 
-    def solve(frames: Tensor, coverage: PixelWeights, _: object) -> list[Solution]:
-        cells = RichardsonLucy(projector, frames, coverage).after(iterations)
-        volumes = smooth_native_planes(projector.to_zyx(cells), projector.optics, projector.voxels)
-        if iterations < choices.RLD_ITERATIONS:  # It is not meant to explain the frame.
-            return [Solution(volume[None]) for volume in volumes]
-        shares = misfits(projector, frames, coverage, cells)
-        return [Solution(v[None], None, s, s) for v, s in zip(volumes, shares, strict=True)]
+    iterations: int = choices.RLD_ITERATIONS
 
-    return solve
+    smoothed_operator = True
+    adaptive = False
+    replayable = True
+    detector = None
+
+    def operator_voxels(self, wanted: int) -> int:
+        return min(wanted, choices.MAX_SOLVED_VOXELS_PER_LENSLET)
+
+    def prepare(self, operator: ForwardModel) -> Solve:
+        return partial(self._solve, operator)
+
+    def _solve(
+        self,
+        operator: ForwardModel,
+        measurements: Tensor,
+        weights: PixelWeights,
+        _: Iterations | None = None,
+    ) -> list[Solution]:
+        solved = RichardsonLucy(operator, measurements, weights).after(self.iterations)
+        volumes = smooth_planes(operator.to_zyx(solved), operator.sampling)[:, None]
+        if self.iterations < choices.RLD_ITERATIONS:  # It is not meant to explain the frame.
+            return [Solution(volume) for volume in volumes]
+        shares = misfits(operator, measurements, weights, operator.forward(solved))
+        return [
+            Solution(volume, Diagnostics(misfit=share, least_misfit=share))
+            for volume, share in zip(volumes, shares, strict=True)
+        ]
+
+
+# One iteration from an even volume is the backprojection, which refocuses at every depth.
+REFOCUSING = RldMethod(iterations=1)

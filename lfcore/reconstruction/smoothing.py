@@ -1,47 +1,58 @@
-"""One step of diffusion, on a volume that is held in cells."""
+"""The two ways in which the methods smooth a volume: by diffusion, and plane by plane."""
 
-from functools import cache
+import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import conv2d
 
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
-from lfcore.operators.products import matmul
+from lfcore.operators.base import ForwardModel, Sampling
 
-_FIRST, _LAST = slice(1), slice(-1, None)
-_NEIGHBOURS = (slice(1, None), slice(-1)), (slice(-1), slice(1, None))
+# Diffusion's share is stated for this many voxels across a view pixel. It is unstable with more
+# than the greatest share, or with a flow in z that is too large beside the lateral one.
+_USUAL_VOXELS, _MOST_SHARE, _MOST_Z_RATIO = 4, 0.4, 1.5
+# A Gaussian is cut off at this many σ, which keeps slow denormal numbers out of the product.
+_CUT_SIGMAS = 5
 
 
-def diffuse(projector: SymmetricOperator, volume: Tensor, share: Tensor, *, onto: Tensor) -> None:
-    """Add a multiple of the Laplacian of `volume` to `onto`. It moves light, and loses none.
+def diffuse(operator: ForwardModel, volume: Tensor, share: Tensor, *, onto: Tensor) -> None:
+    """Add one step of diffusion of `volume` to the volume `onto`. It moves light, and loses none.
 
-    At 4 voxels per lenslet, about `share` of each voxel's light goes to its six neighbours. Other
-    grids get the same spread in the specimen, as far as that is stable. Each volume of the batch
-    has its own share.
+    At 4 voxels across a view pixel, about the (batch,) `share` of each voxel's light goes to its
+    six neighbours. Other grids get the same spread in the specimen, as far as that is stable.
     """
-    optics, side = projector.optics, projector.voxels
-    across = (share * (side / 4) ** 2).clamp(max=0.4).view(-1, 1, 1) / 7
-    steepness = min(1.5, (optics.sample_pitch_um / side / optics.z_step_um) ** 2)
-    deep, within = across * steepness, _laplacian_within(side, steepness, volume.device)
-    onto.addcmul_(matmul(volume.view(-1, side**2), within).view_as(onto), across[:, 0])
+    deep, lateral, _ = operator.sampling.voxel_size_um
+    share = (share * (operator.sampling.voxels / _USUAL_VOXELS) ** 2).clamp(max=_MOST_SHARE)
+    operator.add_laplacian(volume, share / 7, min(_MOST_Z_RATIO, (lateral / deep) ** 2), onto=onto)
 
-    source, target = (v.view(*projector.period, -1, *projector.cell) for v in (volume, onto))
-    # Nothing flows out at the first and last planes, as if they were their own neighbours.
-    for own, other in (*_NEIGHBOURS, (_FIRST, _FIRST), (_LAST, _LAST)):
-        target[:, :, :, own].addcmul_(source[:, :, :, other], deep[..., None])
-    for lenslets, voxels in ((0, 4), (1, 5)):
-        first, last = (
-            [v.select(voxels, face).movedim(lenslets, 0) for v in (target, source)]
-            for face in (0, -1)
+
+def smooth_planes(
+    volumes: Tensor,
+    sampling: Sampling,
+    strength: Tensor | None = None,
+    reach_sigmas: float = _CUT_SIGMAS,
+) -> Tensor:
+    """Blur the coarsely sampled planes of (batch, z, y, x) volumes in place, and return them.
+
+    Each plane's σ is its `Sampling.blur_voxels` times its volume's (batch,) `strength`, by default
+    1. The Gaussians are cut off at `reach_sigmas` times the widest of the `blur_voxels`.
+    """
+    if not (widths := sampling.blur_voxels):
+        return volumes
+    strength = volumes.new_ones(len(volumes)) if strength is None else strength
+    # The widths stay on the device, so this is a convolution with a kernel for each plane.
+    sigmas = torch.stack([width * strength for width in widths.values()], 1)
+    reach = math.ceil(reach_sigmas * max(widths.values()))
+    offsets = torch.arange(-reach, reach + 1, device=volumes.device)
+    spread = (offsets / sigmas.view(-1, 1, 1, 1).clamp(min=0.01)).square()
+    taps = (-0.5 * spread.clamp(max=_CUT_SIGMAS**2)).exp() * (spread < _CUT_SIGMAS**2)
+    coarse = volumes[:, min(widths) : max(widths) + 1]
+    planes = coarse.flatten(0, 1)[None]
+    for kernel, line in ((taps, planes[:, :, :1]), (taps.mT, planes[:, :, :, :1])):
+        planes, inside = (
+            conv2d(one, kernel, padding="same", groups=len(taps))
+            for one in (planes, torch.ones_like(line))
         )
-        for later, earlier in (_NEIGHBOURS[0], (_FIRST, _LAST)):
-            first[0][later].addcmul_(last[1][earlier], across)
-            last[0][earlier].addcmul_(first[1][later], across)
-
-
-@cache
-def _laplacian_within(side: int, steepness: float, device: torch.device) -> Tensor:
-    """(S², S²): the Laplacian, without what flows in from the neighbouring cells and planes."""
-    identity, at = torch.eye(side, device=device), torch.arange(side, device=device)
-    line = ((at[:, None] - at).abs() == 1).float() - (2 + steepness) * identity
-    return torch.kron(line, identity) + torch.kron(identity, line)
+        planes /= inside
+    coarse.copy_(planes.view_as(coarse))
+    return volumes

@@ -1,4 +1,4 @@
-"""One method's operator for one frame size, within the memory that the device has."""
+"""Running a method on a device: within its memory, and as a CUDA graph where that is possible."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -9,18 +9,15 @@ from torch import Tensor
 from lfcore.common.cuda_graphs import GraphReplay
 from lfcore.common.errors import InputError
 from lfcore.common.gpu_memory import is_gpu_full
-from lfcore.geometry.lenslet.correction import Measured
-from lfcore.operators.lenslet.kernel import Kernel, smoothed_kernel
-from lfcore.operators.lenslet.symmetric import MAX_MEMORY_BYTES, MEMORY_BYTES, SymmetricOperator
+from lfcore.geometry.base import Geometry, Measurement
+from lfcore.operators.base import MAX_MEMORY_BYTES, MEMORY_BYTES, ForwardModel
 
-from .method import Iterations, Method, Solution
-from .rld import rld_method
-from .tcd.base import Tcd
-from .tcd.live import LiveTcd
-from .tcd.paper import PaperTcd
+from .method import Iterations, Method, Solution, Solve
 from .weights import PixelWeights
 
 _LEAST_MEMORY_BYTES = 2**22
+# The matrices may take this share of a card. Larger tiles overlap less, and it reads them fast.
+_CARD_SHARE = 0.2
 # A CUDA graph has a fixed number of iterations. It gets a few more than the frames called for, so
 # that it serves the next ones too, and is recorded anew when too many are wasted.
 _SPARE_ITERATIONS, _MOST_WASTED = 2, 6
@@ -28,83 +25,89 @@ _T = TypeVar("_T")
 
 
 class Solver:
-    """Solves by a model, or by a number of iterations of RLD. No frame affects another."""
+    """Holds a method and its forward model, and solves measurements of one size with them.
 
-    projector: SymmetricOperator
+    `view_shape` is that size, and `voxels` the number that the user wants across a view pixel.
+    `memory_bytes` bounds the operator's matrices. No frame affects another.
+    """
+
+    operator: ForwardModel
 
     def __init__(
         self,
-        kernel: Kernel,
-        kept: Tensor,
-        lenslets: tuple[int, int],
-        how: Tcd | int,
-        device: torch.device,
+        method: Method,
+        geometry: Geometry,
+        view_shape: tuple[int, int],
+        voxels: int,
         memory_bytes: int | None,
     ) -> None:
-        self._kernel = smoothed_kernel(kernel) if isinstance(how, int) else kernel
-        self._kept, self._lenslets, self._how = kept, lenslets, how
-        self._device, self._memory_bytes = device, memory_bytes or _budget(device)
-        self._method: Method | None = None
-        self._coverage: PixelWeights | None = None
+        self.method, self._geometry, self._view_shape = method, geometry, view_shape
+        self._voxels, self._memory_bytes = voxels, memory_bytes or _budget(geometry.device)
+        self._prepared: Solve | None = None
+        self._weights: PixelWeights | None = None
         self._short_of_memory = False
-        self._replay = GraphReplay[list[Solution]]() if device.type == "cuda" else None
+        self._replay = GraphReplay[list[Solution]]() if geometry.device.type == "cuda" else None
         self._iterations: Iterations | None = None
         self._within_memory(lambda _: None)
 
-    def use(self, model: Tcd) -> None:
-        """Take another model that works on the same operator."""
-        self._how, self._method = model, None
+    def serves(self, method: Method) -> bool:
+        """Return whether another method works on the forward model that this solver has."""
+        return (
+            method.operator_voxels(self._voxels) == self.method.operator_voxels(self._voxels)
+            and method.smoothed_operator == self.method.smoothed_operator
+        )
 
-    def __call__(self, frames: Sequence[Measured]) -> list[Solution]:
-        """The solutions hold until the next call."""
+    def use(self, method: Method) -> None:
+        """Go on with another method, which must be one that the solver `serves`."""
+        self.method, self._prepared, self._iterations = method, None, None
 
-        def solve(method: Method) -> list[Solution]:
+    def __call__(self, frames: Sequence[Measurement]) -> list[Solution]:
+        """Solve the frames as one batch. The next call may overwrite the solutions' tensors."""
+
+        def solve_all(solve: Solve) -> list[Solution]:
             if self._short_of_memory:
-                return [s for one in frames for s in self._solve(method, *one)]
-            cells, weights = zip(*frames, strict=True)
+                return [solution for one in frames for solution in self._directly(solve, *one)]
+            values, weights = zip(*frames, strict=True)
             shared = all(weight is weights[0] for weight in weights)
-            joined = torch.cat(cells, 2), weights[0] if shared else torch.cat(weights, 2)
-            # DDPM's noise comes from the host, which a graph cannot ask.
-            ddpm = isinstance(self._how, PaperTcd) and self._how.config.sampler == "ddpm"
-            if self._replay is None or ddpm:
-                return self._solve(method, *joined)
-            return self._replayed(self._replay, method, *joined)
+            batch = torch.cat(values), weights[0] if shared else torch.cat(weights)
+            if self._replay is None or not self.method.replayable:
+                return self._directly(solve, *batch)
+            return self._replayed(self._replay, solve, *batch)
 
-        return self._within_memory(solve)
+        return self._within_memory(solve_all)
 
     def _replayed(
-        self, replay: GraphReplay[list[Solution]], method: Method, cells: Tensor, weight: Tensor
+        self, replay: GraphReplay[list[Solution]], solve: Solve, values: Tensor, weight: Tensor
     ) -> list[Solution]:
         """Solve by a graph, and again without one if a frame calls for more than it has."""
         fixed = self._iterations
 
         # A graph takes new weights with each frame, so it can keep nothing of the last.
-        def afresh(cells: Tensor, weight: Tensor) -> list[Solution]:
-            return method(cells, PixelWeights.of(self.projector, weight), fixed)
+        def afresh(values: Tensor, weight: Tensor) -> list[Solution]:
+            return solve(values, PixelWeights.of(self.operator, weight), fixed)
 
-        if not isinstance(self._how, LiveTcd):
-            return replay(method, afresh, cells, weight)
+        if not self.method.adaptive:
+            return replay(solve, afresh, values, weight)
         if fixed is not None:
-            needed = _called_for(solutions := replay((method, fixed), afresh, cells, weight))
+            needed = _called_for(solutions := replay((solve, fixed), afresh, values, weight))
             if needed.first <= fixed.first and needed.last <= fixed.last:
                 if sum(fixed) - sum(needed) > _MOST_WASTED:
                     self._iterations = _with_spare(needed)
                 return solutions
-        solutions = self._solve(method, cells, weight)
+        solutions = self._directly(solve, values, weight)
         self._iterations = _with_spare(_called_for(solutions))
         return solutions
 
-    def _solve(self, method: Method, cells: Tensor, weight: Tensor) -> list[Solution]:
-        if self._coverage is None or self._coverage.weight is not weight:
-            self._coverage = PixelWeights.of(self.projector, weight)
-        return method(cells, self._coverage, None)
+    def _directly(self, solve: Solve, values: Tensor, weight: Tensor) -> list[Solution]:
+        if self._weights is None or self._weights.weight is not weight:
+            self._weights = PixelWeights.of(self.operator, weight)
+        return solve(values, self._weights)
 
-    def _within_memory(self, work: Callable[[Method], _T]) -> _T:
-        """Do the work. While the device runs out of memory, do it again with smaller tiles, and
-        one frame at a time."""
+    def _within_memory(self, work: Callable[[Solve], _T]) -> _T:
+        """Do the work, and again with smaller tiles and single frames while the device is full."""
         while True:
             try:
-                return work(self._method or self._set_up())
+                return work(self._prepared or self._set_up())
             except RuntimeError as error:
                 if not is_gpu_full(error):
                     raise
@@ -115,23 +118,21 @@ class Solver:
                         "other programs that use it, or use fewer planes or a smaller region"
                     ) from error
             # Only out here has the error let go of the tensors that were in use.
-            self._method, self._coverage, self._short_of_memory = None, None, True
+            self._prepared, self._weights, self._short_of_memory = None, None, True
             self._replay = None
-            vars(self).pop("projector", None)
+            vars(self).pop("operator", None)
             torch.cuda.empty_cache()
 
-    def _set_up(self) -> Method:
-        if not hasattr(self, "projector"):
-            self.projector = SymmetricOperator(
-                self._kernel,
-                self._lenslets,
-                kept=self._kept,
-                device=self._device,
+    def _set_up(self) -> Solve:
+        if not hasattr(self, "operator"):
+            self.operator = self._geometry.forward_model(
+                self._view_shape,
+                voxels=self.method.operator_voxels(self._voxels),
+                smoothed=self.method.smoothed_operator,
                 memory_bytes=self._memory_bytes,
             )
-        how, projector = self._how, self.projector
-        self._method = rld_method(projector, how) if isinstance(how, int) else how.method(projector)
-        return self._method
+        self._prepared = self.method.prepare(self.operator)
+        return self._prepared
 
 
 def _called_for(solutions: Sequence[Solution]) -> Iterations:
@@ -144,7 +145,8 @@ def _with_spare(needed: Iterations) -> Iterations:
 
 
 def _budget(device: torch.device) -> int:
-    """For the matrices. Larger tiles have less overlap, and a large card reads them fast."""
+    """Return the bytes that the operator's matrices may take on this device."""
     if device.type != "cuda":
         return MEMORY_BYTES
-    return min(torch.cuda.get_device_properties(device).total_memory // 5, MAX_MEMORY_BYTES)
+    card_bytes = torch.cuda.get_device_properties(device).total_memory
+    return min(int(_CARD_SHARE * card_bytes), MAX_MEMORY_BYTES)

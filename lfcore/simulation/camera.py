@@ -19,16 +19,16 @@ class SimulatedCamera:
         self.layout = scope.layout(frame_shape)
         kernel = Kernel.of(scope, voxels, progress=progress)
         every_pixel = torch.ones_like(kernel.lit)
-        self._projector = SymmetricOperator(
+        self._operator = SymmetricOperator(
             kernel, self.layout.lenslets, kept=every_pixel, packed=False
         )
         self._response = torch.ones(())
         if scope.white is not None:
             white = Resampler.of(self.layout, every_pixel)(torch.tensor(scope.white))
             model = kernel.white.flatten().clamp(min=0.01 * float(kernel.white.max()))
-            self._response = relative_response(white, model).clamp(min=0)[:, :, None]
+            self._response = relative_response(white, model).clamp(min=0)
 
     def light(self, volume: Tensor) -> Tensor:
-        """The (height, width) light on the sensor, in the units of the volume."""
-        cells = self._projector.project(self._projector.from_zyx(volume[None])) * self._response
-        return to_sensor(self.layout, self._projector.to_image(cells)[0]).clamp_(min=0)
+        """Return the (height, width) light that a ZYX volume casts on the sensor, in its units."""
+        cells = self._operator.forward(self._operator.from_zyx(volume[None])) * self._response
+        return to_sensor(self.layout, self._operator.to_image(cells)[0]).clamp_(min=0)

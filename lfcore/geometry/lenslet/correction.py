@@ -25,18 +25,25 @@ from lfcore.preprocessing.offset import (
     magnified_pattern_score,
 )
 
-from ..base import Health
+from ..base import Health, Measurement, PendingFrame
 from .health import CorrectedFrame, HealthCheck
 
-_LEAST_DARK_NOISE = 0.5  # In counts.
-# A (rows, columns, 1, P) frame in cells, and its weights.
-Measured = tuple[Tensor, Tensor]
-# Corrects a frame that is on its way to the device, and tells what it shows of the microscope.
-Sent = Callable[[], tuple[Measured, Health]]
+# A dark frame that varies by less than this, in counts, was made up or rounded flat.
+_LEAST_DARK_NOISE = 0.5
+# Hot pixels can be told by their width where a diffraction spot is this many pixels wide.
+_LEAST_SPOT_PX = 1.5
+# A hot pixel stands this many times as high above the frame's floor as its neighbours do.
+_SPIKE_CONTRAST = 4
+# A resampled pixel is measured if it draws this share of its value from good pixels.
+_LEAST_GOOD_SHARE = 0.98
 
 
 class FrameCorrector:
-    """Takes off the dark level, resamples to cells, flat-fields, and weighs each pixel."""
+    """Turns raw frames into measurements, which are (1, rows, columns, P) for a lenslet grid.
+
+    It masks bad pixels, takes off the dark level, resamples each lenslet's lit pixels, applies the
+    flat field, and weighs each pixel.
+    """
 
     def __init__(
         self, scope: Scope, layout: LensletLayout, kernel: Kernel, device: torch.device
@@ -54,7 +61,7 @@ class FrameCorrector:
         self._offset = OffsetMeter(layout, kernel, device)
         # A dark frame shows the hot pixels. Without one they are told from the specimen by
         # their width, which takes a diffraction spot wider than a pixel.
-        self._find_spikes = scope.dark is None and layout.pixels >= 1.5 * optics.lens_cycles
+        self._find_spikes = scope.dark is None and layout.pixels >= _LEAST_SPOT_PX * optics.lens_cycles
 
         self._hot = torch.zeros(layout.frame_shape, dtype=torch.bool, device=device)
         if scope.dark is not None:
@@ -67,27 +74,25 @@ class FrameCorrector:
         self._gain: Tensor | float = layout.pixel_area
         if white is not None:
             white = self._use_white(white)
-        self._bad, self.weight = self._hot, self._usual_weight[:, :, None]
+        self._bad, self._weight = self._hot, self._usual_weight[None]
         self._examine = HealthCheck(layout, kernel, white, self._dark, device)
 
-    def __call__(self, frame: Frame) -> Measured:
-        """The weights are the same object for as long as the bad pixels stay the same."""
-        prepared = self._prepare(frame, self._tensor(frame))
-        return prepared.cells, prepared.weight
+    def __call__(self, frame: Frame) -> Measurement:
+        """Return the measurement in a (height, width) frame, without the physical checks."""
+        corrected = self._correct(frame, self._tensor(frame))
+        return Measurement(corrected.cells, corrected.weight)
 
-    def examined(self, frame: Frame) -> tuple[Measured, Health]:
-        return self.send(frame)()
-
-    def send(self, frame: Frame) -> Sent:
+    def send(self, frame: Frame) -> PendingFrame:
+        """Start a frame on its way to the device, to be corrected and examined there."""
         arrived = self._link.send(frame)
 
-        def examined() -> tuple[Measured, Health]:
-            prepared = self._prepare(frame, arrived())
-            return (prepared.cells, prepared.weight), self._examine(prepared)
+        def examined() -> tuple[Measurement, Health]:
+            corrected = self._correct(frame, arrived())
+            return Measurement(corrected.cells, corrected.weight), self._examine(corrected)
 
         return examined
 
-    def _prepare(self, frame: Frame, raw: Tensor) -> CorrectedFrame:
+    def _correct(self, frame: Frame, raw: Tensor) -> CorrectedFrame:
         bad, lost, padded, cut = self._hot, 0, 0, 0
         if (mask := saturated_pixels(frame, self._saturation)).any():
             bad = bad | torch.from_numpy(mask).to(self._device)
@@ -107,20 +112,22 @@ class FrameCorrector:
         if self._find_spikes:
             bad = bad | _spikes(image)
         if bad is not self._bad and (bad ^ self._bad).count_nonzero():
-            self._bad, self.weight = bad, (self._usual_weight * self._clear_of(bad))[:, :, None]
+            self._bad, self._weight = bad, (self._usual_weight * self._clear_of(bad))[None]
         light, cells, off_dark = self._light(image.masked_fill_(bad, torch.nan))
-        cells = cells.mul_(self._gain)[:, :, None]
+        cells = cells.mul_(self._gain)[None]
         return CorrectedFrame(
-            raw, light, cells, self.weight, lost, padded, cut, threshold, off_dark
+            raw, light, cells, self._weight, lost, padded, cut, threshold, off_dark
         )
 
     def _light(self, image: Tensor) -> tuple[Tensor, Tensor, float]:
-        """The frame less its dark level, on the sensor and in cells. The number is over 1 where
-        the frame contradicts that level, and the gaps cannot tell its own."""
+        """Return the frame less its dark level, on the sensor and in cells, and `Health.off_dark`.
+
+        That score is over 1 where the frame contradicts the level, and the gaps cannot tell its own.
+        """
 
         def less(dark: Tensor | float) -> tuple[Tensor, Tensor, Offset]:
             cells = self._resample((light := image - dark).nan_to_num())
-            return light, cells, self._offset(light, cells, self.weight[:, :, 0])
+            return light, cells, self._offset(light, cells, self._weight[0])
 
         light, cells, excess = less(0 if self._dark is None else self._dark)
         # A dark level that was given holds as far as the frame does not contradict it.
@@ -137,7 +144,7 @@ class FrameCorrector:
         return light.sub_(offset), cells.sub_(offset), off_dark
 
     def _use_white(self, image: Tensor) -> Tensor:
-        """Returns the white frame less its offset."""
+        """Take the flat field from a white frame, and return that frame less its offset."""
         cells, weight = self._resample(image.nan_to_num()), self._usual_weight
         if self._dark is None:
             offset = max(self._offset(image, cells, weight).level, 0)
@@ -152,14 +159,14 @@ class FrameCorrector:
         return self._link.send(image)()
 
     def _clear_of(self, bad: Tensor) -> Tensor:
-        """1 where resampling draws on good pixels inside the frame only, and 0 elsewhere."""
-        return (self._resample((~bad).float()) > 0.98).float()
+        """Return weights that are 1 where resampling draws on good pixels only, and else 0."""
+        return (self._resample((~bad).float()) > _LEAST_GOOD_SHARE).float()
 
 
 def _spikes(image: Tensor) -> Tensor:
-    """Single pixels that outshine their neighbours, and all that is wider than a pixel."""
+    """Return a mask of single pixels that outshine both their neighbours and every wider spot."""
     padded = pad(image[None], (1, 1, 1, 1), "reflect")[0]
     around = torch.maximum(padded[:-2, 1:-1], padded[2:, 1:-1])
     around.clamp_(min=padded[1:-1, :-2]).clamp_(min=padded[1:-1, 2:])
     floor, widest = image[::8, ::8].median().clamp(min=0), image.minimum(around).amax()
-    return image > around.sub_(floor).abs_().mul_(4).add_(floor).clamp_(min=widest)
+    return image > around.sub_(floor).abs_().mul_(_SPIKE_CONTRAST).add_(floor).clamp_(min=widest)

@@ -16,29 +16,37 @@ from .orientation_check import OrientationCheck
 
 # A threshold takes the gaps between the pupils first, which are about this share of a frame.
 _GAPS = 0.1
+# Where the gaps get this share of the pupils' light, a glow is as even as a camera's offset.
+_EVEN_SPILL = 0.5
+# A frame with less than this multiple of the dark frame's contrast may show only its pattern.
+_DARK_CONTRASTS = 2
 
 
 @dataclass(frozen=True)
 class CorrectedFrame:
-    """A `raw` frame; its `light` on the sensor, with NaN on the bad pixels; and that in `cells`,
-    flat-fielded, with their `weight`.
+    """A frame at each stage of its correction, with what was found on the way."""
 
-    So many pixels were `saturated`, were `padding`, and were `cut` off below a `threshold`.
-    `off_dark` is over 1 where the frame is not at its dark level, and its own is unknown.
-    """
-
+    # The (height, width) frame as it came, and less its dark level, with NaN on the bad pixels.
     raw: Tensor
     light: Tensor
+    # The flat-fielded measurement and its weights, as (1, rows, columns, P).
     cells: Tensor
     weight: Tensor
+    # The numbers of pixels that were saturated, were padding, and were cut off by a threshold.
     saturated: int
     padding: int
     cut: int
     threshold: float
+    # This is over 1 where the frame is not at its dark level, and its own is unknown.
     off_dark: float
 
 
 class HealthCheck:
+    """Runs the physical checks on each corrected frame of one scope and frame size.
+
+    `white`, less its offset, and `dark` are the scope's (height, width) frames, if it has them.
+    """
+
     def __init__(
         self,
         layout: LensletLayout,
@@ -48,8 +56,7 @@ class HealthCheck:
         device: torch.device,
     ) -> None:
         self._layout = layout
-        # Where pupils overlap this far, a glow is as even as a camera's offset.
-        self._even_is_light = kernel.spill > 0.5
+        self._even_is_light = kernel.spill > _EVEN_SPILL
         self._grid = GridCheck(
             layout, kernel, None if white is None else self._image(white)[0], device
         )
@@ -81,7 +88,7 @@ class HealthCheck:
             pupil_error=pupil_error,
             wrong_grid=wrong_grid,
             flipped=self._orientation(light),
-            bright_field=self._bright_field(frame.cells[:, :, 0], frame.weight[:, :, 0]),
+            bright_field=self._bright_field(frame.cells[0], frame.weight[0]),
         )
 
     def _signal_to_noise(self, frame: CorrectedFrame, image: Tensor, level: float) -> float:
@@ -90,13 +97,13 @@ class HealthCheck:
         even_light = max(level, 0) * self._even_is_light
         found = signal_to_noise(image, self._layout, even_light)
         # Taking off a dark frame whose pattern is not in the frame leaves that pattern behind.
-        if found < 2 * self._dark_contrast and not even_light:
+        if found < _DARK_CONTRASTS * self._dark_contrast and not even_light:
             raw = frame.raw.masked_fill(frame.light.isnan(), torch.nan)
             found = min(found, signal_to_noise(self._image(raw)[0], self._layout, 0))
         return found
 
     def _image(self, counts: Tensor) -> tuple[Tensor, float]:
-        """The counts less their median, scaled to within ±1, and the median on that scale."""
+        """Return the counts less their median, scaled to within ±1, and the median on that scale."""
         level = counts[::5, ::5].nanmedian().nan_to_num()
         image = (counts - level).nan_to_num_(0, 0, 0)
         scale = max(*torch.stack([image.amax(), -image.amin(), level.abs()]).tolist(), 1e-30)

@@ -1,0 +1,1 @@
+"""The forward models of a microscope with a square lenslet grid in its image plane."""

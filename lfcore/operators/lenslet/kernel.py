@@ -1,23 +1,30 @@
-"""The PSF arranged as a convolution kernel over the lenslet grid."""
+"""The PSF arranged as a convolution kernel over the lenslet grid.
+
+A lenslet's cell has N×N pixels on the sensor, and S×S voxels in each plane of the volume. Moving a
+voxel by a whole lenslet moves its image by one, so the images of one cell's voxels give them all.
+"""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from tqdm import tqdm
 
-from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError
-from lfcore.common.filters import gaussian_blur, overlap_matrix
+from lfcore.common.filters import overlap_matrix
+from lfcore.common.progress import check_cancelled
 from lfcore.io.cache import cached
 from lfcore.optics.given_psf import MAX_PSF_BYTES, MAX_PSF_RADIUS_LENSLETS, GivenPsf
 from lfcore.optics.parameters import Optics
 from lfcore.optics.psf import (
     NO_ABERRATION,
     Aberration,
+    mix_images_along,
     mix_quarter_images,
     plane_psf,
     support_radius,
@@ -26,18 +33,46 @@ from lfcore.optics.psf import (
 
 # Raise this with any change to the values of the PSF or the operator, to leave cached ones behind.
 _REVISION = 4
+# A pixel lies in the pupil's image if a uniform specimen gives it this share of the brightest
+# pixel's light, and in a gap if it is within this share of the darkest.
+_LIT_SHARE, _GAP_SHARE = 0.3, 0.02
+# The σ of the blur at the native plane, the parallax over which it falls to 1/e, and the least σ
+# that is worth applying.
+_NATIVE_BLUR_LENSLETS, _NATIVE_FADE_LENSLETS, _LEAST_BLUR_VOXELS = 0.4, 3, 0.4
+
+
+class PsfSource(Protocol):
+    """What a kernel is computed from. A `Scope` is one."""
+
+    @property
+    def optics(self) -> Optics: ...
+
+    @property
+    def pixels(self) -> int: ...
+
+    @property
+    def psf(self) -> GivenPsf | None: ...
+
+    @property
+    def psf_traits(self) -> Mapping[str, Any]: ...
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """The PSF of every plane, as `plane_psf` gives it."""
+    """The image on the sensor of each voxel in one lenslet's cell, with N `pixels` and S `voxels`.
+
+    Each of the `planes` is (S, S, W, W): a voxel's place in the cell, and its image, which spans an
+    odd number of lenslets. A `symmetric` kernel holds only the first ⌈S/2⌉×⌈S/2⌉ places, as the
+    others' images are their mirror images. `given` is the user's own PSF, if it was made from one.
+    """
 
     optics: Optics
     pixels: int
     voxels: int
-    quarters: list[Tensor]
+    planes: list[Tensor]
     cache_key: str | None = None
     given: GivenPsf | None = None
+    symmetric: bool = True
 
     @classmethod
     def compute(
@@ -49,63 +84,110 @@ class Kernel:
         *,
         progress: bool = False,
     ) -> Self:
+        """Compute the kernel of these optics by wave optics."""
         checked_radius(optics, pixels, voxels)
         depths = tqdm(optics.depths_um, "PSF", unit="plane", delay=2, disable=not progress)
-        quarters = [plane_psf(optics, z, pixels, voxels, aberration) for z in depths]
-        return cls(optics, pixels, voxels, quarters)
+        planes = [plane_psf(optics, z, pixels, voxels, aberration) for z in depths]
+        return cls(optics, pixels, voxels, planes)
 
     @classmethod
     def from_given(cls, given: GivenPsf, optics: Optics, pixels: int, voxels: int) -> Self:
-        n, quarters = given.pixels, []
+        """Resample a user's own PSF to these numbers of pixels and voxels across a lenslet."""
+        n, planes = given.pixels, []
         for plane in given.planes:
+            check_cancelled()
             images = mix_quarter_images(torch.tensor(plane), tent_weights(n, voxels), n)
             if n != pixels:
                 rebin = torch.kron(torch.eye(images.shape[-1] // n), overlap_matrix(n, pixels))
                 images = rebin @ images @ rebin.T
-            quarters.append(images)
-        return cls(optics, pixels, voxels, quarters, given=given)
+            planes.append(images)
+        return cls(optics, pixels, voxels, planes, given=given)
 
     @classmethod
-    def of(cls, scope: Scope, voxels: int, *, progress: bool = False) -> Self:
-        """The scope's own. It is kept on disk, as are the operators made from it."""
+    def of(cls, scope: PsfSource, voxels: int, *, progress: bool = False) -> Self:
+        """Return a scope's own kernel. It is cached on disk, as are the operators made from it."""
         optics, pixels, given = scope.optics, scope.pixels, scope.psf
         key = repr((_REVISION, scope.psf_traits, voxels))
 
         def compute() -> list[Tensor]:
             if given is None:
-                return cls.compute(optics, pixels, voxels, progress=progress).quarters
-            return cls.from_given(given, optics, pixels, voxels).quarters
+                return cls.compute(optics, pixels, voxels, progress=progress).planes
+            return cls.from_given(given, optics, pixels, voxels).planes
 
         return cls(optics, pixels, voxels, cached(key, compute), key, given)
+
+    def unfolded(self) -> Self:
+        """Return the same kernel with the images of all S×S places written out."""
+        if not self.symmetric:
+            return self
+        planes = self.planes
+        for axis in (0, 1):
+            mirrored = (p.narrow(axis, 0, self.voxels // 2).flip(axis, axis + 2) for p in planes)
+            planes = [torch.cat(halves, axis) for halves in zip(planes, mirrored, strict=True)]
+        return replace(self, planes=planes, cache_key=None, symmetric=False)
+
+    def smoothed(self) -> Self:
+        """Return the kernel of AB, where B blurs the planes as `native_blur_voxels` says.
+
+        Near the native plane a lenslet cannot resolve within its own width, and solving for finer
+        detail prints the lenslet grid on the volume. So deconvolution solves for c in x = Bc. With
+        B in the kernel it costs nothing in an iteration, and is applied to c once at the end.
+        """
+        n, s, planes = self.pixels, self.voxels, list(self.planes)
+        for plane, sigma in self.native_blur_voxels.items():
+            # The blur reaches one lenslet further, and no more.
+            offsets = torch.arange(-2 * s, 2 * s + 1)
+            gaussian = (-0.5 * (offsets / sigma).square().clamp(max=25)).exp()
+            gaussian *= offsets.abs() <= s
+            places = torch.arange(len(planes[plane]))[:, None]
+            weights = (gaussian / gaussian.sum())[2 * s + torch.arange(-s, 2 * s) - places]
+            if self.symmetric:
+                planes[plane] = mix_quarter_images(planes[plane], weights, n)
+            else:
+                along_y = mix_images_along(weights, pad(planes[plane], [n] * 4), 0, n)
+                planes[plane] = mix_images_along(weights, along_y, 1, n).contiguous()
+        return replace(self, planes=planes, cache_key=self.cache_key and f"B {self.cache_key}")
+
+    @property
+    def native_blur_voxels(self) -> dict[int, float]:
+        """The σ of the blur B in each plane that needs one. It fades as the parallax grows."""
+        optics, sigmas = self.optics, {}
+        for plane, z_um in enumerate(optics.depths_um):
+            fade = math.exp(-abs(z_um) * optics.parallax_lenslets_per_um / _NATIVE_FADE_LENSLETS)
+            if (sigma := _NATIVE_BLUR_LENSLETS * self.voxels * fade) > _LEAST_BLUR_VOXELS:
+                sigmas[plane] = sigma
+        return sigmas
 
     @property
     def radius(self) -> int:
         """The widest support, in lenslets either side of a voxel's own."""
-        return max(int(plane.shape[-1]) for plane in self.quarters) // self.pixels // 2
+        return max(int(plane.shape[-1]) for plane in self.planes) // self.pixels // 2
 
     @cached_property
     def white(self) -> Tensor:
-        """(N, N): the share of a uniform specimen's light on each pixel under a lenslet."""
+        """The (N, N) share of a uniform specimen's light that falls on each pixel of a cell."""
         n = self.pixels
-        copies = torch.full([(self.voxels + 1) // 2], 2.0)
-        copies[self.voxels // 2 :] = 1
+        # In a symmetric kernel, each place off the cell's middle stands for its mirror image too.
+        copies = torch.ones(len(self.planes[0]))
+        copies[: self.voxels - len(copies)] = 2
         total = torch.zeros(n, n)
-        for plane in self.quarters:
+        for plane in self.planes:
             image = torch.outer(copies, copies).flatten() @ plane.flatten(0, 1).flatten(1)
             side = plane.shape[-1] // n
             total += image.view(side, n, side, n).sum((0, 2))
-        total += total.flip(0)
-        return (total + total.flip(1)) / (4 * len(self.quarters) * self.voxels**2)
+        for axis in (0, 1) if self.symmetric else ():
+            total = (total + total.flip(axis)) / 2
+        return total / (len(self.planes) * self.voxels**2)
 
     @cached_property
     def lit(self) -> Tensor:
-        """(N, N) bool: the pixels inside the pupil's image. The rest lie between lenslets."""
-        return self.white >= 0.3 * self.white.max()
+        """An (N, N) mask of the pixels inside the pupil's image. The rest lie between lenslets."""
+        return self.white >= _LIT_SHARE * self.white.max()
 
     @cached_property
     def gaps(self) -> Tensor:
-        """(N, N) bool: the darkest pixels, usually in the corners between the pupils."""
-        return self.white <= self.white.min() + 0.02 * self.white.max()
+        """An (N, N) mask of the darkest pixels, usually in the corners between the pupils."""
+        return self.white <= self.white.min() + _GAP_SHARE * self.white.max()
 
     @property
     def spill(self) -> float:
@@ -114,7 +196,7 @@ class Kernel:
 
 
 def checked_radius(optics: Optics, pixels: int, voxels: int) -> int:
-    """The radius that the computed PSF would have. One past the limits is refused."""
+    """Return the radius in lenslets that the computed PSF would have, or refuse one too large."""
     radii = [support_radius(optics, z) for z in optics.depths_um]
     size = sum(4 * ((2 * r + 1) * pixels * ((voxels + 1) // 2)) ** 2 for r in radii)
     if max(radii) > MAX_PSF_RADIUS_LENSLETS or size > MAX_PSF_BYTES:
@@ -125,43 +207,3 @@ def checked_radius(optics: Optics, pixels: int, voxels: int) -> int:
             "planes or voxels per lenslet"
         )
     return max(radii)
-
-
-# JOINED:
-# The limit on detail near the native plane, where a lenslet cannot resolve within its width.
-#
-# Solving for finer detail there prints the lenslet grid on the volume. So deconvolution solves for
-# x = Bc, with a blur B that fades as the views' parallax fills the gaps. B is folded into the
-# kernel, so it costs nothing in an iteration, and it is applied to c once at the end.
-
-
-def smoothed_kernel(kernel: Kernel) -> Kernel:
-    """The kernel of AB."""
-    n, s = kernel.pixels, kernel.voxels
-    quarters = list(kernel.quarters)
-    for plane, sigma in native_widths(kernel.optics, s).items():
-        # The blur reaches one lenslet further, and no more.
-        offsets = torch.arange(-2 * s, 2 * s + 1)
-        gaussian = (-0.5 * (offsets / sigma).square().clamp(max=25)).exp() * (offsets.abs() <= s)
-        table = gaussian / gaussian.sum()
-        weights = table[2 * s + torch.arange(-s, 2 * s) - torch.arange((s + 1) // 2)[:, None]]
-        quarters[plane] = mix_quarter_images(quarters[plane], weights, n)
-    return replace(
-        kernel, quarters=quarters, cache_key=kernel.cache_key and f"B {kernel.cache_key}"
-    )
-
-
-def smooth_native_planes(volume: Tensor, optics: Optics, voxels: int) -> Tensor:
-    """Apply B to a (..., z, y, x) volume, in place."""
-    for plane, sigma in native_widths(optics, voxels).items():
-        volume[..., plane, :, :] = gaussian_blur(volume[..., plane, :, :], (sigma, sigma))
-    return volume
-
-
-def native_widths(optics: Optics, voxels: int) -> dict[int, float]:
-    """The σ in voxels of each plane that has one worth applying."""
-    sigmas = (
-        0.4 * voxels * math.exp(-abs(z) * optics.parallax_lenslets_per_um / 3)
-        for z in optics.depths_um
-    )
-    return {plane: sigma for plane, sigma in enumerate(sigmas) if sigma > 0.4}

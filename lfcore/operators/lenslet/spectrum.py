@@ -5,13 +5,14 @@ mirror the positions within a cell. Mirroring the lenslet offset, the pixel and 
 leaves the PSF h unchanged. So both u = Cx + JSx and u' = Sx − JCx are carried to the frame's
 u and u' by the same real matrix, M = Ch − (Sh)J. In two dimensions one real matrix serves four
 columns, which takes a quarter of the memory and half the arithmetic of a complex FFT. In a
-`ParityBasis` basis, J is a change of signs. If the PSF is also its own transpose, the matrix of a
+`ParityBasis`, J is a change of signs. If the PSF is also its own transpose, the matrix of a
 frequency serves the transposed frequency too, as four more columns.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -19,30 +20,35 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from lfcore.common.filters import batched_matmul
+from lfcore.common.progress import check_cancelled
 
 from ..products import matmul
 from .kernel import Kernel
 from .tiling import AxisTiles, ScatterSum, Tiles
 
-# JOINED: Bases of a lenslet's cell whose vectors are even or odd in y, and in x.
-
 
 # oneDNN works on this many channels at a time.
-_BLOCK = 16
+_CHANNEL_BLOCK = 16
 # Up to this many channels, a product reorders them faster than indexing does.
-_FEW = 96
+_FEW_CHANNELS = 96
 
 
-def mirrors(kept: Tensor) -> tuple[Tensor, Tensor]:
-    """The permutations that mirror the True entries of a (..., y, x) mask in y and in x."""
-    rank = kept.flatten().cumsum(0).view(kept.shape) - 1
-    return rank.flip(-2)[kept], rank.flip(-1)[kept]
+def mirror_permutations(kept: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the permutations that mirror the True entries of a (..., y, x) mask in y and in x."""
+    ranks = _ranks(kept)
+    return ranks.flip(-2)[kept], ranks.flip(-1)[kept]
+
+
+def _ranks(kept: Tensor) -> Tensor:
+    """Number the True entries of a mask in order, from 0."""
+    return kept.flatten().cumsum(0).view(kept.shape) - 1
 
 
 @dataclass(frozen=True)
 class ParityBasis:
-    """Orthonormal `vectors` as columns, which serve each of several planes in turn.
+    """A basis of a cell's pixels or voxels, in which each vector is even or odd in y, and in x.
 
+    The orthonormal `vectors` are columns, and serve each of several planes in turn.
     `signs` is (2, planes·vectors): what mirroring in y, and in x, multiplies each of them by.
     `transposition` is their order once y and x are swapped, if the mask allows that.
     """
@@ -53,7 +59,7 @@ class ParityBasis:
 
     @classmethod
     def of(cls, kept: Tensor, planes: int = 1) -> Self:
-        """For the True entries of a mirror-symmetric (y, x) mask."""
+        """Return the basis for the True entries of a mirror-symmetric (y, x) mask."""
         side = len(kept)
         identity, signs = torch.eye(side), torch.ones(side)
         signs[(side + 1) // 2 :] = -1
@@ -61,31 +67,41 @@ class ParityBasis:
         line /= line.norm(dim=0)
         inside = kept.flatten()
         signs = torch.cartesian_prod(signs, signs).view(-1, 2)[inside].T
-        rank = kept.flatten().cumsum(0).view(kept.shape) - 1
-        return cls(torch.kron(line, line)[inside][:, inside], signs.repeat(1, planes), rank.T[kept])
+        vectors = torch.kron(line, line)[inside][:, inside]
+        return cls(vectors, signs.repeat(1, planes), _ranks(kept).T[kept])
 
     def padded(self) -> Self:
-        """With vectors of zeros, up to a number that is fast to work on."""
+        """Return the basis with vectors of zeros added, up to a number that is fast to work on."""
         count = self.vectors.shape[1]
-        more = 0, -count % _BLOCK
+        more = 0, -count % _CHANNEL_BLOCK
         order = torch.cat([self.transposition, torch.arange(count, count + more[1])])
         return type(self)(pad(self.vectors, more), pad(self.signs, more, value=1), order)
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(*(part.to(device) for part in vars(self).values()))
+        """Return the basis on another device."""
+        parts = self.vectors, self.signs, self.transposition
+        return type(self)(*(part.to(device) for part in parts))
 
     def enter(self, cells: Tensor) -> Tensor:
+        """Return the coefficients in this basis of the values on the last axis."""
         return _in_each_plane(cells, self.vectors)
 
     def leave(self, cells: Tensor) -> Tensor:
+        """Return the values that the coefficients on the last axis stand for."""
         return _in_each_plane(cells, self.vectors.T)
 
     def transposed(self, cells: Tensor) -> Tensor:
+        """Return the coefficients that the cells have once y and x are swapped."""
         order = self.transposition
-        if len(order) <= _FEW:
-            return _in_each_plane(cells, torch.eye(len(order), device=order.device)[order])
+        if len(order) <= _FEW_CHANNELS:
+            return _in_each_plane(cells, self._transposition_matrix)
         rows = cells.reshape(-1, len(order))
         return rows.gather(1, order.expand_as(rows)).view(cells.shape)
+
+    @cached_property
+    def _transposition_matrix(self) -> Tensor:
+        order = self.transposition
+        return torch.eye(len(order), device=order.device)[order]
 
 
 def _in_each_plane(cells: Tensor, matrix: Tensor) -> Tensor:
@@ -109,17 +125,18 @@ class RealFourierTransform:
             inside, lenslets = axis.places(count, overlap=overlap)
             self._waves.append(_waves(axis)[:, inside].contiguous().to(device))
             sources.append(lenslets)
-        rows, columns = sources[0][:, None, :, None], sources[1][None, :, None, :]
-        present = ((rows < shape[0]) & (columns < shape[1])).flatten()
-        cells, places = (rows * shape[1] + columns).flatten()[present], present.nonzero()[:, 0]
-        counts = shape[0] * shape[1], len(present)
-        self._spread = ScatterSum(cells, places, counts, device)
-        self._collect = ScatterSum(places, cells, counts[::-1], device)
+        if tiles.count > 1:
+            rows, columns = sources[0][:, None, :, None], sources[1][None, :, None, :]
+            present = ((rows < shape[0]) & (columns < shape[1])).flatten()
+            cells, places = (rows * shape[1] + columns).flatten()[present], present.nonzero()[:, 0]
+            counts = shape[0] * shape[1], len(present)
+            self._spread = ScatterSum(cells, places, counts, device)
+            self._collect = ScatterSum(places, cells, counts[::-1], device)
         if tiles.folded:
             self._halves = _halves(tiles.x.frequencies).to(device)
 
     def analyse(self, cells: Tensor) -> Tensor:
-        """(rows, columns, batch, C) to (columns·batch, matrices, vectors)."""
+        """Transform (rows, columns, batch, C) cells to (tiles.columns·batch, matrices, vectors)."""
         (down, across), signs = self._waves, self._basis.signs
         data, channels = self._basis.enter(cells), signs.shape[1]
         if self.tiles.count > 1:
@@ -133,6 +150,7 @@ class RealFourierTransform:
         return self._folded(data) if self.tiles.folded else data
 
     def synthesise(self, spectra: Tensor) -> Tensor:
+        """Transform spectra back to (rows, columns, batch, C) cells: the adjoint of `analyse`."""
         y, x, (down, across), signs = self.tiles.y, self.tiles.x, self._waves, self._basis.signs
         data, channels = self._unfolded(spectra) if self.tiles.folded else spectra, signs.shape[1]
         data = data.view(-1, 2, 2, y.frequencies, x.frequencies, channels)
@@ -158,24 +176,27 @@ class RealFourierTransform:
         return spectra.index_copy_(1, self._halves[0], own)
 
 
-def matrices(
+def transfer_matrices(
     kernel: Kernel, kept: Tensor, pixels: ParityBasis, tiles: Tiles, device: torch.device
 ) -> Tensor:
-    """(matrices, planes·S², vectors): the transposes of the matrices M, for this basis of the
-    `kept` pixels."""
+    """Return the transposes of the matrices M, as (matrices, planes·S², vectors).
+
+    `pixels` is the basis of the `kept` pixels, and has that number of vectors.
+    """
     y, x, n, s = tiles.y, tiles.x, kernel.pixels, kernel.voxels
     pixels, size = pixels.to(device), pixels.vectors.shape[1]
     voxels = ParityBasis.of(torch.ones(s, s, dtype=torch.bool)).to(device)
     from_all = pixels.vectors.new_zeros(n * n, size)
     from_all[kept.flatten().to(device)] = pixels.vectors
-    result = from_all.new_empty(tiles.matrices, len(kernel.quarters), s * s * size)
+    result = from_all.new_empty(tiles.matrices, len(kernel.planes), s * s * size)
     # A mirrored voxel has the mirrored image, so a quarter of the voxels gives them all. Each of
     # them stands for its images too, and the rest is in the signs.
     own = torch.arange(s).minimum(torch.arange(s).flip(0))
     copies = torch.where(2 * own + 1 == s, 1, 2).to(device)
     weights = voxels.vectors.view(s, s, s, s)[own[:, None], own, torch.arange(s)[:, None], range(s)]
     weights = weights * copies[:, None] * copies
-    for depth, quarter in enumerate(kernel.quarters):
+    for depth, quarter in enumerate(kernel.planes):
+        check_cancelled()
         side = quarter.shape[-1] // n
         h = quarter.to(device).view(-1, side, n, side, n).permute(1, 3, 0, 2, 4)
         h = matmul(h.reshape(-1, n * n), from_all).view(side, side, *quarter.shape[:2], -1)
@@ -198,7 +219,7 @@ def matrices(
 
 
 def _halves(frequencies: int) -> Tensor:
-    """(2, matrices): the frequencies that have a matrix when folded, and their transposes."""
+    """Return the (2, matrices) frequencies that have a matrix when folded, and their transposes."""
     pairs = torch.triu_indices(frequencies, frequencies)
     return pairs * frequencies + pairs.flip(0)
 
@@ -209,7 +230,7 @@ def _phases(tiles: AxisTiles, positions: Tensor) -> Tensor:
 
 
 def _waves(tiles: AxisTiles) -> Tensor:
-    """(2·frequencies, size): cosine rows, then sine rows, scaled so that energy is kept."""
+    """Return (2·frequencies, size) cosine rows and then sine rows, scaled to keep energy."""
     phase = _phases(tiles, torch.arange(tiles.size))
     unpaired = 2 * torch.arange(tiles.frequencies) % tiles.size == 0
     scale = (torch.where(unpaired, 0.5, 1.0) / tiles.size).sqrt()[:, None]
@@ -222,8 +243,10 @@ def _along(waves: Tensor, data: Tensor) -> Tensor:
 
 
 def _paired(data: Tensor, signs: Tensor, direction: int, order: Sequence[int]) -> Tensor:
-    """(Cx, Sx) on the first axis as (u, u'), or back in the `direction` −1, with the axes in a new
-    `order`."""
+    """Turn (Cx, Sx) on the first axis into (u, u'), or back if the `direction` is −1.
+
+    The result has its axes in a new `order`.
+    """
     result = data.new_empty([data.shape[axis] for axis in order])
     out = result.movedim([*range(data.ndim)], [*order])
     torch.addcmul(data[0], data[1], signs, value=direction, out=out[0])

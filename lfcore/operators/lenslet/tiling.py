@@ -1,4 +1,4 @@
-"""How a frame is cut into tiles for the projection operator."""
+"""Cutting a frame into tiles, so that the symmetric operator's matrices fit in memory."""
 
 import itertools
 import math
@@ -10,10 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+# The cost of a projection is counted in multiply-adds. Reading a matrix from memory costs as much
+# as this many more columns, and the copies around a transform as much as this many more lenslets.
+_READING_COLUMNS, _COPYING_LENSLETS, _FOLDED_COPYING_LENSLETS = 12, 120, 180
+_MOST_TILES_ALONG, _LEAST_STRIDE = 64, 4
+
 
 @dataclass(frozen=True)
 class AxisTiles:
-    """`count` tiles of `size` along a periodic axis of `period` lenslets.
+    """A periodic axis of `period` lenslets, cut into `count` tiles of `size` lenslets.
 
     The volume is cut into the tiles' middles, which light the frame as far as the tiles reach
     (overlap-add). A single tile is the whole period and needs no halo.
@@ -25,19 +30,24 @@ class AxisTiles:
 
     @property
     def stride(self) -> int:
+        """The lenslets in the middle of a tile, which no other tile's middle holds."""
         return math.ceil(self.period / self.count)
 
     @property
     def halo(self) -> int:
+        """The lenslets on each side of a tile's middle."""
         return (self.size - self.stride) // 2
 
     @property
     def frequencies(self) -> int:
+        """The number of frequencies in a real transform of one tile."""
         return self.size // 2 + 1
 
     def places(self, lenslets: int, *, overlap: bool) -> tuple[slice, Tensor]:
-        """The places in a tile that can hold one of the first `lenslets`, with or without its halo,
-        and (places, count): the lenslet at each of them in each tile."""
+        """Return which places of a tile are used, and the (places, count) lenslets that they hold.
+
+        Only the first `lenslets` of the period have values. The halo is used if the tiles `overlap`.
+        """
         whole = (
             torch.arange(self.size)[:, None] + torch.arange(self.count) * self.stride - self.halo
         )
@@ -51,7 +61,10 @@ class AxisTiles:
 
 @dataclass(frozen=True)
 class Tiles:
-    """`folded` tiles are square, and one matrix serves a frequency and its transpose."""
+    """The tiles of a frame along y and x.
+
+    `folded` tiles are square, and one matrix serves a frequency and its transpose.
+    """
 
     y: AxisTiles
     x: AxisTiles
@@ -59,29 +72,35 @@ class Tiles:
 
     @classmethod
     def whole(cls, periods: tuple[int, int]) -> Self:
+        """Return a single tile that spans both periods."""
         return cls(AxisTiles(periods[0], 1, periods[0]), AxisTiles(periods[1], 1, periods[1]))
 
     @property
     def count(self) -> int:
+        """The number of tiles."""
         return self.y.count * self.x.count
 
     @property
     def columns(self) -> int:
-        """The spectra of one frame."""
+        """The number of columns that each matrix multiplies for one frame."""
         return self.count * (8 if self.folded else 4)
 
     @property
     def matrices(self) -> int:
+        """The number of matrices that the operator holds."""
         across = self.x.frequencies
         return across * (across + 1) // 2 if self.folded else across * self.y.frequencies
 
     def nbytes(self, pixels: int, voxels: int) -> int:
-        """Of the operator's matrices, both ways, and of TCD's two regularised inverses."""
+        """Return the memory of A, Aᵀ and TCD's two inverses, for a cell of this size."""
         return 8 * self.matrices * pixels * (voxels + pixels)
 
 
 class ScatterSum:
-    """Adds each of the rows `sources` to its row of `targets`. `counts` are the rows of both."""
+    """Adds row `sources[i]` of its input to row `targets[i]` of its output, for every i.
+
+    `counts` are the numbers of rows of the input and of the output.
+    """
 
     def __init__(
         self, sources: Tensor, targets: Tensor, counts: tuple[int, int], device: torch.device
@@ -103,7 +122,7 @@ def choose_tiles(
     *,
     may_fold: bool = False,
 ) -> Tiles:
-    """The fastest tiles whose matrices fit in memory, or else the smallest that make sense.
+    """Return the fastest tiles whose matrices fit in memory, or else the smallest that make sense.
 
     `pixels` and `voxels` count those of one lenslet's cell, over all planes.
     """
@@ -111,7 +130,7 @@ def choose_tiles(
     def along(period: int) -> Iterator[AxisTiles]:
         yield AxisTiles(period, 1, period)
         # Below a stride of one halo, nearly all the work goes to the overlap.
-        for count in range(2, min(64, period // max(halo, 4)) + 1):
+        for count in range(2, min(_MOST_TILES_ALONG, period // max(halo, _LEAST_STRIDE)) + 1):
             yield AxisTiles(period, count, math.ceil(period / count) + 2 * halo)
 
     def options() -> Iterator[Tiles]:
@@ -123,10 +142,8 @@ def choose_tiles(
 
     def rank(tiles: Tiles) -> tuple[int, float]:
         y, x = tiles.y, tiles.x
-        # In multiply-adds. Reading a matrix from memory costs as much as 12 more columns, and the
-        # copies around a transform as much as 120 more lenslets, or 180 with folding.
-        product = tiles.matrices * pixels * voxels * (tiles.columns + 12)
-        each = y.size + x.size + (180 if tiles.folded else 120)
+        product = tiles.matrices * pixels * voxels * (tiles.columns + _READING_COLUMNS)
+        each = y.size + x.size + (_FOLDED_COPYING_LENSLETS if tiles.folded else _COPYING_LENSLETS)
         transforms = tiles.count * y.size * x.size * (pixels + voxels) * each
         return max(0, tiles.nbytes(pixels, voxels) - memory_bytes), product + transforms
 

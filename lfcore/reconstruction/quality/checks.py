@@ -1,58 +1,89 @@
 """From what was measured of a frame and its volume to a verdict."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from lfcore.geometry.base import Health
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.base import ITEM_AXES, ForwardModel
 
-from ..method import Solution
 from ..weights import PixelWeights
 from .icd import InterClassDetector
 from .verdict import BRIGHT_FIELD, CALIBRATION, DARK, LEVELS, SATURATION, UNFAMILIAR, Verdict
 
-_MOST_SATURATED, _MOST_CLIPPED = 0.05, 0.1
-# The share of the light that a threshold may leave in doubt.
-_MOST_CUT = 0.03
-# Half of the light is negative in noise alone, and all of it in an inverted frame.
-_MOST_NEGATIVE = 0.85
-# Noise alone reads up to 0.25, and the dimmest frames that the shipped model trained on over 0.4.
-_LEAST_SIGNAL_TO_NOISE = 0.35
-# Through the most flawed microscopes of the training, a model's volume leaves up to 0.3 of a frame
-# unexplained, and a deconvolution up to 0.12.
-_MOST_MISFIT, _MOST_LEAST_MISFIT = 0.35, 0.2
-_MOST_EXCESS = 5.0
+
+@dataclass(frozen=True)
+class VerdictLimits:
+    """The values at which a frame's `Health` and a method's `Diagnostics` flag the frame."""
+
+    saturated_share: float = 0.05
+    clipped_share: float = 0.1
+    cut_share: float = 0.03
+    # Half of the light is negative in noise alone, and all of it in an inverted frame.
+    negative_share: float = 0.85
+    # Noise alone reads up to 0.25, and the dimmest frames of the shipped model's training over 0.4.
+    signal_to_noise: float = 0.35
+    # Through the most flawed microscopes of the training, a model's volume leaves up to 0.3 of a
+    # frame unexplained, and a deconvolution up to 0.12.
+    misfit: float = 0.35
+    least_misfit: float = 0.2
+    # A failed check scores at most this many times the threshold.
+    excess: float = 5.0
+    # A residual counts as a misfit only beyond this many standard errors of its noise.
+    standard_errors: float = 4
+
+
+LIMITS = VerdictLimits()
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """What a method measured of one volume for its verdict. It leaves out what it cannot tell.
+
+    `features` are ICD's. `misfit` is that of the volume, as `misfits` gives it. `least_misfit` is
+    that of a deconvolution, which assumes nothing of the specimen and so blames the optics.
+    """
+
+    features: Tensor | None = None
+    misfit: Tensor | None = None
+    least_misfit: Tensor | None = None
 
 
 def judge(
     health: Health,
-    solution: Solution | None = None,
+    diagnostics: Diagnostics | None = None,
     detector: InterClassDetector | None = None,
     percentile: float | None = None,
 ) -> Verdict:
-    """Each fault spoils the later checks, so the first that fails is the cause."""
+    """Decide whether a frame's volume can be trusted, and name the cause if it cannot.
+
+    Each fault spoils the later checks, so the first that fails is the cause. `percentile` sets the
+    detector's threshold. Without `diagnostics`, only the raw frame is judged.
+    """
+    found = diagnostics or Diagnostics()
     distance, threshold, misfit, least = None, 1.0, None, None
-    if solution and solution.misfit is not None and solution.least_misfit is not None:
-        misfit, least = float(solution.misfit), float(solution.least_misfit)
-    if detector and solution and solution.features is not None:
-        distance = detector.distance(solution.features.cpu().numpy())
+    if found.misfit is not None and found.least_misfit is not None:
+        misfit, least = float(found.misfit), float(found.least_misfit)
+    if detector and found.features is not None:
+        distance = detector.distance(found.features.cpu().numpy())
         threshold = detector.threshold(percentile)
-    unexplained = (least or 0) / _MOST_LEAST_MISFIT
-    misplaced = max(health.pupil_error, health.flipped, _MOST_EXCESS * health.wrong_grid)
-    saturated = health.saturated_share / _MOST_SATURATED
+    unexplained = (least or 0) / LIMITS.least_misfit
+    misplaced = max(health.pupil_error, health.flipped, LIMITS.excess * health.wrong_grid)
+    saturated = health.saturated_share / LIMITS.saturated_share
     # Light also turns negative where the pupils lie on the scope's gaps.
-    inverted = (health.negative_share - 0.5) / (_MOST_NEGATIVE - 0.5) * (misplaced <= 1)
+    inverted = (health.negative_share - 0.5) / (LIMITS.negative_share - 0.5) * (misplaced <= 1)
     # Each is over 1 where its check fails.
     excess = {
-        SATURATION: max(saturated, health.clipped_share / _MOST_CLIPPED),
-        DARK: _LEAST_SIGNAL_TO_NOISE / max(health.signal_to_noise, 1e-9),
-        LEVELS: max(health.cut_share / _MOST_CUT, health.off_dark, inverted),
+        SATURATION: max(saturated, health.clipped_share / LIMITS.clipped_share),
+        DARK: LIMITS.signal_to_noise / max(health.signal_to_noise, 1e-9),
+        LEVELS: max(health.cut_share / LIMITS.cut_share, health.off_dark, inverted),
         CALIBRATION: max(misplaced, unexplained),
         BRIGHT_FIELD: health.bright_field,
-        UNFAMILIAR: (misfit or 0) / _MOST_MISFIT,
+        UNFAMILIAR: (misfit or 0) / LIMITS.misfit,
     }
     cause = next((cause for cause, value in excess.items() if value > 1), "")
-    score = threshold * min(excess[cause] if cause else max(excess.values()), _MOST_EXCESS)
+    score = threshold * min(excess[cause] if cause else max(excess.values()), LIMITS.excess)
     if distance is not None:
         score = max(score, distance) if cause else distance
     flagged = score > threshold
@@ -60,30 +91,25 @@ def judge(
     return Verdict(score, threshold, flagged, cause, distance, misfit)
 
 
-# JOINED: How well a volume, projected again, explains its frame, given the frame's noise.
-
-
-_STANDARD_ERRORS = 4
-
-
 def misfits(
-    projector: SymmetricOperator, frame: Tensor, coverage: PixelWeights, volume: Tensor
+    operator: ForwardModel, measurements: Tensor, weights: PixelWeights, predictions: Tensor
 ) -> Tensor:
-    """For a batch in cells, the share of each frame's amplitude that is unexplained and not noise.
+    """Return the (batch,) share of each measurement's amplitude that its prediction Ax misses.
 
-    Noise is what a pixel shares with no other, so the camera need not be known. What counts is
-    the power that the residual clearly shares with the pixels two further, past the reach of
-    resampling, or with the same pixels of the next lenslets.
+    Noise does not count. It is what a pixel shares with no other, so the camera need not be known:
+    the misfit is the power that the residual clearly shares with the pixels a
+    `Sampling.correlation_lags` further on.
     """
-    frame = frame.clamp(min=0) * coverage.weight
-    unit = frame.amax((0, 1, 3), keepdim=True).clamp(min=1e-30)
-    frame, prediction = frame / unit, projector.project(volume).clamp_(min=0) / unit
-    prediction = prediction * coverage.view_gains(frame, prediction) * coverage.weight
-    image = projector.to_image(frame - prediction)
+    weight = weights.weight
+    measured = measurements.clamp(min=0) * weight
+    unit = measured.amax(ITEM_AXES, keepdim=True).clamp(min=1e-30)
+    measured, predicted = measured / unit, predictions.clamp(min=0).div_(unit)
+    predicted = predicted * operator.view_gains(measured, predicted, weight) * weight
+    image = operator.to_image(measured - predicted)
     shared = []
-    for lag in (2, len(projector.kept)):
+    for lag in operator.sampling.correlation_lags:
         products = image[:, lag:, lag:] * (image[:, :-lag, lag:] + image[:, lag:, :-lag]) / 2
         error = torch.linalg.vector_norm(products, dim=(1, 2))
-        shared.append(products.sum((1, 2)) - _STANDARD_ERRORS * error)
-    power = frame.square().sum((0, 1, 3)).clamp(min=1e-30)
-    return (torch.maximum(*shared) / power).nan_to_num(1).clamp(0, 1).sqrt()
+        shared.append(products.sum((1, 2)) - LIMITS.standard_errors * error)
+    power = measured.square().sum(ITEM_AXES).clamp(min=1e-30)
+    return (torch.stack(shared).amax(0) / power).nan_to_num(1).clamp(0, 1).sqrt()

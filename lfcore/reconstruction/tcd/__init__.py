@@ -1,0 +1,1 @@
+"""Three-step conditional diffusion (TCD): its sampler, its presets and their networks."""

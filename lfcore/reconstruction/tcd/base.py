@@ -7,35 +7,49 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from lfcore.calibration.fingerprint import OpticsFingerprint
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.base import ForwardModel
 
-from ..method import Method
+from ..method import Solve
 from ..quality.icd import InterClassDetector
 
 
 class Tcd(nn.Module, ABC):
-    """A model with an `owner` serves that scope and no other. `config` is a dataclass."""
+    """A TCD model: its networks, its ICD detector, and the `Method` that reconstructs with them.
+
+    `config` is the preset's dataclass of sizes. A model with an `owner` was trained for the scope
+    with that fingerprint, and serves no other.
+    """
 
     preset: ClassVar[str]
     config: Any
     owner: OpticsFingerprint | None = None
     detector: InterClassDetector | None = None
+    smoothed_operator = False
+    adaptive = False
+
+    @property
+    def replayable(self) -> bool:
+        return True
 
     @staticmethod
     @abstractmethod
     def operator_voxels(wanted: int) -> int:
-        """The voxels per lenslet of the projector that `method` takes."""
+        """Return the voxels across a view pixel of the forward model that `prepare` takes."""
 
     def truth_voxels(self, solved: int) -> int:
-        """The voxels per lenslet of its volumes, with a projector of `solved`."""
+        """Return the voxels across a view pixel of its volumes, if its operator has `solved`."""
         return solved
 
     @abstractmethod
-    def method(self, projector: SymmetricOperator) -> Method: ...
+    def prepare(self, operator: ForwardModel) -> Solve:
+        """Return the function that reconstructs this forward model's measurements."""
 
 
 class Injector(nn.Module):
-    """Equation 10: SiLU(Conv(h) + c)."""
+    """The Injector adds the condition c to a network's hidden features h.
+
+    It is the paper's equation 10, SiLU(Conv(h) + c).
+    """
 
     def __init__(self, conv: nn.Module) -> None:
         super().__init__()

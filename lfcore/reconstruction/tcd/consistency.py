@@ -1,100 +1,94 @@
-"""Making the networks' volume explain its frame."""
+"""The last stage of the `live` preset, which makes the networks' volume explain its frame."""
 
-import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
 
 from lfcore.common.filters import gaussian_blur
-from lfcore.operators.lenslet.kernel import native_widths
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.base import ITEM_AXES, ForwardModel, item_sums, per_item
 
 from ..rld import RichardsonLucy
-from ..weights import PixelWeights, per_frame
+from ..smoothing import smooth_planes
+from ..weights import PixelWeights
 
-_NATIVE_WIDTH = 0.75
-# With no bound, light from beyond the z range would pile up in the outermost planes.
-_MOST_GAIN = 1.3
-# A Gaussian has lost all but a thousandth of its light at this many σ.
-_REACH = 3.3
+
+@dataclass(frozen=True)
+class ConsistencySettings:
+    """The tuned values of the last correction."""
+
+    # With a full mismatch of the PSF, the coarsely sampled planes get this share of RLD's blur.
+    blur_share: float = 0.75
+    # A Gaussian has lost all but a thousandth of its light at this many σ.
+    reach_sigmas: float = 3.3
+    # With a full mismatch, at least this share of the frame's light is put back as haze.
+    least_haze: float = 0.01
+    # With no bound, light from beyond the z range would pile up in the outermost planes.
+    most_gain: float = 1.3
+    # At the volume's edge, light is compared after this blur, and above this share of its mean. The
+    # gain that follows lies within these bounds, and fades over this distance from the edge.
+    edge_blur_voxels: float = 0.7
+    edge_floor: float = 0.05
+    edge_gain_bounds: tuple[float, float] = (0.5, 2)
+    edge_fade_voxels: float = 3
+
+
+SETTINGS = ConsistencySettings()
 
 
 def enforce_consistency(
-    projector: SymmetricOperator,
-    frame: Tensor,
-    coverage: PixelWeights,
-    volume: Tensor,
+    operator: ForwardModel,
+    measurements: Tensor,
+    weights: PixelWeights,
+    volumes: Tensor,
     start: Tensor,
-    doubt: Tensor,
+    psf_mismatch: Tensor,
     wanted_iterations: Tensor,
     iterations: int,
 ) -> Tensor:
-    """(batch, z, y, x) volumes near these that explain the frames. `start` is the first estimate.
+    """Return (batch, z, y, x) volumes, near the networks' `volumes`, that explain the measurements.
 
-    The networks leave out light that they cannot place, the more so the more the PSF is in `doubt`.
-    It is put back as an even haze, which Richardson-Lucy then moves to where the frame has it.
-    Detail within a lenslet's width, near the native plane, rests on diffraction that only an exact
-    PSF predicts, so it is smoothed in step with the doubt.
+    The networks leave out light that they cannot place, the more so the greater the `psf_mismatch`.
+    It is put back as an even haze, which Richardson-Lucy then moves to where the frame has it. The
+    finest detail of the coarsely sampled planes rests on diffraction that only an exact PSF
+    predicts, so it is smoothed in step with the mismatch.
 
-    `doubt` and `wanted_iterations` have a value for each frame, and the latter need not be whole.
-    Of the `iterations` that are made, those that a frame does not want leave it as it is.
+    `start` is the first estimate, in the operator's layout. `psf_mismatch` and `wanted_iterations`
+    are (batch,), and the latter need not be whole. Of the `iterations` that are made, those that a
+    frame does not want leave it as it is.
     """
 
-    def smoothed(inside: Tensor) -> Tensor:
-        return _smooth_near_native_plane(inside, projector, doubt)
+    def smoothed(zyx: Tensor) -> Tensor:
+        share = SETTINGS.blur_share
+        reach = share * SETTINGS.reach_sigmas
+        return smooth_planes(zyx, operator.sampling, share * psf_mismatch, reach)
 
-    edge_gain = _edge_gain(volume, projector.to_zyx(start))
-    volume = smoothed(volume * edge_gain ** (1 - doubt.view(-1, 1, 1, 1)))
-    cells = projector.from_zyx(volume, start)
-    light = per_frame(frame.clamp(min=0) * coverage.weight)
-    missing = (light - per_frame(cells * coverage.sensitivity)).maximum(
-        0.01 * doubt[:, None] * light
-    )
-    haze = missing / coverage.seen.clamp(min=1e-6)
-    deconvolution = RichardsonLucy(projector, frame, coverage, start=cells.add_(haze))
+    mismatch = per_item(psf_mismatch)
+    volumes = smoothed(volumes * _edge_gain(volumes, operator.to_zyx(start)) ** (1 - mismatch))
+    whole = operator.from_zyx(volumes, start)
+    light = item_sums(measurements.clamp(min=0) * weights.weight)
+    missing = light - item_sums(whole * weights.sensitivity)
+    missing = missing.maximum(SETTINGS.least_haze * mismatch * light)
+    haze = missing / weights.total_sensitivity.clamp(min=1e-6)
+    deconvolution = RichardsonLucy(operator, measurements, weights, start=whole.add_(haze))
     corrected = deconvolution.after(1)
     for done in range(1, iterations):
-        corrected.lerp_(deconvolution.after(1), (wanted_iterations[:, None] - done).clamp(0, 1))
-    volume += haze.view(-1, 1, 1, 1)
-    # The correction has the lenslet grid in it, so it is smoothed once more than the volume.
-    gain = projector.to_zyx(corrected) / volume.clamp(min=1e-30)
-    return volume.mul_(smoothed(smoothed(gain.clamp_(max=_MOST_GAIN))))
+        corrected.lerp_(deconvolution.after(1), (per_item(wanted_iterations) - done).clamp(0, 1))
+    volumes += haze
+    # The correction has the views' sampling grid in it, so it is smoothed once more than the volume.
+    gain = operator.to_zyx(corrected) / volumes.clamp(min=1e-30)
+    return volumes.mul_(smoothed(smoothed(gain.clamp_(max=SETTINGS.most_gain))))
 
 
-def _smooth_near_native_plane(
-    volume: Tensor, projector: SymmetricOperator, doubt: Tensor
-) -> Tensor:
-    """Blur the planes of (batch, z, y, x) volumes in place, each as far as its frame is in `doubt`.
+def _edge_gain(volumes: Tensor, start: Tensor) -> Tensor:
+    """Return the (batch, 1, y, x) gain that gives the outermost voxels the first estimate's light.
 
-    The widths stay on the device, so this is a convolution with a kernel for each plane.
+    The networks see their own padding there. The light is compared as a sum over depth.
     """
-    widths = native_widths(projector.optics, projector.voxels)
-    if not widths:
-        return volume
-    near = volume[:, min(widths) : max(widths) + 1]
-    sigmas = torch.stack([_NATIVE_WIDTH * width * doubt for width in widths.values()], 1)
-    reach = math.ceil(_REACH * _NATIVE_WIDTH * max(widths.values()))
-    offsets = torch.arange(-reach, reach + 1, device=volume.device)
-    spread = (offsets / sigmas.view(-1, 1, 1, 1).clamp(min=0.01)).square()
-    # Cutting the tails keeps denormal numbers, which are slow, out of the product.
-    taps = (-0.5 * spread.clamp(max=25)).exp() * (spread < 25)
-    planes = near.flatten(0, 1)[None]
-    for kernel, line in ((taps, planes[:, :, :1]), (taps.mT, planes[:, :, :, :1])):
-        planes, inside = (
-            conv2d(one, kernel, padding="same", groups=len(taps))
-            for one in (planes, torch.ones_like(line))
-        )
-        planes /= inside
-    near.copy_(planes.view_as(near))
-    return volume
-
-
-def _edge_gain(volume: Tensor, start: Tensor) -> Tensor:
-    """In the outermost voxels the networks see their own padding. There, this scales the light,
-    summed over depth, to that of the deconvolution."""
-    wanted, found = (gaussian_blur(v.sum(1, keepdim=True), (0.7, 0.7)) for v in (start, volume))
-    floor = 0.05 * wanted.mean((1, 2, 3), keepdim=True) + 1e-30
-    rows, columns = (torch.arange(n, device=volume.device) for n in volume.shape[2:])
+    sigmas = (SETTINGS.edge_blur_voxels,) * 2
+    wanted, found = (gaussian_blur(v.sum(1, keepdim=True), sigmas) for v in (start, volumes))
+    floor = SETTINGS.edge_floor * wanted.mean(ITEM_AXES, keepdim=True) + 1e-30
+    rows, columns = (torch.arange(n, device=volumes.device) for n in volumes.shape[2:])
     to_edge = torch.minimum(rows.minimum(rows.flip(0))[:, None], columns.minimum(columns.flip(0)))
-    return ((wanted + floor) / (found + floor)).clamp(0.5, 2).pow((-to_edge / 3).exp())
+    gain = ((wanted + floor) / (found + floor)).clamp(*SETTINGS.edge_gain_bounds)
+    return gain.pow((-to_edge / SETTINGS.edge_fade_voxels).exp())

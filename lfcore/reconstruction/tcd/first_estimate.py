@@ -14,56 +14,73 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.base import ForwardModel, per_item
 
 from ..rld import FAINTEST, RichardsonLucy
 from ..smoothing import diffuse
 from ..weights import PixelWeights
 
-# JOINED: How much work goes into a volume, apart from its networks.
-
 
 @dataclass(frozen=True)
 class SolverBudget:
-    """The first estimate ends after a `share` of the iterations that it calls for, and after
-    `most_iterations`. The last step takes up to `further_iterations` beyond its one. ICD looks at
-    no more than `examined_lenslets` across and down."""
+    """How much work goes into a volume, apart from its networks."""
 
+    # The first estimate ends after this share of the iterations that it calls for, or at the most.
     share: float
     most_iterations: int
+    # The last correction makes one iteration, and up to this many more for a mismatched PSF.
     further_iterations: int
-    examined_lenslets: int | None
+    # ICD looks at no more than this many view pixels across and down.
+    examined_pixels: int | None
 
 
 FULL_BUDGET = SolverBudget(1.0, 40, 4, None)
 DRAFT_BUDGET = SolverBudget(0.6, 10, 0, 32)
 
 
-# Diffusion and data come to balance in about this many iterations over the root of the smoothing.
-# With a PSF in doubt the last of them gain nothing, and are left out.
-_TO_BALANCE, _DOUBTED = 5.3, 1.7
-# A step of 2 is the longest that is stable. The drag fades as the iterations go on.
-_STEP, _DRAG = 1.8, 1.4
-# A frame that is explained no better than this shows noise and no specimen.
-_NOISE_ALONE = 0.3
-# The smoothing of a frame that is wholly unexplained, the multiple of that which full doubt adds,
-# and the most. The shipped networks learned from starts that were made with these.
-_SMOOTHING, _DOUBTED_SMOOTHING, _MOST_SMOOTHING = 0.125, 4, 0.25
-# How far the pupil departs from the model where the PSF is exact, and on a real microscope.
-_EXACT_PUPIL, _REAL_PUPIL = 0.03, 0.13
+@dataclass(frozen=True)
+class FirstEstimateSettings:
+    """The first estimate's tuned values. The shipped networks learned from starts with these."""
+
+    # Diffusion and data come to balance in this many iterations over the root of the smoothing.
+    # With a mismatched PSF the last of them gain nothing, and so many are left out.
+    balance: float = 5.3
+    mismatch_balance: float = 1.7
+    # A step of 2 is the longest that is stable. The drag fades as the iterations go on.
+    step: float = 1.8
+    drag: float = 1.4
+    # The bounds of a voxel's change in one iteration, as a power of 2.
+    speed_bounds: tuple[float, float] = (-1.5, 0.75)
+    # A frame that is explained no better than this shows noise and no specimen.
+    noise_misfit: float = 0.3
+    # The smoothing of a wholly unexplained frame, the power of the misfit that it grows with, the
+    # multiple of it that a full mismatch adds, and the most.
+    smoothing: float = 0.125
+    misfit_power: float = 1 / 3
+    mismatch_smoothing: float = 4
+    most_smoothing: float = 0.25
+    # The share of a voxel's light that diffuses is the smoothing less the offset, over the scale.
+    diffusion_offset: float = 0.002
+    diffusion_scale: float = 1.2
+    # How far the views' gains scatter where the PSF is exact, and on a real microscope.
+    exact_pupil: float = 0.03
+    real_pupil: float = 0.13
+
+
+SETTINGS = FirstEstimateSettings()
 
 
 @dataclass(frozen=True)
 class Regularisation:
-    """What was picked for a batch. Each tensor has one value for each frame.
+    """What the first estimate picked for each frame of a batch, as (batch,) tensors.
 
-    `smoothing` is that of the last iteration, and `doubt` in the PSF runs from 0 to 1. A frame is
-    `informed` if it showed a specimen. `iterations` is how many it called for, a part counting
-    as one.
+    `smoothing` is that of the last iteration. `psf_mismatch` runs from 0, for an exact PSF, to 1. A
+    frame is `informed` if it showed a specimen. `iterations` is how many it called for, a part
+    counting as one.
     """
 
     smoothing: Tensor
-    doubt: Tensor
+    psf_mismatch: Tensor
     informed: Tensor
     iterations: Tensor
 
@@ -76,62 +93,66 @@ class _HeavyBall(RichardsonLucy):
     """
 
     def smoothed_step(self, smoothing: Tensor, share: Tensor) -> None:
-        """Any iteration but the first. Each frame takes its `share` of the step, in which each
-        voxel also moves by about its `smoothing` towards its neighbours."""
+        """Make any iteration but the first, of which each frame takes its (batch,) `share`.
+
+        Each voxel also moves by about its frame's `smoothing` towards its neighbours.
+        """
         volume, done = self._volume, self.iterations
         change = self._change(volume)
         if done == 1:
             self._speed = torch.zeros_like(change)
-        # The share that makes starts like those that the networks learned from.
-        diffuse(self._projector, volume, (smoothing - 0.002).clamp(min=0) / 1.2, onto=change)
+        diffused = (smoothing - SETTINGS.diffusion_offset).clamp(min=0) / SETTINGS.diffusion_scale
+        diffuse(self._operator, volume, diffused, onto=change)
         # The change over the mean of before and after is nearly the logarithm, and much faster.
         middle = torch.add(volume, change, alpha=0.5).clamp_(min=FAINTEST / 10)
-        inertia = (done - 1) / (done + _DRAG)
-        length = _STEP * (1 + inertia) / math.log(2)
+        inertia = (done - 1) / (done + SETTINGS.drag)
+        length = SETTINGS.step * (1 + inertia) / math.log(2)
         self._speed.mul_(inertia).addcdiv_(change, middle, value=length)
-        growth = torch.mul(self._speed.clamp_(-1.5, 0.75), share[:, None], out=change).exp2_()
+        self._speed.clamp_(*SETTINGS.speed_bounds)
+        growth = torch.mul(self._speed, per_item(share), out=change).exp2_()
         self._volume = growth.mul_(volume).clamp_(min=FAINTEST)
 
 
 @torch.no_grad()
 def first_estimate(
-    projector: SymmetricOperator,
-    frame: Tensor,
-    coverage: PixelWeights,
-    effort: SolverBudget = FULL_BUDGET,
+    operator: ForwardModel,
+    measurements: Tensor,
+    weights: PixelWeights,
+    budget: SolverBudget = FULL_BUDGET,
     iterations: int | None = None,
 ) -> tuple[Tensor, Regularisation]:
-    """The volumes of a batch of frames, in cells, and the regularisation that gave them.
+    """Deconvolve a batch, and return its volumes in the operator's layout and their regularisation.
 
-    It is picked on the way, which takes no further iterations. Without a number of `iterations`,
-    the device is asked after each whether a frame needs more. With one, it is never asked, and
-    those that a frame does not need leave its volume as it is.
+    The regularisation is picked on the way, which takes no further iterations. Without a number of
+    `iterations`, the device is asked after each whether a frame needs more. With one, it is never
+    asked, and those that a frame does not need leave its volume as it is.
     """
-    deconvolution = _HeavyBall(projector, frame, coverage)
+    deconvolution = _HeavyBall(operator, measurements, weights)
     deconvolution.step()
-    measured = coverage.weight.mean((0, 1))
-    smoothing = doubt = frame.new_zeros(frame.shape[2])
-    share = misfit = torch.ones_like(doubt)
+    measured_share = operator.to_views(weights.weight).mean((2, 3))
+    smoothing = mismatch = measurements.new_zeros(len(measurements))
+    share = misfit = torch.ones_like(mismatch)
     called_for = 2 * share
-    for done in range(2, min(iterations or effort.most_iterations, effort.most_iterations) + 1):
-        doubt = doubt.lerp(_doubt(deconvolution.gains * measured), share)
+    for done in range(2, min(iterations or budget.most_iterations, budget.most_iterations) + 1):
+        pupils = deconvolution.view_gains.flatten(1) * measured_share
+        mismatch = mismatch.lerp(_psf_mismatch(pupils), share)
         misfit = misfit.lerp(deconvolution.misfit, share)
-        wanted = (_SMOOTHING * misfit ** (1 / 3) * (1 + _DOUBTED_SMOOTHING * doubt)).clamp(
-            max=_MOST_SMOOTHING
-        )
-        smoothing = smoothing.lerp(wanted, share)
+        wanted = SETTINGS.smoothing * misfit**SETTINGS.misfit_power
+        wanted *= 1 + SETTINGS.mismatch_smoothing * mismatch
+        smoothing = smoothing.lerp(wanted.clamp(max=SETTINGS.most_smoothing), share)
         deconvolution.smoothed_step(smoothing, share)
         # The iteration in which a frame comes to balance is taken in part.
-        balanced = effort.share * (_TO_BALANCE - _DOUBTED * doubt) * smoothing.rsqrt()
-        share = share.minimum((balanced + 0.5 - done).clamp(min=0))
+        balance = budget.share * (SETTINGS.balance - SETTINGS.mismatch_balance * mismatch)
+        share = share.minimum((balance * smoothing.rsqrt() + 0.5 - done).clamp(min=0))
         called_for += share > 0
         if iterations is None and not share.any():
             break
-    called_for.clamp_(max=effort.most_iterations)
-    return deconvolution.volume, Regularisation(smoothing, doubt, misfit < _NOISE_ALONE, called_for)
+    called_for.clamp_(max=budget.most_iterations)
+    informed = misfit < SETTINGS.noise_misfit
+    return deconvolution.volume, Regularisation(smoothing, mismatch, informed, called_for)
 
 
-def _doubt(pupils: Tensor) -> Tensor:
-    """From (batch, P) gains of the views."""
-    departure = pupils.std(1) / pupils.mean(1)
-    return ((departure - _EXACT_PUPIL) / (_REAL_PUPIL - _EXACT_PUPIL)).nan_to_num().clamp(0, 1)
+def _psf_mismatch(pupils: Tensor) -> Tensor:
+    """Return how wrong the PSF seems, from 0 to 1, from the (batch, views) gains of the views."""
+    exact, real = SETTINGS.exact_pupil, SETTINGS.real_pupil
+    return ((pupils.std(1) / pupils.mean(1) - exact) / (real - exact)).nan_to_num().clamp(0, 1)

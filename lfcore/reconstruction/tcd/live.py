@@ -1,7 +1,8 @@
-"""The `live` preset of three-step conditional diffusion (TCD).
+"""The `live` preset of three-step conditional diffusion (TCD), and its `draft` for previews.
 
 The networks never see raw views. They see volumes that the operator made, so the optics stay
-outside the weights and one model serves any microscope.
+outside the weights and one model serves any microscope. A frame goes through the first estimate,
+the sampler's denoising steps, and the consistency correction.
 """
 
 from dataclasses import dataclass, replace
@@ -13,10 +14,10 @@ from torch import Tensor, nn
 
 from lfcore.common import choices
 from lfcore.common.errors import check_count
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.base import ITEM_AXES, ForwardModel
 
-from ..method import Iterations, Method, Solution
-from ..quality.checks import misfits
+from ..method import Iterations, Solution, Solve
+from ..quality.checks import Diagnostics, misfits
 from ..quality.features import icd_features
 from ..weights import PixelWeights
 from .base import Tcd
@@ -28,7 +29,7 @@ from .sampler import reverse_diffusion
 
 @dataclass(frozen=True)
 class LiveConfig:
-    """`width` is the channel count of the networks' first level."""
+    """The size of a `live` model: its number of `steps`, and the channels of their first level."""
 
     steps: int = 3
     width: int = 32
@@ -39,11 +40,12 @@ class LiveConfig:
 
 
 class LiveTcd(Tcd):
-    """The deterministic sampler, with a network for each step."""
+    """A `live` model runs the deterministic sampler, with a 3D network for each step."""
 
     preset = "live"
+    adaptive = True
     config: LiveConfig
-    effort: ClassVar[SolverBudget] = FULL_BUDGET
+    budget: ClassVar[SolverBudget] = FULL_BUDGET
 
     def __init__(self, config: LiveConfig) -> None:
         super().__init__()
@@ -55,36 +57,40 @@ class LiveTcd(Tcd):
     def operator_voxels(wanted: int) -> int:
         return min(max(wanted, 2), choices.MAX_SOLVED_VOXELS_PER_LENSLET)
 
-    def method(self, projector: SymmetricOperator) -> Method:
-        return partial(self._solve, self.instrument(projector))
+    def prepare(self, operator: ForwardModel) -> Solve:
+        return partial(self._solve, self.conditioning(operator))
 
-    def instrument(self, projector: SymmetricOperator) -> Conditioning:
-        return Conditioning(projector, self.effort)
+    def conditioning(self, operator: ForwardModel) -> Conditioning:
+        """Work out what this model's networks are told of a forward model."""
+        return Conditioning(operator, self.budget)
 
     def forward(
         self,
-        instrument: Conditioning,
-        frame: Tensor,
-        coverage: PixelWeights,
+        conditioning: Conditioning,
+        measurements: Tensor,
+        weights: PixelWeights,
         start: Tensor,
         regularisation: Regularisation,
+        start_projected: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Frames and their `first_estimate`, to the volumes of the first step and of the last.
+        """Run the sampler from a `first_estimate`, and return its first and last clean volumes.
 
-        All are in cells.
+        All are in the operator's layout. A caller that has A·start saves that projection.
         """
-        level = (frame.abs() * coverage.weight).mean((0, 1, 3), keepdim=True)
+        operator = conditioning.operator
+        level = (measurements.abs() * weights.weight).mean(ITEM_AXES, keepdim=True)
         unit = level.clamp(min=1e-30)
-        frame, start = frame * coverage.weight / unit, start / unit
-        condition = instrument.projector.to_zyx(start)
-        told = torch.stack(
-            [(regularisation.smoothing / 0.05 + 0.01).log(), 2 * regularisation.doubt - 1], 1
-        )
-        planes = instrument.planes.expand(len(told), -1, -1)
-        planes = torch.cat([planes, told[:, None].expand(-1, planes.shape[1], -1)], 2)
+        weighted, start = measurements * weights.weight / unit, start / unit
+        condition, planes = operator.to_zyx(start), conditioning.plane_features(regularisation)
 
         def predict(step: int, _: int, volume: Tensor) -> Tensor:
-            clean: Tensor = self.steps[step](instrument, frame, coverage, volume, condition, planes)
+            if step or start_projected is None:
+                prediction = operator.forward(volume)
+            else:
+                prediction = start_projected / unit
+            clean: Tensor = self.steps[step](
+                conditioning, weighted, weights, volume, prediction, condition, planes
+            )
             return clean
 
         # It starts from the condition and not from noise, so a still specimen does not flicker.
@@ -94,56 +100,66 @@ class LiveTcd(Tcd):
     @torch.no_grad()
     def volumes(
         self,
-        instrument: Conditioning,
-        frame: Tensor,
-        coverage: PixelWeights,
+        conditioning: Conditioning,
+        measurements: Tensor,
+        weights: PixelWeights,
         start: Tensor,
         regularisation: Regularisation,
+        start_projected: Tensor | None = None,
         last_iterations: int | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Like calling it, but as (batch, z, y, x), and with the last volume as users get it."""
-        projector, doubt = instrument.projector, regularisation.doubt
-        wanted = self._last_iterations(doubt)
+        """Return the first step's volumes and the finished ones, both as (batch, z, y, x).
+
+        The finished ones have had the consistency correction, with `last_iterations` if given.
+        """
+        operator, mismatch = conditioning.operator, regularisation.psf_mismatch
+        wanted = self._last_iterations(mismatch)
         count = last_iterations or int(wanted.max().ceil())
         first, last = map(
-            projector.to_zyx, self(instrument, frame, coverage, start, regularisation)
+            operator.to_zyx,
+            self(conditioning, measurements, weights, start, regularisation, start_projected),
         )
         return first, enforce_consistency(
-            projector, frame, coverage, last, start, doubt, wanted, count
+            operator, measurements, weights, last, start, mismatch, wanted, count
         )
 
-    def _last_iterations(self, doubt: Tensor) -> Tensor:
-        return 1 + self.effort.further_iterations * doubt
+    def _last_iterations(self, psf_mismatch: Tensor) -> Tensor:
+        return 1 + self.budget.further_iterations * psf_mismatch
 
     def _solve(
         self,
-        instrument: Conditioning,
-        frames: Tensor,
-        coverage: PixelWeights,
-        iterations: Iterations | None,
+        conditioning: Conditioning,
+        measurements: Tensor,
+        weights: PixelWeights,
+        iterations: Iterations | None = None,
     ) -> list[Solution]:
-        projector = instrument.projector
+        operator = conditioning.operator
         first, last = iterations or (None, None)
-        start, used = first_estimate(projector, frames, coverage, self.effort, first)
-        firsts, volumes = self.volumes(instrument, frames, coverage, start, used, last)
-        own = misfits(projector, frames, coverage, projector.from_zyx(volumes, start))
-        least = own.minimum(misfits(projector, frames, coverage, start))
-        measured = icd_features(firsts, projector, self.effort.examined_lenslets)
-        called_for = torch.stack([used.iterations, self._last_iterations(used.doubt).ceil()], 1)
-        parts = zip(volumes[:, None], measured, own, least, called_for, strict=True)
-        return [Solution(*part) for part in parts]
+        start, used = first_estimate(operator, measurements, weights, self.budget, first)
+        projected = operator.forward(start)
+        firsts, volumes = self.volumes(
+            conditioning, measurements, weights, start, used, projected, last
+        )
+        misfit_of = partial(misfits, operator, measurements, weights)
+        own = misfit_of(operator.forward(operator.from_zyx(volumes, start)))
+        least = own.minimum(misfit_of(projected))
+        features = icd_features(firsts, operator.sampling, self.budget.examined_pixels)
+        wanted = self._last_iterations(used.psf_mismatch).ceil()
+        called_for = torch.stack([used.iterations, wanted], 1)
+        return list(
+            map(Solution, volumes[:, None], map(Diagnostics, features, own, least), called_for)
+        )
 
 
 class DraftTcd(LiveTcd):
-    """For previews: a single step from a shorter deconvolution."""
+    """A `draft` model makes previews, with a single step from a shorter deconvolution."""
 
     preset = "draft"
-    effort = DRAFT_BUDGET
+    budget = DRAFT_BUDGET
 
     @classmethod
-    def cut_from(cls, model: Tcd) -> Self:
-        """With the weights of its last step, to be trained on."""
-        assert isinstance(model, LiveTcd)
+    def cut_from(cls, model: LiveTcd) -> Self:
+        """Return a draft with the weights of a `live` model's last step, to be trained further."""
         draft = cls(replace(model.config, steps=1))
         draft.steps[0].load_state_dict(model.steps[-1].state_dict())
         return draft

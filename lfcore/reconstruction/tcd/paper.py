@@ -7,16 +7,17 @@ from functools import cache, lru_cache
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import pad, pixel_unshuffle
 
 from lfcore.common import choices
 from lfcore.common.devices import reduced_precision
 from lfcore.common.errors import InputError, check_choice, check_count
 from lfcore.common.filters import hann_taper
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.base import ForwardModel
 from lfcore.optics.parameters import MAX_PLANES
 
-from ..method import Method, Solution
+from ..method import Iterations, Solution, Solve
+from ..quality.checks import Diagnostics
 from ..quality.features import icd_features
 from ..weights import PixelWeights
 from .base import Tcd
@@ -28,8 +29,9 @@ _TILES_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class PaperConfig:
-    """The networks see `lenslets` × `lenslets` at a time, of `pixels` and `voxels` each across.
+    """The sizes of a `paper` model, and which of the paper's ablations it is.
 
+    The networks see `lenslets` × `lenslets` at a time, of `pixels` and `voxels` each across.
     The `sampler` "tcd" has a network for each of its `steps`, and trains end to end. "ddpm" and
     "ddim" have one network for all, which is trained to find the noise.
     """
@@ -57,7 +59,7 @@ class PaperConfig:
 
 
 class PaperTcd(Tcd):
-    """Takes the raw views, so its weights hold the optics of one microscope."""
+    """A `paper` model takes the raw views, so its weights hold the optics of one microscope."""
 
     preset = "paper"
     config: PaperConfig
@@ -79,21 +81,29 @@ class PaperTcd(Tcd):
     def truth_voxels(self, solved: int) -> int:
         return self.config.voxels
 
-    def method(self, projector: SymmetricOperator) -> Method:
-        def solve(views: Tensor) -> Solution:
-            first, last = self._tiled(views[None])
-            return Solution(
-                last[None].relu_() * views.any(), icd_features(first[None], projector)[0]
-            )
+    @property
+    def replayable(self) -> bool:
+        return self.config.sampler != "ddpm"  # Its noise comes from the host.
 
-        return lambda frames, coverage, _: [*map(solve, views_of(projector, frames, coverage))]
+    def prepare(self, operator: ForwardModel) -> Solve:
+        def solve_one(views: Tensor) -> Solution:
+            first, last = self._tiled(views[None])
+            features = icd_features(first[None], operator.sampling)[0]
+            return Solution(last[None].relu_() * views.any(), Diagnostics(features))
+
+        def solve(
+            measurements: Tensor, weights: PixelWeights, _: Iterations | None = None
+        ) -> list[Solution]:
+            return [*map(solve_one, sensor_views(operator, measurements, weights))]
+
+        return solve
 
     def forward(self, views: Tensor) -> Tensor:
-        """(batch, N², rows, columns) views to (batch, z, y, x) volumes."""
+        """Return the (batch, z, y, x) volumes of (batch, N², rows, columns) views."""
         return self.volumes(views)[1]
 
     def volumes(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        """Those of the first step, and of the last."""
+        """Return the first and the last step's (batch, z, y, x) volumes of a batch of views."""
         denoise, start, unit = self._denoiser(views), self._start(views), self.unit(views)
 
         def predict(step: int, time: int, state: Tensor) -> Tensor:
@@ -109,12 +119,12 @@ class PaperTcd(Tcd):
         return first * unit, last * unit
 
     def first_step(self, views: Tensor) -> Tensor:
-        """The first of the `volumes`, without the work of the other."""
+        """Return only the first step's (batch, z, y, x) volumes, which ICD looks at."""
         times, state = views.new_full([len(views)], TIMES, dtype=torch.long), self._start(views)
         return self._denoiser(views)(0, times, state) * self.unit(views)
 
     def noise_error(self, views: Tensor, truth: Tensor, chance: torch.Generator) -> Tensor:
-        """Equation 3, which trains the baselines."""
+        """Return the loss that trains the baselines: the error in the predicted noise (equation 3)."""
         times = torch.randint(1, TIMES + 1, [len(views)], generator=chance).to(views.device)
         sigma = _sigmas(views.device)[times].view(-1, 1, 1, 1)
         noise = torch.randn(truth.shape, generator=chance).to(views.device)
@@ -123,7 +133,7 @@ class PaperTcd(Tcd):
         return (found - noise).square().mean()
 
     def unit(self, views: Tensor) -> Tensor:
-        """(batch, 1, 1, 1): the light of a voxel that the networks see as 1."""
+        """Return the (batch, 1, 1, 1) light of a voxel that the networks see as 1."""
         config = self.config
         spread = 2 * config.pixels**2 / (config.voxels**2 * config.planes**0.5)
         return _rms(views).mul(spread)
@@ -134,7 +144,7 @@ class PaperTcd(Tcd):
         return _fixed_noise(shape, views.device).expand(len(views), -1, -1, -1)
 
     def _denoiser(self, views: Tensor) -> Callable[[int, Tensor, Tensor], Tensor]:
-        """From a step, its (batch,) times and a state to the clean volume of equation 6."""
+        """Return the function from a step, its times and a state to equation 6's clean volume."""
         config, views = self.config, views / _rms(views)
         views = views.contiguous(memory_format=torch.channels_last)
         size = views.shape[2] * config.voxels, views.shape[3] * config.voxels
@@ -156,8 +166,11 @@ class PaperTcd(Tcd):
 
     @torch.no_grad()
     def _tiled(self, views: Tensor) -> Tensor:
-        """Attention and normalisation span a whole frame, so the networks get the size that they
-        were trained on. Overlapping tiles of both `volumes` are blended, into (2, z, y, x)."""
+        """Return both `volumes` of one frame as (2, z, y, x), blended from overlapping tiles.
+
+        Attention and normalisation span their whole input, so the networks get the size that they
+        were trained on.
+        """
         side, voxels = self.config.lenslets, self.config.voxels
         rows, columns = views.shape[2:]
         views = pad(views, (0, max(0, side - columns), 0, max(0, side - rows)), "replicate")
@@ -178,14 +191,18 @@ class PaperTcd(Tcd):
         return (volume / weight)[:, :, : rows * voxels, : columns * voxels]
 
 
-def views_of(projector: SymmetricOperator, frame: Tensor, coverage: PixelWeights) -> Tensor:
-    """A frame in cells as (batch, N², rows, columns), with 0 on the unmeasured pixels."""
-    return projector.all_pixels(frame * (coverage.weight > 0)).permute(2, 3, 0, 1)
+def sensor_views(operator: ForwardModel, measurements: Tensor, weights: PixelWeights) -> Tensor:
+    """Return the paper's input, (batch, N², rows, columns), for a sensor image of N×N blocks.
+
+    Each place in a block is one view, whether or not the pupil lights it. Unmeasured pixels are 0.
+    """
+    image = operator.to_image(measurements * (weights.weight > 0))
+    return pixel_unshuffle(image[:, None], image.shape[1] // operator.sampling.view_shape[0])
 
 
 @lru_cache(maxsize=2)
 def _fixed_noise(shape: tuple[int, int, int], device: torch.device) -> Tensor:
-    """The state at time T. It is the same every time, so that a still specimen does not flicker."""
+    """Return the state at time T, always the same, so that a still specimen does not flicker."""
     return (SIGMAS[-1] * torch.randn(shape, generator=torch.Generator().manual_seed(0))).to(device)
 
 

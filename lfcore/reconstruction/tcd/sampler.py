@@ -1,4 +1,4 @@
-"""The reverse diffusion that every preset of TCD runs.
+"""TCD's sampler: the reverse diffusion that every preset runs (the paper's equations 5 to 8).
 
 The state is y_t/√ᾱ_t, which is the clean volume plus noise of deviation σ_t = √(1−ᾱ_t)/√ᾱ_t.
 """
@@ -9,6 +9,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from lfcore.common.progress import check_cancelled
+
+# The number of times T of the forward process.
 TIMES = 1000
 
 # σ at each time from 0 to T, under DDPM's linear schedule.
@@ -23,14 +26,16 @@ def reverse_diffusion(
     steps: int,
     noise: Callable[[], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Equations 6 to 8, at evenly spaced times from T down to 0. It gives the clean volumes of the
-    first step, which ICD looks at, and of the last.
+    """Sample from time T down to 0 in even steps, and return the first and last clean volumes.
 
-    `predict` takes the step's number, its time and the state, and gives the clean volume. With a
-    source of `noise`, the steps are DDPM's (equation 5).
+    `predict` takes the step's number, its time t and the state, and gives the clean volume ŷ₀ of
+    the paper's equation 6. Equations 7 and 8 then give the state at the next time s, which comes to
+    ŷ₀ + (σ_s/σ_t)·(state − ŷ₀). With a source of `noise`, the steps are DDPM's (equation 5). ICD
+    looks at the first step's volume.
     """
     times = [round(TIMES * left / steps) for left in range(steps, -1, -1)]
     for step, (time, after) in enumerate(pairwise(times)):
+        check_cancelled()
         clean = predict(step, time, state)
         if not step:
             first = clean.detach()

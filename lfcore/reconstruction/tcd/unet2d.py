@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, scaled_dot_product_attention, silu
 
 from lfcore.common.convolutions import Conv2d
+from lfcore.common.progress import check_cancelled
 
 from .base import Injector
 
@@ -22,8 +23,10 @@ def _norm(channels: int) -> nn.GroupNorm:
 
 
 class ConditionEncoder(nn.Module):
-    """Features of the views at four scales, each upsampled to the volume's grid and normalised,
-    and then averaged."""
+    """The encoder turns the views into the condition that the Injectors add.
+
+    It takes features at four scales, upsamples each to the volume's grid, and averages them.
+    """
 
     def __init__(self, views: int, width: int) -> None:
         super().__init__()
@@ -38,6 +41,7 @@ class ConditionEncoder(nn.Module):
         self.norms = nn.ModuleList(_norm(width) for _ in range(4))
 
     def forward(self, views: Tensor, size: tuple[int, int]) -> Tensor:
+        """Encode (batch, N², rows, columns) views as (batch, width, *size)."""
         features = [self.stem(views)]
         for scale in self.scales:
             below = interpolate(features[-1], scale_factor=2, mode="bilinear")
@@ -89,6 +93,7 @@ class _Stage(nn.Module):
 
     def forward(self, hidden: Tensor, time: Tensor, embedding: Tensor | None) -> Tensor:
         for i, block in enumerate(self.blocks):
+            check_cancelled()
             hidden = block(hidden, time)
             if i == 0 and self.inject is not None and embedding is not None:
                 tiled = embedding.repeat(1, hidden.shape[1] // embedding.shape[1], 1, 1)
@@ -97,7 +102,7 @@ class _Stage(nn.Module):
 
 
 class UNet2d(nn.Module):
-    """`stages` levels that double in width, around a Middle Block with self-attention."""
+    """The paper's U-Net: `stages` levels that double in width, around a block with attention."""
 
     def __init__(self, planes: int, views: int, width: int, stages: int, injected: bool) -> None:
         super().__init__()
@@ -119,7 +124,7 @@ class UNet2d(nn.Module):
     def forward(
         self, state: Tensor, time: Tensor, views: Tensor, embedding: Tensor | None
     ) -> Tensor:
-        """A (batch, z, y, x) state, at (batch,) times, with (batch, N², rows, columns) views."""
+        """Denoise a (batch, z, y, x) state at (batch,) times, given (batch, N², y, x) views."""
         rates = 1e4 ** -torch.linspace(0, 1, self.width // 2, device=time.device)
         phases = time[:, None] * rates
         time = self.time(torch.cat([phases.sin(), phases.cos()], 1))

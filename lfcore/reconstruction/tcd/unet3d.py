@@ -6,6 +6,7 @@ from torch.nn.functional import pad, silu
 
 from lfcore.common.convolutions import Conv3d
 from lfcore.common.gpu_memory import shrinking_to_fit
+from lfcore.common.progress import check_cancelled
 
 from .base import Injector
 
@@ -37,17 +38,23 @@ class _Level(nn.Module):
         self.up = nn.ConvTranspose3d(width, outer, 2, stride=2, bias=False)
 
     def forward(self, outer: Tensor, planes: Tensor) -> Tensor:
+        check_cancelled()
         planes = (planes[..., ::2, :] + planes[..., 1::2, :]) / 2
         hidden = self.down(outer)
         hidden = _plus(self.inject(hidden, self.planes(planes).mT[..., None, None]), hidden)
         if self.inner is not None:
             hidden = self.inner(hidden, planes)
+        check_cancelled()
         hidden = _plus(self.block(hidden), hidden)
         return _plus(self.up(_plus(silu(self.conv(hidden), True), hidden)), outer)
 
 
 class UNet3d(nn.Module):
-    """Three levels over a 2×2 space-to-depth grid, with the same weights at every depth."""
+    """A U-Net of three levels over a 2×2 space-to-depth grid, with the same weights at every depth.
+
+    It takes `inputs` volumes. `conditions` more volumes and `plane_features` numbers for each plane
+    enter through Injectors. `widths` are the channels of its levels.
+    """
 
     def __init__(
         self, inputs: int, conditions: int, plane_features: int, outputs: int, widths: list[int]
@@ -67,7 +74,7 @@ class UNet3d(nn.Module):
         self._voxels_at_once = _MAX_VOXELS_AT_ONCE
 
     def forward(self, inputs: list[Tensor], conditions: list[Tensor], planes: Tensor) -> Tensor:
-        """Lists of (batch, z, y, x) volumes and (batch, z, features) to (outputs, batch, z, y, x).
+        """Map lists of (batch, z, y, x), and (batch, z, features), to (outputs, batch, z, y, x).
 
         A large volume goes through in overlapping strips, which gives the same result.
         """
@@ -100,6 +107,7 @@ class UNet3d(nn.Module):
         return torch.cat(strips, 3)
 
     def _whole(self, inputs: list[Tensor], conditions: list[Tensor], planes: Tensor) -> Tensor:
+        check_cancelled()
         _, depth, height, width = inputs[0].shape
         planes = self.describe(pad(planes, (0, 0, 0, _extra_planes(depth))))
         embedding = _plus(
@@ -113,7 +121,7 @@ class UNet3d(nn.Module):
 
 
 def _plus(fresh: Tensor, other: Tensor) -> Tensor:
-    """In place, on a layer's result that nothing else holds."""
+    """Add in place to a layer's `fresh` result, which nothing else holds."""
     return fresh.add_(other)
 
 
@@ -122,7 +130,7 @@ def _extra_planes(depth: int) -> int:
 
 
 def _to_depth(volumes: list[Tensor]) -> Tensor:
-    """Volumes to channels-last (batch, 4·volumes, z, y/2, x/2), padded to the stride."""
+    """Stack volumes as channels-last (batch, 4·volumes, z, y/2, x/2), padded to the stride."""
     _, depth, height, width = volumes[0].shape
     padding = 0, -width % _STRIDE[2], 0, -height % _STRIDE[1], 0, _extra_planes(depth)
     stack = pad(torch.stack(volumes, 1), padding)

@@ -1,0 +1,65 @@
+"""The `Geometry` of a microscope with a square lenslet grid in its image plane."""
+
+from functools import cached_property, lru_cache
+
+import torch
+from torch import Tensor
+
+from lfcore.calibration.scope import Scope
+from lfcore.operators.base import MEMORY_BYTES
+from lfcore.operators.lenslet.cells import LensletOperator
+from lfcore.operators.lenslet.fft import FftOperator
+from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.operators.lenslet.symmetric import SymmetricOperator
+
+from ..base import Preprocessor
+from .correction import FrameCorrector
+
+
+class LensletGeometry:
+    """Each lenslet is one pixel of the views, and each lit pixel under it belongs to one view.
+
+    The protocol documents the methods. With `progress`, a slow PSF shows a progress bar.
+    """
+
+    def __init__(
+        self, scope: Scope, voxels: int, device: torch.device, *, progress: bool = False
+    ) -> None:
+        self.scope, self.voxels, self.device = scope, voxels, device
+        self.depths_um = tuple(scope.optics.depths_um)
+        self._progress, self._layout = progress, lru_cache(1)(scope.layout)
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        """The scope's PSF on the geometry's own grid of voxels."""
+        return self._kernel_at(self.voxels)
+
+    def voxel_size_um(self, voxels: int) -> tuple[float, float, float]:
+        return self.scope.optics.voxel_size_um(voxels)
+
+    def field_of_view(self, frame_shape: tuple[int, int]) -> Tensor:
+        return torch.from_numpy(self._layout(frame_shape).on_frame)
+
+    def preprocessor(self, frame_shape: tuple[int, int]) -> Preprocessor:
+        return FrameCorrector(self.scope, self._layout(frame_shape), self.kernel, self.device).send
+
+    def forward_model(
+        self,
+        view_shape: tuple[int, int],
+        *,
+        voxels: int | None = None,
+        smoothed: bool = False,
+        memory_bytes: int = MEMORY_BYTES,
+    ) -> LensletOperator:
+        kernel = self._kernel_at(voxels) if voxels and voxels != self.voxels else self.kernel
+        kernel = kernel.smoothed() if smoothed else kernel
+        # A pixel at the pupil's edge can be lit at one number of voxels, and not at another.
+        kept = self.kernel.lit
+        if not kernel.symmetric:
+            return FftOperator(kernel, view_shape, kept=kept, device=self.device)
+        return SymmetricOperator(
+            kernel, view_shape, kept=kept, device=self.device, memory_bytes=memory_bytes
+        )
+
+    def _kernel_at(self, voxels: int) -> Kernel:
+        return Kernel.of(self.scope, voxels, progress=self._progress)

@@ -1,0 +1,158 @@
+"""The layout of measurements and volumes that the operators of a lenslet grid share."""
+
+from abc import ABC, abstractmethod
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from lfcore.lenslets.resample import join_cells, split_cells
+
+from ..base import LinearMap, MirrorSymmetry, Sampling
+from ..products import matmul
+from .kernel import Kernel
+
+# A view's gain lies within these bounds, and takes half its effect with this many lenslets lit.
+_GAIN_BOUNDS, _HALF_TRUSTED_LENSLETS = (0.2, 5), 20
+# Resampling a frame shares noise between pixels that lie closer than this.
+_RESAMPLING_REACH_PX = 2
+
+_FIRST, _LAST = slice(1), slice(-1, None)
+_NEIGHBOURS = (slice(1, None), slice(-1)), (slice(-1), slice(1, None))
+
+
+class LensletOperator(ABC):
+    """A `ForwardModel` for frames of `lenslets` (rows, columns), held cell by cell.
+
+    A measurement is (batch, rows, columns, P), for the P `kept` pixels under each lenslet, which
+    are its views. A volume is (batch, *period, planes·S²). It is periodic, and wider than the frame
+    by the PSF's radius or more. Pixels outside the frame count as unmeasured, never as dark.
+
+    A subclass supplies the projection itself. The protocol documents the methods.
+    """
+
+    forward: LinearMap
+    adjoint: LinearMap
+    nbytes: int
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        lenslets: tuple[int, int],
+        period: tuple[int, int],
+        kept: Tensor,
+        device: torch.device | str,
+    ) -> None:
+        self.optics, self.voxels = kernel.optics, kernel.voxels
+        self.lenslets, self.period, self.kept = lenslets, period, kept
+        self.device = torch.device(device)
+        # The (z, y, x) voxels under one lenslet.
+        self.cell = len(kernel.planes), kernel.voxels, kernel.voxels
+        cell_voxels = len(kernel.planes) * kernel.voxels**2
+        self.unknowns = period[0] * period[1] * cell_voxels
+        self.white = (kernel.white[kept] * cell_voxels).to(self.device)
+        self._kept_places = kept.flatten().nonzero()[:, 0].to(self.device)
+        self.sampling = Sampling(
+            views=len(self._kept_places),
+            view_shape=lenslets,
+            view_pixel_um=self.optics.sample_pitch_um,
+            voxels=kernel.voxels,
+            depths_um=self.optics.depths_um,
+            z_step_um=self.optics.z_step_um,
+            parallax_per_um=self.optics.parallax_lenslets_per_um,
+            cutoff_cycles=self.optics.cycles_per_lenslet,
+            blur_voxels=kernel.native_blur_voxels,
+            correlation_lags=(_RESAMPLING_REACH_PX, kernel.pixels),
+        )
+
+    @property
+    def symmetry(self) -> MirrorSymmetry | None:
+        return None
+
+    @abstractmethod
+    def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap: ...
+
+    def to_zyx(self, volume: Tensor) -> Tensor:
+        rows, columns = self.lenslets
+        return join_cells(torch.unflatten(lenslets_first(volume)[:rows, :columns], 3, self.cell))
+
+    def from_zyx(self, inside: Tensor, margin: Tensor | None = None) -> Tensor:
+        (rows, columns), cells = self.lenslets, split_cells(inside, self.voxels)
+        if margin is None:
+            volume = inside.new_zeros(*self.period, *cells.shape[2:])
+        else:
+            volume = torch.unflatten(lenslets_first(margin), 3, self.cell)
+            volume = volume.clone(memory_format=torch.contiguous_format)
+        volume[:rows, :columns] = cells
+        return batch_first(volume.flatten(3))
+
+    def to_views(self, measurement: Tensor) -> Tensor:
+        return measurement.movedim(3, 1)
+
+    def from_views(self, views: Tensor) -> Tensor:
+        return views.movedim(1, 3).contiguous()
+
+    def to_image(self, measurement: Tensor) -> Tensor:
+        cells = measurement.new_zeros(*measurement.shape[:3], self.kept.numel())
+        cells.scatter_(3, self._kept_places.expand_as(measurement), measurement)
+        return join_cells(torch.unflatten(lenslets_first(cells), 3, self.kept.shape))
+
+    def from_image(self, image: Tensor) -> Tensor:
+        """Return the measurement in the first lenslets of (batch, height, width) rectified images."""
+        (rows, columns), n = self.lenslets, len(self.kept)
+        cells = split_cells(image[:, : rows * n, : columns * n], n)
+        return batch_first(cells[..., self.kept].contiguous())
+
+    @torch.no_grad()
+    def view_gains(self, weighted: Tensor, prediction: Tensor, weight: Tensor) -> Tensor:
+        # A real pupil is never filled quite as modelled, and the difference repeats under every
+        # lenslet, so it would print the lenslet grid on the volume. Where only a few lenslets are
+        # lit, the difference may be the specimen's own, and the gains stay near 1.
+        expected = prediction * weight
+        seen, model = weighted.sum((1, 2)).clamp(min=0), expected.sum((1, 2)).clamp(min=0)
+        lit_lenslets = model.square() / expected.square_().sum((1, 2)).clamp(min=1e-20)
+        model = model * seen.sum(1, keepdim=True) / model.sum(1, keepdim=True).clamp(min=1e-20)
+        trust = lit_lenslets / (lit_lenslets + _HALF_TRUSTED_LENSLETS)
+        return (((seen + 1e-6) / (model + 1e-6)).clamp(*_GAIN_BOUNDS) ** trust)[:, None, None]
+
+    def add_laplacian(self, volume: Tensor, rate: Tensor, z_ratio: float, *, onto: Tensor) -> None:
+        volume, onto, rate = lenslets_first(volume), lenslets_first(onto), rate.view(-1, 1, 1)
+        within = _laplacian_within_cell(self.voxels, z_ratio, volume.device)
+        onto.addcmul_(matmul(volume.reshape(-1, len(within)), within).view_as(onto), rate[:, 0])
+
+        source, target = (torch.unflatten(v, 3, self.cell) for v in (volume, onto))
+        z_rate = (rate * z_ratio)[..., None]
+        # Nothing flows out at the first and last planes, as if they were their own neighbours.
+        for own, other in (*_NEIGHBOURS, (_FIRST, _FIRST), (_LAST, _LAST)):
+            target[:, :, :, own].addcmul_(source[:, :, :, other], z_rate)
+        # Light also crosses the faces between cells, and wraps around the period.
+        for lenslet_axis, voxel_axis in ((0, 4), (1, 5)):
+            (first_target, first_source), (last_target, last_source) = (
+                [v.select(voxel_axis, face).movedim(lenslet_axis, 0) for v in (target, source)]
+                for face in (0, -1)
+            )
+            for later, earlier in (_NEIGHBOURS[0], (_FIRST, _LAST)):
+                first_target[later].addcmul_(last_source[earlier], rate)
+                last_target[earlier].addcmul_(first_source[later], rate)
+
+
+def lenslets_first(batch: Tensor) -> Tensor:
+    """View (batch, rows, columns, C) as (rows, columns, batch, C).
+
+    The fast operator's tensors lie in memory in this order, so that each of its transforms over
+    the lenslets is one matrix product for the whole batch. Element-wise arithmetic keeps the order.
+    """
+    return batch.movedim(0, 2)
+
+
+def batch_first(cells: Tensor) -> Tensor:
+    """View (rows, columns, batch, C) as (batch, rows, columns, C)."""
+    return cells.movedim(2, 0)
+
+
+@cache
+def _laplacian_within_cell(side: int, z_ratio: float, device: torch.device) -> Tensor:
+    """Return the (S², S²) Laplacian, less what flows in from the neighbouring cells and planes."""
+    identity, at = torch.eye(side, device=device), torch.arange(side, device=device)
+    line = ((at[:, None] - at).abs() == 1).float() - (2 + z_ratio) * identity
+    return torch.kron(line, identity) + torch.kron(identity, line)
