@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from lfcore.common.errors import InputError
 from lfcore.io.images import Frame
 from lfcore.operators.base import MEMORY_BYTES, ForwardModel
 
@@ -44,6 +45,15 @@ class Health:
     bright_field: float
     # The pupils are so far from the scope's that no volume is worth making.
     wrong_grid: bool
+
+    def check_grid(self) -> None:
+        """Raise an `InputError` that says how to calibrate again, if the grid is wrong."""
+        if self.wrong_grid:
+            raise InputError(
+                "the frame's lenslets are not where the scope has them; calibrate again, from a "
+                "white frame that was taken with the same sensor region, and that was flipped or "
+                "turned as the frames were"
+            )
 
 
 # A frame that is on its way to the device. A call waits for it, and corrects and examines it.

@@ -188,12 +188,7 @@ class Reconstructor:
     def _solve_batch(self, sent: Sequence[PendingFrame], voxels: int) -> list[Callable[[], Result]]:
         measured, healths = zip(*(examine() for examine in sent), strict=True)
         if self.refuse_wrong_grid:
-            if healths[0].wrong_grid:
-                raise InputError(
-                    "the frame's lenslets are not where the scope has them; calibrate again, from "
-                    "a white frame that was taken with the same sensor region, and that was "
-                    "flipped or turned as the frames were"
-                )
+            healths[0].check_grid()
             # A dark frame shows no lenslets, so the next may still be the first that does.
             self.refuse_wrong_grid = all(judge(one).cause == DARK for one in healths)
         solutions = self._solver(measured)

@@ -4,6 +4,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from lfcore.common.devices import network_dtype, reduced_precision
+from lfcore.operators.lenslet.cells import lenslets_first
 from lfcore.operators.products import matmul
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
 from plenoscope import Reconstructor
@@ -29,13 +30,13 @@ def on_device(device, finish=lambda _: None):
     yield "reading memory, GB/s", bandwidth / 1e9, None
     unet = load_model(shipped_model()).steps[0].unet.to(device)
     for setup in (PAPERS, SENSOR):
-        projector = Reconstructor(setup.scope, setup.shape, device=device).projector
-        volume = projector.from_zyx(inside := _volume(projector))
-        volumes, frames, forth, _ = projector._parts
-        spectra = volumes.analyse(volume)
+        operator = Reconstructor(setup.scope, setup.shape, device=device).operator
+        volume = operator.from_zyx(inside := _volume(operator))
+        volumes, frames, forth, _ = operator._parts
+        spectra = volumes.analyse(lenslets_first(volume))
         size = spectra[0].numel() * frames._basis.signs.shape[1]
         least = max(4 * size / bandwidth, 2 * len(spectra) * size / single)
-        for name, work, data in (("product", forth, spectra), ("whole", projector.project, volume)):
+        for name, work, data in (("product", forth, spectra), ("whole", operator.forward, volume)):
             took = seconds(lambda w=work, d=data: finish(w(d)))
             label = f"{setup}: A, {name}" if name == "product" else "    A with its transforms"
             yield f"{label}, ms", 1000 * took, None
@@ -55,9 +56,8 @@ def on_device(device, finish=lambda _: None):
         yield "        of the rate of matrix products, %", 100 * share, None
 
 
-def _volume(projector):
-    sides = (count * projector.voxels for count in projector.lenslets)
-    return torch.rand(1, projector.cell[0], *sides, device=projector.device)
+def _volume(operator):
+    return torch.rand(1, *operator.sampling.volume_shape, device=operator.device)
 
 
 def run(folder):

@@ -1,19 +1,22 @@
-"""The operator against a direct convolution, and against linear algebra."""
+"""Both operators against a direct convolution, and against linear algebra."""
 
-import itertools
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import signal
 
-from lfcore.operators.lenslet.kernel import Kernel, smooth_native_planes, smoothed_kernel
+from lfcore.operators.lenslet.fft import FftOperator
+from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.operators.lenslet.symmetric import SymmetricOperator
 from lfcore.operators.lenslet.tiling import choose_tiles
+from lfcore.reconstruction.smoothing import smooth_planes
+from plenoscope import InputError
+from tests.support.kernels import convolve, lopsided
 from tests.support.microscopes import SMALL
 
 OPTICS = replace(SMALL, z_min_um=-3, z_max_um=5, z_step_um=4)
@@ -22,100 +25,145 @@ DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
 ]
+every_sampling = pytest.mark.parametrize(("pixels", "voxels"), [(7, 3), (8, 4), (9, 1), (7, 2)])
+both_kinds = pytest.mark.parametrize("kind", [SymmetricOperator, FftOperator])
 
 
 @cache
-def kernel(pixels, voxels):
-    return Kernel.compute(OPTICS, pixels, voxels)
+def kernel(pixels, voxels, kind=SymmetricOperator):
+    """The FFT operator gets a PSF that has no symmetry."""
+    ideal = Kernel.compute(OPTICS, pixels, voxels)
+    return lopsided(ideal) if kind is FftOperator else ideal
 
 
 def rand(*shape, seed=0):
     return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def convolve(psf, volume):
-    """One image-sized convolution for each plane and each position in the cell."""
-    n, s = psf.pixels, psf.voxels
-    frame = np.zeros((volume.shape[1] // s * n, volume.shape[2] // s * n))
-    for plane, y, x in itertools.product(range(len(volume)), range(s), range(s)):
-        image = psf.quarters[plane][min(y, s - 1 - y), min(x, s - 1 - x)].numpy()
-        image = image[:: 1 if 2 * y < s else -1, :: 1 if 2 * x < s else -1]
-        points = np.zeros_like(frame)
-        points[::n, ::n] = volume[plane, y::s, x::s]
-        margin = (len(image) - n) // 2
-        frame += signal.convolve(points, image)[margin:, margin:][: len(frame), : frame.shape[1]]
-    return frame
+def assert_is_the_direct_convolution(kind, psf, device="cpu", lenslets=(17, 22), **options):
+    every_pixel = torch.ones(psf.pixels, psf.pixels, dtype=torch.bool)
+    operator = kind(psf, lenslets, kept=every_pixel, device=device, **options)
+    volumes = rand(2, *operator.sampling.volume_shape) ** 8
+    frames = operator.to_image(operator.forward(operator.from_zyx(volumes.to(device)))).cpu()
+    for frame, volume in zip(frames.numpy(), volumes.numpy(), strict=True):
+        np.testing.assert_allclose(frame, convolve(psf, volume), atol=2e-5 * frame.max())
+    return operator
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("memory", [WHOLE, TILED])
-@pytest.mark.parametrize(("pixels", "voxels"), [(7, 3), (8, 4), (9, 1), (7, 2)])
-def test_it_equals_a_direct_convolution(pixels, voxels, memory, packed, device):
-    psf = kernel(pixels, voxels)
-    kept = torch.ones(pixels, pixels, dtype=torch.bool)
-    projector = SymmetricOperator(
-        psf, (17, 22), kept=kept, device=device, memory_bytes=memory, packed=packed
+@every_sampling
+def test_the_symmetric_operator_equals_a_direct_convolution(pixels, voxels, memory, packed, device):
+    operator = assert_is_the_direct_convolution(
+        SymmetricOperator, kernel(pixels, voxels), device, memory_bytes=memory, packed=packed
     )
-    assert (projector.tiles.count > 1) == (memory == TILED)
-    assert projector.tiles.folded == packed or memory == WHOLE
-    volumes = rand(2, 3, 17 * voxels, 22 * voxels) ** 8
-    frames = projector.to_image(projector.project(projector.from_zyx(volumes.to(device)))).cpu()
-    for frame, volume in zip(frames.numpy(), volumes.numpy(), strict=True):
-        np.testing.assert_allclose(frame, convolve(psf, volume), atol=2e-5 * frame.max())
+    assert (operator.tiles.count > 1) == (memory == TILED)
+    assert operator.tiles.folded == packed or memory == WHOLE
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("lenslets", [(17, 22), (2, 3)])
+@both_kinds
+@every_sampling
+def test_the_fft_operator_equals_a_direct_convolution(pixels, voxels, kind, lenslets, device):
+    assert_is_the_direct_convolution(FftOperator, kernel(pixels, voxels, kind), device, lenslets)
+
+
+def test_a_torch_without_the_private_onednn_calls_gives_the_same(monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
+    assert_is_the_direct_convolution(SymmetricOperator, kernel(7, 2))
+
+
+@both_kinds
 @settings(max_examples=20, deadline=None, derandomize=True, database=None)
 @given(
     st.tuples(st.integers(3, 30), st.integers(3, 30)),
     st.sampled_from([(7, 3), (8, 4), (7, 2)]),
     st.sampled_from([WHOLE, TILED]),
 )
-def test_backprojection_is_the_adjoint(lenslets, sampling, memory):
-    projector = SymmetricOperator(kernel(*sampling), lenslets, memory_bytes=memory)
-    x = rand(*projector.period, 2, 3 * projector.voxels**2) - 0.5
-    projected = projector.project(x)
+def test_backprojection_is_the_adjoint(kind, lenslets, sampling, memory):
+    options = {"memory_bytes": memory} if kind is SymmetricOperator else {}
+    operator = kind(kernel(*sampling, kind), lenslets, **options)
+    x = rand(2, *operator.period, 3 * operator.voxels**2) - 0.5
+    projected = operator.forward(x)
     y = rand(*projected.shape, seed=1) - 0.5
-    difference = (projected * y).sum() - (x * projector.backproject(y)).sum()
+    difference = (projected * y).sum() - (x * operator.adjoint(y)).sum()
     assert abs(difference) < 1e-6 * projected.norm() * y.norm()
 
 
-def test_the_inverse_solves_the_regularised_normal_equations(monkeypatch):
+@both_kinds
+@every_sampling
+def test_white_is_the_projection_of_a_volume_of_ones(kind, pixels, voxels):
+    operator = kind(kernel(pixels, voxels, kind), (5, 6))
+    projected = operator.forward(torch.ones(1, *operator.period, 3 * voxels**2))
+    assert (projected / operator.white - 1).abs().max() < 1e-4
+
+
+@both_kinds
+def test_the_inverse_solves_the_regularised_normal_equations(kind, monkeypatch):
     # (AᵀA + λ)·Wy = Aᵀy, for the A that sees the whole period.
-    psf = kernel(7, 2)
+    psf = kernel(7, 2, kind)
     monkeypatch.setattr(Kernel, "radius", 0)
-    projector = SymmetricOperator(psf, (13, 13))
-    power = rand(*projector.period, 1, 12)
+    operator = kind(psf, (13, 13))
+    power = rand(1, *operator.period, 12)
     for _ in range(30):
-        power = projector.backproject(projector.project(power / power.norm()))
-    y = rand(*projector.project(power).shape)
-    x = projector.inverses((0.3, 0.01))(y)[:, :, 1:]
-    left = projector.backproject(projector.project(x)) + 0.01 * power.norm() * x
-    assert (left - projector.backproject(y)).norm() < 1e-3 * left.norm()
+        power = operator.adjoint(operator.forward(power / power.norm()))
+    y = rand(2, *operator.forward(power).shape[1:])
+    x = operator.regularised_inverse((0.3, 0.01))(y)[1::2]
+    left = operator.adjoint(operator.forward(x)) + 0.01 * power.norm() * x
+    assert (left - operator.adjoint(y)).norm() < 1e-3 * left.norm()
 
 
+@both_kinds
 @pytest.mark.parametrize("inverse", [False, True])
-def test_gradients_are_those_of_the_linear_map(inverse):
-    projector = SymmetricOperator(kernel(7, 2), (6, 5))
-    operator, x = projector.project, rand(*projector.period, 1, 12)
+def test_gradients_are_those_of_the_linear_map(kind, inverse):
+    operator = kind(kernel(7, 2, kind), (6, 5))
+    linear, x = operator.forward, rand(2, *operator.period, 12)
     if inverse:
-        operator, x = projector.inverses((0.1, 0.01)), operator(x)
-    step, weights = rand(*x.shape, seed=1), rand(*operator(x).shape, seed=2)
-    (operator(x.requires_grad_()) * weights).sum().backward()
-    assert float((x.grad * step).sum()) == pytest.approx(
-        float((operator(step) * weights).sum()), 1e-4
-    )
+        linear, x = operator.regularised_inverse((0.1, 0.01)), linear(x)
+    step, weights = rand(*x.shape, seed=1), rand(*linear(x).shape, seed=2)
+    (linear(x.requires_grad_()) * weights).sum().backward()
+    expected = float((linear(step) * weights).sum())
+    assert float((x.grad * step).sum()) == pytest.approx(expected, 1e-4)
 
 
+@both_kinds
 @pytest.mark.parametrize(("pixels", "voxels"), [(7, 3), (8, 4)])
-def test_the_smoothed_kernel_is_the_projection_of_the_smoothed_volume(pixels, voxels):
-    psf = kernel(pixels, voxels)
+def test_the_smoothed_kernel_is_the_projection_of_the_smoothed_volume(kind, pixels, voxels):
+    psf = kernel(pixels, voxels, kind)
     volume = torch.nn.functional.pad(rand(1, 3, 6 * voxels, 6 * voxels) ** 20, [3 * voxels] * 4)
-    plain, folded = (
-        SymmetricOperator(k, (12, 12), kept=psf.lit) for k in (psf, smoothed_kernel(psf))
+    plain, folded = (kind(k, (12, 12), kept=psf.lit) for k in (psf, psf.smoothed()))
+    expected = plain.forward(plain.from_zyx(smooth_planes(volume.clone(), plain.sampling)))
+    assert (folded.forward(folded.from_zyx(volume)) - expected).norm() < 0.01 * expected.norm()
+
+
+def test_the_laplacian_is_that_of_the_periodic_volume():
+    operator = SymmetricOperator(kernel(7, 3), (4, 5))
+    volume, rate = rand(2, *operator.period, 27), torch.tensor([0.1, 0.3])
+    added = torch.zeros_like(volume)
+    operator.add_laplacian(volume, rate, 0.7, onto=added)
+    x, found = (
+        v.view(2, *operator.period, 3, 3, 3).permute(0, 3, 1, 4, 2, 5).flatten(4).flatten(2, 3)
+        for v in (volume, added)
     )
-    expected = plain.project(plain.from_zyx(smooth_native_planes(volume.clone(), OPTICS, voxels)))
-    assert (folded.project(folded.from_zyx(volume)) - expected).norm() < 0.01 * expected.norm()
+    lateral = sum(x.roll(step, axis) - x for axis in (2, 3) for step in (1, -1))
+    deep = torch.cat([x[:, :1], x, x[:, -1:]], 1).diff(2, 1)
+    assert torch.allclose(found, rate.view(2, 1, 1, 1) * (lateral + 0.7 * deep), atol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_mirrored_measurement_shows_the_mirrored_volume(axis):
+    operator = SymmetricOperator(kernel(8, 4), (5, 7))
+    volume, symmetry = rand(2, *operator.period, 48), operator.symmetry
+    expected = symmetry.mirror_measurement(operator.forward(volume), axis)
+    assert torch.allclose(operator.forward(symmetry.mirror_volume(volume, axis)), expected, 1e-4)
+    assert FftOperator(kernel(8, 4, FftOperator), (5, 7)).symmetry is None
+
+
+def test_an_fft_operator_past_the_memory_limit_is_refused():
+    with pytest.raises(InputError, match="limit is 24 GB"):
+        FftOperator(kernel(8, 4, FftOperator), (2000, 2000))
 
 
 def test_tiles_keep_to_the_memory_budget():

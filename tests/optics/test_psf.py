@@ -119,18 +119,18 @@ ONE_PLANE = replace(SMALL, z_min_um=2, z_max_um=2)
 
 
 def test_the_cache_serves_the_same_optics_and_no_others(computed):
-    first = stored_kernel(ONE_PLANE).quarters[0]
-    assert stored_kernel(ONE_PLANE).quarters[0].equal(first)
+    first = stored_kernel(ONE_PLANE).planes[0]
+    assert stored_kernel(ONE_PLANE).planes[0].equal(first)
     assert len(computed) == 1
-    assert not stored_kernel(replace(ONE_PLANE, wavelength_nm=600)).quarters[0].equal(first)
+    assert not stored_kernel(replace(ONE_PLANE, wavelength_nm=600)).planes[0].equal(first)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:100], lambda b: b[:-600] + b"1234" + b[-596:]])
 def test_a_damaged_cache_entry_is_rebuilt(computed, tmp_path, damage):
-    first = stored_kernel(ONE_PLANE).quarters[0]
+    first = stored_kernel(ONE_PLANE).planes[0]
     (entry,) = tmp_path.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
-    assert stored_kernel(ONE_PLANE).quarters[0].equal(first)
+    assert stored_kernel(ONE_PLANE).planes[0].equal(first)
     assert len(computed) == 2
 
 
@@ -146,4 +146,4 @@ def test_the_cache_stays_within_its_limit_and_spares_other_files(computed, tmp_p
 def test_an_unwritable_cache_does_no_harm(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("PLENOSCOPE_CACHE", str(tmp_path / "file" / "cache"))
-    assert stored_kernel(ONE_PLANE).quarters[0].sum() == pytest.approx(1, abs=0.01)
+    assert stored_kernel(ONE_PLANE).planes[0].sum() == pytest.approx(1, abs=0.01)

@@ -62,12 +62,12 @@ def test_the_work_stays_on_the_device(kind, series, tmp_path, monkeypatch):
         assert_alike(reconstructor.process(frames), expected)
 
         # This is what a CUDA graph records.
-        cells, weight = reconstructor._correct(frames[2])
+        (cells, weight), _ = reconstructor._preprocess(frames[2])()
         assert card.holds(cells) and card.crossings
         card.crossings.clear()
-        coverage = PixelWeights.of(reconstructor.projector, weight)
+        weights = PixelWeights.of(reconstructor.operator, weight)
         with torch.no_grad():
-            (solution,) = reconstructor._solver._method(cells, coverage, Iterations(6, 2))
+            (solution,) = reconstructor._solver._prepared(cells, weights, Iterations(6, 2))
         assert card.holds(solution.volume) and not card.crossings
 
 

@@ -8,6 +8,7 @@ import torch
 from scipy import ndimage
 
 from lfcore.common.choices import METHODS
+from lfcore.geometry.lenslet.geometry import LensletGeometry
 from lfcore.lenslets.grid import LensletGrid
 from lfcore.reconstruction.rld import RichardsonLucy
 from lfcore.reconstruction.tcd import unet3d
@@ -18,6 +19,15 @@ from tests.support.microscopes import SMALL, SMALL_PIXELS, distance
 
 every_method = pytest.mark.parametrize("method", METHODS)
 sharp_methods = pytest.mark.parametrize("method", ["tcd", "rld"])
+both_operators = pytest.mark.usefixtures("either_operator")
+
+
+@pytest.fixture(params=["symmetric", "fft"])
+def either_operator(request, monkeypatch):
+    """A kernel that does not claim to be symmetric gets the FFT operator."""
+    if request.param == "fft":
+        kernel_at = LensletGeometry._kernel_at
+        monkeypatch.setattr(LensletGeometry, "_kernel_at", lambda *a: kernel_at(*a).unfolded())
 
 
 def project(scope, volume, **options):
@@ -32,6 +42,7 @@ def blob(shape, at):
 
 @every_method
 @pytest.mark.parametrize("at", [(1, 21, 50), (8, 45, 18)])
+@both_operators
 def test_a_bead_comes_back_where_it_was(scope, method, at):
     volume = reconstruct(project(scope, blob((11, 64, 72), at)), scope, method=method).data
     assert np.abs(np.subtract(np.unravel_index(volume.argmax(), volume.shape), at)).max() <= 1
@@ -39,6 +50,7 @@ def test_a_bead_comes_back_where_it_was(scope, method, at):
 
 @sharp_methods
 @pytest.mark.parametrize("z_um", [-6, 8])
+@both_operators
 def test_a_frame_drawn_by_ray_optics_gives_the_right_depth(scope, method, z_um):
     # Rays leave a point evenly in all directions, and each lands in one pixel under one lenslet.
     sines = np.random.default_rng(0).normal(size=(1_000_000, 3))
@@ -62,6 +74,7 @@ def test_values_are_proportional_to_light(scope, beads, method, gain):
 
 
 @sharp_methods
+@both_operators
 def test_the_volume_holds_the_specimens_light(scope, method):
     truth = blob((11, 64, 64), (2, 30, 30)) + blob((11, 64, 64), (7, 24, 40))
     volume = reconstruct(project(scope, truth), scope, method=method).data
@@ -70,12 +83,14 @@ def test_the_volume_holds_the_specimens_light(scope, method):
 
 @every_method
 @pytest.mark.parametrize("level", [0, 100])
+@both_operators
 def test_a_frame_without_light_gives_an_empty_volume(method, level):
     scope = Scope.rectified(replace(SMALL, dark_level=level), SMALL_PIXELS)
     assert not reconstruct(np.full((90, 99), level, np.uint16), scope, method=method).data.any()
 
 
 @sharp_methods
+@both_operators
 def test_a_uniform_specimen_shows_neither_a_border_nor_the_lenslets(scope, method):
     frame = project(scope, np.ones((11, 120, 120)))[63:-63, 63:-63]
     volume = reconstruct(frame, scope, method=method).data
@@ -86,6 +101,7 @@ def test_a_uniform_specimen_shows_neither_a_border_nor_the_lenslets(scope, metho
 
 
 @sharp_methods
+@both_operators
 def test_cropping_the_frame_hardly_changes_what_is_left(scope, method):
     frame = simulate(scope, specimen="tissue", lenslets=(30, 30), seed=1).frame
     whole = reconstruct(frame, scope, method=method).data[:, 28:-28, 28:-28].sum(0)
@@ -99,7 +115,7 @@ def test_tiles_leave_no_seams(scope, method):
     whole, tiled = (
         Reconstructor(scope, frame.shape, method=method, memory_bytes=m) for m in (2**30, 1)
     )
-    assert whole.projector.tiles.count == 1 < tiled.projector.tiles.count
+    assert whole.operator.tiles.count == 1 < tiled.operator.tiles.count
     expected = whole(frame)
     assert (
         np.abs(tiled(frame) - expected).max() < (0.03 if method == "tcd" else 1e-3) * expected.max()
@@ -114,15 +130,15 @@ def test_the_network_gives_the_same_in_strips(scope, monkeypatch):
 
 
 def test_momentum_adds_quality(scope, beads):
-    projector = Reconstructor(scope, beads.frame.shape, device="cpu").projector
-    frame = projector.from_image(torch.tensor(beads.frame[None].astype(np.float32)))
-    coverage, truth = (
-        PixelWeights.of(projector, torch.ones_like(frame)),
+    operator = Reconstructor(scope, beads.frame.shape, device="cpu").operator
+    frame = operator.from_image(torch.tensor(beads.frame[None].astype(np.float32)))
+    weights, truth = (
+        PixelWeights.of(operator, torch.ones_like(frame)),
         torch.tensor(beads.truth.data),
     )
     plain, faster = (
         psnr(
-            projector.to_zyx(RichardsonLucy(projector, frame, coverage, plain=plain).after(16)),
+            operator.to_zyx(RichardsonLucy(operator, frame, weights, plain=plain).after(16)),
             truth,
         )
         for plain in (True, False)
@@ -132,6 +148,7 @@ def test_momentum_adds_quality(scope, beads):
 
 @sharp_methods
 @pytest.mark.parametrize("voxels", [1, 2, 3, 9])
+@both_operators
 def test_any_voxel_count_covers_the_frame_with_the_same_light(scope, beads, method, voxels):
     volume = reconstruct(beads.frame, scope, method=method, voxels_per_lenslet=voxels)
     assert volume.data.shape == (11, 18 * voxels, 20 * voxels)

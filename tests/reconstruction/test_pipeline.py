@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from lfcore.common.choices import METHODS
+from lfcore.geometry.lenslet.geometry import LensletGeometry
 from lfcore.operators.base import LinearMap
 from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.reconstruction import pipeline
 from lfcore.reconstruction.tcd.live import LiveConfig, LiveTcd
 from lfcore.reconstruction.tcd.model_files import save_model, shipped_model
 from lfcore.reconstruction.tcd.paper import PaperConfig, PaperTcd
@@ -64,18 +64,18 @@ def test_a_real_frames_volume_is_the_same_wherever_its_series_starts(data, model
 def test_a_retry_with_less_memory_gives_the_same_volumes(scope, frames, monkeypatch):
     reconstructor = Reconstructor(scope, (90, 99))
     expected = volumes(reconstructor, frames)
-    project, first = LinearMap.__call__, reconstructor.projector
+    project, first = LinearMap.__call__, reconstructor.operator
 
     def short_of_memory(self, volume):
-        if self is first.project or volume.shape[2] > 1:
+        if self is first.forward or len(volume) > 1:
             raise torch.OutOfMemoryError
         return project(self, volume)
 
     monkeypatch.setattr(LinearMap, "__call__", short_of_memory)
     assert distance(volumes(reconstructor, frames[:0:-1])[0], expected[2]) < 0.02
-    assert reconstructor.projector is not first
+    assert reconstructor.operator is not first
 
-    monkeypatch.setattr(LinearMap, "__call__", lambda *_: short_of_memory(first.project, None))
+    monkeypatch.setattr(LinearMap, "__call__", lambda *_: short_of_memory(first.forward, None))
     with pytest.raises(InputError, match="too little free memory"):
         reconstructor(frames[0])
 
@@ -83,7 +83,7 @@ def test_a_retry_with_less_memory_gives_the_same_volumes(scope, frames, monkeypa
 def test_a_model_is_swapped_on_the_same_operator_and_named(scope, frames, tmp_path):
     save_model(LiveTcd(LiveConfig(1, 4)), path := tmp_path / "mine.safetensors", {})
     reconstructor = Reconstructor(scope, (90, 99))
-    projector, (before,) = reconstructor.projector, reconstructor.process(frames[:1])
+    operator, (before,) = reconstructor.operator, reconstructor.process(frames[:1])
     reconstructor.use_model(path)
     with pytest.raises(InputError, match="no such model"):
         reconstructor.use_model(tmp_path / "absent")
@@ -95,7 +95,7 @@ def test_a_model_is_swapped_on_the_same_operator_and_named(scope, frames, tmp_pa
         assert told["model_sha256"] == hashlib.sha256(file.read_bytes()).hexdigest()
     reconstructor.use_model(None)
     assert np.array_equal(reconstructor(frames[0]), before.volume)
-    assert reconstructor.projector is projector
+    assert reconstructor.operator is operator
 
 
 def test_a_swap_that_fails_half_way_leaves_the_old_model(scope, frames, tmp_path, monkeypatch):
@@ -106,7 +106,7 @@ def test_a_swap_that_fails_half_way_leaves_the_old_model(scope, frames, tmp_path
     def short_of_memory(*_):
         raise MemoryError
 
-    monkeypatch.setattr(pipeline, "FrameCorrector", short_of_memory)
+    monkeypatch.setattr(LensletGeometry, "preprocessor", short_of_memory)
     with pytest.raises(MemoryError):
         reconstructor.use_model(tmp_path / "paper")
     assert np.array_equal(reconstructor(frames[0]), before)

@@ -8,9 +8,7 @@ from scipy import ndimage
 
 from lfcore.common.choices import RLD_ITERATIONS
 from lfcore.common.filters import resize_laterally
-from lfcore.geometry.lenslet.correction import FrameCorrector
-from lfcore.operators.lenslet.kernel import Kernel, smoothed_kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.geometry.selection import geometry_of
 from lfcore.reconstruction.rld import RichardsonLucy
 from lfcore.reconstruction.tcd.first_estimate import first_estimate
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
@@ -90,26 +88,25 @@ def backgrounds(optics, method):
 
 def held_out_errors(frame, scope):
     """How far `tcd` and `rld` miss a tenth of the pixels, which they were not shown, in %."""
-    kernel, layout = Kernel.of(scope, 4), scope.layout(frame.shape)
-    cells, weight = FrameCorrector(scope, layout, kernel, torch.device("cpu"))(frame)
+    geometry = geometry_of(scope, 4, torch.device("cpu"))
+    (cells, weight), _ = geometry.preprocessor(frame.shape)(frame)()
+    view_shape = geometry.field_of_view(frame.shape).shape
     hidden = torch.rand(cells.shape, generator=torch.Generator().manual_seed(0)) < 0.1
     shown, asked = weight * ~hidden, weight * hidden
 
-    def error(projector, coverage, volume):
-        prediction = projector.project(volume)
+    def error(operator, weights, volume):
+        prediction = operator.forward(volume)
         unit = cells.mean()
-        prediction *= coverage.view_gains(cells * shown / unit, prediction / unit)
+        prediction *= operator.view_gains(cells * shown / unit, prediction / unit, weights.weight)
         return float(100 * ((prediction - cells) * asked).norm() / (cells * asked).norm())
 
-    projector = SymmetricOperator(smoothed_kernel(kernel), layout.lenslets, kept=kernel.lit)
-    coverage = PixelWeights.of(projector, shown)
-    rld = error(
-        projector, coverage, RichardsonLucy(projector, cells, coverage).after(RLD_ITERATIONS)
-    )
-    projector = SymmetricOperator(kernel, layout.lenslets)
-    coverage = PixelWeights.of(projector, shown)
-    solve = load_model(shipped_model()).method(projector)
-    volume = solve(cells * ~hidden, coverage, None)[0].volume
+    operator = geometry.forward_model(view_shape, smoothed=True)
+    weights = PixelWeights.of(operator, shown)
+    rld = error(operator, weights, RichardsonLucy(operator, cells, weights).after(RLD_ITERATIONS))
+    operator = geometry.forward_model(view_shape)
+    weights = PixelWeights.of(operator, shown)
+    solve = load_model(shipped_model()).prepare(operator)
+    volume = solve(cells * ~hidden, weights, None)[0].volume
     # What lies outside the frame is not returned, so it is taken from the deconvolution.
-    outside, _ = first_estimate(projector, cells, coverage)
-    return error(projector, coverage, projector.from_zyx(volume, outside)), rld
+    outside, _ = first_estimate(operator, cells, weights)
+    return error(operator, weights, operator.from_zyx(volume, outside)), rld

@@ -1,6 +1,5 @@
 """From a raw frame to the measurement that the projection operator models."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -61,7 +60,9 @@ class FrameCorrector:
         self._offset = OffsetMeter(layout, kernel, device)
         # A dark frame shows the hot pixels. Without one they are told from the specimen by
         # their width, which takes a diffraction spot wider than a pixel.
-        self._find_spikes = scope.dark is None and layout.pixels >= _LEAST_SPOT_PX * optics.lens_cycles
+        self._find_spikes = (
+            scope.dark is None and layout.pixels >= _LEAST_SPOT_PX * optics.lens_cycles
+        )
 
         self._hot = torch.zeros(layout.frame_shape, dtype=torch.bool, device=device)
         if scope.dark is not None:

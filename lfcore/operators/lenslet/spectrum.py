@@ -26,7 +26,6 @@ from ..products import matmul
 from .kernel import Kernel
 from .tiling import AxisTiles, ScatterSum, Tiles
 
-
 # oneDNN works on this many channels at a time.
 _CHANNEL_BLOCK = 16
 # Up to this many channels, a product reorders them faster than indexing does.

@@ -73,20 +73,20 @@ class SymmetricOperator(LensletOperator):
         forth = product(transposes)
         check_cancelled()
         back = product(transposes.mT)
+        self._parts = volume, frame, forth, back
         # The maps must not refer to the operator, or its memory would wait for the collector.
         self.forward = _on_batches(
             lambda cells: frame.synthesise(forth(volume.analyse(cells))),
             lambda cells: volume.synthesise(back(frame.analyse(cells))),
         )
         self.adjoint = self.forward.T
-        self._forth, self._make_inverse = forth, partial(_inverse, volume, frame, forth, back)
         self._inverses: dict[tuple[float, ...], LinearMap] = {}
 
     def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap:
         if lambdas not in self._inverses:
-            key = self._cache_key and (self._cache_key, lambdas)
-            grams = _cached(key, lambda: _inverse_grams(self._forth.matrices, lambdas))
-            self._inverses[lambdas] = self._make_inverse(grams)
+            key, forth = self._cache_key and (self._cache_key, lambdas), self._parts[2]
+            grams = _cached(key, lambda: _inverse_grams(forth.matrices, lambdas))
+            self._inverses[lambdas] = _inverse(*self._parts, grams)
         return self._inverses[lambdas]
 
     @property

@@ -138,7 +138,9 @@ class DenoisingStep(nn.Module):
             power = avg_pool2d(current.square().mean(1, keepdim=True), voxels)
             scale = interpolate(_local_rms(power), size, mode="bilinear")
             # How much is left unexplained tells the network how noisy or how flawed the frame is.
-            missed, seen = (operator.to_views(v.square()).mean(1)[:, None] for v in (miss, weighted))
+            missed, seen = (
+                operator.to_views(v.square()).mean(1)[:, None] for v in (miss, weighted)
+            )
             misfit = (_local_rms(missed) / _local_rms(seen)).clamp(SETTINGS.least_misfit, 1)
             misfit = interpolate(misfit.log() + SETTINGS.misfit_offset, size, mode="bilinear")
         dtype = network_dtype(operator.device)

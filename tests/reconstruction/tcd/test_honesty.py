@@ -43,16 +43,16 @@ def test_each_frame_picks_its_own_regularisation_and_without_jumps(scope, beads)
     light = simulate(scope, volume=beads.truth).frame[:90, :90]
     light *= 300 / light.max()
     noise = np.random.default_rng(0).poisson(light) - light
-    projector = Reconstructor(scope, light.shape, device="cpu").projector
+    operator = Reconstructor(scope, light.shape, device="cpu").operator
 
     def estimates(shares):
         frames = np.float32([light + share * noise for share in shares])
-        cells = projector.from_image(torch.from_numpy(frames))
-        return first_estimate(projector, cells, PixelWeights.of(projector, torch.ones_like(cells)))
+        cells = operator.from_image(torch.from_numpy(frames))
+        return first_estimate(operator, cells, PixelWeights.of(operator, torch.ones_like(cells)))
 
     _, picked = estimates(shares := np.linspace(0.8, 1.2, 9))
     assert (picked.smoothing.diff() > 0).all()
     before = int(picked.iterations.diff().nonzero()[0])
     starts, picked = estimates(np.linspace(shares[before], shares[before + 1], 25))
-    steps = projector.to_zyx(starts).diff(dim=0).flatten(1).norm(dim=1)
+    steps = operator.to_zyx(starts).diff(dim=0).flatten(1).norm(dim=1)
     assert picked.iterations[0] > picked.iterations[-1] and steps.max() < 3 * steps.median()
