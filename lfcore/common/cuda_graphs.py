@@ -3,7 +3,7 @@
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -24,7 +24,7 @@ class GraphReplay(Generic[_T]):
     """
 
     def __init__(self) -> None:
-        self._key: Hashable = None
+        self._key: object = None
         self._graph: _Graph[_T] | None = None
         self._refused = False
 
@@ -33,7 +33,7 @@ class GraphReplay(Generic[_T]):
         """Whether the last work ran as a graph."""
         return self._graph is not None
 
-    def __call__(self, key: Hashable, work: Callable[..., _T], *inputs: Tensor) -> _T:
+    def __call__(self, key: object, work: Callable[..., _T], *inputs: Tensor) -> _T:
         """Return `work(*inputs)`. The `key` stands for all else that the work depends on."""
         key = key, torch.is_inference_mode_enabled(), *(one.shape for one in inputs)
         repeated, self._key = key == self._key, key

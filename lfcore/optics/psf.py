@@ -86,7 +86,7 @@ def plane_psf(
     points = voxels * math.ceil(max(cycles, _MIN_POINTS) / voxels)
     images = _point_images(optics, z_um, pixels, points, aberration)
     for axis in (0, 1):
-        images = _mix_along_axis(tent_weights(points, voxels), images, axis, pixels)
+        images = mix_images_along(tent_weights(points, voxels), images, axis, pixels)
     return images
 
 
@@ -112,7 +112,7 @@ def mix_quarter_images(quarter: Tensor, weights: Tensor, pixels: int) -> Tensor:
     images, mirrored = pad(quarter, [pixels] * 4), weights.shape[1] // 3 // 2
     for axis in (0, 1):
         whole = torch.cat([images, images.narrow(axis, 0, mirrored).flip(axis, axis + 2)], axis)
-        images = _mix_along_axis(weights, whole, axis, pixels)
+        images = mix_images_along(weights, whole, axis, pixels)
     return images.contiguous()
 
 
@@ -202,7 +202,7 @@ def _lenslet_transmittance(optics: Optics, samples: int) -> Tensor:
     return torch.polar(open_area.sqrt(), -math.pi * optics.lens_cycles * radius**2)
 
 
-def _mix_along_axis(weights: Tensor, images: Tensor, axis: int, pixels: int) -> Tensor:
+def mix_images_along(weights: Tensor, images: Tensor, axis: int, pixels: int) -> Tensor:
     """Return weighted sums, along one axis, of the images of the positions in a cell.
 
     Each row of `weights` spans three cells. A neighbouring cell's images are the same ones,

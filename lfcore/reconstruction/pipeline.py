@@ -88,6 +88,7 @@ class Reconstructor:
         self._method_name, self._voxels = method, voxels_per_lenslet
         self._memory_bytes, self._progress = memory_bytes, progress
         self._transfer = DeviceTransfer(self.device)
+        self._fallback: Solver | None = None
 
         chosen, self._made_by = _load_method(method, iterations, model, self._scope, self.device)
         geometry = self._geometry_for(chosen)
@@ -142,7 +143,7 @@ class Reconstructor:
     def use_model(self, model: str | Path | None) -> None:
         """Go on with this model file, or with the shipped one.
 
-        The operator stays if the new model works on it. A model that cannot be used changes nothing.
+        The operator stays if it serves the new model. A model that cannot be used changes nothing.
         """
         model = model or shipped_model()
         _check_options(self._method_name, None, self._voxels, model)
@@ -225,8 +226,7 @@ class Reconstructor:
     def _set_up(self, method: Method, geometry: Geometry) -> None:
         solver = self._solver_for(method, geometry)
         self._preprocess = geometry.preprocessor(self.frame_shape)
-        self._geometry, self._solver = geometry, solver
-        self._fallback: Solver | None = None
+        self._geometry, self._solver, self._fallback = geometry, solver, None
 
 
 def _load_method(

@@ -25,8 +25,9 @@ class Rearranged:
         self._inner, self.sampling, self.device = inner, inner.sampling, inner.device
         self.forward = self._wrapped(inner.forward)
         self.adjoint, self.white = self.forward.T, inner.white.view(1, -1, 1, 1)
-        for name in ("to_zyx", "to_views", "to_image"):
-            setattr(self, name, lambda data, f=getattr(inner, name): f(turn(data)))
+        self.to_zyx = lambda volume: inner.to_zyx(turn(volume))
+        self.to_views = lambda measurement: inner.to_views(turn(measurement))
+        self.to_image = lambda measurement: inner.to_image(turn(measurement))
 
     @staticmethod
     def _wrapped(linear):

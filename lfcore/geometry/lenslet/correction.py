@@ -123,7 +123,7 @@ class FrameCorrector:
     def _light(self, image: Tensor) -> tuple[Tensor, Tensor, float]:
         """Return the frame less its dark level, on the sensor and in cells, and `Health.off_dark`.
 
-        That score is over 1 where the frame contradicts the level, and the gaps cannot tell its own.
+        That is over 1 where the frame contradicts the level, and the gaps cannot tell its own.
         """
 
         def less(dark: Tensor | float) -> tuple[Tensor, Tensor, Offset]:

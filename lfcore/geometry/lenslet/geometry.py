@@ -1,5 +1,6 @@
 """The `Geometry` of a microscope with a square lenslet grid in its image plane."""
 
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 import torch
@@ -26,7 +27,7 @@ class LensletGeometry:
         self, scope: Scope, voxels: int, device: torch.device, *, progress: bool = False
     ) -> None:
         self.scope, self.voxels, self.device = scope, voxels, device
-        self.depths_um = tuple(scope.optics.depths_um)
+        self.depths_um: Sequence[float] = scope.optics.depths_um
         self._progress, self._layout = progress, lru_cache(1)(scope.layout)
 
     @cached_property

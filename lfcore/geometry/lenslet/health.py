@@ -103,7 +103,7 @@ class HealthCheck:
         return found
 
     def _image(self, counts: Tensor) -> tuple[Tensor, float]:
-        """Return the counts less their median, scaled to within ±1, and the median on that scale."""
+        """Return the counts less their median, scaled to ±1, and the median on that scale."""
         level = counts[::5, ::5].nanmedian().nan_to_num()
         image = (counts - level).nan_to_num_(0, 0, 0)
         scale = max(*torch.stack([image.amax(), -image.amin(), level.abs()]).tolist(), 1e-30)

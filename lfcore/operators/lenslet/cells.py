@@ -98,7 +98,7 @@ class LensletOperator(ABC):
         return join_cells(torch.unflatten(lenslets_first(cells), 3, self.kept.shape))
 
     def from_image(self, image: Tensor) -> Tensor:
-        """Return the measurement in the first lenslets of (batch, height, width) rectified images."""
+        """Return the measurement in the first lenslets of rectified (batch, y, x) images."""
         (rows, columns), n = self.lenslets, len(self.kept)
         cells = split_cells(image[:, : rows * n, : columns * n], n)
         return batch_first(cells[..., self.kept].contiguous())

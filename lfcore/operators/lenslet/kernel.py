@@ -202,8 +202,8 @@ def checked_radius(optics: Optics, pixels: int, voxels: int) -> int:
     if max(radii) > MAX_PSF_RADIUS_LENSLETS or size > MAX_PSF_BYTES:
         raise InputError(
             f"for z from {optics.z_min_um:g} to {optics.z_max_um:g} µm the PSF would reach "
-            f"{max(radii)} lenslets and take {size / 2**30:.1f} GB; the limits are {MAX_PSF_RADIUS_LENSLETS} "
-            f"lenslets and {MAX_PSF_BYTES / 2**30:g} GB. Narrow z_min_um and z_max_um, or use fewer "
-            "planes or voxels per lenslet"
+            f"{max(radii)} lenslets and take {size / 2**30:.1f} GB; the limits are "
+            f"{MAX_PSF_RADIUS_LENSLETS} lenslets and {MAX_PSF_BYTES / 2**30:g} GB. Narrow z_min_um "
+            "and z_max_um, or use fewer planes or voxels per lenslet"
         )
     return max(radii)

@@ -46,7 +46,7 @@ class AxisTiles:
     def places(self, lenslets: int, *, overlap: bool) -> tuple[slice, Tensor]:
         """Return which places of a tile are used, and the (places, count) lenslets that they hold.
 
-        Only the first `lenslets` of the period have values. The halo is used if the tiles `overlap`.
+        Only the first `lenslets` of the period have values. Tiles that `overlap` use their halo.
         """
         whole = (
             torch.arange(self.size)[:, None] + torch.arange(self.count) * self.stride - self.halo

@@ -75,7 +75,7 @@ def enforce_consistency(
     for done in range(1, iterations):
         corrected.lerp_(deconvolution.after(1), (per_item(wanted_iterations) - done).clamp(0, 1))
     volumes += haze
-    # The correction has the views' sampling grid in it, so it is smoothed once more than the volume.
+    # The correction has the views' pixel grid in it, so it is smoothed once more than the volume.
     gain = operator.to_zyx(corrected) / volumes.clamp(min=1e-30)
     return volumes.mul_(smoothed(smoothed(gain.clamp_(max=SETTINGS.most_gain))))
 

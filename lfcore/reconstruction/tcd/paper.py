@@ -124,7 +124,7 @@ class PaperTcd(Tcd):
         return self._denoiser(views)(0, times, state) * self.unit(views)
 
     def noise_error(self, views: Tensor, truth: Tensor, chance: torch.Generator) -> Tensor:
-        """Return the loss that trains the baselines: the error in the predicted noise (equation 3)."""
+        """Return the baselines' loss: the error in the predicted noise (equation 3)."""
         times = torch.randint(1, TIMES + 1, [len(views)], generator=chance).to(views.device)
         sigma = _sigmas(views.device)[times].view(-1, 1, 1, 1)
         noise = torch.randn(truth.shape, generator=chance).to(views.device)
