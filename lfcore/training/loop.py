@@ -248,9 +248,9 @@ def _batch_thread(device: torch.device) -> Iterator[ThreadPoolExecutor]:
     cores = torch.get_num_threads()
     own = max(1, cores // 3) if device.type == "cpu" else cores
     executor = ThreadPoolExecutor(1, initializer=take_cores, initargs=(own,))
-    torch.set_num_threads(max(1, cores - own) if device.type == "cpu" else cores)
+    take_cores(max(1, cores - own) if device.type == "cpu" else cores)
     try:
         yield executor
     finally:
         executor.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
+        take_cores(cores)

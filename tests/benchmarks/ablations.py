@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from lfcore.common.devices import default_device
-from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.geometry.selection import geometry_of
 from lfcore.reconstruction.tcd.model_files import load_model
-from lfcore.reconstruction.tcd.paper import views_of
-from lfcore.training.data.simulated import RandomSpecimens, SimulatedSamples
+from lfcore.reconstruction.tcd.paper import sensor_views
+from lfcore.training.data.microscopes import ScopeMicroscopes
+from lfcore.training.data.simulated import SimulatedSamples
+from lfcore.training.data.specimens import RandomSpecimens
 from lfcore.training.evaluation import Baselines
 from lfcore.training.metrics import edge_preservation, psnr, ssim
 from plenoscope import Optics, Scope, train
@@ -39,11 +40,11 @@ BASELINES = ("ddim", 50), ("ddpm", 300), ("ddpm", 500), ("ddpm", 700)
 def run(folder):
     scope, device = Scope.rectified(OPTICS, 7), default_device()
     scope.save(folder / "small.scope")
-    kernel = Kernel.of(scope, VOXELS)
-    own = SymmetricOperator(kernel, (SIDE, SIDE), device=device), kernel
-    source = SimulatedSamples(RandomSpecimens(["tubulin"]), device, own, flaws=0, photons=2000)
-    projector, samples = source.draw(np.random.default_rng(4), SPECIMENS, held_out=True)
-    views = torch.cat([views_of(projector, sample.frame, sample.coverage) for sample in samples])
+    geometry = geometry_of(scope, VOXELS, device)
+    microscopes = ScopeMicroscopes(geometry, SIDE)
+    source = SimulatedSamples(RandomSpecimens(["tubulin"]), microscopes, flaws=0, photons=2000)
+    operator, samples = source.draw(np.random.default_rng(4), SPECIMENS, held_out=True)
+    views = torch.cat([sensor_views(operator, one.measurement, one.weights) for one in samples])
 
     def scores(name, volumes):
         for metric in (psnr, ssim, edge_preservation):
@@ -62,7 +63,7 @@ def run(folder):
         yield f"{name}: M parameters", sum(p.numel() for p in model.parameters()) / 1e6, None
         yield from scores(name, volumes.to(device))
 
-    baselines = list(map(Baselines(*own), samples))
+    baselines = list(map(Baselines(geometry, operator), samples))
     for name in baselines[0]:
         yield from scores(name, [volumes[name] for volumes in baselines])
     # A step of the baseline costs less, so it gets more: over twice the time of the others.

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from lfcore.common.filters import resize_laterally
-from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.geometry.selection import geometry_of
 from lfcore.reconstruction.tcd.model_files import shipped_model
 from lfcore.reconstruction.weights import PixelWeights
+from lfcore.training.data.microscopes import UNSEEN_OPTICS
 from lfcore.training.data.samples import Sample
-from lfcore.training.evaluation import UNSEEN_OPTICS, Baselines
+from lfcore.training.evaluation import Baselines
 from lfcore.training.metrics import psnr
 from plenoscope import Scope, evaluate, reconstruct
 from tests.support import reference
@@ -68,17 +68,16 @@ def run_independent(folder):
         inside = ..., *[slice(MARGIN * n, -MARGIN * n)] * 2
         images = reference.project(optics, volumes)[inside]
         scope = Scope.rectified(optics, n)
-        kernel = Kernel.of(scope, 4)
-        projector = SymmetricOperator(kernel, (FIELD, FIELD))
-        baselines = Baselines(projector, kernel)
+        geometry = geometry_of(scope, 4, torch.device("cpu"))
+        operator = geometry.forward_model((FIELD, FIELD))
+        baselines = Baselines(geometry, operator)
         for kind, image, volume in zip(kinds, images, volumes[inside], strict=True):
             exposure = 2000 / image.max()
             frame = rng.poisson(image * exposure).astype(np.float32)
             truth = resize_laterally(torch.tensor(volume * exposure)[None], (4 * FIELD, 4 * FIELD))
-            cells = projector.from_image(torch.tensor(frame)[None])
-            found = baselines(
-                Sample(cells, PixelWeights.of(projector, torch.ones_like(cells)), truth)
-            )
+            measurement = operator.from_image(torch.tensor(frame)[None])
+            weights = PixelWeights.of(operator, torch.ones_like(measurement))
+            found = baselines(Sample(measurement, weights, truth))
             found["model"] = torch.tensor(reconstruct(frame, scope).data)
             results[kind].append({method: psnr(v, truth) for method, v in found.items()})
     scores = {

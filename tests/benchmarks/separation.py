@@ -8,17 +8,16 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont
 from scipy.stats import mannwhitneyu
 
-from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.geometry.selection import geometry_of
 from lfcore.reconstruction.quality.features import FEATURE_COUNT
 from lfcore.reconstruction.quality.icd import InterClassDetector
 from lfcore.reconstruction.tcd.model_files import load_model
-from lfcore.simulation.specimens import draw_specimen
-from lfcore.training.data.microscopes import SimulatedMicroscope
-from lfcore.training.data.samples import in_view, observe, rig_canvas
+from lfcore.training.data.microscopes import ScopeMicroscopes
+from lfcore.training.data.specimens import plain_specimens
 from plenoscope import train
 from tests.benchmarks.trust import PUBLISHED
 from tests.benchmarks.tuning import SCOPE
@@ -31,14 +30,12 @@ _STEPS = {"live": 640, "paper": 400}
 
 
 def run(folder, figure=None, presets=_STEPS):
-    kernel, rng, panels = Kernel.of(SCOPE, 4), np.random.default_rng(9), {}
-    rig = SimulatedMicroscope.build(
-        projector := SymmetricOperator(kernel, (_SIDE, _SIDE)), kernel, 0, rng
-    )
+    geometry, rng, panels = geometry_of(SCOPE, 4, torch.device("cpu")), np.random.default_rng(9), {}
+    microscope = ScopeMicroscopes(geometry, _SIDE).build(0, rng)
 
     def sample(kind):
-        specimens = (draw_specimen(kind, rig_canvas(rig, rng)) for _ in range(1000))
-        return observe(rig, in_view(rig, specimens), 2000, 1.5, rng)
+        specimen = microscope.grid.first_in_view(plain_specimens(kind, microscope.grid, rng))
+        return microscope.observe(specimen, 2000, 1.5, rng)
 
     samples = [sample(kind) for kind in KINDS for _ in range(_EACH)]
     for preset in presets:
@@ -46,8 +43,8 @@ def run(folder, figure=None, presets=_STEPS):
             steps = _STEPS[preset]
             train(path, scope=SCOPE, preset=preset, specimens=KINDS[:1], steps=steps, **_SETTINGS)
         model = load_model(path)
-        solve = model.method(projector)
-        rows = [solve(one.frame, one.coverage, None)[0].features for one in samples]
+        solve = model.prepare(microscope.operator)
+        rows = [solve(one.measurement, one.weights)[0].diagnostics.features for one in samples]
         for count in (PUBLISHED, FEATURE_COUNT):
             detector = InterClassDetector(model.detector.familiar[:, :count])
             scores = np.reshape([detector.distance(row[:count]) for row in rows], (-1, _EACH))

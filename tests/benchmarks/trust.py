@@ -14,9 +14,11 @@ from lfcore.reconstruction import pipeline
 from lfcore.reconstruction.quality.icd import InterClassDetector
 from lfcore.reconstruction.tcd import live
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
-from lfcore.training.data.simulated import RandomSpecimens, SimulatedSamples
-from lfcore.training.evaluation import UNSEEN_OPTICS
-from lfcore.training.tcd_batches import batch_features, tcd_task
+from lfcore.training.data.microscopes import UNSEEN_OPTICS, RandomMicroscopes
+from lfcore.training.data.simulated import SimulatedSamples
+from lfcore.training.data.specimens import RandomSpecimens
+from lfcore.training.tcd_batches import batch_features
+from lfcore.training.tcd_setup import tcd_task
 from plenoscope import Reconstructor
 from tests.benchmarks.tuning import SCOPE, field
 from tests.support.faults import OBJECTIVES, FaultyMicroscope
@@ -38,10 +40,11 @@ def run(folder):
 def false_alarms(microscopes=20):
     """On frames like those of the training, from other random microscopes."""
     model = load_model(shipped_model())
-    course = tcd_task(
-        model, SimulatedSamples(RandomSpecimens(choices.SPECIMENS), torch.device("cpu")), 8, 2
+    source = SimulatedSamples(
+        RandomSpecimens(choices.SPECIMENS), RandomMicroscopes(torch.device("cpu"))
     )
-    rows = batch_features(model, map(course.make_batch, range(microscopes)))
+    task = tcd_task(model, source, frames_per_batch=8, seed=2)
+    rows = batch_features(model, map(task.make_batch, range(microscopes)))
     five = InterClassDetector(model.detector.familiar[:, :PUBLISHED])
     for name, detector, percentile, target in (
         ("by default", model.detector, None, ("<=", 2)),
@@ -99,7 +102,12 @@ def cost():
     frame = field("cells", 0)[0]
     scenes = {"88×88": (frame[66:-66, 66:-66], SCOPE), "220×220": (frame, SCOPE)}
     scenes |= {name: real_frame(name) for name in _REAL[:2] if DATA.is_dir()}
-    parts = (live, "features"), (live, "misfits"), (HealthCheck, "__call__"), (pipeline, "judge")
+    parts = (
+        (live, "icd_features"),
+        (live, "misfits"),
+        (HealthCheck, "__call__"),
+        (pipeline, "judge"),
+    )
     with ExitStack() as stack:
         for owner, name in parts:
             stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))

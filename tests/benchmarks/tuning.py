@@ -48,7 +48,7 @@ def flagged(found):
 
 
 def run(folder):
-    yield from without_truths(folder / "blind")
+    yield from without_truths(folder / "self-supervised")
     yield from with_truths(folder / "true")
     yield from mishaps(folder / "mishaps")
 

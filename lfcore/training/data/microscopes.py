@@ -1,22 +1,38 @@
-"""Random microscopes, each with the flaws that its calibration does not know of."""
+"""Simulated lenslet microscopes, with random optics and random flaws.
 
-import math
+Only this module and `pairs.py` know how a lenslet grid lays out its frames and volumes.
+"""
+
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
 
+from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError
+from lfcore.common.filters import gaussian_blur
+from lfcore.geometry.base import Geometry
+from lfcore.geometry.lenslet.geometry import LensletGeometry
+from lfcore.lenslets.resample import split_cells
+from lfcore.operators.lenslet.cells import LensletOperator, batch_first
 from lfcore.operators.lenslet.kernel import Kernel, checked_radius
 from lfcore.operators.lenslet.symmetric import SymmetricOperator
 from lfcore.operators.lenslet.tiling import Tiles
 from lfcore.optics.parameters import Optics
 from lfcore.optics.psf import Aberration
-from lfcore.simulation.noise import log_uniform
+from lfcore.preprocessing.flat_field import flat_field_gains
+from lfcore.reconstruction.weights import PixelWeights
+from lfcore.simulation.noise import add_camera_noise, log_uniform
+from lfcore.simulation.specimens import canvas_for
 
-# Magnification, numerical aperture and index of common objectives.
+from .samples import Sample, patch_side
+from .specimens import SpecimenGrid
+
+# The magnification, numerical aperture and index of the objectives that training draws.
 _OBJECTIVES = (
     (10, 0.3, 1.0),
     (10, 0.45, 1.33),
@@ -30,154 +46,306 @@ _OBJECTIVES = (
     (63, 1.3, 1.47),
     (100, 1.4, 1.515),
 )
-_VOXELS_PER_SAMPLE = 110_000
-_MOST_COUPLINGS = 1_000_000
-_MOST_BYTES = 6 * 2**30
+# These have other objectives, and so test a model on microscopes that it has never seen.
+UNSEEN_OPTICS = (
+    Optics(32, 0.7, 1.33, 520, 125, 2800, 125 / 11, -30, 30, 1.5),
+    Optics(50, 1.15, 1.35, 590, 110, 2400, 110 / 15, -9, 9, 0.6),
+    Optics(14, 0.42, 1.33, 510, 130, 2000, 10, -120, 120, 8),
+)
+# The voxels across a lenslet of a random microscope, and their odds for a model and for a preview.
+_VOXELS = 2, 3, 4, 5, 6
+_VOXEL_ODDS, _PREVIEW_VOXEL_ODDS = (0.05, 0.1, 0.62, 0.09, 0.14), (0.4, 0.3, 0.3, 0, 0)
+# By this chance, a random microscope with few enough planes has specimens with two in place of one.
+_SPLIT_PLANES_CHANCE, _MAX_PLANES_TO_SPLIT = 0.3, 32
+# The specimen reaches this many lenslets past the frame, so that its light falls on the edge.
+_MARGIN_LENSLETS = 3
+# Frames are made on twice the voxels of the truth: always up to the first number of them, and up to
+# the second if a cell's voxels times its pixels stay below the third.
+_ALWAYS_FINER, _MAX_FINER, _MAX_COUPLINGS = 4, 6, 1_000_000
+# The operator that makes frames is built again and again, and may take this much.
+_MAX_OPERATOR_BYTES = 6 * 2**30
 
 
 @dataclass(frozen=True)
-class SimulatedMicroscope:
-    """A microscope as it is, which makes the frames, and as modelled, which reconstructs them.
+class FlawSettings:
+    """How far a real microscope departs from its model, with flaws of strength 1.
 
-    The real one is wider than the frame, may go `extra_planes` deeper at each end, and may
-    sample the specimen more finely. The truth has `voxels` to a lenslet. `flaws` runs from 0, for
-    none, to 1.
+    Each flaw is random within its bound, which is a share unless it has a unit.
     """
 
-    real: SymmetricOperator
-    real_white: torch.Tensor
-    model: SymmetricOperator
-    model_kernel: Kernel
-    voxels: int
-    extra_planes: int
+    # The specimen goes on past each end of the depth range, by this share of the planes.
+    extra_depth: float = 0.25
+    # The aperture is usually smaller than the objective says, and scatters about that.
+    aperture_loss: float = 0.04
+    aperture: float = 0.06
+    wavelength: float = 0.06
+    sensor_distance: float = 0.12
+    fill_factor_loss: float = 0.08
+    # The loss of transmission at the pupil's edge.
+    pupil_edge_loss: float = 0.7
+    relay_blur_px: float = 0.9
+    # The σ of the grid's misplacement: by stretching across the whole frame, and by a shift. Both
+    # are in half pixels.
+    grid_stretch: float = 0.2
+    grid_shift: float = 0.5
+    # What is left of the camera's offset, as a share of the frame's mean.
+    offset: float = 0.05
+    # The chance that a frame is flat-fielded, and the σ of its white frame's errors.
+    flat_field_chance: float = 0.6
+    white_pixel_error: float = 0.04
+    white_lenslet_error: float = 0.02
+    # The chance of bad pixels, whatever the strength. Pixels are then dead beyond this many σ of a
+    # normal distribution, and saturated above this share of the brightest.
+    bad_pixels_chance: float = 0.15
+    dead_sigmas: float = 2.5
+    saturation: float = 0.8
+
+
+_FLAWS = FlawSettings()
+
+
+@dataclass(frozen=True)
+class LensletMicroscope:
+    """A `SimulatedMicroscope` with a lenslet grid.
+
+    `true_operator` makes the frames, with the flawed PSF and on all pixels of the sensor, and
+    `true_white` is its (N, N) image of an even specimen. `operator` is the model without flaws, and
+    `model_white` its (P,) image of that specimen. `flaws` is their strength, from 0 to 1.
+    """
+
+    operator: LensletOperator
+    model_white: Tensor
+    true_operator: LensletOperator
+    true_white: Tensor
+    grid: SpecimenGrid
     flaws: float
 
-    @classmethod
-    def build(
-        cls,
-        model: SymmetricOperator,
-        kernel: Kernel,
-        flaws: float,
-        rng: np.random.Generator,
-        *,
-        voxels: int | None = None,
-        sheets: int = 1,
-    ) -> Self:
-        """A real microscope for this model of one. Its specimens have `sheets` to each plane."""
+    def observe(
+        self, specimen: Tensor, photons: float, read_noise: float, rng: np.random.Generator
+    ) -> Sample:
+        """Return a noisy frame of a ZYX specimen on its `grid`, with the truth."""
+        true, flaws = self.true_operator, self.flaws
+        specimen = specimen.to(true.device)
+        volume = batch_first(split_cells(specimen[None], true.voxels).flatten(3))
+        images = true.to_image(true.forward(volume))[0], self.true_white.repeat(true.lenslets)
+        misregistered = _misregistered(torch.stack(images), flaws, rng)
+        light, white = self.operator.from_image(misregistered).chunk(2)
+        exposure = photons / light.max()
+        frame = add_camera_noise(light * exposure, rng, read_noise)
+        frame += flaws * rng.uniform(-_FLAWS.offset, _FLAWS.offset) * light.mean() * exposure
 
-        optics, voxels, given = kernel.optics, voxels or kernel.voxels, kernel.given
-        affordable = (2 * voxels * kernel.pixels) ** 2 * optics.planes * sheets < _MOST_COUPLINGS
-        finer = 2 * voxels if voxels <= 4 or (voxels <= 6 and affordable) else voxels
-        wider = model.lenslets[0] + 3, model.lenslets[1] + 3
-        extra = round(flaws * rng.uniform(0, 0.25) * optics.planes)
-        errors = (flaws * rng.uniform(-1, 1, 6)).tolist()
+        def normal(shape: tuple[int, ...]) -> Tensor:
+            return frame.new_tensor(rng.standard_normal(shape))
 
-        # Where the modelled microscope is near the limits, the real one gives up what it must.
-        true, beyond, fine = optics, 0, voxels
-        for option in ((extra, finer), (0, finer), (0, voxels)):
-            with suppress(InputError):
-                flawed = optics if given else _flawed(optics, flaws, errors, option[0], sheets)
-                if _fits(flawed, kernel.pixels, option[1], wider):
-                    true, beyond, fine = flawed, 0 if given else option[0], option[1]
-                    break
-        if given is None:
-            aberration = Aberration(errors[4], 1 - 0.7 * abs(errors[5]))
-            real = Kernel.compute(true, kernel.pixels, fine, aberration)
-        else:
-            real = Kernel.from_given(given, optics, kernel.pixels, fine)
-        every_pixel = torch.ones_like(real.lit)
-        projector = SymmetricOperator(
-            real,
-            wider,
-            kept=every_pixel,
-            device=model.device,
-            memory_bytes=_MOST_BYTES,
-            packed=False,
+        weight = torch.ones_like(frame)
+        if flaws and rng.random() < _FLAWS.flat_field_chance:
+            by_pixel = flaws * rng.uniform(0, _FLAWS.white_pixel_error) * normal(frame.shape)
+            by_lenslet = (
+                flaws * rng.uniform(0, _FLAWS.white_lenslet_error) * normal(frame.shape[:3])
+            )
+            measured = white * (1 + by_pixel) * (1 + by_lenslet[..., None])
+            gain, weight = flat_field_gains(measured, self.model_white)
+            frame = frame * gain
+        if rng.random() < _FLAWS.bad_pixels_chance:
+            alive = normal(frame.shape) < _FLAWS.dead_sigmas
+            weight = weight * alive * (light < _FLAWS.saturation * light.max())
+
+        # No method can know how much light the flaws lose, so the truth loses as much.
+        caught = white.mean((1, 2)).sum() / self.model_white.sum()
+        truth = self.grid.truth_of(specimen)[None] * exposure * caught
+        return Sample(frame, PixelWeights.of(self.operator, weight), truth)
+
+
+class ScopeMicroscopes:
+    """A `MicroscopeSource` that gives one scope's own microscope, with new flaws each time.
+
+    All share the forward model `operator`, which is the `geometry`'s for square frames of `side`
+    view pixels. Their truths have `truth_voxels` across a view pixel, by default the geometry's.
+    """
+
+    def __init__(self, geometry: Geometry, side: int, truth_voxels: int | None = None) -> None:
+        assert isinstance(geometry, LensletGeometry)
+        self.operator = geometry.forward_model((side, side))
+        self._kernel, self._truth_voxels = geometry.kernel, truth_voxels or geometry.voxels
+
+    def __call__(self, flaws: float, rng: np.random.Generator) -> LensletMicroscope:
+        # A user's own PSF stays exact, and gets only the flaws that `observe` adds.
+        if not flaws or self._kernel.given is not None:
+            return replace(self._flawless, flaws=flaws)
+        return self.build(flaws, rng)
+
+    def build(self, flaws: float, rng: np.random.Generator) -> LensletMicroscope:
+        """Compute a microscope anew, where a call would reuse the one whose PSF is exact."""
+        return _with_flaws(self.operator, self._kernel, flaws, rng, self._truth_voxels)
+
+    @cached_property
+    def _flawless(self) -> LensletMicroscope:
+        return self.build(0, np.random.default_rng(0))
+
+
+@dataclass(frozen=True)
+class RandomMicroscopes:
+    """A `MicroscopeSource` that gives a microscope with other optics each time.
+
+    Those `for_preview` have the few voxels that a preview has.
+    """
+
+    device: torch.device
+    for_preview: bool = False
+
+    def __call__(self, flaws: float, rng: np.random.Generator) -> LensletMicroscope:
+        voxels = int(
+            rng.choice(_VOXELS, p=_PREVIEW_VOXEL_ODDS if self.for_preview else _VOXEL_ODDS)
         )
-        return cls(projector, real.white.to(model.device), model, kernel, voxels, beyond, flaws)
-
-    def with_flaws(self, flaws: float, rng: np.random.Generator) -> Self:
-        """Another real microscope for the same model, from this one that has no flaws."""
-        if not flaws or self.model_kernel.given is not None:
-            return replace(self, flaws=flaws)
-        return self.build(self.model, self.model_kernel, flaws, rng, voxels=self.voxels)
-
-    @classmethod
-    def random(
-        cls, flaws: float, rng: np.random.Generator, device: torch.device, *, coarse: bool = False
-    ) -> Self:
-        """A `coarse` one mostly has the few voxels of a preview."""
-        odds = (0.4, 0.3, 0.3, 0, 0) if coarse else (0.05, 0.1, 0.62, 0.09, 0.14)
-        voxels = int(rng.choice([2, 3, 4, 5, 6], p=odds))
         optics = random_optics(rng)
         kernel = Kernel.compute(optics, round(optics.pitch_px), voxels)
-        side = training_side(optics, voxels)
-        model = SymmetricOperator(kernel, (side, side + int(rng.integers(-1, 2))), device=device)
-        sheets = 2 if optics.planes <= 32 and rng.random() < 0.3 else 1
-        return cls.build(model, kernel, flaws, rng, sheets=sheets)
+        side = patch_side(optics.planes, voxels)
+        lenslets = side, side + int(rng.integers(-1, 2))
+        operator = SymmetricOperator(kernel, lenslets, device=self.device)
+        split = optics.planes <= _MAX_PLANES_TO_SPLIT and rng.random() < _SPLIT_PLANES_CHANCE
+        return _with_flaws(operator, kernel, flaws, rng, voxels, sheets=2 if split else 1)
 
 
-def _flawed(optics: Optics, flaws: float, errors: list[float], extra: int, sheets: int) -> Optics:
-    """`errors` are random, and within ±`flaws`."""
-    beyond = (extra + 0.5 - 0.5 / sheets) * optics.z_step_um
-    return replace(
-        optics,
-        numerical_aperture=min(
-            optics.numerical_aperture * (1 - 0.04 * flaws + 0.06 * errors[0]),
-            (optics.numerical_aperture + optics.medium_index) / 2,
-        ),
-        wavelength_nm=optics.wavelength_nm * (1 + 0.06 * errors[1]),
-        sensor_distance_um=optics.sensor_gap_um * (1 + 0.12 * errors[2]),
-        lenslet_fill_factor=optics.lenslet_fill_factor - 0.08 * abs(errors[3]),
-        z_min_um=optics.z_min_um - beyond,
-        z_max_um=optics.depths_um[-1] + beyond,
-        z_step_um=optics.z_step_um / sheets,
-    )
-
-
-def _fits(optics: Optics, pixels: int, voxels: int, lenslets: tuple[int, int]) -> bool:
-    """Whether the operator is of a size to build again and again. A PSF past its limits raises."""
-    radius = checked_radius(optics, pixels, voxels)
-    tiles = Tiles.whole((lenslets[0] + radius, lenslets[1] + radius))
-    return tiles.nbytes(pixels**2, optics.planes * voxels**2) <= _MOST_BYTES
-
-
-def training_side(optics: Optics, voxels: int) -> int:
-    """The lenslets across a frame whose volume the `live` networks learn from in one step."""
-    return round(min(26, max(10, math.sqrt(_VOXELS_PER_SAMPLE / optics.planes) / voxels)))
-
-
-def random_flaws(rng: np.random.Generator) -> float:
-    return 0.0 if rng.random() < 0.4 else rng.random()
+def unseen_scopes() -> list[Scope]:
+    """Return a scope for rectified frames of each of the `UNSEEN_OPTICS`."""
+    return [Scope.rectified(optics, round(optics.pitch_px)) for optics in UNSEEN_OPTICS]
 
 
 def random_optics(rng: np.random.Generator) -> Optics:
+    """Draw a common objective, lenslets that roughly match it, a sensor and a range of depths.
+
+    A lenslet has 7 to 27 pixels across. The 11 to 64 planes span 4 to 28 lenslets of parallax, and
+    mostly lie around the native focal plane.
+    """
     magnification, aperture, index = _OBJECTIVES[rng.integers(len(_OBJECTIVES))]
-    pitch = rng.uniform(90, 160)
+    pitch_um = rng.uniform(90, 160)
     # Beyond about 11 cycles to a lenslet, more only makes the PSF slower to compute.
-    pitch = min(pitch, 11 * 0.55 * magnification / (2 * aperture))
-    focal_length = rng.uniform(0.7, 1.12) * pitch * magnification / (2 * aperture)
+    pitch_um = min(pitch_um, 11 * 0.55 * magnification / (2 * aperture))
+    focal_length_um = rng.uniform(0.7, 1.12) * pitch_um * magnification / (2 * aperture)
     pixels = round(7 * (27.4 / 7) ** rng.beta(1.3, 2.0))
-    flat = Optics(
-        magnification,
-        aperture,
-        index,
-        rng.uniform(480, 680),
-        pitch,
-        focal_length,
-        pitch / pixels,
-        0,
-        0,
-        1,
+    one_plane = Optics(
+        magnification=magnification,
+        numerical_aperture=aperture,
+        medium_index=index,
+        wavelength_nm=rng.uniform(480, 680),
+        lenslet_pitch_um=pitch_um,
+        lenslet_focal_length_um=focal_length_um,
+        pixel_size_um=pitch_um / pixels,
+        z_min_um=0,
+        z_max_um=0,
+        z_step_um=1,
         lenslet_shape="round" if rng.random() < 0.15 else "square",
     )
     planes = round(log_uniform(rng, 11, min(64, 12_000 / pixels**2)))
     parallax = min(log_uniform(rng, 4, 28), 1.4 * planes)
-    step = parallax / planes / flat.parallax_lenslets_per_um
-    below = (
-        rng.uniform(0.35, 0.65) if rng.random() < 0.8 or parallax > 12 else rng.uniform(-0.1, 1.1)
+    step_um = parallax / planes / one_plane.parallax_lenslets_per_um
+    centred = rng.random() < 0.8 or parallax > 12
+    share_below = rng.uniform(0.35, 0.65) if centred else rng.uniform(-0.1, 1.1)
+    first = -round(share_below * planes) + (rng.random() if rng.random() < 0.2 else 0)
+    z_min_um, z_max_um = first * step_um, (first + planes - 1) * step_um
+    return replace(one_plane, z_min_um=z_min_um, z_max_um=z_max_um, z_step_um=step_um)
+
+
+def _with_flaws(
+    operator: LensletOperator,
+    kernel: Kernel,
+    flaws: float,
+    rng: np.random.Generator,
+    truth_voxels: int,
+    sheets: int = 1,
+) -> LensletMicroscope:
+    """Return a microscope that departs at random from the `operator` and its `kernel`.
+
+    Its specimens have `sheets` planes to each of the model's, and if it can afford them, twice the
+    `truth_voxels` across a lenslet.
+    """
+    optics, pixels, given = kernel.optics, kernel.pixels, kernel.given
+    affordable = (2 * truth_voxels * pixels) ** 2 * optics.planes * sheets < _MAX_COUPLINGS
+    finer = 2 if truth_voxels <= (_MAX_FINER if affordable else _ALWAYS_FINER) else 1
+    lenslets = operator.lenslets[0] + _MARGIN_LENSLETS, operator.lenslets[1] + _MARGIN_LENSLETS
+    deeper = round(flaws * rng.uniform(0, _FLAWS.extra_depth) * optics.planes)
+    *errors, spherical, pupil_edge = (flaws * rng.uniform(-1, 1, 6)).tolist()
+
+    # Where the model is near the limits, the extra planes go first, and then the finer voxels.
+    true_optics, extra_planes, voxels = optics, 0, truth_voxels
+    for extra, factor in ((deeper, finer), (0, finer), (0, 1)):
+        with suppress(InputError):
+            flawed = optics if given else _flawed_optics(optics, flaws, errors, extra, sheets)
+            if _is_affordable(flawed, pixels, factor * truth_voxels, lenslets):
+                true_optics, extra_planes = flawed, 0 if given else extra
+                voxels = factor * truth_voxels
+                break
+    if given is None:
+        aberration = Aberration(spherical, 1 - _FLAWS.pupil_edge_loss * abs(pupil_edge))
+        true_kernel = Kernel.compute(true_optics, pixels, voxels, aberration)
+    else:
+        true_kernel = Kernel.from_given(given, optics, pixels, voxels)
+    true_operator = SymmetricOperator(
+        true_kernel,
+        lenslets,
+        kept=torch.ones_like(true_kernel.lit),
+        device=operator.device,
+        memory_bytes=_MAX_OPERATOR_BYTES,
+        packed=False,
     )
-    first = -round(below * planes) + (rng.random() if rng.random() < 0.2 else 0)
+
+    canvas = canvas_for(true_optics, true_operator.period, voxels, rng)
+    sheets = round(optics.z_step_um / true_optics.z_step_um)  # It is 1 if no option fitted.
+    rows, columns = operator.lenslets
+    grid = SpecimenGrid(
+        shape=canvas.shape,
+        spacing=canvas.spacing,
+        voxel_size_um=true_optics.voxel_size_um(voxels),
+        native_voxel_um=optics.voxel_size_um(pixels),
+        extra_planes=sheets * extra_planes,
+        volume_shape=(sheets * optics.planes, rows * voxels, columns * voxels),
+        binning=(sheets, voxels // truth_voxels, voxels // truth_voxels),
+    )
+    model_white = kernel.white[operator.kept].to(operator.device)
+    true_white = true_kernel.white.to(operator.device)
+    return LensletMicroscope(operator, model_white, true_operator, true_white, grid, flaws)
+
+
+def _flawed_optics(
+    optics: Optics, flaws: float, errors: list[float], extra_planes: int, sheets: int
+) -> Optics:
+    """Return the optics as they really are, given four random `errors` within ±`flaws`.
+
+    They have `extra_planes` more at each end, and each plane is then split into `sheets`.
+    """
+    aperture, wavelength, distance, fill = errors
+    beyond_um = (extra_planes + 0.5 - 0.5 / sheets) * optics.z_step_um
+    aperture_share = 1 - _FLAWS.aperture_loss * flaws + _FLAWS.aperture * aperture
     return replace(
-        flat, z_min_um=first * step, z_max_um=(first + planes - 1) * step, z_step_um=step
+        optics,
+        numerical_aperture=min(
+            optics.numerical_aperture * aperture_share,
+            (optics.numerical_aperture + optics.medium_index) / 2,
+        ),
+        wavelength_nm=optics.wavelength_nm * (1 + _FLAWS.wavelength * wavelength),
+        sensor_distance_um=optics.sensor_gap_um * (1 + _FLAWS.sensor_distance * distance),
+        lenslet_fill_factor=optics.lenslet_fill_factor - _FLAWS.fill_factor_loss * abs(fill),
+        z_min_um=optics.z_min_um - beyond_um,
+        z_max_um=optics.depths_um[-1] + beyond_um,
+        z_step_um=optics.z_step_um / sheets,
     )
+
+
+def _is_affordable(optics: Optics, pixels: int, voxels: int, lenslets: tuple[int, int]) -> bool:
+    """Return whether the operator keeps within its memory. A PSF past its own limits raises."""
+    radius = checked_radius(optics, pixels, voxels)
+    tiles = Tiles.whole((lenslets[0] + radius, lenslets[1] + radius))
+    return tiles.nbytes(pixels**2, optics.planes * voxels**2) <= _MAX_OPERATOR_BYTES
+
+
+def _misregistered(images: Tensor, flaws: float, rng: np.random.Generator) -> Tensor:
+    """Return (count, height, width) images through a soft relay, on a grid that is a little off."""
+    if not flaws:
+        return images
+    height, width = images.shape[1:]
+    sigma = flaws * rng.uniform(0, _FLAWS.relay_blur_px)
+    spread = _FLAWS.grid_stretch, _FLAWS.grid_stretch, _FLAWS.grid_shift
+    warp = np.eye(2, 3) + flaws * rng.normal(size=(2, 3)) * spread / width
+    grid = affine_grid(images.new_tensor(warp)[None], [1, 1, height, width], align_corners=False)
+    images = gaussian_blur(images, (sigma, sigma))[None]
+    return grid_sample(images, grid, padding_mode="border", align_corners=False)[0]

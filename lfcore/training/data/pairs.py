@@ -13,24 +13,31 @@ from tqdm import tqdm
 
 from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError, prefix_errors
+from lfcore.geometry.base import Measurement
 from lfcore.geometry.lenslet.correction import FrameCorrector
+from lfcore.geometry.lenslet.geometry import LensletGeometry
 from lfcore.io.frames.listing import expand_paths
 from lfcore.io.frames.series import FrameFile
 from lfcore.io.images import IMAGE_SUFFIXES, size_text
 from lfcore.io.volumes.volume import TIFF_SUFFIXES, read_volume
-from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.base import ForwardModel
 from lfcore.simulation.stacks import check_stack
 
-from .measured import LEAST_CORRELATION, StackFit, TrainingFrame, fit_stack
-from .samples import Sample
-from .stacks import split_indices
+from .measured import StackFit, TrainingFrame, fit_stack
+from .samples import Sample, split_indices
+
+# The frames may differ in size, and what is set up for this many sizes is kept.
+_FRAME_SIZES_KEPT = 4
 
 _log = logging.getLogger(__name__)
 
 
 class PairFiles:
-    """`side` is the fewest lenslets across any of the frames."""
+    """The checked files of a folder of pairs, whose frames have `pixels` across each lenslet.
+
+    `paths` holds each (frame, stack), and `files` all of them. `side` is the fewest lenslets across
+    any of the frames.
+    """
 
     def __init__(self, folder: Path, pixels: int) -> None:
         inside = {path.name.upper(): path for path in folder.glob("*") if path.is_dir()}
@@ -56,7 +63,9 @@ class PairFiles:
 
 
 class PairSamples:
-    """Random pieces of the pairs, of the projector's size, with `voxels` to a lenslet.
+    """A `SampleSource` that cuts random patches of `side` × `side` lenslets from the pairs.
+
+    Its operator has `voxels` across a lenslet, and its truths have `truth_voxels`.
 
     Each stack is projected once beforehand. That shows whether it belongs to its frame, which way
     the stacks run in z, and how to turn it into its frame's light, whatever its offset and units.
@@ -66,72 +75,86 @@ class PairSamples:
         self,
         files: PairFiles,
         scope: Scope,
-        own: tuple[SymmetricOperator, Kernel],
-        voxels: int,
+        device: torch.device,
         *,
+        side: int,
+        voxels: int,
+        truth_voxels: int,
         progress: bool = False,
     ) -> None:
-        (self._projector, self._kernel), self._voxels = own, voxels
+        if files.side < side:
+            raise InputError(
+                f"{files.folder}: has frames of only {files.side} lenslets across, and the model "
+                f"trains on {side}"
+            )
         # Rectified frames have been rescaled, so the camera's levels no longer hold.
         optics = replace(scope.optics, dark_level=None, saturation_level=None)
         self._scope = replace(Scope.rectified(optics, scope.pixels), psf=scope.psf)
+        self._geometry = LensletGeometry(self._scope, voxels, device, progress=progress)
+        self._operator, self._truth_voxels = (
+            self._geometry.forward_model((side, side)),
+            truth_voxels,
+        )
+        # Batches and the validation are made on two threads, and a corrector has a state.
         self._correcting = threading.Lock()
-        self._instruments = lru_cache(4)(self._instruments_for)
-        if files.side < max(self._projector.lenslets):
-            raise InputError(
-                f"{files.folder}: has frames of only {files.side} lenslets across, and the model "
-                f"trains on {max(self._projector.lenslets)}"
-            )
-        paths = tqdm(files.paths, "Pairs", unit="pair", delay=2, disable=not progress)
-        fits = {pair: both for pair in paths if (both := self._fit(*pair))}
-        votes = [sum(both[way].correlation for both in fits.values()) for way in (0, 1)]
-        way = int(np.argmax(votes))
-        self._pairs, poor = [], []
-        for (frame, stack), both in fits.items():
-            if both[way].correlation >= LEAST_CORRELATION:
-                self._pairs.append((frame, stack, both[way]))
-            else:
-                poor.append(f"{stack}: through this scope it does not look like {frame}")
-        if 2 * len(poor) > len(self._pairs):
-            raise InputError(f"{poor[0]}; files are paired in sorted order")
-        if poor:
-            _log.warning("%s. %d such pairs are left out", poor[0], len(poor))
-        if len(self._pairs) < 2:
-            raise InputError(
-                f"{files.folder}: needs 2 or more pairs with light, as one is held out"
-            )
+        self._corrector = lru_cache(_FRAME_SIZES_KEPT)(self._new_corrector)
+        self._pairs = self._matching_pairs(files, progress)
 
     def draw(
         self, rng: np.random.Generator, count: int, *, held_out: bool
-    ) -> tuple[SymmetricOperator, list[Sample]]:
-        numbers = rng.choice(split_indices(len(self._pairs), held_out=held_out), count)
-        return self._projector, [self._piece(*self._pairs[number], rng) for number in numbers]
+    ) -> tuple[ForwardModel, list[Sample]]:
+        """Return the patches' forward model, and one patch from each of `count` random pairs."""
+        indices = rng.choice(split_indices(len(self._pairs), held_out=held_out), count)
+        return self._operator, [self._patch(*self._pairs[index], rng) for index in indices]
 
-    def _piece(self, frame: Path, stack: Path, fit: StackFit, rng: np.random.Generator) -> Sample:
-        cells, weight, volume = self._read(frame, stack)
-        truth = fit.truth(volume, [count * self._voxels for count in cells.shape[:2]])
-        return TrainingFrame(cells, weight, truth).piece(self._projector, rng)
+    def _patch(self, frame: Path, stack: Path, fit: StackFit, rng: np.random.Generator) -> Sample:
+        measurement, volume = self._read(frame, stack)
+        truth = fit.truth(volume, [count * self._truth_voxels for count in _lenslets(measurement)])
+        return TrainingFrame(measurement, truth).random_patch(self._operator, rng)
 
-    def _fit(self, frame: Path, stack: Path) -> list[StackFit]:
-        """With the stack as it is, and reversed in z. A pair without light has no fits."""
-        cells, weight, volume = self._read(frame, stack, check_grid=True)
-        if volume.max() == volume.min() or not cells.any():
-            return []
-        projector = self._instruments(cells.shape[0], cells.shape[1])[1]
-        return fit_stack(projector, cells, weight, volume)
+    def _matching_pairs(
+        self, files: PairFiles, progress: bool
+    ) -> list[tuple[Path, Path, StackFit]]:
+        """Return each frame and stack that show the same specimen, with the stack's fit.
+
+        All stacks are taken to run the same way in z: the way in which they fit better together.
+        """
+        operator_for = lru_cache(_FRAME_SIZES_KEPT)(self._geometry.forward_model)
+        fits = {}
+        for pair in tqdm(files.paths, "Pairs", unit="pair", delay=2, disable=not progress):
+            measurement, volume = self._read(*pair, check_grid=True)
+            if volume.max() > volume.min() and measurement.values.any():
+                fits[pair] = fit_stack(operator_for(_lenslets(measurement)), measurement, volume)
+        way = np.argmax([sum(both[way].correlation for both in fits.values()) for way in (0, 1)])
+        matching, poor = [], []
+        for (frame, stack), both in fits.items():
+            if both[way].matches:
+                matching.append((frame, stack, both[way]))
+            else:
+                poor.append(f"{stack}: through this scope it does not look like {frame}")
+        if 2 * len(poor) > len(matching):
+            raise InputError(f"{poor[0]}; files are paired in sorted order")
+        if poor:
+            _log.warning("%s. %d such pairs are left out", poor[0], len(poor))
+        if len(matching) < 2:
+            raise InputError(
+                f"{files.folder}: needs 2 or more pairs with light, as one is held out"
+            )
+        return matching
 
     def _read(
         self, frame: Path, stack: Path, *, check_grid: bool = False
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The corrected frame in cells, its weights, and the (1, z, y, x) stack."""
+    ) -> tuple[Measurement, Tensor]:
+        """Return a pair's corrected frame and its (1, z, y, x) stack, if their shapes agree."""
         with FrameFile(frame) as file:
             (image,) = file
-        rows, columns = (size // self._scope.pixels for size in image.shape)
         with prefix_errors(frame), self._correcting:
-            correct = self._instruments(rows, columns)[0]
+            correct = self._corrector(image.shape)
             if check_grid:
-                correct.examined(image)[1].check_grid()
-            cells, weight = correct(image)
+                _, health = correct.send(image)()
+                health.check_grid()
+            measurement = correct(image)
+        rows, columns = _lenslets(measurement)
         volume, planes = torch.from_numpy(read_volume(stack)[0]), self._scope.optics.planes
         with prefix_errors(stack):
             check_stack(volume)
@@ -141,10 +164,13 @@ class PairSamples:
                 raise InputError(
                     f"has {size_text(volume.shape[1:])}, which is not the shape of {frame}"
                 )
-        return cells, weight, volume.clamp(min=0)[None].to(cells)
+        return measurement, volume.clamp(min=0)[None].to(measurement.values)
 
-    def _instruments_for(self, rows: int, columns: int) -> tuple[FrameCorrector, SymmetricOperator]:
-        scope, kernel, device = self._scope, self._kernel, self._projector.device
-        layout = scope.layout((rows * scope.pixels, columns * scope.pixels))
-        projector = SymmetricOperator(kernel, (rows, columns), device=device)
-        return FrameCorrector(scope, layout, kernel, device), projector
+    def _new_corrector(self, frame_shape: tuple[int, int]) -> FrameCorrector:
+        layout, geometry = self._scope.layout(frame_shape), self._geometry
+        return FrameCorrector(self._scope, layout, geometry.kernel, geometry.device)
+
+
+def _lenslets(measurement: Measurement) -> tuple[int, int]:
+    _, rows, columns, _ = measurement.values.shape
+    return rows, columns

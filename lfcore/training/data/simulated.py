@@ -1,93 +1,80 @@
-"""Where training samples come from."""
+"""Samples that are simulated as they are needed, through a microscope of any geometry."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.base import ForwardModel
 
-from .microscopes import SimulatedMicroscope, random_flaws
-from .samples import Sample, in_view, observe, random_photons, random_specimen
+from .samples import Sample
+from .specimens import SpecimenGrid, SpecimenSource
 
+# The share of microscopes that have no flaws at all.
+_FLAWLESS_SHARE = 0.4
 # The share of frames that hold noise alone, from which a model learns to invent nothing.
-_EMPTY = 0.015
+_EMPTY_SHARE = 0.015
+# The range of a camera's read noise, in photons.
+_READ_NOISE = 0.1, 3
 
 
-class SampleSource(Protocol):
-    def draw(
-        self, rng: np.random.Generator, count: int, *, held_out: bool
-    ) -> tuple[SymmetricOperator, list[Sample]]:
-        """Samples of one microscope. `held_out` ones share no specimen with the others."""
+class SimulatedMicroscope(Protocol):
+    """A microscope that makes frames with flaws of which its own forward model knows nothing."""
+
+    @property
+    def operator(self) -> ForwardModel:
+        """The forward model that a calibration would give, and that reconstructs the frames."""
+
+    @property
+    def grid(self) -> SpecimenGrid:
+        """The voxels on which it takes specimens."""
+
+    def observe(
+        self, specimen: Tensor, photons: float, read_noise: float, rng: np.random.Generator
+    ) -> Sample:
+        """Return a noisy frame of a ZYX specimen on its `grid`, with the truth.
+
+        The brightest pixel expects `photons`, and `read_noise` is a σ in photons.
+        """
 
 
-class SpecimenSource(Protocol):
-    def __call__(
-        self, rig: SimulatedMicroscope, rng: np.random.Generator, *, held_out: bool
-    ) -> Iterator[Tensor]:
-        """Endless ZYX volumes on the grid of the rig's real microscope."""
-
-
-@dataclass(frozen=True)
-class RandomSpecimens:
-    """Random specimens of these kinds."""
-
-    kinds: Sequence[str]
-
-    def __call__(
-        self, rig: SimulatedMicroscope, rng: np.random.Generator, *, held_out: bool
-    ) -> Iterator[Tensor]:
-        while True:
-            yield random_specimen(rig, rng, self.kinds)
+# Returns a microscope with random flaws, whose strength is given from 0, for none, to 1.
+MicroscopeSource = Callable[[float, np.random.Generator], SimulatedMicroscope]
 
 
 @dataclass(frozen=True)
 class SimulatedSamples:
-    """Specimens through a microscope with random flaws, at a random number of photons.
+    """A `SampleSource` that looks at `specimens` through one of the `microscopes` in each draw.
 
-    The microscope is a new one each time, unless `own` gives a scope's projector and kernel.
-    `flaws` and `photons` fix what is otherwise drawn. The truth has `voxels` to a lenslet.
-    `coarse` microscopes have the few voxels of a preview.
+    The strength of the `flaws` and the brightest pixel's `photons` are random unless given.
     """
 
     specimens: SpecimenSource
-    device: torch.device
-    own: tuple[SymmetricOperator, Kernel] | None = None
-    voxels: int | None = None
+    microscopes: MicroscopeSource
     flaws: float | None = None
     photons: float | None = None
-    coarse: bool = False
-
-    @cached_property
-    def _exact(self) -> SimulatedMicroscope | None:
-        return self.own and SimulatedMicroscope.build(
-            *self.own, 0, np.random.default_rng(0), voxels=self.voxels
-        )
 
     def draw(
-        self,
-        rng: np.random.Generator,
-        count: int,
-        *,
-        held_out: bool,
-        specimens: SpecimenSource | None = None,
-    ) -> tuple[SymmetricOperator, list[Sample]]:
-        """Of other `specimens` than its own, if any are given."""
-        flaws = random_flaws(rng) if self.flaws is None else self.flaws
-        if self._exact is None:
-            rig = SimulatedMicroscope.random(flaws, rng, self.device, coarse=self.coarse)
-        else:
-            rig = self._exact.with_flaws(flaws, rng)
-        samples, drawn = [], (specimens or self.specimens)(rig, rng, held_out=held_out)
+        self, rng: np.random.Generator, count: int, *, held_out: bool
+    ) -> tuple[ForwardModel, list[Sample]]:
+        """Return a microscope's forward model, and its samples of the next `count` specimens."""
+        microscope = self.microscopes(_random_flaws(rng) if self.flaws is None else self.flaws, rng)
+        samples, specimens = [], self.specimens(microscope.grid, rng, held_out=held_out)
         for _ in range(count):
-            specimen = in_view(rig, drawn)
+            specimen = microscope.grid.first_in_view(specimens)
             photons = self.photons or random_photons(rng)
-            if rng.random() < _EMPTY and not held_out:
+            if rng.random() < _EMPTY_SHARE and not held_out:
                 photons = 0
-            samples.append(observe(rig, specimen, photons, rng.uniform(0.1, 3), rng))
-        return rig.model, samples
+            samples.append(microscope.observe(specimen, photons, rng.uniform(*_READ_NOISE), rng))
+        return microscope.operator, samples
+
+
+def random_photons(rng: np.random.Generator) -> float:
+    """Draw the photons in a frame's brightest pixel, from 20 to 20,000."""
+    return float(20 * 1000 ** rng.beta(2.0, 1.5))
+
+
+def _random_flaws(rng: np.random.Generator) -> float:
+    return 0.0 if rng.random() < _FLAWLESS_SHARE else rng.random()

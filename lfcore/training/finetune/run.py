@@ -1,4 +1,4 @@
-"""A queue's frames, corrected and checked, as fine-tuning takes them."""
+"""A fine-tuning from start to end: it reads the queue, trains, and offers a better model."""
 
 import logging
 import shutil
@@ -12,18 +12,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lfcore.calibration.fingerprint import OpticsFingerprint
 from lfcore.calibration.scope import Scope, as_scope
 from lfcore.common import choices
 from lfcore.common.devices import choose_device
 from lfcore.common.errors import InputError, prefix_errors
-from lfcore.geometry.lenslet.correction import FrameCorrector
+from lfcore.geometry.base import Geometry, Measurement, Preprocessor
+from lfcore.geometry.selection import geometry_of
 from lfcore.io.atomic import atomic_write
 from lfcore.io.images import Frame
 from lfcore.io.output_checks import check_output
-from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.base import ForwardModel
 from lfcore.reconstruction.quality.checks import judge
 from lfcore.reconstruction.tcd.base import Tcd
 from lfcore.reconstruction.tcd.model_files import (
@@ -32,124 +33,38 @@ from lfcore.reconstruction.tcd.model_files import (
     save_model,
     shipped_model,
 )
-from lfcore.reconstruction.tcd.paper import PaperTcd
 from lfcore.simulation.stacks import resample_stack
 
 from ..checkpoint import TrainingRecord
-from ..data.measured import LEAST_CORRELATION, TrainingFrame, fit_stack
-from ..data.microscopes import training_side
-from ..loop import Schedule, fit
+from ..data.measured import TrainingFrame, fit_stack
+from ..data.samples import patch_side
+from ..loop import fit
+from ..presets import PRESET_TRAINING
 from ..recipe import Recipe
 from ..run import schedule_for
 from .entries import QueueEntry
 from .history import ModelHistory
 from .queue import TuningQueue, enqueue
 from .report import TuningReport, TuningUpdate, left_out_text
-from .task import MOST_LOSS_DB, FineTuning
+from .task import MAX_STANDARD_LOSS_DB, FineTuning
 
-FEWEST_FRAMES, _FEWEST_LENSLETS = 2, 4
+# One frame is learned from and one held out, at the least. Of more, every fourth is held out.
+_MIN_FRAMES, _HELD_OUT_EVERY = 2, 4
+# The fewest view pixels across a patch.
+_MIN_SIDE = 4
+# A model that gains less than this on the held-out frames is not worth offering.
+_MIN_GAIN_DB = 0.05
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class QueuedFrame:
+    """A queue's entry, with its scope and its raw frame read from disk."""
+
     entry: QueueEntry
     scope: Scope
     frame: Frame
-
-    @property
-    def depths(self) -> str:
-        return repr(self.scope.psf_traits)
-
-    @property
-    def lenslets(self) -> tuple[int, int]:
-        return self.scope.layout((self.frame.shape[0], self.frame.shape[1])).lenslets
-
-
-def read_queued(
-    entries: Sequence[QueueEntry], scope: Scope, left_out: list[str]
-) -> list[QueuedFrame]:
-    """Those that can be read and have the scope's depths and PSF. Where they are too few to learn
-    from, those that have the commonest."""
-    scopes: dict[str, Scope] = {}
-    found = []
-    for entry in entries:
-        try:
-            if entry.problem:
-                raise InputError(entry.problem)
-            if entry.scope_file not in scopes:
-                scopes[entry.scope_file] = replace(entry.scope(), name=entry.scope_name)
-            found.append(QueuedFrame(entry, scopes[entry.scope_file], entry.frame()))
-        except InputError as error:
-            left_out.append(str(error))
-    counts, usual = Counter(one.depths for one in found[::-1]), repr(scope.psf_traits)
-    if counts[usual] < FEWEST_FRAMES and found:
-        usual = counts.most_common(1)[0][0]
-    left_out += [
-        f"frame {one.entry.name}: has other depths, or another PSF, than those in use"
-        for one in found
-        if one.depths != usual
-    ]
-    return [one for one in found if one.depths == usual]
-
-
-def fields_of(
-    queued: Sequence[QueuedFrame], model: Tcd, device: torch.device, left_out: list[str]
-) -> tuple[list[TrainingFrame], Kernel, int]:
-    """The frames that are worth learning from, their kernel, and the lenslets across a piece."""
-    kernel = Kernel.of(queued[0].scope, choices.VOXELS_PER_LENSLET)
-    side = int(np.median([min(one.lenslets) for one in queued]))
-    side = max(min(side, training_side(kernel.optics, kernel.voxels)), _FEWEST_LENSLETS)
-    side = model.config.lenslets if isinstance(model, PaperTcd) else side
-
-    @lru_cache(1)
-    def corrector(scope: Scope, shape: tuple[int, int]) -> FrameCorrector:
-        return FrameCorrector(scope, scope.layout(shape), kernel, device)
-
-    @lru_cache(1)
-    def projector(lenslets: tuple[int, int]) -> SymmetricOperator:
-        return SymmetricOperator(kernel, lenslets, device=device)
-
-    fields = []
-    for one in queued:
-        measured, health = corrector(one.scope, one.frame.shape).examined(one.frame)
-        name, field = f"frame {one.entry.name}", TrainingFrame(*measured)
-        if (verdict := judge(health)).flagged:
-            left_out.append(f"{name}: {verdict.state.lower()}")
-        elif min(one.lenslets) < side:
-            left_out.append(f"{name}: has fewer than {side} lenslets across")
-        else:
-            try:
-                if one.entry.has_truth:
-                    voxels = model.truth_voxels(kernel.voxels)
-                    field = _with_truth(field, one.entry, projector(one.lenslets), voxels)
-            except InputError as error:
-                left_out.append(f"the true stack of {name}: {error}")
-            fields.append(field)
-    return fields, kernel, side
-
-
-def _with_truth(
-    field: TrainingFrame, entry: QueueEntry, projector: SymmetricOperator, voxels: int
-) -> TrainingFrame:
-    grid = [count * voxels for count in projector.lenslets]
-    stack, shape = torch.from_numpy(entry.truth()).clamp(min=0), (projector.optics.planes, *grid)
-    stack = (stack if stack.shape == shape else resample_stack(stack, shape))[None].to(field.cells)
-    fits = fit_stack(projector, field.cells, field.weight, stack)
-    fit = max(fits, key=lambda fit: fit.correlation)
-    if fit.correlation < LEAST_CORRELATION:
-        raise InputError("through this scope it does not look like the frame")
-    return replace(field, truth=fit.truth(stack, grid))
-
-
-# JOINED: Fine-tuning a model on the frames of the queue, with or without their true stacks.
-
-
-_SCHEDULE = Schedule(
-    minutes=5, learning_rate=3e-4, minibatch_size=1, steps_per_batch=30, pool_size=24
-)
-_LEAST_GAIN_DB = 0.05
-
-_log = logging.getLogger(__name__)
 
 
 def finetune(
@@ -169,15 +84,15 @@ def finetune(
     progress: bool = False,
     watch: Callable[[TuningUpdate], object] = lambda _: None,
 ) -> TuningReport:
-    """Add `frames` to the queue in `folder`, each with its true stack if there are `stacks`, and
-    adapt `model` to all of the queue's frames from the scope's microscope.
+    """Adapt `model` to all frames of the scope's microscope in the queue in `folder`.
 
-    A better model goes into the history, and a copy of it to `output`. `watch` gets an update
-    after every step, and may raise to end the run.
+    `frames` are added to the queue first, each with its true stack if there are `stacks`. A better
+    model goes into the history, and a copy of it to `output`. `watch` gets an update after every
+    step, and may raise to end the run.
     """
     frames, stacks = _listed(frames), _listed(stacks)
     base, device = Path(model or shipped_model()), choose_device(device)
-    plan = Recipe.of(
+    recipe = Recipe.of(
         None, {"minutes": minutes, "steps": steps, "learning_rate": learning_rate, "seed": seed}
     )
     if output is not None:
@@ -194,65 +109,176 @@ def finetune(
     if tcd.owner:
         with prefix_errors(base):
             tcd.owner.check(queued[0].scope)
-    fields, kernel, side = fields_of(queued, tcd, device, left_out)
+    geometry = geometry_of(queued[0].scope, choices.VOXELS_PER_LENSLET, device)
+    side = _patch_side(queued, tcd, geometry)
+    usable = _training_frames(queued, geometry, side, tcd.truth_voxels(geometry.voxels), left_out)
     del queued
-    _check_enough(len(fields), queue, scope, left_out)
+    _check_enough(len(usable), queue, scope, left_out)
     for reason in left_out:
         _log.warning("Left out: %s", reason)
 
     watch(TuningUpdate("Scoring the model as it is"))
-    own = SymmetricOperator(kernel, (side, side), device=device), kernel
-    tuning = FineTuning(tcd, own, *_split(fields), plan.seed)
-    schedule = schedule_for(plan, _SCHEDULE)
-    if isinstance(tcd, PaperTcd):
-        schedule = replace(schedule, minibatch_size=2)
+    tuning = FineTuning(tcd, geometry, side, *_split(usable), recipe.seed)
+    schedule = schedule_for(recipe, PRESET_TRAINING[tcd.preset].fine_tuning)
 
     def on_step(record: TrainingRecord, loss: float) -> None:
-        gain = record.validation_db[-1][1] - record.validation_db[0][1]
-        watch(TuningUpdate("Fine-tuning", schedule.progress(record), record.steps, loss, gain))
+        gain_db = record.validation_db[-1][1] - record.validation_db[0][1]
+        watch(TuningUpdate("Fine-tuning", schedule.progress(record), record.steps, loss, gain_db))
 
-    record = fit(tcd, tuning.course, schedule, progress=progress, on_step=on_step)
+    record = fit(tcd, tuning.task, schedule, progress=progress, on_step=on_step)
     scores = dict(record.validation_db)
-    gain, standard = scores[record.kept_step] - scores[0], tuning.standard_change_db(tcd)
+    gain_db, standard_db = scores[record.kept_step] - scores[0], tuning.standard_change_db(tcd)
     path = None
-    if gain >= _LEAST_GAIN_DB:
-        path, tcd.owner = (
-            ModelHistory(folder).new_path(scope),
-            tcd.owner or OpticsFingerprint.at_any_depths(scope),
-        )
-        facts = {"made": time.time(), "base": base.name, "frames": len(fields)}
-        facts |= {"gain_db": gain, "standard_db": standard}
-        save_model(tcd, path, {"fine-tuned": facts, **asdict(record)})
+    if gain_db >= _MIN_GAIN_DB:
+        path = ModelHistory(folder).new_path(scope)
+        tcd.owner = tcd.owner or OpticsFingerprint.at_any_depths(scope)
+        provenance = {"made": time.time(), "base": base.name, "frames": len(usable)}
+        provenance |= {"gain_db": gain_db, "standard_db": standard_db}
+        save_model(tcd, path, {"fine-tuned": provenance, **asdict(record)})
         if output is not None:
             with atomic_write(Path(output)) as partial:
                 shutil.copyfile(path, partial)
         message = (
-            f"The new model is {gain:.2f} dB better on held-out frames, and standard specimens "
-            f"change by {standard:+.2f} dB."
+            f"The new model is {gain_db:.2f} dB better on held-out frames, and standard specimens "
+            f"change by {standard_db:+.2f} dB."
         )
-    elif max(scores.values()) - scores[0] >= _LEAST_GAIN_DB:
-        message = f"No new model: it would lose over {MOST_LOSS_DB} dB on standard specimens."
+    elif max(scores.values()) - scores[0] >= _MIN_GAIN_DB:
+        message = (
+            f"No new model: it would lose over {MAX_STANDARD_LOSS_DB} dB on standard specimens."
+        )
     else:
         message = "No new model: it did not get better on the held-out frames."
-    outcome = record.steps, record.seconds, tuning.scores, gain, standard
-    return TuningReport(path, message, len(fields), tuning.supervised, *outcome, left_out)
+    return TuningReport(
+        model=path,
+        message=message,
+        frames=len(usable),
+        supervised=tuning.supervised,
+        steps=record.steps,
+        seconds=record.seconds,
+        held_out_db=tuning.scores,
+        gain_db=gain_db,
+        standard_db=standard_db,
+        left_out=left_out,
+    )
+
+
+def read_queued(
+    entries: Sequence[QueueEntry], scope: Scope, left_out: list[str]
+) -> list[QueuedFrame]:
+    """Read the entries that share one PSF, and add a reason to `left_out` for each of the others.
+
+    That PSF, with its depths, is the scope's own. If too few frames have it, it is the commonest.
+    """
+    scopes: dict[str, Scope] = {}
+    found = []
+    for entry in entries:
+        try:
+            if entry.problem:
+                raise InputError(entry.problem)
+            if entry.scope_file not in scopes:
+                scopes[entry.scope_file] = replace(entry.scope(), name=entry.scope_name)
+            found.append(QueuedFrame(entry, scopes[entry.scope_file], entry.frame()))
+        except InputError as error:
+            left_out.append(str(error))
+    psfs = [repr(one.scope.psf_traits) for one in found]
+    # Counting from the end makes the newest frame decide a tie.
+    counts, chosen = Counter(psfs[::-1]), repr(scope.psf_traits)
+    if counts[chosen] < _MIN_FRAMES and found:
+        chosen = counts.most_common(1)[0][0]
+    left_out += [
+        f"frame {one.entry.name}: has other depths, or another PSF, than those in use"
+        for one, psf in zip(found, psfs, strict=True)
+        if psf != chosen
+    ]
+    return [one for one, psf in zip(found, psfs, strict=True) if psf == chosen]
+
+
+def _patch_side(queued: Sequence[QueuedFrame], model: Tcd, geometry: Geometry) -> int:
+    """Return the view pixels across a patch: the model's own number, or what most frames have."""
+    if fixed := PRESET_TRAINING[model.preset].fixed_side(model):
+        return fixed
+    usual = int(np.median([min(_view_shape(one, geometry)) for one in queued]))
+    return max(min(usual, patch_side(len(geometry.depths_um), geometry.voxels)), _MIN_SIDE)
+
+
+def _view_shape(queued: QueuedFrame, like: Geometry) -> tuple[int, int]:
+    """Return the (rows, columns) of a frame's views, by the calibration that it was taken with."""
+    geometry = geometry_of(queued.scope, like.voxels, like.device)
+    rows, columns = geometry.field_of_view(queued.frame.shape).shape
+    return rows, columns
+
+
+def _training_frames(
+    queued: Sequence[QueuedFrame],
+    geometry: Geometry,
+    side: int,
+    truth_voxels: int,
+    left_out: list[str],
+) -> list[TrainingFrame]:
+    """Correct the frames, and return those that pass the physical checks and can hold a patch.
+
+    `geometry` is the first frame's. Each frame that fails, and each bad true stack, adds its reason
+    to `left_out`.
+    """
+
+    @lru_cache(1)
+    def preprocessor(scope: Scope, frame_shape: tuple[int, int]) -> Preprocessor:
+        if scope is queued[0].scope:
+            return geometry.preprocessor(frame_shape)
+        return geometry_of(scope, geometry.voxels, geometry.device).preprocessor(frame_shape)
+
+    operator_for, frames = lru_cache(1)(geometry.forward_model), []
+    for one in queued:
+        measurement, health = preprocessor(one.scope, one.frame.shape)(one.frame)()
+        name, view_shape, truth = f"frame {one.entry.name}", _view_shape(one, geometry), None
+        if (verdict := judge(health)).flagged:
+            left_out.append(f"{name}: {verdict.state.lower()}")
+        elif min(view_shape) < side:
+            left_out.append(f"{name}: has fewer than {side} lenslets across")
+        else:
+            try:
+                if one.entry.has_truth:
+                    truth = _truth(one.entry, measurement, operator_for(view_shape), truth_voxels)
+            except InputError as error:
+                left_out.append(f"the true stack of {name}: {error}")
+            frames.append(TrainingFrame(measurement, truth))
+    return frames
+
+
+def _truth(
+    entry: QueueEntry, measurement: Measurement, operator: ForwardModel, voxels: int
+) -> Tensor:
+    """Return the entry's true stack in its frame's units, with `voxels` across a view pixel."""
+    lateral_shape = [count * voxels for count in operator.sampling.view_shape]
+    shape = len(operator.sampling.depths_um), *lateral_shape
+    stack = torch.from_numpy(entry.truth()).clamp(min=0)
+    stack = stack if stack.shape == shape else resample_stack(stack, shape)
+    stack = stack[None].to(measurement.values)
+    best = max(fit_stack(operator, measurement, stack), key=lambda one: one.correlation)
+    if not best.matches:
+        raise InputError("through this scope it does not look like the frame")
+    return best.truth(stack, lateral_shape)
+
+
+def _split(frames: list[TrainingFrame]) -> tuple[list[TrainingFrame], list[TrainingFrame]]:
+    """Return the frames to learn from, and the held-out ones.
+
+    If two or more have a truth, those that are held out come from among them.
+    """
+    known = [frame for frame in frames if frame.truth is not None]
+    unknown = [frame for frame in frames if frame.truth is None]
+    held_out = (known if len(known) > 1 else unknown)[::-_HELD_OUT_EVERY]
+    return [frame for frame in frames if all(frame is not other for other in held_out)], held_out
 
 
 def _listed(given: Any) -> Any:
+    """Return a single path or frame as a list of one, and a sequence as it is."""
     single = isinstance(given, str | Path) or getattr(given, "ndim", 0) == 2
     return [given] if single else given
 
 
-def _split(fields: list[TrainingFrame]) -> tuple[list[TrainingFrame], list[TrainingFrame]]:
-    """Every fourth is held out: of those with a truth, if that leaves one to learn from."""
-    known = [field for field in fields if field.truth is not None]
-    unknown = [field for field in fields if field.truth is None]
-    held_out = (known if len(known) > 1 else unknown)[::-4]
-    return [field for field in fields if all(field is not other for other in held_out)], held_out
-
-
 def _check_enough(count: int, queue: TuningQueue, scope: Scope, left_out: list[str]) -> None:
-    if count < FEWEST_FRAMES:
+    if count < _MIN_FRAMES:
         raise InputError(
             f"{queue.folder}: fine-tuning needs two or more different frames from {scope.name}, as "
             f"one is held out, and the queue has {count} that can be used{left_out_text(left_out)}"

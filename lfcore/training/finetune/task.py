@@ -1,190 +1,213 @@
-"""The course that adapts a model to a user's frames, without it forgetting the rest."""
+"""The task that adapts a model to a user's frames, without it forgetting other specimens."""
 
 import copy
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
 
 from lfcore.common import choices
-from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.geometry.base import Geometry
 from lfcore.reconstruction.quality.icd import FeatureRows, InterClassDetector
 from lfcore.reconstruction.tcd.base import Tcd
 from lfcore.reconstruction.tcd.live import LiveTcd
-from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
-from lfcore.reconstruction.tcd.paper import PaperTcd
 
 from ..data.measured import TrainingFrame
-from ..data.microscopes import SimulatedMicroscope
+from ..data.microscopes import ScopeMicroscopes
 from ..data.samples import Sample
-from ..data.simulated import RandomSpecimens, SimulatedSamples
+from ..data.simulated import SimulatedSamples
+from ..data.specimens import RandomSpecimens, SpecimenGrid
 from ..loop import TrainingTask
-from ..metrics import psnr
-from ..tcd_batches import LiveBatch, PaperBatch, batch_features
-from .self_supervised import PseudoLabels, SelfSupervisedBatch
+from ..presets import PRESET_TRAINING, shipped_live_model
+from ..tcd_batches import TcdBatch, batch_features, final_psnrs
+from .self_supervised import SelfSupervisedBatch, pseudo_labels
 
-# What standard specimens may lose, in dB.
-MOST_LOSS_DB = 0.5
-# Weights that lose more are drawn this share of the way back to the first ones, up to twice.
-_RETREAT, _RETREATS = 0.3, 2
-_PIECES, _REPLAYED, _HELD_OUT_PIECES, _STANDARD = 3, 3, 6, 16
-# Each of the user's pieces weighs 2, as a truth, or by its hidden pixels and its imitation.
-_REPLAY_WEIGHT = 4
-# Frames that leave more doubt in the PSF than this come from a microscope with such flaws.
-_EXACT, _FLAWS = 0.2, 0.6
-_MOST_ROWS, _MOST_NEW_ROWS = 1000, 60
-# These keep the random numbers apart, and from those of `train` and `evaluate`.
-_TRAINING, _VALIDATION = 4, 5
-
-Plain = LiveBatch | PaperBatch
+# The most PSNR that a fine-tuned model may lose on the standard specimens.
+MAX_STANDARD_LOSS_DB = 0.5
+# Weights that lose more are drawn this share of the way back to the initial ones, up to twice.
+_RETREAT_SHARE, _MAX_RETREATS = 0.3, 2
+# A batch has this many patches of the user's frames, and this many standard specimens.
+_PATCHES, _REPLAYED_SPECIMENS = 3, 3
+# Validation has this many of each.
+_HELD_OUT_PATCHES, _HELD_OUT_SPECIMENS = 6, 16
+# The odds that a step learns from one of the user's patches, and from the standard specimens. A
+# patch without a truth shares its odds between its hidden pixels and its pseudo-label.
+_PATCH_ODDS, _REPLAY_ODDS = 2, 4
+# Frames with a larger PSF mismatch come from a real microscope, so simulations get these flaws.
+_MISMATCH_OF_AN_EXACT_PSF, _REAL_FLAWS = 0.2, 0.6
+# ICD keeps the features of this many frames, of which one fine-tuning adds up to the second number.
+_MAX_FAMILIAR_FRAMES, _MAX_NEW_FRAMES = 1000, 60
+# A few new frames among many would stay outliers, so they are repeated up to a sixth of the old.
+_NEW_FRAMES_DIVISOR = 6
+# These seeds keep the random numbers apart, and from those of `train` and `evaluate`.
+_TRAINING_STREAM, _VALIDATION_STREAM = 4, 5
 
 
 @dataclass(frozen=True)
-class _Mixture:
-    """Each step learns from one of the `parts`, picked by its weight. `own` are the user's."""
+class _MixedBatch:
+    """A `TrainingBatch` whose steps each learn from one of the `parts`, picked by its odds.
 
-    parts: list[tuple[Plain, float]]
-    own: list[Plain]
+    `measured` are the batches of the user's own frames, to which ICD is fitted.
+    """
+
+    parts: list[tuple[TcdBatch, float]]
+    measured: list[TcdBatch]
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part, _ in self.parts)
+        return sum(batch.nbytes for batch, _ in self.parts)
 
-    def loss(self, model: Any, rng: np.random.Generator, batch: int) -> Tensor:
-        weights = np.array([weight for _, weight in self.parts])
-        return self.parts[rng.choice(len(weights), p=weights / weights.sum())][0].loss(
-            model, rng, batch
-        )
+    def loss(self, model: Any, rng: np.random.Generator, minibatch_size: int) -> Tensor:
+        odds = np.array([odds for _, odds in self.parts])
+        batch, _ = self.parts[rng.choice(len(odds), p=odds / odds.sum())]
+        return batch.loss(model, rng, minibatch_size)
 
 
 class FineTuning:
-    """Fields with a truth teach as in the paper. The others teach by their hidden pixels and by
-    their `PseudoLabels`. Simulated specimens of the standard kinds make two fifths of the steps.
+    """A fine-tuning of `model` on patches of `side` view pixels, cut from the user's `frames`.
 
-    `scores` holds (seconds, dB) for each validation.
+    Frames with a truth teach as in training. The others teach by their hidden pixels, and by
+    pseudo-labels from the best model so far, so a run cannot be resumed. A `paper` model cannot do
+    with pixels missing, so it learns only from the shipped model's pseudo-labels. Simulated
+    specimens of the standard kinds make two fifths of the steps.
+
+    It is `supervised` if the `held_out` frames have truths. The score is then their PSNR, and
+    otherwise how well their hidden pixels are predicted. `scores` holds (seconds, dB) for each
+    validation.
     """
 
     def __init__(
         self,
         model: Tcd,
-        own: tuple[SymmetricOperator, Kernel],
-        fields: Sequence[TrainingFrame],
+        geometry: Geometry,
+        side: int,
+        frames: Sequence[TrainingFrame],
         held_out: Sequence[TrainingFrame],
         seed: int,
     ) -> None:
-        self._own, self._fields, self._seed = own, fields, seed
-        self._paper = isinstance(model, PaperTcd)
-        # A paper model cannot do without pixels, so the shipped one makes what it imitates.
-        teacher = load_model(shipped_model()).to(own[0].device) if self._paper else model
-        assert isinstance(teacher, LiveTcd)
-        self._teacher, self._instrument = copy.deepcopy(teacher), teacher.instrument(own[0])
-        self.supervised = all(field.truth is not None for field in held_out)
+        microscopes = ScopeMicroscopes(geometry, side, model.truth_voxels(geometry.voxels))
+        self._operator, self._frames, self._seed = microscopes.operator, frames, seed
+        training = PRESET_TRAINING[model.preset]
+        self._batch_of = partial(training.make_batch, model, self._operator)
+        self._can_hide = training.can_hide_pixels
+        # The teacher makes the pseudo-labels, from frames whose pixels are hidden.
+        teacher = copy.deepcopy(model) if self._can_hide else shipped_live_model()
+        self._teacher = cast(LiveTcd, teacher).to(geometry.device)
+        self._conditioning = self._teacher.conditioning(self._operator)
+        self.supervised = all(frame.truth is not None for frame in held_out)
         self.scores: list[tuple[float, float]] = []
 
-        rng = np.random.default_rng((_VALIDATION, seed))
-        pieces = [held_out[i % len(held_out)].piece(own[0], rng) for i in range(_HELD_OUT_PIECES)]
-        self._blind = SelfSupervisedBatch(self._instrument, pieces, rng)
-        self._pieces = pieces
-        self._held_out = self._plain(pieces) if self.supervised or self._paper else self._blind
-        voxels, flaws = model.truth_voxels(own[0].voxels), _FLAWS * (self._blind.doubt > _EXACT)
-        self._simulator = SimulatedSamples(
-            RandomSpecimens(choices.SPECIMENS), own[0].device, own, voxels, flaws
-        )
-        _, self._standards = self._simulator.draw(rng, _STANDARD, held_out=True)
-        self._standard = self._plain(self._standards)
-        self._standard_db = _mean_psnr(self._standard, self._standards, model)
-        self._standard_features = batch_features(model, [self._standard])
-        self._first = [weight.detach().clone() for weight in model.parameters()]
+        rng = np.random.default_rng((_VALIDATION_STREAM, seed))
+        patches = self._patches(held_out, range(_HELD_OUT_PATCHES), rng)
+        self._masked_held_out = SelfSupervisedBatch(self._conditioning, patches, rng)
+        masked = self._can_hide and not self.supervised
+        self._held_out = self._masked_held_out if masked else self._batch_of(patches)
+        flaws = _REAL_FLAWS * (self._masked_held_out.psf_mismatch > _MISMATCH_OF_AN_EXACT_PSF)
+        self._simulated = SimulatedSamples(RandomSpecimens(choices.SPECIMENS), microscopes, flaws)
+        _, standard = self._simulated.draw(rng, _HELD_OUT_SPECIMENS, held_out=True)
+        self._standard = self._batch_of(standard)
+        self._initial_standard_db = _mean_psnr(model, self._standard)
+        self._initial_standard_features = batch_features(model, [self._standard])
+        self._initial_weights = [weight.detach().clone() for weight in model.parameters()]
         self._within_limit, self._began = True, time.monotonic()
 
     @property
-    def course(self) -> TrainingTask:
-        return TrainingTask(self._lesson, self._validate, self._refit, lambda _: self._within_limit)
-
-    def held_out_db(self, model: Any) -> float:
-        if self.supervised:
-            return _mean_psnr(self._held_out, self._pieces, model)
-        volumes = [last for _, last in self._held_out.volumes(model)]
-        return float(np.mean(self._blind.predictions_db(volumes)))
+    def task(self) -> TrainingTask:
+        """The task for the loop. It keeps no weights that lose too much on standard specimens."""
+        return TrainingTask(
+            self._make_batch, self._validate, self._refit_detector, lambda _: self._within_limit
+        )
 
     def standard_change_db(self, model: Tcd) -> float:
-        return _mean_psnr(self._standard, self._standards, model) - self._standard_db
+        """Return the PSNR that the model has gained on standard specimens. A loss is negative."""
+        return _mean_psnr(model, self._standard) - self._initial_standard_db
 
-    def _hold_back(self, model: Tcd) -> bool:
-        """Whether it keeps to the limit on standard specimens, if need be after a retreat."""
-        for retreats in range(_RETREATS + 1):
-            for weight, first in (
-                zip(model.parameters(), self._first, strict=True) if retreats else ()
-            ):
-                weight.detach().lerp_(first, _RETREAT)
-            if self.standard_change_db(model) >= -MOST_LOSS_DB:
-                return True
-        return False
+    def _make_batch(self, index: int) -> _MixedBatch:
+        rng = np.random.default_rng((_TRAINING_STREAM, self._seed, index))
+        patches = self._patches(self._frames, range(index * _PATCHES, (index + 1) * _PATCHES), rng)
+        parts: list[tuple[TcdBatch, float]] = []
+        measured, labels = [], []
+        if known := [patch for patch in patches if patch.has_truth]:
+            measured.append(self._batch_of(known))
+            parts.append((measured[-1], _PATCH_ODDS * len(known)))
+        if unknown := [patch for patch in patches if not patch.has_truth]:
+            masked = SelfSupervisedBatch(self._conditioning, unknown, rng)
+            labels = [volume for volume in masked.final_volumes(self._teacher) if volume.any()]
+            measured.append(masked if self._can_hide else self._batch_of(unknown))
+            if self._can_hide:
+                parts.append((masked, _PATCH_ODDS / 2 * len(unknown)))
 
-    def _validate(self, model: Tcd) -> float:
-        self._within_limit = not self.scores or self._hold_back(model)
-        score = self.held_out_db(model)
-        if isinstance(model, LiveTcd) and all(score > earlier for _, earlier in self.scores):
+        # One draw makes both, as a microscope with new flaws is slow to compute.
+        def specimens(
+            grid: SpecimenGrid, rng: np.random.Generator, *, held_out: bool
+        ) -> Iterator[Tensor]:
+            standard = self._simulated.specimens(grid, rng, held_out=held_out)
+            return chain(pseudo_labels(labels, grid, rng), standard)
+
+        source = replace(self._simulated, specimens=specimens)
+        _, simulated = source.draw(rng, len(labels) + _REPLAYED_SPECIMENS, held_out=False)
+        if labels:
+            odds = _PATCH_ODDS / 2 if self._can_hide else _PATCH_ODDS
+            parts.append((self._batch_of(simulated[: len(labels)]), odds * len(labels)))
+        parts.append((self._batch_of(simulated[len(labels) :]), _REPLAY_ODDS))
+        return _MixedBatch(parts, measured)
+
+    def _validate(self, model: Any) -> float:
+        """Return the held-out score, after any retreat. The best model so far may teach."""
+        self._within_limit = not self.scores or self._retreat_to_limit(model)
+        if self.supervised:
+            score = _mean_psnr(model, self._held_out)
+        else:
+            volumes = self._held_out.final_volumes(model)
+            score = float(np.mean(self._masked_held_out.prediction_db(volumes)))
+        if self._can_hide and all(score > earlier for _, earlier in self.scores):
             self._teacher = copy.deepcopy(model)
         self.scores.append((time.monotonic() - self._began, float(np.nan_to_num(score, nan=-999))))
         return score
 
-    def _lesson(self, index: int) -> _Mixture:
-        rng = np.random.default_rng((_TRAINING, self._seed, index))
-        fields = [self._fields[(index * _PIECES + i) % len(self._fields)] for i in range(_PIECES)]
-        pieces = [field.piece(self._own[0], rng) for field in fields]
-        parts: list[tuple[Plain, float]] = []
-        own, imitated = [], []
-        if known := [piece for piece in pieces if piece.truth.numel()]:
-            own.append(self._plain(known))
-            parts.append((own[-1], 2 * len(known)))
-        if unknown := [piece for piece in pieces if not piece.truth.numel()]:
-            blind = SelfSupervisedBatch(self._instrument, unknown, rng)
-            imitated = [last for _, last in blind.volumes(self._teacher) if last.any()]
-            own.append(self._plain(unknown) if self._paper else blind)
-            if not self._paper:
-                parts.append((blind, len(unknown)))
+    def _retreat_to_limit(self, model: Tcd) -> bool:
+        """Draw the weights back if need be, and return whether they keep to the standard limit."""
+        for retreats in range(_MAX_RETREATS + 1):
+            if retreats:
+                for weight, initial in zip(model.parameters(), self._initial_weights, strict=True):
+                    weight.detach().lerp_(initial, _RETREAT_SHARE)
+            if self.standard_change_db(model) >= -MAX_STANDARD_LOSS_DB:
+                return True
+        return False
 
-        def specimens(
-            rig: SimulatedMicroscope, rng: np.random.Generator, *, held_out: bool
-        ) -> Iterator[Tensor]:
-            first = islice(PseudoLabels(imitated)(rig, rng, held_out=False), len(imitated))
-            return chain(first, self._simulator.specimens(rig, rng, held_out=False))
+    def _refit_detector(self, model: Tcd, batches: Sequence[_MixedBatch]) -> None:
+        """Make the user's frames familiar to ICD, beside those that it knew.
 
-        count = len(imitated) + _REPLAYED
-        _, simulated = self._simulator.draw(rng, count, held_out=False, specimens=specimens)
-        if imitated:
-            parts.append((self._plain(simulated[:-_REPLAYED]), len(imitated) * (1 + self._paper)))
-        return _Mixture([*parts, (self._plain(simulated[-_REPLAYED:]), _REPLAY_WEIGHT)], own)
-
-    def _refit(self, model: Tcd, lessons: Sequence[Any]) -> None:
-        """What was familiar stays so, moved as the new weights move the standard specimens."""
-        standard = batch_features(model, [self._standard])
+        The old frames are not at hand, so their features move as the standard specimens' have.
+        """
+        old = batch_features(model, [self._standard])
         if model.detector is not None:
-            standard = model.detector.familiar + (standard - self._standard_features).mean(0)
-        own = [self._held_out, *(part for lesson in lessons[::-1] for part in lesson.own)]
-        new = batch_features(model, own[: _MOST_NEW_ROWS // _PIECES])
-        model.detector = InterClassDetector(joined_rows(standard, new))
+            old = model.detector.familiar + (old - self._initial_standard_features).mean(0)
+        measured = [self._held_out, *(part for batch in batches[::-1] for part in batch.measured)]
+        new = batch_features(model, measured[: _MAX_NEW_FRAMES // _PATCHES])
+        model.detector = InterClassDetector(merged_features(old, new))
 
-    def _plain(self, samples: list[Sample]) -> Plain:
-        if self._paper:
-            return PaperBatch(self._own[0], samples)
-        return LiveBatch(self._instrument, samples, shared=True)
+    def _patches(
+        self, frames: Sequence[TrainingFrame], indices: range, rng: np.random.Generator
+    ) -> list[Sample]:
+        """Return a random patch of the frame at each index, going round the frames."""
+        return [frames[index % len(frames)].random_patch(self._operator, rng) for index in indices]
 
 
-def joined_rows(old: FeatureRows, new: FeatureRows) -> FeatureRows:
-    """Where they are too many, the `old` are thinned evenly, so that no specimen is forgotten."""
-    # A few frames among many would stay outliers, so they count as often as a sixth takes.
-    new = np.repeat(new, max(1, len(old) // (6 * len(new))), 0)
-    kept = np.linspace(0, len(old) - 1, min(len(old), _MOST_ROWS - len(new)))
+def merged_features(old: FeatureRows, new: FeatureRows) -> FeatureRows:
+    """Return the (frames, features) of ICD's `old` familiar frames, followed by the `new` ones.
+
+    Where they are too many, the old are thinned evenly, so that no specimen is forgotten.
+    """
+    new = np.repeat(new, max(1, len(old) // (_NEW_FRAMES_DIVISOR * len(new))), 0)
+    kept = np.linspace(0, len(old) - 1, min(len(old), _MAX_FAMILIAR_FRAMES - len(new)))
     return np.concatenate([old[kept.round().astype(int)], new])
 
 
-def _mean_psnr(lesson: Plain, samples: list[Sample], model: Any) -> float:
-    pairs = zip(lesson.volumes(model), samples, strict=True)
-    return float(np.mean([psnr(last, sample.truth) for (_, last), sample in pairs]))
+def _mean_psnr(model: Tcd, batch: TcdBatch) -> float:
+    return float(np.mean(final_psnrs(model, batch)))

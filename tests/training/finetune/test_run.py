@@ -44,9 +44,9 @@ def queue(scope, made):
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr(task, "_STANDARD", 3)
-    monkeypatch.setattr(task, "_HELD_OUT_PIECES", 2)
-    monkeypatch.setattr(task, "_REPLAYED", 1)
+    monkeypatch.setattr(task, "_HELD_OUT_SPECIMENS", 3)
+    monkeypatch.setattr(task, "_HELD_OUT_PATCHES", 2)
+    monkeypatch.setattr(task, "_REPLAYED_SPECIMENS", 1)
 
 
 def contents(queue):
@@ -90,8 +90,8 @@ def test_the_manual_s_examples_run_and_true_stacks_make_it_supervised(
 ):
     monkeypatch.chdir(tmp_path)
     # So short a run on two frames need not gain, unless it has their truths.
-    monkeypatch.setattr(task, "MOST_LOSS_DB", 3)
-    monkeypatch.setattr(run, "_LEAST_GAIN_DB", 0)
+    monkeypatch.setattr(task, "MAX_STANDARD_LOSS_DB", 3)
+    monkeypatch.setattr(run, "_MIN_GAIN_DB", 0)
     scope.save("my.scope")
     for name, one in zip("abc", made, strict=False):
         tifffile.imwrite(f"{name}.tif", one.frame)
@@ -102,9 +102,11 @@ def test_the_manual_s_examples_run_and_true_stacks_make_it_supervised(
         short = ["--steps", "25" if "--stacks" in command else "3"] * ("finetune" in command)
         assert main([*command.split()[1:], *short, "--json"]) == 0
         reports.append(json.loads(capsys.readouterr().out.splitlines()[-1]))
-    blind, true = (report for report in reports if "supervised" in report)
-    assert not blind["supervised"] and true["supervised"] and true["gain_db"] > 0.2
-    assert Path(blind["output"]).read_bytes() == Path(blind["model"]).read_bytes()
+    self_supervised, true = (report for report in reports if "supervised" in report)
+    assert not self_supervised["supervised"] and true["supervised"] and true["gain_db"] > 0.2
+    assert (
+        Path(self_supervised["output"]).read_bytes() == Path(self_supervised["model"]).read_bytes()
+    )
     listed, emptied = (report for report in reports if "queue" in report)
     assert [entry["has_truth"] for entry in listed["queue"]] == [True] * 3
     assert len(emptied["models"]) == 2 and not emptied["queue"]
@@ -113,7 +115,7 @@ def test_the_manual_s_examples_run_and_true_stacks_make_it_supervised(
 
 def test_a_paper_model_learns_without_truths_too(scope, queue, quick, tmp_path, monkeypatch):
     # Untrained, it gives an empty volume, which is hard to beat on standard specimens.
-    monkeypatch.setattr(task, "MOST_LOSS_DB", 10)
+    monkeypatch.setattr(task, "MAX_STANDARD_LOSS_DB", 10)
     torch.manual_seed(0)
     save_model(PaperTcd(PaperConfig(11, 9, 2, 6, width=8, steps=1)), tmp_path / "paper", {})
     report = finetune(scope, model=tmp_path / "paper", steps=20, learning_rate=2e-3)
@@ -123,7 +125,7 @@ def test_a_paper_model_learns_without_truths_too(scope, queue, quick, tmp_path, 
 def test_a_model_that_forgets_the_standard_specimens_is_not_offered(
     scope, queue, quick, monkeypatch
 ):
-    monkeypatch.setattr(task, "MOST_LOSS_DB", -10)
+    monkeypatch.setattr(task, "MAX_STANDARD_LOSS_DB", -10)
     report = finetune(scope, steps=10)
     assert report.model is None and "standard specimens" in report.message
 
@@ -179,7 +181,9 @@ def test_blank_and_corrupt_frames_are_named_and_stay(scope, made):
 def test_a_wrong_stack_and_frames_of_other_depths_are_left_out(
     scope, made, queue, quick, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(task, "_EXACT", -1)  # As on a real microscope, simulations get flaws.
+    monkeypatch.setattr(
+        task, "_MISMATCH_OF_AN_EXACT_PSF", -1
+    )  # As on a real microscope, simulations get flaws.
     simulate(scope, specimen="beads", lenslets=(8, 8)).truth.save(tmp_path / "other.tif")
     queue.attach_truth(queue.entries()[0], tmp_path / "other.tif")
     queue.add(made[6].frame, Scope.rectified(replace(SMALL, z_max_um=4), 9), by_hand=True)
@@ -198,7 +202,7 @@ def test_the_scopes_own_depths_go_before_those_of_most_frames(scope, made, queue
 def test_many_rounds_of_fine_tuning_forget_no_specimen():
     rows = np.zeros((329, 1))
     for specimen in range(1, 13):
-        rows = task.joined_rows(rows, np.full((30, 1), specimen))
+        rows = task.merged_features(rows, np.full((30, 1), specimen))
     assert len(rows) <= 1000 and np.bincount(rows[:, 0].astype(int)).min() > 10
 
 
