@@ -17,6 +17,7 @@ import tifffile
 from lfcore.live.session import LiveSession
 from plenoscope import Scope, simulate
 from tests.support.microscopes import DATA, SMALL, SMALL_PIXELS
+from tests.support.training import change_training
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,9 +40,8 @@ def private_data(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def short_ending(monkeypatch):
     """A training validates on few frames, and fits its detector to few."""
-    monkeypatch.setattr("lfcore.training.tcd_batches._VALIDATION_FRAMES", 4)
-    lessons = {"live": 2, "draft": 2, "paper": 2}
-    monkeypatch.setattr("lfcore.training.tcd_batches._ICD_BATCHES", lessons)
+    monkeypatch.setattr("lfcore.training.tcd_setup._VALIDATION_FRAMES", 4)
+    change_training(monkeypatch, icd_batches=2)
 
 
 @pytest.fixture

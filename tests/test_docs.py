@@ -11,12 +11,12 @@ import tifffile
 
 from lfcore.calibration.optics_file import read_optics
 from lfcore.common import choices
-from lfcore.training import tcd_setup
 from lfcore.training.recipe import Recipe
 from plenoscope.cli import _parser, main
 from tests.support.docs import examples
 from tests.support.microscopes import SMALL_KEYS, VESICLE, as_yaml, white_frame
 from tests.support.paths import ROOT
+from tests.support.training import change_training
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 
@@ -48,7 +48,7 @@ def test_training(folder, monkeypatch, scope, beads, short_ending):
     start = Recipe.of
     short = {"steps": 1, "lenslets": 5, "batch": 1, "voxels_per_lenslet": 2}
     monkeypatch.setattr(Recipe, "of", lambda file, settings: start(file, settings | short))
-    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_BATCH", {"live": 1, "paper": 1})
+    change_training(monkeypatch, frames_per_batch=1)
     monkeypatch.setattr(choices, "SPECIMENS", choices.SPECIMENS[:2])
     scope.save("my.scope")
     beads.truth.save("stacks/beads.tif")

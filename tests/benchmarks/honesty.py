@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lfcore.training.evaluation import UNSEEN_OPTICS
+from lfcore.training.data.microscopes import UNSEEN_OPTICS
 from tests.support import responses
 from tests.support.microscopes import DATA, real_frame
 

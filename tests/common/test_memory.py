@@ -12,10 +12,10 @@ from lfcore.common import convolutions, devices
 from lfcore.plenoptic.stereo import learned
 from lfcore.plenoptic.views import btas
 from lfcore.reconstruction.tcd import unet3d
-from lfcore.training import tcd_setup
 from plenoscope.cli import main
 from tests.support.lytro_files import rendered
 from tests.support.microscopes import TINY, TINY_PIXELS
+from tests.support.training import change_training
 from tests.support.walls import wall
 
 GB = 10**9
@@ -34,7 +34,7 @@ def without_onednn(monkeypatch):
 @pytest.fixture
 def folder(tmp_path, monkeypatch, beads, scope):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_BATCH", {"live": 2, "paper": 2})
+    change_training(monkeypatch, frames_per_batch=2)
     np.save("views.npy", wall(0.5, (3, 3)).views)
     tifffile.imwrite("frame.tif", beads.frame)
     np.save("truth.npy", np.zeros((64, 64), np.float32))

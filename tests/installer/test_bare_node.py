@@ -9,18 +9,18 @@ ABSENT += ["OpenGL", "pymmcore", "pymmcore_plus", "pyqtgraph", "PySide6", "vispy
 MODULES = ["lfcore.training.evaluation", "lfcore.training.tcd_setup", "tests.benchmarks.gpu"]
 
 SCRIPT = f"""
-import importlib, sys
+import dataclasses, importlib, sys
 sys.modules.update(dict.fromkeys({ABSENT}))
 for name in {MODULES}:
     importlib.import_module(name)
 from plenoscope import Reconstructor, Scope, simulate, train
-from lfcore.training import tcd_setup
+from lfcore.training.presets import PRESET_TRAINING
 from tests.support.microscopes import TINY
 
 scope = Scope.rectified(TINY, 7)
 frame = simulate(scope, specimen="beads", lenslets=(8, 8)).frame
 assert Reconstructor(scope, frame.shape)(frame).any()
-tcd_setup._FRAMES_PER_BATCH["live"] = 1
+PRESET_TRAINING["live"] = dataclasses.replace(PRESET_TRAINING["live"], frames_per_batch=1)
 small = dict(steps=1, lenslets=5, width=4, sampling_steps=1, voxels_per_lenslet=2, flaws=0)
 assert train(sys.argv[1], scope=scope, specimens="beads", **small).steps == 1
 """

@@ -7,7 +7,6 @@ import torch
 from lfcore.common.progress import Cancelled, cancel_when
 from lfcore.geometry.lenslet.geometry import LensletGeometry
 from lfcore.geometry.selection import geometry_of
-from lfcore.operators.base import LinearMap
 from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.reconstruction.rld import REFOCUSING, RldMethod
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
@@ -15,39 +14,8 @@ from lfcore.reconstruction.weights import PixelWeights
 from lfcore.training.metrics import psnr
 from plenoscope import Reconstructor, reconstruct, simulate
 from tests.support.kernels import convolve, lopsided
+from tests.support.layouts import Rearranged, turn
 from tests.support.microscopes import distance
-
-
-class Rearranged:
-    """A forward model whose tensors have their other axes in reverse, and nothing of lenslets."""
-
-    def __init__(self, inner):
-        self._inner, self.sampling, self.device = inner, inner.sampling, inner.device
-        self.forward = self._wrapped(inner.forward)
-        self.adjoint, self.white = self.forward.T, inner.white.view(1, -1, 1, 1)
-        self.to_zyx = lambda volume: inner.to_zyx(turn(volume))
-        self.to_views = lambda measurement: inner.to_views(turn(measurement))
-        self.to_image = lambda measurement: inner.to_image(turn(measurement))
-
-    @staticmethod
-    def _wrapped(linear):
-        return LinearMap(lambda x: turn(linear(turn(x))), lambda y: turn(linear.T(turn(y))))
-
-    def regularised_inverse(self, lambdas):
-        return self._wrapped(self._inner.regularised_inverse(lambdas))
-
-    def from_zyx(self, inside, margin):
-        return turn(self._inner.from_zyx(inside, turn(margin)))
-
-    def view_gains(self, *tensors):
-        return turn(self._inner.view_gains(*map(turn, tensors)))
-
-    def add_laplacian(self, volume, rate, z_ratio, *, onto):
-        self._inner.add_laplacian(turn(volume), rate, z_ratio, onto=onto.transpose(1, 3))
-
-
-def turn(batch):
-    return batch.transpose(1, 3).contiguous()
 
 
 @pytest.mark.parametrize("name", ["rld", "refocus", "live", "draft"])
@@ -66,7 +34,7 @@ def test_no_method_depends_on_the_layout_of_the_tensors(scope, beads, name):
     )
     for one, other in zip(found, expected, strict=True):
         assert distance(one.volume, other.volume) < 0.02
-        assert one.diagnostics.misfit == pytest.approx(other.diagnostics.misfit, abs=0.01)
+        assert abs((one.diagnostics.misfit or 0) - (other.diagnostics.misfit or 0)) < 0.01
 
 
 @pytest.mark.parametrize("method", ["tcd", "rld"])

@@ -11,12 +11,13 @@ from lfcore.io import atomic
 from lfcore.io.output_checks import check_output
 from lfcore.io.volumes.reader import open_result
 from lfcore.io.volumes.volume import VolumeInfo
-from lfcore.training import loop, tcd_setup
+from lfcore.training import loop
 from plenoscope import InputError, Scope, Volume, simulate, train
 from plenoscope.cli import main
 from tests.support.lytro_files import write_views
 from tests.support.microscopes import SMALL_KEYS, TINY, TINY_PIXELS, as_yaml
 from tests.support.pretend_windows import OpenFiles
+from tests.support.training import change_training
 from tests.support.walls import wall
 
 # Each command, the ending of its output, and the function that does its slow work.
@@ -63,7 +64,7 @@ def inputs(tmp_path_factory):
 def run(inputs, monkeypatch, capsys):
     """Gives the exit status, and what the command has said on standard error."""
     monkeypatch.chdir(inputs)
-    monkeypatch.setattr(tcd_setup, "_FRAMES_PER_BATCH", {"live": 2, "paper": 2})
+    change_training(monkeypatch, frames_per_batch=2)
 
     def run(command, output, *options):
         status = main([*command.split(), "-o", str(output), *options])
