@@ -4,6 +4,7 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -41,8 +42,9 @@ class GraphReplay(Generic[_T]):
             self._graph = None
         elif self._graph is None and not self._refused:
             try:
+                # In a context of its own, the recording cannot be cancelled half way.
                 with _recording:
-                    self._graph = _Graph(work, inputs)
+                    self._graph = Context().run(_Graph, work, inputs)
             except RuntimeError as error:  # A graph needs memory of its own, for one.
                 self._refused = True
                 _log.info("Going on without a CUDA graph: %s", error)

@@ -131,7 +131,7 @@ class ForwardModel(Protocol):
         """
 
     def to_views(self, measurement: Tensor) -> Tensor:
-        """Return a measurement as (batch, views, rows, columns)."""
+        """Return a measurement, of a frame of any size, as (batch, views, rows, columns)."""
 
     def from_views(self, views: Tensor) -> Tensor:
         """Return (batch, views, rows, columns) views, of any size, as a measurement."""

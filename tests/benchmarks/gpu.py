@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from lfcore.live.reconstructors import MAX_VOXELS_SHOWN
 from lfcore.reconstruction.tcd.model_files import save_model, shipped_model
 from lfcore.reconstruction.tcd.paper import PaperConfig, PaperTcd
 from plenoscope import Reconstructor
@@ -13,7 +14,6 @@ from tests.benchmarks.setups import PAPERS, SENSOR, seconds
 
 # The first frame tells how many iterations it takes, and a graph is recorded at the third.
 _WARM_UP = 4
-_SHOWN = 4_000_000
 
 
 def agreement(device, setup, name, **options):
@@ -41,7 +41,7 @@ def live_seconds(device, setup, **options):
     for frame in frames:
         reconstructor(frame)
     assert device.type != "cuda" or reconstructor._solver._replay.recorded, "no CUDA graph"
-    return seconds(lambda: reconstructor.process(frames[:1], most_voxels=_SHOWN), 15)
+    return seconds(lambda: reconstructor.process(frames[:1], most_voxels=MAX_VOXELS_SHOWN), 15)
 
 
 def save_random(config, path):

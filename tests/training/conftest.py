@@ -1,6 +1,5 @@
 """The folders and volumes that the tests of training share."""
 
-
 import numpy as np
 import pytest
 import tifffile

@@ -1,6 +1,5 @@
 """Simulated microscopes."""
 
-
 import numpy as np
 
 from lfcore.operators.lenslet import kernel as kernel_module
