@@ -6,7 +6,6 @@ The window imports this before its first paint, so torch is loaded only with the
 import math
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,8 +26,6 @@ from .detail import AutomaticDetail, Detail
 # With automatic detail, larger volumes are binned for display. They would take longer to fetch
 # and draw than a GPU takes to make them.
 MAX_VOXELS_SHOWN = 4_000_000
-# A volume that is quicker than this is not worth the checks for breaking it off.
-_QUICK_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -157,17 +154,15 @@ class PreviewReconstructor:
         preload_torch()
         from lfcore.reconstruction.pipeline import Reconstructor
 
-        from .interrupting import Interruptible
-
         capture, settings = request.capture, request.settings
         assert capture.scope and capture.pixels is not None and settings.method
         height, width = capture.pixels.shape
         scope = with_depths(capture.scope, settings.depths_um, detail.stride)
         scope = with_binning(scope, (height, width), detail.bins)
         shape = height // detail.bins, width // detail.bins
-        self._detail, self.seconds = detail, _QUICK_S
+        self._detail, self.seconds = detail, 0.0
         self._model = self._model_for(settings)
-        with cancel_when(request.is_cancelled), Interruptible(request.is_cancelled):
+        with cancel_when(request.is_cancelled):
             self._reconstructor = Reconstructor(
                 scope,
                 shape,
@@ -195,15 +190,12 @@ class PreviewReconstructor:
 
         The result begins a new series if the source's settings or the model have changed.
         """
-        from .interrupting import Interruptible
-
         capture, start = request.capture, time.perf_counter()
         assert capture.pixels is not None
         if capture.series is not self._source_series:
             self._series, self._source_series = object(), capture.series
         frame = bin_frame(capture.pixels, self._detail.bins, capture.saturation_level)
-        hook = nullcontext() if self.seconds < _QUICK_S else Interruptible(request.is_cancelled)
-        with cancel_when(request.is_cancelled), hook:
+        with cancel_when(request.is_cancelled):
             (result,) = self._reconstructor.process([frame], most_voxels=max_voxels)
         self.seconds = time.perf_counter() - start
         return PreviewResult(

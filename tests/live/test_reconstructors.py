@@ -1,8 +1,13 @@
-"""What a preview at reduced detail may say of a frame."""
+"""What a preview at reduced detail may say of a frame, and cancelling its work."""
 
 from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
 
 from lfcore.acquisition.sources import CapturedFrame
+from lfcore.common.progress import Cancelled
 from lfcore.live.reconstructors import PreviewRequest, PreviewSettings, ReconstructorCache
 from tests.support.faults import FaultyMicroscope
 from tests.support.microscopes import VESICLE
@@ -27,3 +32,26 @@ def test_only_full_detail_is_trusted():
     preview, full = verdicts(0 * sound)
     assert (preview.state, full.state) == ("Preview: too little light", "Too little light")
     assert all(one.trusted for one in verdicts(sound, voxels=2))
+
+
+@pytest.mark.parametrize("method", ["rld", "tcd"])
+def test_a_volume_can_be_cancelled_all_along_and_the_next_is_unharmed(scope, beads, method):
+    capture = CapturedFrame(beads.frame, scope, 0, None, None)
+    cache, settings = ReconstructorCache(), PreviewSettings(method, voxels=2)
+
+    def volume(is_cancelled):
+        return cache.at_full_detail(PreviewRequest(capture, settings, is_cancelled)).volume.data
+
+    def after(checks):
+        done = count()
+        return lambda: next(done) >= checks
+
+    with pytest.raises(Cancelled):  # This is during the set-up.
+        volume(after(1))
+    expected, checks = volume(lambda: False), []
+    volume(lambda: checks.append(None))
+    assert len(checks) >= 8
+    for allowed in (0, len(checks) // 2, len(checks) - 1):
+        with pytest.raises(Cancelled):
+            volume(after(allowed))
+    np.testing.assert_allclose(volume(lambda: False), expected, atol=1e-4 * expected.max())

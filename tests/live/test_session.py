@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 
 from lfcore.analysis.regions import Region
 from lfcore.common.errors import InputError
@@ -81,11 +80,10 @@ def test_a_result_of_old_settings_is_discarded(session, show, gate):
 def test_slow_work_is_broken_off_for_new_settings(session, show, monkeypatch):
     process, spinning = Reconstructor.process, threading.Event()
 
-    @torch.no_grad()
     def endless_for_rld(self, frames, **options):
         while self.info.provenance["method"] == "rld":
             spinning.set()
-            torch.ones(8).sum()
+            process(self, frames, **options)
         return process(self, frames, **options)
 
     monkeypatch.setattr(Reconstructor, "process", endless_for_rld)

@@ -147,7 +147,7 @@ def test_recent_files_and_settings_of_both_are_kept():
 
 
 def test_a_change_that_could_not_be_written_joins_the_file_later(monkeypatch):
-    monkeypatch.setattr(preferences, "_PATIENCE_S", 0)
+    monkeypatch.setattr(preferences, "_LOCK_TIMEOUT_S", 0)
     one, two = Preferences(), Preferences()
     with FileLock(data_folder() / ".window.json.lock"):
         one.change("list", [], lambda old: [*old, 1])
