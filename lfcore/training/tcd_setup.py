@@ -16,10 +16,7 @@ from lfcore.geometry.selection import geometry_of
 from lfcore.reconstruction.quality.icd import InterClassDetector
 from lfcore.reconstruction.tcd.base import Tcd
 from lfcore.reconstruction.tcd.live import DraftTcd, LiveConfig, LiveTcd
-from lfcore.reconstruction.tcd.model_files import (
-    load_model_for,
-    save_model,
-)
+from lfcore.reconstruction.tcd.model_files import load_model_for, save_model
 from lfcore.reconstruction.tcd.paper import PaperConfig, PaperTcd
 
 from .data.microscopes import RandomMicroscopes, ScopeMicroscopes
@@ -112,7 +109,10 @@ def tcd_task(model: Tcd, source: SampleSource, frames_per_batch: int, seed: int)
 def _initial_model(
     recipe: Recipe, scope: Scope | None, pairs: PairFiles | None
 ) -> tuple[Tcd, bool]:
-    """Return the model that training starts from, and whether it is new to its preset."""
+    """Return the model that training starts from, and whether it needs a whole training.
+
+    One that does not has been trained in its preset already, and is only refined.
+    """
     if recipe.refine:
         model = load_model_for(recipe.refine, scope)
         recipe.check_refined_preset(model.preset)

@@ -50,9 +50,8 @@ def view_setup(recipe: Recipe, device: torch.device) -> TrainingSetup:
     examples: ExampleSource = RenderedExamples(_MAX_SHIFT_PX[model.preset] / model.factor)
     held_out = examples
     if paths:
-        examples, held_out = _split(
-            [_read_example(path, model, device) for path in paths], paths[0]
-        )
+        fields = [_read_example(path, model, device) for path in paths]
+        examples, held_out = _split(fields, paths[0])
     schedule = _SLIM if untrained else _REFINEMENT
     if not isinstance(model, SlimModel):
         size = recipe.batch or _PAPER_MINIBATCH_SIZES.get(model.preset, _PAPER.minibatch_size)
@@ -73,11 +72,8 @@ def _initial_model(recipe: Recipe, device: torch.device) -> tuple[UpsamplingMode
         recipe.check_refined_preset(model.preset)
         return model, False
     preset = recipe.preset or "slim"
-    if (
-        preset == "slim"
-        and recipe.light_fields
-        and not (recipe.from_scratch or recipe.sets_architecture)
-    ):
+    untrained = recipe.from_scratch or recipe.sets_architecture
+    if preset == "slim" and recipe.light_fields and not untrained:
         return deepcopy(load_view_model(None, device)), False
     shape = {key: getattr(recipe, key) for key in recipe.given("width", *VIEW_ARCHITECTURE_KEYS)}
     with torch.random.fork_rng([]):

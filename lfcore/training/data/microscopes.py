@@ -55,7 +55,7 @@ UNSEEN_OPTICS = (
 # The voxels across a lenslet of a random microscope, and their odds for a model and for a preview.
 _VOXELS = 2, 3, 4, 5, 6
 _VOXEL_ODDS, _PREVIEW_VOXEL_ODDS = (0.05, 0.1, 0.62, 0.09, 0.14), (0.4, 0.3, 0.3, 0, 0)
-# By this chance, a random microscope with few enough planes has specimens with two in place of one.
+# By this chance, the specimens of a random microscope with few planes have two to each of them.
 _SPLIT_PLANES_CHANCE, _MAX_PLANES_TO_SPLIT = 0.3, 32
 # The specimen reaches this many lenslets past the frame, so that its light falls on the edge.
 _MARGIN_LENSLETS = 3
@@ -81,7 +81,8 @@ class FlawSettings:
     wavelength: float = 0.06
     sensor_distance: float = 0.12
     fill_factor_loss: float = 0.08
-    # The loss of transmission at the pupil's edge.
+    # The spherical aberration, and the loss of transmission at the pupil's edge.
+    spherical_waves: float = 1.0
     pupil_edge_loss: float = 0.7
     relay_blur_px: float = 0.9
     # The σ of the grid's misplacement: by stretching across the whole frame, and by a shift. Both
@@ -175,7 +176,7 @@ class ScopeMicroscopes:
         return self.build(flaws, rng)
 
     def build(self, flaws: float, rng: np.random.Generator) -> LensletMicroscope:
-        """Compute a microscope anew, where a call would reuse the one whose PSF is exact."""
+        """Compute a new microscope. A call does so only if its PSF has flaws, as this is slow."""
         return _with_flaws(self.operator, self._kernel, flaws, rng, self._truth_voxels)
 
     @cached_property
@@ -276,7 +277,8 @@ def _with_flaws(
                 voxels = factor * truth_voxels
                 break
     if given is None:
-        aberration = Aberration(spherical, 1 - _FLAWS.pupil_edge_loss * abs(pupil_edge))
+        transmission = 1 - _FLAWS.pupil_edge_loss * abs(pupil_edge)
+        aberration = Aberration(_FLAWS.spherical_waves * spherical, transmission)
         true_kernel = Kernel.compute(true_optics, pixels, voxels, aberration)
     else:
         true_kernel = Kernel.from_given(given, optics, pixels, voxels)

@@ -71,7 +71,7 @@ class SpecimenSource(Protocol):
     def __call__(
         self, grid: SpecimenGrid, rng: np.random.Generator, *, held_out: bool
     ) -> Iterator[Tensor]:
-        """Yield ZYX volumes on the grid without end. `held_out` ones are unlike the others."""
+        """Yield ZYX volumes on the grid without end: those for validation, if `held_out`."""
 
 
 @dataclass(frozen=True)

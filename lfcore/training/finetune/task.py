@@ -128,6 +128,7 @@ class FineTuning:
         return _mean_psnr(model, self._standard) - self._initial_standard_db
 
     def _make_batch(self, index: int) -> _MixedBatch:
+        """Return patches of the next frames, with their pseudo-labels and standard specimens."""
         rng = np.random.default_rng((_TRAINING_STREAM, self._seed, index))
         patches = self._patches(self._frames, range(index * _PATCHES, (index + 1) * _PATCHES), rng)
         parts: list[tuple[TcdBatch, float]] = []
@@ -158,7 +159,10 @@ class FineTuning:
         return _MixedBatch(parts, measured)
 
     def _validate(self, model: Any) -> float:
-        """Return the held-out score, after any retreat. The best model so far may teach."""
+        """Keep the model within the limit on standard specimens, and return its held-out score.
+
+        The best model so far becomes the teacher, if it can take frames with hidden pixels.
+        """
         self._within_limit = not self.scores or self._retreat_to_limit(model)
         if self.supervised:
             score = _mean_psnr(model, self._held_out)
@@ -171,7 +175,10 @@ class FineTuning:
         return score
 
     def _retreat_to_limit(self, model: Tcd) -> bool:
-        """Draw the weights back if need be, and return whether they keep to the standard limit."""
+        """Return whether the model loses no more than it may on standard specimens.
+
+        If it does lose more, its weights are first drawn back towards the initial ones.
+        """
         for retreats in range(_MAX_RETREATS + 1):
             if retreats:
                 for weight, initial in zip(model.parameters(), self._initial_weights, strict=True):
