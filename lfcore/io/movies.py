@@ -11,6 +11,9 @@ from lfcore.common.errors import InputError
 
 from .atomic import atomic_write
 
+# Without cpu-independent, x264's AVX-512 code gives other bytes each time for the same pictures.
+_X264_OPTIONS = {"crf": "16", "preset": "veryfast", "x264-params": "cpu-independent=1"}
+
 
 def check_movie_name(path: Path) -> None:
     """Raise InputError unless a movie's name ends in .mp4."""
@@ -28,7 +31,7 @@ def write_movie(path: Path, pictures: Iterable[NDArray[np.uint8]], per_second: f
     check_movie_name(path)
     with atomic_write(path) as partial, av.open(partial, "w", format="mp4") as movie:
         rate = Fraction(per_second).limit_denominator(1000)
-        stream = movie.add_stream("h264", rate, options={"crf": "16", "preset": "veryfast"})
+        stream = movie.add_stream("h264", rate, options=_X264_OPTIONS)
         for index, picture in enumerate(pictures):
             if not index:  # Players need even sides.
                 stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
