@@ -66,7 +66,8 @@ class Journal:
     """A journal stores a job's volumes in a run's folder, and lists those that are safely there.
 
     Opening it adds their records to `state`, up to the first batch that a kill or a power cut has
-    torn. `volumes` is the file at `volumes_path`. A journal of an older `version` is only read.
+    torn. `volumes` reads and writes the voxels at `volumes_path`. Nothing may be added to a journal
+    of an older format `version`.
     """
 
     def __init__(self, folder: Path, output: Path, state: JobState, version: int = VERSION) -> None:
@@ -114,8 +115,8 @@ class Journal:
 class WorkFolder:
     """A context manager that gives one process the folder OUT.unfinished of an output.
 
-    After `recover`, `journals` are those that earlier processes left, the oldest first, and
-    `published` tells that it gave the output its name, which the last process did not reach. A
+    After `recover`, `journals` are those that earlier processes left, the oldest first. `published`
+    is true if the last process had finished the output, and `recover` has moved it into place. A
     folder that holds no volumes is removed at the end.
     """
 
@@ -171,9 +172,14 @@ class WorkFolder:
         older, stored = self.journals, state.to_metadata() | {"version": VERSION}
         journal = Journal(folder, self.output, replace(state, volumes={}))
         self.journals = [*older, journal]
-        yield journal
-        if older:  # Their volumes are safe from a power cut, so the copies must be too.
-            flush_to_disk(folder)
+        try:
+            yield journal
+            if older:  # Their volumes are safe from a power cut, so the copies must be too.
+                flush_to_disk(folder)
+        except BaseException:
+            with suppress(OSError):  # The copies are of no use, and may have filled the disk.
+                self.discard(journal)
+            raise
         with atomic_write(folder / "job.json") as partial:
             partial.write_text(json.dumps(stored))
         for old in older:

@@ -18,7 +18,7 @@ import numpy as np
 
 from lfcore.common.errors import InputError
 from lfcore.common.progress import Progress
-from lfcore.io.atomic import flush_to_disk, marked_path, rename_all
+from lfcore.io.atomic import flush_to_disk, marked_path, removed_unless_kept, rename_all
 from lfcore.io.volumes.reader import VolumeFile, open_result
 from lfcore.io.volumes.volume import Floats, writer_type
 
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SavedVolumes:
-    """The volumes in a journal or a finished output. `read` gives a ZYX volume by its index."""
+    """Saved volumes lie in a journal or a finished output. `read` gives one, ZYX, by its index."""
 
     state: JobState
     read: Callable[[int], Floats]
@@ -58,7 +58,10 @@ def open_incomplete_output(output: Path, *, or_complete: bool = False) -> Volume
 
 
 def own_volumes(file: VolumeFile, state: JobState, outputs: OutputFiles) -> SavedVolumes | None:
-    """Return a finished output's volumes, if this same job made it and the files beside it."""
+    """Return a finished output's volumes, or None if another job made it.
+
+    A job that asks for other files beside the output counts as another.
+    """
     saved = JobState.from_metadata(file.metadata)
     if file.metadata["job"].get("beside", []) != sorted(outputs.beside) or saved.difference(state):
         return None
@@ -68,18 +71,23 @@ def own_volumes(file: VolumeFile, state: JobState, outputs: OutputFiles) -> Save
 def is_current(saved: JobState, state: JobState, job: Job) -> bool:
     """Return whether the saved volumes of this same job all hold, and at the same time points.
 
-    They do if the release and the files are unchanged, and no missing frame can be read now.
+    They do if the release and the files are unchanged, each frame lies where it did, and no missing
+    one can be read now. Another `lost_frames` moves the frames of unchanged files.
     """
-    if (saved.release, saved.inputs, saved.shape) != (state.release, state.inputs, state.shape):
-        return False
-    missing = (index for index, record in saved.volumes.items() if record.missing)
-    return all(job.read(*divmod(index, job.shape[1])).frame is None for index in missing)
+
+    def holds(index: int, record: VolumeRecord) -> bool:
+        t, channel = divmod(index, job.shape[1])
+        is_in_place = record.source == job.origin(t, channel)
+        return is_in_place and not (record.missing and job.read(t, channel).frame is not None)
+
+    before, now = ((one.release, one.inputs, one.shape, one.times) for one in (saved, state))
+    return before == now and all(itertools.starmap(holds, saved.volumes.items()))
 
 
 def check_unfinished(unfinished: Sequence[JobState], state: JobState, output: Path) -> None:
     """Raise InputError if the unfinished work is another job's, which could still be finished.
 
-    No command can finish the work of another release, so that holds nothing up.
+    The work of another release is not refused, as no command of this release could finish it.
     """
     if not any(saved.volumes for saved in unfinished) or unfinished[-1].release != state.release:
         return
@@ -106,7 +114,8 @@ def set_aside_conflicts(
 ) -> list[str]:
     """Give the earlier volumes that conflict with `state` files of their own, beside the output.
 
-    Their journals are then deleted. Return a note for each file, which is also logged.
+    They lie in the journals of `work`, which are then deleted, or in the `finished` output. Return
+    a note for each file, which is also logged.
     """
     notes = []
 
@@ -139,7 +148,8 @@ def journal_to_continue(
 ) -> Journal:
     """Return the job's one journal, with every earlier volume in it that still holds.
 
-    No journal of `work` may conflict with `state`. The disk is checked for room to finish the job.
+    Earlier volumes come from the `finished` output and the journals of `work`. Call
+    `set_aside_conflicts` first. Raise InputError if the disk has no room to finish the job.
     """
     work.empty_scratch_folder()
     needed_bytes = outputs.bytes_at_work(job.shape)
@@ -198,7 +208,7 @@ def _write_kept_file(saved: SavedVolumes, frames: int, work: WorkFolder, watcher
     not_done = VolumeRecord(missing=True)
     records = {i: saved.state.volumes.get(i, not_done) for i in range(frames * shape[1])}
     metadata = replace(saved.state, volumes=records).to_metadata()
-    start, _, step = metadata["frames"]
+    start, step = saved.state.times.start, saved.state.times.step
     metadata |= {"shape": list(shape), "frames": [start, start + frames * step, step]}
     del metadata["job"]  # No job can fill this file in.
 
@@ -209,14 +219,15 @@ def _write_kept_file(saved: SavedVolumes, frames: int, work: WorkFolder, watcher
         return path
     made = work.empty_scratch_folder() / path.name
     check_space(path, 4 * math.prod(shape), f"delete {work.folder} to give up its volumes")
-    with closing(writer_type(path)(made, shape, "float32")) as writer:
-        for index, record in records.items():
-            watcher.report(None, f"Keeping earlier volumes, {index / len(records):.0%}")
-            empty = record.missing
-            writer.write(index, np.full(shape[2:], np.nan) if empty else saved.read(index))
-        writer.finish(metadata)
-    flush_to_disk(made)
-    rename_all([(made, path)])
+    with removed_unless_kept(made):
+        with closing(writer_type(path)(made, shape, "float32")) as writer:
+            for index, record in records.items():
+                watcher.report(None, f"Keeping earlier volumes, {index / len(records):.0%}")
+                volume = np.full(shape[2:], np.nan) if record.missing else saved.read(index)
+                writer.write(index, volume)
+            writer.finish(metadata)
+        flush_to_disk(made)
+        rename_all([(made, path)])
     return path
 
 

@@ -16,8 +16,8 @@ _NOT_DESCRIPTION = "job", "inputs", "volumes", "scale"
 class InputRecord:
     """An input file or array, as a job remembers it.
 
-    `name` leaves out the folder, which is nobody else's business. `stamp` changes whenever the
-    input changes or moves. An `unreadable` input is missing or does not open.
+    `name` leaves out the folder, so that a shared result reveals no paths. `stamp` changes whenever
+    the input changes or moves. An `unreadable` input is missing or does not open.
     """
 
     name: str
@@ -107,6 +107,11 @@ class JobState:
         return tuple(self.description["shape"])
 
     @property
+    def times(self) -> range:
+        """The time points of the input series that the job reconstructs."""
+        return range(*self.description["frames"])
+
+    @property
     def release(self) -> str:
         """The version of Plenoscope that runs the job, or ran it."""
         return str(self.settings.get("plenoscope"))
@@ -154,7 +159,7 @@ class JobState:
         return ""
 
     def conflict(self, new: "JobState") -> str:
-        """Name what keeps this job's volumes from standing beside those of `new`, or return ""."""
+        """Name the release, settings or input for which `new` may not use these volumes, or ""."""
         return f"Plenoscope {self.release}" if self.release != new.release else self.difference(new)
 
 

@@ -181,6 +181,24 @@ def test_volumes_that_there_is_no_room_to_keep_stay_in_their_folder(monkeypatch)
     assert content(Path("out.tif.unfinished")) == before
 
 
+@pytest.mark.parametrize("options", [{}, {"iterations": 3, "overwrite": True}])
+def test_a_copy_that_fills_the_disk_gives_its_room_back(monkeypatch, options):
+    """The volumes are copied to a new journal as a file was added, or else to a kept file."""
+    break_off()
+    before, write = content(Path("out.tif.unfinished")), TiffVolumes.write
+    shutil.copy("night/0.tif", f"night/{FRAMES}.tif")
+
+    def filling(store, index, *volumes):
+        if index == 8:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(store, index, *volumes)
+
+    monkeypatch.setattr(TiffVolumes, "write", filling)
+    with pytest.raises(InputError, match="No space"):
+        job(**options)
+    assert content(Path("out.tif.unfinished")) == before
+
+
 def test_an_earlier_releases_output_is_kept_when_its_bad_file_is_mended(monkeypatch, computed):
     good = Path("night/2.tif").read_bytes()
     Path("night/2.tif").write_bytes(b"")
@@ -329,6 +347,19 @@ def test_a_bad_stack_asks_for_its_length_and_can_be_mended_halfway(computed):
     computed.clear()
     assert not job(inputs="?.tif").failed and len(computed) < FRAMES
     np.testing.assert_array_equal(volumes("out.tif"), reconstruct("night", SCOPE, **QUICK).data)
+
+
+@pytest.mark.parametrize("finish", [job, break_off])
+def test_another_number_of_lost_frames_moves_the_finished_volumes(finish):
+    """A range of frames keeps the output's shape the same, so only the frames' places tell."""
+    for name, part in zip("abc", np.split(series(FRAMES), [2, 5]), strict=True):
+        tifffile.imwrite(f"{name}.tif", part, photometric="minisblack")
+    Path("b.tif").write_bytes(b"")
+    options = {"inputs": "?.tif", "frames": slice(20)}
+    finish(lost_frames=1, **options)
+    assert job(lost_frames=3, **options).missing_frames == [2, 3, 4]
+    fresh = reconstruct(series(FRAMES)[5:20], SCOPE, **QUICK).data
+    np.testing.assert_allclose(volumes("out.tif")[5:], fresh, atol=1e-5 * fresh.max())
 
 
 def test_a_file_that_is_missing_keeps_its_time_point_until_it_is_back(capsys):
