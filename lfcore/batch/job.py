@@ -1,5 +1,4 @@
-"""A job: the frames that it reads, their scopes, and the shape of its volumes. It needs no
-torch."""
+"""A job: the frames that it reads, their scopes, and its volumes' shape. It needs no torch."""
 
 import logging
 import zlib

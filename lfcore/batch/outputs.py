@@ -1,7 +1,6 @@
 """The files that a job makes from its journal: the volumes, their projections and a movie."""
 
 import math
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -15,6 +14,7 @@ from PIL import Image, ImageChops
 
 from lfcore.common.errors import check_choice
 from lfcore.common.progress import Progress
+from lfcore.io.atomic import split_ending
 from lfcore.io.movies import write_movie
 from lfcore.io.output_checks import check_output, check_path_length
 from lfcore.io.volumes.metadata import SeriesShape, channel_colours, interval_s
@@ -53,7 +53,7 @@ class OutputFiles:
     @property
     def beside(self) -> dict[str, Path]:
         """The paths of the files beside the volumes, under the keys xy, xz, yz and movie."""
-        stem, ending = re.split(r"(?i)((?:\.ome)?\.\w+)$", self.path.name)[:2]
+        stem, ending = split_ending(self.path.name)
         views = _PROJECTION_AXES if self.projections else ()
         names = {view: f"{stem}.max-{view}{ending}" for view in views}
         names |= {"movie": f"{stem}.preview.mp4"} if self.movie else {}
@@ -87,7 +87,7 @@ def write_outputs(
     """Make a job's files in `folder`, in one pass over the volumes of its complete journal.
 
     Float32 volumes are not copied: the journal's own file is finished. Return the final path of
-    each file that was made, with the volumes last, and the light of one count if they are uint16.
+    each file that was made, with the volumes last, and the `scale` of uint16 volumes or else None.
     """
     metadata, shape, scale = journal.state.to_metadata(), journal.state.shape, None
     metadata["job"]["beside"] = sorted(outputs.beside)

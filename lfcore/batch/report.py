@@ -1,4 +1,4 @@
-"""What a job tells of itself, while it runs and when it is done."""
+"""A job's progress while it runs, its report when it is done, and a dry run's estimate."""
 
 import logging
 import time

@@ -157,7 +157,7 @@ def _run(
             file = recovery.open_incomplete_output(output, or_complete=work.published)
         if file is not None:
             resources.enter_context(file)
-        else:  # What can be refused without the engine is, as that is slow to set up.
+        else:  # The engine is slow to set up, so these checks come before it.
             outputs.check_writable(overwrite)
             if not work.journals:
                 check_space(output, outputs.bytes_at_work(job.shape))

@@ -59,7 +59,7 @@ def atomic_write(path: Path, *, durable: bool = True, folder: bool = False) -> I
 
 @contextmanager
 def removed_unless_kept(temporary: Path) -> Iterator[None]:
-    """Remove a temporary file or folder after the block, unless a finished result is left in it."""
+    """Remove a temporary file or folder after the block, unless a `KeptElsewhere` points to it."""
     kept = False
     try:
         yield
@@ -120,7 +120,7 @@ def replacing(path: Path) -> Iterator[None]:
 
 
 def put_in_place(made: Path, path: Path, aside: Path) -> None:
-    """Rename `made` to `path`. No folder is replaced in one step, so an old one goes `aside`."""
+    """Rename `made` to `path`. A rename cannot replace a folder, so one there is moved `aside`."""
     rename_all([(path, aside), (made, path)] if made.is_dir() and path.exists() else [(made, path)])
 
 
@@ -184,10 +184,16 @@ def flush_to_disk(path: Path) -> None:
             retry_while_locked(partial(flush, file))
 
 
+def split_ending(name: str) -> tuple[str, str]:
+    """Split a file's name into its stem and its ending, which may be "", ".tif" or ".ome.tif"."""
+    stem, ending = re.split(r"(?i)((?:\.ome)?\.\w{1,12})?$", name, maxsplit=1)[:2]
+    return stem, ending or ""
+
+
 def marked_path(path: Path, mark: str, suffix: str = "") -> Path:
     """Return `path` with a `mark` before its ending and a `suffix` after it, cut short to fit."""
-    stem, ending = re.split(r"(?i)((?:\.ome)?\.\w{1,12})?$", path.name, maxsplit=1)[:2]
-    rest = mark + (ending or "") + suffix
+    stem, ending = split_ending(path.name)
+    rest = mark + ending + suffix
     return path.with_name(_truncated(stem, _NAME_BYTES - len(os.fsencode(rest))) + rest)
 
 

@@ -21,20 +21,20 @@ QUICK = {"method": "rld", "iterations": 2}
 
 @cache
 def series(count, lenslets=(10, 12)):
-    """Cells that pulse, with new noise in each frame."""
+    """Return TYX frames of cells that pulse, with new noise in each frame."""
     frame = simulate(SCOPE, specimen="cells", lenslets=lenslets, seed=1).frame
     rng = np.random.default_rng(count)
     return np.array([rng.poisson(frame * (1.5 + np.sin(t))) for t in range(count)], np.uint16)
 
 
 def volumes(path):
-    """By readers that know nothing of Plenoscope."""
+    """Read a result's voxels with tifffile or zarr alone."""
     is_zarr = Path(path).suffix == ".zarr"
     return zarr.open_array(Path(path, "0"), mode="r")[:] if is_zarr else tifffile.imread(path)
 
 
 def content(path):
-    """Every byte of a file or a folder."""
+    """Return the bytes of a file, or of each file in a folder, by relative path."""
     files = sorted(path.rglob("*")) if path.is_dir() else [path]
     return {file.relative_to(path): file.read_bytes() for file in files if file.is_file()}
 
@@ -47,7 +47,7 @@ def record(path, frames, scope=SCOPE, started="2026-03-01T22:00:00+00:00"):
 
 
 def save_as_micromanager(folder, frames, per_file, names=("Default",), position=0, positions=1):
-    """TCYX frames as an image stack, laid out as micro-manager.org/Micro-Manager_File_Formats
+    """Save TCYX frames as an image stack, laid out as micro-manager.org/Micro-Manager_File_Formats
     describes. A file ends after `per_file` images, as a real one does at 4 GB."""
     summary = {"MicroManagerVersion": "2.0.3", "Prefix": "run", "ChNames": list(names)}
     summary |= {"Frames": len(frames), "Channels": len(names), "Slices": 1, "Positions": positions}
@@ -70,7 +70,7 @@ def save_as_micromanager(folder, frames, per_file, names=("Default",), position=
 
 
 def save_as_ndtiff(folder, images, per_file=10**6, version=3):
-    """Images as (axes, frame, metadata), laid out as ndstorage's specification describes."""
+    """Save images given as (axes, frame, metadata), as ndstorage's specification describes."""
     folder = folder / "Full resolution" if version == 2 else folder
     folder.mkdir(parents=True, exist_ok=True)
     summary, index = b'{"Prefix": "run"}  ', b""
@@ -93,7 +93,7 @@ def save_as_ndtiff(folder, images, per_file=10**6, version=3):
 
 
 def micromanager_page(at, frame, facts, is_last):
-    """A page that begins at this offset: 162 bytes of tags, the pixels, and then the metadata."""
+    """Return a page for the offset `at`: 162 bytes of tags, the pixels, and then the metadata."""
     pixels, (height, width) = frame.tobytes(), frame.shape
     end = at + 162 + len(pixels) + len(facts)
     tags = [(256, 4, 1, width), (257, 4, 1, height), (258, 3, 1, 16), (259, 3, 1, 1)]
@@ -105,7 +105,7 @@ def micromanager_page(at, frame, facts, is_last):
 
 
 def save_as_stk(path, frames, times_ms, wavelengths=None):
-    """One page, which the other planes follow. The tag UIC2 has six numbers for each plane."""
+    """Save a MetaMorph stack: one page for all planes, with six numbers for each in tag UIC2."""
     count, (height, width), pixels = len(frames), frames.shape[1:], frames.astype("<u2").tobytes()
     days, ms = np.divmod(np.array(times_ms), 86_400_000)
     planes = np.stack([0 * ms, 0 * ms + 1, *[2460311 + days, ms] * 2], 1).astype("<u4").tobytes()
@@ -126,11 +126,13 @@ def save_as_stk(path, frames, times_ms, wavelengths=None):
 
 
 def start(*arguments):
+    """Start `plenoscope reconstruct` in a process of its own, and return the process."""
     command = [sys.executable, "-m", "plenoscope", "reconstruct", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def batches_done(output):
+    """Count the batches in the journal of an unfinished output."""
     journals = Path(f"{output}.unfinished").glob("run-*/journal")
     try:
         return sum(journal.read_bytes().count(b"\n") for journal in journals)

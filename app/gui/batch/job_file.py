@@ -1,5 +1,4 @@
-"""The Batch tab's jobs, and their list on the disk, which all windows share and which outlives
-them."""
+"""The Batch tab's jobs, and their list on the disk, which all windows share."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
@@ -81,8 +80,7 @@ class JobFile:
         return self._file.locked()
 
     def take_turn(self) -> bool:
-        """Try to take the turn, and return whether this window has it. It lasts until
-        `end_turn`."""
+        """Try to take the turn to run a job, until `end_turn`. Return whether that worked."""
         try:
             self._turn.acquire()
         except Timeout:

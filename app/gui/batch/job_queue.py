@@ -131,7 +131,7 @@ class JobQueue(QObject):
             self.changed.emit()
 
     def _may_change(self, job: QueuedJob) -> bool:
-        """Return False if another window has begun, replaced or removed the job meanwhile."""
+        """Return whether the job is still listed, and no other window is running it."""
         return job in self.all and not job.elsewhere
 
     def _start_next(self) -> None:

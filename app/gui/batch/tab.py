@@ -40,12 +40,8 @@ class BatchTab(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.jobs, self.form, self.banner, self._tasks = (
-            JobQueue(self),
-            JobForm(),
-            Banner(),
-            TaskBar(),
-        )
+        self.jobs, self.form = JobQueue(self), JobForm()
+        self.banner, self._tasks = Banner(), TaskBar()
         self.table = with_tooltip(QTreeWidget(), "The jobs, in the order that they run")
         self.table.setRootIsDecorated(False)
         self.table.setHeaderLabels(_COLUMNS)

@@ -48,9 +48,8 @@ class ZarrVolumes:
                 compressors=None if floats else BloscCodec(cname="lz4", shuffle="shuffle"),
                 dimension_names=list(self._axes),
             )
-            retry_while_locked(
-                create
-            )  # zarr renames each new file, which a virus scanner may have open.
+            # zarr renames each new file, which a virus scanner may have open.
+            retry_while_locked(create)
         array = zarr.open_array(path / "0", mode="r+")
         self._array = array.with_config({"write_empty_chunks": True})
 
