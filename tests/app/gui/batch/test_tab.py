@@ -49,7 +49,8 @@ def test_a_job_is_timed_paused_finished_and_opened(tab, qtbot, tmp_path):
     assert row.text(3).endswith(" s") and not tab.unfinished_work()
 
     press(tab, "Run")
-    qtbot.waitUntil(lambda: bool(job.share), timeout=PATIENCE_MS)
+    # A batch is reported while it is still being written.
+    qtbot.waitUntil(lambda: bool(job.share and batches_done(job.output)), timeout=PATIENCE_MS)
     assert "left" in row.text(4) and tab.unfinished_work()
     press(tab, "Pause")
     assert job.state is JobStatus.PAUSED and not job.output.exists() and batches_done(job.output)
