@@ -12,7 +12,7 @@ from .. import __version__
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Declare the hidden option with which `doctor` runs itself to ask Qt about OpenGL."""
-    parser.add_argument("--ask-qt", action="store_true", help=SUPPRESS)  # For the check of OpenGL.
+    parser.add_argument("--ask-qt", action="store_true", help=SUPPRESS)
 
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:

@@ -178,7 +178,7 @@ def write_csv(path: Path, traces: Sequence[Trace]) -> None:
     frames = np.unique(np.concatenate([trace.frame for trace in traces]))
     table = np.full((len(frames), 2 + 3 * len(traces)), np.nan)
     table[:, 0], header = frames, ["frame", "time_s"]
-    # Channels may differ in their times. Those of the present segments, which come first, count.
+    # Channels may differ in their times. The present segments come first, so their times win.
     for trace in reversed(traces):
         table[np.searchsorted(frames, trace.frame), 1] = trace.time_s
     for trace in traces:

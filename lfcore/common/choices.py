@@ -1,6 +1,8 @@
 """The choices, defaults and limits of users' options, which `--help` reads without torch."""
 
-METHODS = "tcd", "rld", "refocus"
+# Each method of reconstruction, by its name in options and files, with its label in the window.
+METHOD_LABELS = {"tcd": "TCD", "rld": "Richardson-Lucy", "refocus": "Refocus"}
+METHODS = tuple(METHOD_LABELS)
 PRESETS = "live", "paper", "draft"
 VIEW_PRESETS = "slim", "ddasr", "ddasr-s", "gvn"
 SAMPLERS = "tcd", "ddpm", "ddim"

@@ -18,10 +18,10 @@ _recording = threading.Lock()
 
 
 class GraphReplay(Generic[_T]):
-    """Runs GPU work, and replays it as a CUDA graph once the same work comes twice in a row.
+    """A graph replay runs GPU work, and records it as a CUDA graph once it comes twice in a row.
 
-    The work must never wait for a value of the device's, nor send it one. The result of a replay
-    is overwritten by the next.
+    The work must copy nothing between the host and the device, so no `.item()` or `.cpu()`. The
+    result of a replay is overwritten by the next.
     """
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class GraphReplay(Generic[_T]):
 
     @property
     def recorded(self) -> bool:
-        """Whether the last work ran as a graph."""
+        """Return whether the last work ran as a graph."""
         return self._graph is not None
 
     def __call__(self, key: object, work: Callable[..., _T], *inputs: Tensor) -> _T:
@@ -45,18 +45,20 @@ class GraphReplay(Generic[_T]):
                 # In a context of its own, the recording cannot be cancelled half way.
                 with _recording:
                     self._graph = Context().run(_Graph, work, inputs)
-            except RuntimeError as error:  # A graph needs memory of its own, for one.
+            except RuntimeError as error:  # There may be no room for the graph's own memory.
                 self._refused = True
                 _log.info("Going on without a CUDA graph: %s", error)
         return work(*inputs) if self._graph is None else self._graph(inputs)
 
 
 class _Graph(Generic[_T]):
+    """A graph is one recording of the work, with the tensors from which it reads its inputs."""
+
     def __init__(self, work: Callable[..., _T], inputs: tuple[Tensor, ...]) -> None:
         self._inputs, self._graph = [one.clone() for one in inputs], torch.cuda.CUDAGraph()
         self._device = inputs[0].device
         with torch.cuda.device(self._device):
-            # Streams come from pools by priority, so this is never one that a `Link` copies on.
+            # Streams come from pools by priority, so this is never a `DeviceTransfer`'s.
             stream = torch.cuda.Stream(priority=-1)  # type: ignore[no-untyped-call]
             stream.wait_stream(working := torch.cuda.current_stream())
             with torch.cuda.stream(stream):
@@ -79,7 +81,7 @@ class _Graph(Generic[_T]):
 
 
 class _Operands(TorchFunctionMode):
-    """Notes the tensors that torch is given, for as long as something else keeps them."""
+    """This mode collects in `alive` the tensors that torch is given and that still exist."""
 
     def __init__(self) -> None:
         self.alive: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()

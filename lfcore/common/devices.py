@@ -84,7 +84,7 @@ def has_onednn(device: torch.device) -> bool:
 
 
 def network_dtype(device: torch.device) -> torch.dtype:
-    """Return the networks' type: bfloat16 where the hardware computes in it, and else float32.
+    """Return the networks' dtype: bfloat16 where the hardware computes in it, and else float32.
 
     Emulated bfloat16 is slower than float32.
     """

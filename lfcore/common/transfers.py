@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 class DeviceTransfer:
-    """Copies arrays between the host and a device without waiting for them.
+    """A device transfer copies arrays between the host and a device without waiting for them.
 
     Each method starts a copy, and gives a function that waits for its result.
     With a GPU the copies go through pinned memory, on a stream of their own.

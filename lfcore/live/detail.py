@@ -5,9 +5,12 @@ from statistics import median
 
 from lfcore.common.choices import VOXELS_PER_LENSLET
 
-# The coarser levels. Each lowers the voxels across a lenslet; then pixels are binned until about
-# so many are left across a lenslet; then only every so many planes are solved for.
-_COARSE_VOXELS, _BINNED_PIXELS, _PLANE_STRIDES = (3, 2), (7, 5), (2, 4)
+# The coarser levels come in three steps. First there are fewer voxels across a lenslet.
+_COARSE_VOXELS = 3, 2
+# Then the pixels are binned, until about this many are left across a lenslet.
+_BINNED_PIXELS = 7, 5
+# Last, only every second or fourth plane is solved for.
+_PLANE_STRIDES = 2, 4
 # Planes are skipped only while at least this many remain.
 _MIN_PLANES = 8
 # The draft model's time, as a share of the shipped model's.

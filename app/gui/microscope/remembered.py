@@ -69,8 +69,8 @@ def _parse_recent(entries: list[Any]) -> _Scopes:
 class RegionMemory:
     """The region memory gives files or a camera their regions back when they are opened again.
 
-    A source that had none takes over the regions on show, as the next trial in the same field
-    needs.
+    A source that had none takes over the regions on show, because it is often the next trial in
+    the same field of view.
     """
 
     def __init__(self, view_model: ViewModel) -> None:

@@ -31,7 +31,8 @@ _MARGINS_PX = 16
 class StatusBar(QStatusBar):
     """The status bar shows the rates and the latency, and the progress of slow work.
 
-    `busy` shows that of the feed and the preview. The bars of `tasks` take turns with it.
+    `busy` is the progress bar of the feed and the preview. The bars in `tasks` appear beside it
+    while they have work.
     """
 
     def __init__(self, view_model: ViewModel, *tasks: TaskBar) -> None:

@@ -63,7 +63,7 @@ class MapLayer:
 
 
 class LightFieldContent:
-    """The tab shows a light field through this, with its depth map once that is estimated.
+    """This content is a light field, with its depth map once that is estimated.
 
     `layers` are its maps by name, and `upsampled` is the light field with the new views, if any
     were made. `FocalStackContent` has the same methods for showing and exporting.
@@ -156,7 +156,7 @@ class LightFieldContent:
 
 
 class FocalStackContent:
-    """The tab shows a processed Lytro picture through this: a focal stack and a depth map."""
+    """This content is a picture that Lytro's software processed: a focal stack and a depth map."""
 
     focus_unit = "λ"
 

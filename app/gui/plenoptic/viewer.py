@@ -215,6 +215,7 @@ class BackgroundRenderer(QObject):
 
     @property
     def busy(self) -> bool:
+        """Return whether a picture is being rendered, or has yet to be delivered."""
         return self._timer.isActive()
 
     def request(self, render: Callable[[], object]) -> None:

@@ -13,6 +13,7 @@ from PIL import Image
 from PySide6.QtGui import QOpenGLContext
 from PySide6.QtWidgets import QAbstractButton, QAbstractSpinBox, QComboBox, QLabel, QSlider
 
+from lfcore.common.choices import METHODS
 from lfcore.io.places import data_folder
 from plenoscope import Reconstructor, reconstruct, reconstruct_to_file
 from tests.support.paths import ROOT, STORED
@@ -30,6 +31,14 @@ def test_it_starts_on_a_moving_simulation(user):
     assert (frame > 60).mean() > 0.01 and volume.sum() > 500
     user.wait(lambda: (glowing(tab.viewers.volume) ^ volume).sum() > 500)
     assert (pixels(tab.frame.view) != frame).any()
+
+
+def test_the_preview_and_the_batch_tab_offer_every_method_under_one_label(user):
+    preview, batch = (
+        {box.itemData(index): box.itemText(index) for index in range(box.count())}
+        for box in (user.open().preview.method, user.window.batch.form.method)
+    )
+    assert tuple(batch) == METHODS and preview == batch | {None: "Off"}
 
 
 def test_the_command_opens_before_torch_logs_a_stray_error_and_exits_cleanly():

@@ -6,13 +6,15 @@ from pathlib import Path
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QWidget
 
+from lfcore.common.choices import METHOD_LABELS
+
 from ... import dialogs
 from ...stable_layout import ElidedLabel, action_button
 from ...widgets import ComboBox, SpinBox, button, fill, form, row, set_silently
 from ..remembered import ModelChoice
 from ..view_model import ViewModel
 
-_METHODS = {"TCD": "tcd", "Richardson-Lucy": "rld", "Refocus": "refocus", "Off": None}
+_METHODS = {label: method for method, label in METHOD_LABELS.items()} | {"Off": None}
 _DETAILS = {"Automatic": None} | {f"{count} voxels/lenslet": count for count in (2, 3, 4, 6)}
 _FLAGGED = {"Mark": "keep", "Show RLD": "rld", "Reject": "reject"}
 _THRESHOLDS = {"Usual limit": None, "95th percentile": 95, "85th (paper)": 85}
