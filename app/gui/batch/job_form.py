@@ -56,7 +56,7 @@ class JobForm(QWidget):
         self.model = _line_edit("the shipped one", "A model file, for TCD")
         self.folder = _line_edit("beside the input", "Where the volumes go")
         self.name = _line_edit("from the input", "The output's name, less its ending")
-        methods = dict(zip(("TCD", "Richardson-Lucy", "Refocus"), choices.METHODS, strict=True))
+        methods = {label: method for method, label in choices.METHOD_LABELS.items()}
         self.method = ComboBox(methods, "TCD is the learned one, and refocusing the fastest")
         self.iterations = SpinBox(1, choices.MAX_ITERATIONS, "More sharpen, and amplify noise")
         self.iterations.setValue(choices.RLD_ITERATIONS)
