@@ -59,10 +59,12 @@ def test_few_frames_with_collinear_features_do_not_raise_false_alarms():
 
 def test_features_ignore_gain_empty_space_more_of_the_same_and_the_z_step(scope):
     def of(volume, optics=SMALL):
-        lenslets = volume.shape[1] // 4, volume.shape[2] // 4
-        return icd_features(volume[None], SimpleNamespace(optics=optics, lenslets=lenslets))[
-            0
-        ].numpy()
+        sampling = SimpleNamespace(
+            view_shape=(volume.shape[1] // 4, volume.shape[2] // 4),
+            z_step_um=optics.z_step_um,
+            parallax_per_um=optics.parallax_lenslets_per_um,
+        )
+        return icd_features(volume[None], sampling)[0].numpy()
 
     truth = torch.tensor(simulate(scope, specimen="vessels", lenslets=(16, 16)).truth.data)
     volume = torch.nn.functional.pad(truth, (32, 32, 32, 32))
