@@ -112,8 +112,8 @@ def _from_olaf(settings: Mapping[str, str]) -> Optics:
 def _olaf_focal_length_um(settings: Mapping[str, str]) -> float:
     """Return the lenslets' focal length from oLaF's `fm`.
 
-    A file of a single focus may still have the list of a multi-focus array. The sensor's distance
-    then picks the focal length, if it is in the list.
+    `fm` may list several lengths although the array has a single focus. The one that equals the
+    sensor's distance is then taken, and if none does, the file is refused.
     """
     listed = {get_number({"fm": text}, "fm") for text in settings["fm"].split("\n")}
     if len(listed) == 1:

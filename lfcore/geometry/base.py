@@ -1,5 +1,6 @@
 """The `Geometry` protocol, which holds all that depends on the kind of microscope."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -16,7 +17,8 @@ class Measurement(NamedTuple):
     """One corrected frame, as a batch of one in the layout of its geometry's forward models.
 
     `values` are in the camera's counts. `weight` is 0 on unmeasured pixels and up to 1 on the rest.
-    It is the same object from frame to frame for as long as the bad pixels stay the same.
+    It has the shape of `values`, and is the same object from frame to frame for as long as the bad
+    pixels stay the same.
     """
 
     values: Tensor
@@ -25,29 +27,33 @@ class Measurement(NamedTuple):
 
 @dataclass(frozen=True)
 class Health:
-    """What the physical checks measure in a raw frame, before any volume is made of it."""
+    """What the physical checks measure in a raw frame, before any volume is made of it.
+
+    Every default passes, so a geometry leaves out the checks that do not apply to it.
+    """
 
     # The shares of all pixels that are saturated or not numbers, and that are zero padding.
-    saturated_share: float
-    padding_share: float
+    saturated_share: float = 0.0
+    padding_share: float = 0.0
     # The share of the specimen's pixels that are saturated.
-    clipped_share: float
+    clipped_share: float = 0.0
     # The light that a threshold may have taken from the frame, over the light that it left.
-    cut_share: float
-    # The share of the lenslets' light, taken without its sign, that lies below 0.
-    negative_share: float
-    signal_to_noise: float
+    cut_share: float = 0.0
+    # The share of the view pixels' light, taken without its sign, that lies below 0.
+    negative_share: float = 0.0
+    # The contrast of the frame's brightest patch, over the noise of a typical one.
+    signal_to_noise: float = math.inf
     # Each of these four scores is over 1 where its check fails: the frame is not at its dark level,
     # its pupils are not the scope's, it was flipped or turned, or its specimen casts shadows.
-    off_dark: float
-    pupil_error: float
-    flipped: float
-    bright_field: float
+    off_dark: float = 0.0
+    pupil_error: float = 0.0
+    flipped: float = 0.0
+    bright_field: float = 0.0
     # The pupils are so far from the scope's that no volume is worth making.
-    wrong_grid: bool
+    wrong_grid: bool = False
 
     def check_grid(self) -> None:
-        """Raise an `InputError` that says how to calibrate again, if the grid is wrong."""
+        """Raise `InputError` if the frame's lenslets are clearly not where the scope has them."""
         if self.wrong_grid:
             raise InputError(
                 "the frame's lenslets are not where the scope has them; calibrate again, from a "

@@ -23,7 +23,9 @@ class Sampling:
     """How a microscope samples the specimen, in terms that hold for any light-field geometry.
 
     A light field is a set of views of the specimen from different directions. Lateral lengths are
-    counted in view pixels: behind a lenslet grid, one view pixel is one lenslet.
+    counted in view pixels: behind a lenslet grid, one view pixel is one lenslet. The shipped
+    networks learned with 2 to 6 voxels across one. So where the camera samples the views as finely
+    as the volume, a view pixel is a block of pixels, and each place in the block is a view.
     """
 
     views: int
@@ -38,10 +40,11 @@ class Sampling:
     parallax_per_um: float
     # The finest detail that the objective passes, in cycles across one view pixel.
     cutoff_cycles: float
-    # For each of a run of planes that the views sample too coarsely for the voxel grid: the σ, in
-    # voxels, of the blur that removes the detail that cannot be resolved there.
+    # The σ, in voxels, of the blur that removes detail that a plane's views cannot resolve.
+    # Its keys are the indices of consecutive planes in ascending order, and it may be empty.
     blur_voxels: Mapping[int, float]
-    # Distances, in pixels of `ForwardModel.to_image`, over which light is correlated but noise not.
+    # One or more distances, in pixels of `ForwardModel.to_image`, over which light is correlated
+    # but noise is not.
     correlation_lags: tuple[int, ...]
 
     @property
@@ -97,6 +100,8 @@ class ForwardModel(Protocol):
     The other three, and the order in memory, are the operator's own choice, so callers only work on
     them element by element, sum over `ITEM_AXES`, or use the conversions below. A volume may have a
     margin that holds the specimen outside the frame, whose light falls on the frame's edge.
+
+    Each conversion but `from_zyx` may return a tensor that shares its argument's memory.
     """
 
     sampling: Sampling
@@ -107,7 +112,7 @@ class ForwardModel(Protocol):
     # A, from volumes to measurements, and Aᵀ, back again. Both return new tensors.
     forward: LinearMap
     adjoint: LinearMap
-    # The measurement of a volume of ones, in a shape that broadcasts against any measurement.
+    # The measurement of a volume of ones, margin and all. It broadcasts against any measurement.
     white: Tensor
 
     @property
@@ -146,7 +151,7 @@ class ForwardModel(Protocol):
         """Return how much brighter each view of a measurement is than in its `prediction`.
 
         `weighted` is the measurement times the `weight` of its pixels. The gains broadcast against
-        a measurement, and flatten to (batch, views). An operator that fits none returns ones.
+        a measurement, and are even within each view. An operator that fits none returns ones.
         """
 
     def add_laplacian(self, volume: Tensor, rate: Tensor, z_ratio: float, *, onto: Tensor) -> None:

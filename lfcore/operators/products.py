@@ -40,7 +40,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
 
 
 class BatchedProduct:
-    """Multiplies spectra by one matrix for each frequency.
+    """A batched product multiplies spectra by one matrix for each frequency.
 
     The matrices are (frequencies, inputs, outputs). A call takes (columns, frequencies, inputs),
     and returns (columns, frequencies, outputs).

@@ -1,1 +1,1 @@
-"""Estimates of what the camera adds to a frame: offset, bad pixels, uneven gain and clipping."""
+"""What a camera does to any geometry's frames: dark patterns, bad pixels, gains and clipping."""

@@ -1,17 +1,15 @@
 """Measuring whether a frame has too much light or too little, without knowing the camera's gain.
 
-An `image` here is a (height, width) frame less its median, with 0 on its bad pixels, scaled to
-within ±1.
+An `image` here is that of a `ScaledImage`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
-
-from lfcore.lenslets.grid import LensletLayout
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,25 @@ class ExposureSettings:
 _SETTINGS = ExposureSettings()
 
 
+@dataclass(frozen=True)
+class ScaledImage:
+    """A (height, width) frame less its median, with 0 on its bad pixels, scaled to within ±1.
+
+    `median` is the level that was taken off, on the same scale.
+    """
+
+    image: Tensor
+    median: float
+
+    @classmethod
+    def of(cls, counts: Tensor) -> Self:
+        """Scale a frame that has NaN on its bad pixels."""
+        level = counts[::5, ::5].nanmedian().nan_to_num()
+        image = (counts - level).nan_to_num_(0, 0, 0)
+        scale = max(*torch.stack([image.amax(), -image.amin(), level.abs()]).tolist(), 1e-30)
+        return cls(image.div_(scale), float(level) / scale)
+
+
 def clipped_share(frame: Tensor, saturated: int, image: Tensor) -> float:
     """Return the share of the specimen's pixels that are clipped in a raw `frame`.
 
@@ -44,15 +61,15 @@ def clipped_share(frame: Tensor, saturated: int, image: Tensor) -> float:
     return clipped / (clipped + float(light.sum() ** 2 / light.square().sum().clamp(min=1e-30)))
 
 
-def signal_to_noise(image: Tensor, layout: LensletLayout, even_light: float) -> float:
+def signal_to_noise(image: Tensor, lags_px: Sequence[tuple[int, int]], even_light: float) -> float:
     """Return the contrast of the brightest patch over the noise of a typical patch.
 
-    Signal is what pixels share with their diagonal neighbours, or with those a lenslet further. A
-    sensor's noise is not shared so, nor is the pattern of its rows and columns. `even_light` is a
-    uniform level, on the image's scale, that counts as signal too.
+    Signal is what pixels share with those at any diagonal (dx, dy) of `lags_px`. A sensor's noise
+    is not shared so, nor is the pattern of its rows and columns. `even_light` is a uniform level,
+    on the image's scale, that counts as signal too.
     """
     signals, noises, (height, width) = [], [], image.shape
-    for dx, dy in ((1, 1), np.abs(np.rint(layout.grid.steps_px.sum(0))).astype(int).tolist()):
+    for dx, dy in lags_px:
         first, second = image[dy:, dx:], image[: height - dy, : width - dx]
         patches = max(1, height // _SETTINGS.patch_px), max(1, width // _SETTINGS.patch_px)
         # The smaller of the two, so that a hot pixel counts for nothing.

@@ -23,8 +23,9 @@ class Iterations(NamedTuple):
 class Solution:
     """What a method makes of one frame. The tensors are on the device that made them.
 
-    The (1, z, y, x) `volume` is in proportion to the frame's light. An adaptive method also gives
-    the two numbers of `Iterations` that the frame `called_for`.
+    The (1, z, y, x) `volume` is in proportion to the frame's light, and has a whole number of
+    voxels across a view pixel. An adaptive method also gives the two numbers of `Iterations` that
+    the frame `called_for`.
     """
 
     volume: Tensor

@@ -238,9 +238,11 @@ def _load_method(
     if name == "rld":
         count = int(iterations or choices.RLD_ITERATIONS)
         return RldMethod(count), {"iterations": count}
-    path = Path(model or shipped_model())
-    tcd = load_model_for(path, scope).to(device)
-    return tcd, {"model": path.name, "model_sha256": file_checksum(path)}
+    if name == "tcd":
+        path = Path(model or shipped_model())
+        tcd = load_model_for(path, scope).to(device)
+        return tcd, {"model": path.name, "model_sha256": file_checksum(path)}
+    raise NotImplementedError(f"the method {name} is listed, but not built")
 
 
 def _within_field(volume: Tensor, field: Tensor, voxels: int) -> Tensor:

@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 
 
 class Solver:
-    """Holds a method and its forward model, and solves measurements of one size with them.
+    """A solver holds a method and its forward model, and solves measurements of one size.
 
     `view_shape` is that size, and `voxels` the number that the user wants across a view pixel.
     `memory_bytes` bounds the operator's matrices. No frame affects another.
@@ -99,6 +99,7 @@ class Solver:
         return solutions
 
     def _directly(self, solve: Solve, values: Tensor, weight: Tensor) -> list[Solution]:
+        """Solve without a graph, and keep the weights' sensitivity for the next frames."""
         if self._weights is None or self._weights.weight is not weight:
             self._weights = PixelWeights.of(self.operator, weight)
         return solve(values, self._weights)
@@ -124,6 +125,7 @@ class Solver:
             torch.cuda.empty_cache()
 
     def _set_up(self) -> Solve:
+        """Prepare the method, after building the operator if there is none."""
         if not hasattr(self, "operator"):
             self.operator = self._geometry.forward_model(
                 self._view_shape,

@@ -11,7 +11,7 @@ from lfcore.preprocessing.flat_field import relative_response
 
 
 class SimulatedCamera:
-    """Projects ZYX volumes onto the scope's own grid, under its own vignetting and dust."""
+    """A simulated camera projects ZYX volumes onto a scope's grid, with its vignetting and dust."""
 
     def __init__(
         self, scope: Scope, frame_shape: tuple[int, int], voxels: int, *, progress: bool = False

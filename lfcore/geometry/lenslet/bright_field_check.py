@@ -15,7 +15,7 @@ from torch import Tensor
 from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.preprocessing.bad_pixels import dilate
 
-Floats = NDArray[np.float64]
+_Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class BrightFieldCheck:
             return 0.0
         return _shadow_score(views[kept], self._shading[kept], self._inner[kept])
 
-    def _relative_views(self, cells: Tensor, weight: Tensor) -> tuple[Floats, NDArray[np.bool_]]:
+    def _relative_views(self, cells: Tensor, weight: Tensor) -> tuple[_Doubles, NDArray[np.bool_]]:
         """Return (rows, columns, views) over each view's mean, and which lenslets are measured."""
         weighted = cells * weight
         pupil = weighted.sum((0, 1)) / weight.sum((0, 1)).clamp(min=1e-6)
@@ -98,7 +98,7 @@ class BrightFieldCheck:
         return seen / np.where(measured[..., None], usual, np.inf), measured
 
 
-def _shadow_score(views: Floats, shading: Floats, inner: NDArray[np.bool_]) -> float:
+def _shadow_score(views: _Doubles, shading: _Doubles, inner: NDArray[np.bool_]) -> float:
     """Score (lenslets, views): over 1 if they read clearly as shadows, and far worse as lights."""
     light = views.mean(-1)
     bright = _fit_background(shading, light, -1)
@@ -117,7 +117,7 @@ def _shadow_score(views: Floats, shading: Floats, inner: NDArray[np.bool_]) -> f
     return float(min(score, contrast / max(rival, 1) / _SETTINGS.min_lead, even))
 
 
-def _fit_background(shading: Floats, light: Floats, side: int) -> Floats:
+def _fit_background(shading: _Doubles, light: _Doubles, side: int) -> _Doubles:
     """Fit a smooth background to the lenslets' light, from the (lenslets, terms) of `shading`.
 
     The fit discounts a specimen that lies above the background (`side` 1) or below it (-1).
@@ -132,7 +132,7 @@ def _fit_background(shading: Floats, light: Floats, side: int) -> Floats:
     return np.asarray(np.exp(surface))
 
 
-def _contrast_and_depth(change: Floats) -> tuple[float, float]:
+def _contrast_and_depth(change: _Doubles) -> tuple[float, float]:
     """Return how much further the values reach above 0 than below, and their typical height.
 
     Cubes let the specimen count for more than the noise, however little of the frame it covers.

@@ -17,7 +17,7 @@ _Spectral = Callable[[Tensor], Tensor]
 
 
 class FftOperator(LensletOperator):
-    """Projects with one complex matrix for each frequency, over the whole frame at once.
+    """This operator has one complex matrix for each frequency, over the whole frame at once.
 
     With x̂ and ŷ as rows of the Fourier transforms over the lenslets, ŷ = x̂M at each frequency. It
     has no tiles, so its memory grows with the frame. `kept` is the (N, N) mask of the pixels that

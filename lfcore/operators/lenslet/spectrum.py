@@ -237,7 +237,7 @@ def _waves(tiles: AxisTiles) -> Tensor:
 
 
 def _along(waves: Tensor, data: Tensor) -> Tensor:
-    """Transform the first axis."""
+    """Multiply the first axis of `data` by the matrix of `waves`."""
     return matmul(waves, data.flatten(1)).view(-1, *data.shape[1:])
 
 

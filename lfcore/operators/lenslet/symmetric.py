@@ -24,7 +24,7 @@ _FREQUENCIES_AT_ONCE = 32
 
 
 class SymmetricOperator(LensletOperator):
-    """Projects with one real matrix for each frequency, in tiles that fit in `memory_bytes`.
+    """This operator has one real matrix for each frequency, in tiles that fit `memory_bytes`.
 
     `kept` is the (N, N) mask of the pixels that are measured, by default those that the pupil
     lights. An operator that is not `packed` is quicker to set up, and slower to use.

@@ -97,7 +97,7 @@ class Tiles:
 
 
 class ScatterSum:
-    """Adds row `sources[i]` of its input to row `targets[i]` of its output, for every i.
+    """A call adds row `sources[i]` of its input to row `targets[i]` of its output, for every i.
 
     `counts` are the numbers of rows of the input and of the output.
     """

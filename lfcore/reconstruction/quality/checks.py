@@ -62,9 +62,8 @@ def judge(
     detector's threshold. Without `diagnostics`, only the raw frame is judged.
     """
     found = diagnostics or Diagnostics()
-    distance, threshold, misfit, least = None, 1.0, None, None
-    if found.misfit is not None and found.least_misfit is not None:
-        misfit, least = float(found.misfit), float(found.least_misfit)
+    misfit, least = (None if x is None else float(x) for x in (found.misfit, found.least_misfit))
+    distance, threshold = None, 1.0
     if detector and found.features is not None:
         distance = detector.distance(found.features.cpu().numpy())
         threshold = detector.threshold(percentile)
@@ -97,8 +96,8 @@ def misfits(
     """Return the (batch,) share of each measurement's amplitude that its prediction Ax misses.
 
     Noise does not count. It is what a pixel shares with no other, so the camera need not be known:
-    the misfit is the power that the residual clearly shares with the pixels a
-    `Sampling.correlation_lags` further on.
+    the misfit is the power that the residual clearly shares with itself, moved by one of
+    `Sampling.correlation_lags`.
     """
     weight = weights.weight
     measured = measurements.clamp(min=0) * weight

@@ -54,6 +54,7 @@ def icd_features(volumes: Tensor, sampling: Sampling, most_pixels: int | None = 
 
 
 def _brightest(volume: Tensor, view_shape: tuple[int, int], voxels: int) -> Tensor:
+    """Crop a (z, y, x) volume to its brightest (rows, columns) of view pixels."""
     for axis, count in enumerate(view_shape, 1):
         power = volume.square().sum((0, 3 - axis)).unfold(0, count * voxels, voxels).sum(1)
         inside = torch.arange(count * voxels, device=volume.device) + voxels * power.argmax()
@@ -131,4 +132,5 @@ def _odds(share: Tensor) -> Tensor:
 
 
 def _ratio(above: Tensor, below: Tensor) -> Tensor:
+    """Return the (batch,) sum of each volume of `above`, over that of `below`."""
     return above.sum((1, 2, 3)) / below.sum((1, 2, 3)).clamp(min=_TINY)

@@ -134,8 +134,8 @@ def first_estimate(
     share = misfit = torch.ones_like(mismatch)
     called_for = 2 * share
     for done in range(2, min(iterations or budget.most_iterations, budget.most_iterations) + 1):
-        pupils = deconvolution.view_gains.flatten(1) * measured_share
-        mismatch = mismatch.lerp(_psf_mismatch(pupils), share)
+        gains = operator.to_views(deconvolution.view_gains.expand_as(measurements))[:, :, 0, 0]
+        mismatch = mismatch.lerp(_psf_mismatch(gains * measured_share), share)
         misfit = misfit.lerp(deconvolution.misfit, share)
         wanted = SETTINGS.smoothing * misfit**SETTINGS.misfit_power
         wanted *= 1 + SETTINGS.mismatch_smoothing * mismatch
@@ -153,6 +153,9 @@ def first_estimate(
 
 
 def _psf_mismatch(pupils: Tensor) -> Tensor:
-    """Return how wrong the PSF seems, from 0 to 1, from the (batch, views) gains of the views."""
+    """Return how wrong the PSF seems, from 0 to 1, from how unevenly the real pupil is lit.
+
+    `pupils` is (batch, views): each view's fitted gain, times the mean weight of its pixels.
+    """
     exact, real = SETTINGS.exact_pupil, SETTINGS.real_pupil
     return ((pupils.std(1) / pupils.mean(1) - exact) / (real - exact)).nan_to_num().clamp(0, 1)

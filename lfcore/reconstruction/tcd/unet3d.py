@@ -23,7 +23,7 @@ def _conv(channels: int) -> nn.Conv3d:
 
 
 class _Level(nn.Module):
-    """Halves the grid, works there and in the levels below, and adds the result to its input."""
+    """A level halves the grid, works there and below, and adds the result to its input."""
 
     def __init__(self, outer: int, widths: list[int], plane_features: int) -> None:
         super().__init__()

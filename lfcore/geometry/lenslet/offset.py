@@ -38,9 +38,6 @@ class OffsetSettings:
     # the good pixels of the best lenslet. Any other would bias the mean.
     min_on_frame: float = 0.98
     min_measured_share: float = 0.7
-    # A longer exposure raises the dark current's part of the dark frame's pattern, but seldom all
-    # of the pattern by this factor.
-    max_pattern_scale: float = 1.7
 
 
 _SETTINGS = OffsetSettings()
@@ -119,33 +116,3 @@ class OffsetMeter:
         light, pixels = gaussian_blur(sums, (_SETTINGS.neighbourhood_lenslets,) * 2)
         usable = self._inside & ~gaps.isnan() & whole
         return gaps[usable], (light / pixels)[usable]
-
-
-def dark_pattern_scale(frame: Tensor, dark: Tensor, excess: float) -> float:
-    """Return the multiple of `dark` that is in a frame whose offset is `excess` counts above it.
-
-    If the camera's offset has drifted, the dark frame's pattern is still there in full. If the
-    frame was scaled, or had a dark frame taken off, the pattern has changed as the offset has.
-    Between the two, least squares on the steps from pixel to pixel decides.
-    """
-    scale = 1 + excess / max(float(dark.mean()), 1e-30)
-    # The excess is too coarse to tell a very small scale, so from a half down any is allowed.
-    least, most = min(max(2 * scale - 1, 0), 1), max(scale, 1)
-    return min(max(_fit_pattern_scale(frame, dark)[0], least), most)
-
-
-def magnified_pattern_score(frame: Tensor, dark: Tensor) -> float:
-    """Return a score that is over 1 if a frame was scaled up, and its `dark` pattern with it."""
-    share, error = _fit_pattern_scale(frame, dark)
-    return (share - 2 * _SETTINGS.standard_errors * error) / _SETTINGS.max_pattern_scale
-
-
-def _fit_pattern_scale(frame: Tensor, dark: Tensor) -> tuple[float, float]:
-    """Fit the dark frame's pixel-to-pixel steps to the frame's; return the factor and its error."""
-    steps, dark_steps = (image[1:, 1:] - image[:-1, :-1] for image in (frame, dark))
-    products, power = (
-        steps * dark_steps,
-        (dark_steps.square() * ~steps.isnan()).sum().clamp(min=1e-30),
-    )
-    share, error = (torch.stack([products.nansum(), products.nan_to_num().norm()]) / power).tolist()
-    return share, error
