@@ -98,6 +98,7 @@ class Optics:
 
     @property
     def wavelength_um(self) -> float:
+        """The emission wavelength in micrometres."""
         return self.wavelength_nm / 1000
 
     @property

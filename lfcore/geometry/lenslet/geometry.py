@@ -20,7 +20,7 @@ from .correction import FrameCorrector
 class LensletGeometry:
     """Each lenslet is one pixel of the views, and each lit pixel under it belongs to one view.
 
-    The protocol documents the methods. With `progress`, a slow PSF shows a progress bar.
+    With `progress`, a slow PSF shows a progress bar.
     """
 
     def __init__(
@@ -36,12 +36,15 @@ class LensletGeometry:
         return self._kernel_at(self.voxels)
 
     def voxel_size_um(self, voxels: int) -> tuple[float, float, float]:
+        """Return the (z, y, x) size of a voxel, with this many of them across a lenslet."""
         return self.scope.optics.voxel_size_um(voxels)
 
     def field_of_view(self, frame_shape: tuple[int, int]) -> Tensor:
+        """Return the (rows, columns) mask of the lenslets that lie on a frame of this size."""
         return torch.from_numpy(self._layout(frame_shape).on_frame)
 
     def preprocessor(self, frame_shape: tuple[int, int]) -> Preprocessor:
+        """Set up a `FrameCorrector` for raw frames of this (height, width)."""
         return FrameCorrector(self.scope, self._layout(frame_shape), self.kernel, self.device).send
 
     def forward_model(
@@ -52,6 +55,7 @@ class LensletGeometry:
         smoothed: bool = False,
         memory_bytes: int = MEMORY_BYTES,
     ) -> LensletOperator:
+        """Build the fast operator if the PSF is mirror-symmetric, and else the FFT operator."""
         kernel = self._kernel_at(voxels) if voxels and voxels != self.voxels else self.kernel
         kernel = kernel.smoothed() if smoothed else kernel
         # A pixel at the pupil's edge can be lit at one number of voxels, and not at another.

@@ -28,7 +28,7 @@ class LensletOperator(ABC):
     are its views. A volume is (batch, *period, planes·S²). It is periodic, and wider than the frame
     by the PSF's radius or more. Pixels outside the frame count as unmeasured, never as dark.
 
-    A subclass supplies the projection itself. The protocol documents the methods.
+    A subclass supplies the projection itself.
     """
 
     forward: LinearMap
@@ -67,16 +67,20 @@ class LensletOperator(ABC):
 
     @property
     def symmetry(self) -> MirrorSymmetry | None:
+        """The operator has no mirror symmetry, unless a subclass gives it one."""
         return None
 
     @abstractmethod
-    def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap: ...
+    def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap:
+        """Return W = Aᵀ(AAᵀ + λI)⁻¹ for each λ, as `ForwardModel` describes it."""
 
     def to_zyx(self, volume: Tensor) -> Tensor:
+        """Join the cells under the frame into (batch, z, y, x) volumes."""
         rows, columns = self.lenslets
         return join_cells(torch.unflatten(lenslets_first(volume)[:rows, :columns], 3, self.cell))
 
     def from_zyx(self, inside: Tensor, margin: Tensor | None = None) -> Tensor:
+        """Cut (batch, z, y, x) volumes into cells, within a copy of `margin` or within zeros."""
         (rows, columns), cells = self.lenslets, split_cells(inside, self.voxels)
         if margin is None:
             volume = inside.new_zeros(*self.period, *cells.shape[2:])
@@ -87,12 +91,15 @@ class LensletOperator(ABC):
         return batch_first(volume.flatten(3))
 
     def to_views(self, measurement: Tensor) -> Tensor:
+        """Return (batch, P, rows, columns): each kept pixel of the lenslets is one view."""
         return measurement.movedim(3, 1)
 
     def from_views(self, views: Tensor) -> Tensor:
+        """Return (batch, P, rows, columns) views as a (batch, rows, columns, P) measurement."""
         return views.movedim(1, 3).contiguous()
 
     def to_image(self, measurement: Tensor) -> Tensor:
+        """Return rectified (batch, rows·N, columns·N) images, with 0 between the pupils."""
         cells = measurement.new_zeros(*measurement.shape[:3], self.kept.numel())
         cells.scatter_(3, self._kept_places.expand_as(measurement), measurement)
         return join_cells(torch.unflatten(lenslets_first(cells), 3, self.kept.shape))
@@ -105,6 +112,7 @@ class LensletOperator(ABC):
 
     @torch.no_grad()
     def view_gains(self, weighted: Tensor, prediction: Tensor, weight: Tensor) -> Tensor:
+        """Return (batch, 1, 1, P) gains: each view's measured light over its predicted light."""
         # A real pupil is never filled quite as modelled, and the difference repeats under every
         # lenslet, so it would print the lenslet grid on the volume. Where only a few lenslets are
         # lit, the difference may be the specimen's own, and the gains stay near 1.
@@ -116,6 +124,7 @@ class LensletOperator(ABC):
         return (((seen + 1e-6) / (model + 1e-6)).clamp(*_GAIN_BOUNDS) ** trust)[:, None, None]
 
     def add_laplacian(self, volume: Tensor, rate: Tensor, z_ratio: float, *, onto: Tensor) -> None:
+        """Add `rate` times a volume's Laplacian to `onto`, within and between the cells."""
         volume, onto, rate = lenslets_first(volume), lenslets_first(onto), rate.view(-1, 1, 1)
         within = _laplacian_within_cell(self.voxels, z_ratio, volume.device)
         onto.addcmul_(matmul(volume.reshape(-1, len(within)), within).view_as(onto), rate[:, 0])

@@ -44,6 +44,7 @@ class FftOperator(LensletOperator):
         self._inverses: dict[tuple[float, ...], LinearMap] = {}
 
     def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap:
+        """Return W for these λ. The first call inverts a Gram matrix at each frequency."""
         if lambdas not in self._inverses:
             matrices = self._matrices
             gram = matrices.mH @ matrices

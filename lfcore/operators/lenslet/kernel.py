@@ -45,16 +45,20 @@ class PsfSource(Protocol):
     """What a kernel is computed from. A `Scope` is one."""
 
     @property
-    def optics(self) -> Optics: ...
+    def optics(self) -> Optics:
+        """The microscope's optics, with the planes to reconstruct."""
 
     @property
-    def pixels(self) -> int: ...
+    def pixels(self) -> int:
+        """The number N of pixels across a lenslet in a rectified frame."""
 
     @property
-    def psf(self) -> GivenPsf | None: ...
+    def psf(self) -> GivenPsf | None:
+        """The user's own PSF, or None if it is to be computed."""
 
     @property
-    def psf_traits(self) -> Mapping[str, Any]: ...
+    def psf_traits(self) -> Mapping[str, Any]:
+        """The values that determine the PSF, which key its cache."""
 
 
 @dataclass(frozen=True)

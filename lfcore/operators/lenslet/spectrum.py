@@ -202,6 +202,7 @@ def transfer_matrices(
         h = (h[:, :, own[:, None], own] * weights[..., None]).flatten(2)
         offsets = torch.arange(side, device=device) - side // 2
         for axis in (1, 0):
+            check_cancelled()
             even = voxels.signs[axis, :, None] * pixels.signs[axis] > 0
             phase = _phases((y, x)[axis], offsets)
             stack = h.view(side**axis, side, -1)

@@ -70,6 +70,7 @@ class SymmetricOperator(LensletOperator):
         volume = RealFourierTransform(tiles, voxels, self.period, overlap=False)
         frame = RealFourierTransform(tiles, pixels.to(self.device), lenslets, overlap=True)
         product = partial(fastest_product, columns=tiles.columns) if packed else BatchedProduct
+        check_cancelled()
         forth = product(transposes)
         check_cancelled()
         back = product(transposes.mT)
@@ -83,6 +84,7 @@ class SymmetricOperator(LensletOperator):
         self._inverses: dict[tuple[float, ...], LinearMap] = {}
 
     def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap:
+        """Return W for these λ. Its matrices are cached on disk if those of A are."""
         if lambdas not in self._inverses:
             key, forth = self._cache_key and (self._cache_key, lambdas), self._parts[2]
             grams = _cached(key, lambda: _inverse_grams(forth.matrices, lambdas))
@@ -91,12 +93,15 @@ class SymmetricOperator(LensletOperator):
 
     @property
     def symmetry(self) -> MirrorSymmetry:
+        """The operator mirrors its own measurements and volumes."""
         return self
 
     def mirror_measurement(self, measurement: Tensor, axis: int) -> Tensor:
+        """Mirror the lenslets, and the pixels under each, in y (axis 0) or in x (axis 1)."""
         return measurement.flip(1 + axis)[..., self._pixel_mirrors[axis]]
 
     def mirror_volume(self, volume: Tensor, axis: int) -> Tensor:
+        """Mirror a volume about the frame's middle, in y (axis 0) or in x (axis 1)."""
         mirrored = volume.flip(1 + axis).roll(self.lenslets[axis], 1 + axis)
         return mirrored[..., self._voxel_mirrors[axis]]
 

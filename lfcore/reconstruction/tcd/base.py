@@ -29,6 +29,7 @@ class Tcd(nn.Module, ABC):
 
     @property
     def replayable(self) -> bool:
+        """Whether a solve can be recorded as a CUDA graph, which by default it can."""
         return True
 
     @staticmethod
@@ -56,4 +57,5 @@ class Injector(nn.Module):
         self.conv = conv
 
     def forward(self, hidden: Tensor, embedding: Tensor) -> Tensor:
+        """Return SiLU(Conv(`hidden`) + `embedding`), where the embedding is the condition c."""
         return silu(self.conv(hidden).add_(embedding), inplace=True)

@@ -55,9 +55,11 @@ class LiveTcd(Tcd):
 
     @staticmethod
     def operator_voxels(wanted: int) -> int:
+        """Return the wanted voxels across a view pixel, within the range of the training."""
         return min(max(wanted, 2), choices.MAX_SOLVED_VOXELS_PER_LENSLET)
 
     def prepare(self, operator: ForwardModel) -> Solve:
+        """Set up the networks' `Conditioning` for a forward model, and return the solver."""
         return partial(self._solve, self.conditioning(operator))
 
     def conditioning(self, operator: ForwardModel) -> Conditioning:

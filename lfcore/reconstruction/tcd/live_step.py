@@ -12,6 +12,7 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate, pad
 
 from lfcore.common.devices import network_dtype, reduced_precision
 from lfcore.common.filters import gaussian_blur
+from lfcore.common.progress import check_cancelled
 from lfcore.operators.base import ForwardModel
 
 from ..weights import PixelWeights
@@ -151,6 +152,7 @@ class DenoisingStep(nn.Module):
         with reduced_precision(operator.device):
             offset, growth, smoothing, *gates = self.unet(inputs, conditions, plane_features)
 
+        check_cancelled()
         clean = current.addcmul(offset, scale).addcmul_(growth, current)
         # Averaging over a view pixel's width takes out whatever repeats with the views' sampling.
         clean.addcmul_(smoothing, _box_mean(current, voxels).sub_(current))

@@ -76,16 +76,21 @@ class PaperTcd(Tcd):
 
     @staticmethod
     def operator_voxels(wanted: int) -> int:
+        """Return 1, as the networks take only the arrangement of the views from the operator."""
         return 1
 
     def truth_voxels(self, solved: int) -> int:
+        """Return the voxels across a lenslet that the model was built for."""
         return self.config.voxels
 
     @property
     def replayable(self) -> bool:
+        """Whether a solve can be recorded as a CUDA graph, which DDPM's cannot."""
         return self.config.sampler != "ddpm"  # Its noise comes from the host.
 
     def prepare(self, operator: ForwardModel) -> Solve:
+        """Return the solver, which takes each frame's views through the networks in tiles."""
+
         def solve_one(views: Tensor) -> Solution:
             first, last = self._tiled(views[None])
             features = icd_features(first[None], operator.sampling)[0]

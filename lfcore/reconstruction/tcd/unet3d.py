@@ -46,6 +46,7 @@ class _Level(nn.Module):
             hidden = self.inner(hidden, planes)
         check_cancelled()
         hidden = _plus(self.block(hidden), hidden)
+        check_cancelled()
         return _plus(self.up(_plus(silu(self.conv(hidden), True), hidden)), outer)
 
 
@@ -113,9 +114,13 @@ class UNet3d(nn.Module):
         embedding = _plus(
             self.encoder(_to_depth(conditions)), self.planes(planes).mT[..., None, None]
         )
+        check_cancelled()
         hidden = self.stem(_to_depth(inputs))
+        check_cancelled()
         hidden = self.inner(_plus(self.inject_in(silu(hidden), embedding), hidden), planes)
+        check_cancelled()
         result: Tensor = self.head(_plus(self.inject_out(hidden, embedding), hidden))
+        check_cancelled()
         result = torch.unflatten(result, 1, (-1, 2, 2)).permute(1, 0, 4, 5, 2, 6, 3)
         return result.flatten(5).flatten(3, 4)[:, :, :depth, :height, :width]
 
