@@ -126,9 +126,11 @@ class RldMethod:
     detector = None
 
     def operator_voxels(self, wanted: int) -> int:
+        """Return the wanted voxels across a view pixel, up to the most that a light field holds."""
         return min(wanted, choices.MAX_SOLVED_VOXELS_PER_LENSLET)
 
     def prepare(self, operator: ForwardModel) -> Solve:
+        """Return the solver for a smoothed forward model. RLD has nothing to set up."""
         return partial(self._solve, operator)
 
     def _solve(
@@ -139,14 +141,13 @@ class RldMethod:
         _: Iterations | None = None,
     ) -> list[Solution]:
         solved = RichardsonLucy(operator, measurements, weights).after(self.iterations)
-        volumes = smooth_planes(operator.to_zyx(solved), operator.sampling)[:, None]
-        if self.iterations < choices.RLD_ITERATIONS:  # It is not meant to explain the frame.
-            return [Solution(volume) for volume in volumes]
-        shares = misfits(operator, measurements, weights, operator.forward(solved))
-        return [
-            Solution(volume, Diagnostics(misfit=share, least_misfit=share))
-            for volume, share in zip(volumes, shares, strict=True)
-        ]
+        diagnostics = [Diagnostics()] * len(solved)
+        if self.iterations >= choices.RLD_ITERATIONS:  # Fewer are not meant to explain the frame.
+            shares = misfits(operator, measurements, weights, operator.forward(solved))
+            diagnostics = [Diagnostics(misfit=share, least_misfit=share) for share in shares]
+        # This comes last, as it may blur `solved` itself.
+        volumes = smooth_planes(operator.to_zyx(solved), operator.sampling)
+        return list(map(Solution, volumes[:, None], diagnostics))
 
 
 # One iteration from an even volume is the backprojection, which refocuses at every depth.

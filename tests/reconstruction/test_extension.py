@@ -52,6 +52,13 @@ def test_every_method_serves_a_fourier_microscope(scope, toy):
     assert quality["tcd"] > quality["rld"] > quality["refocus"] + 3
 
 
+def test_rlds_last_blur_does_not_count_as_a_misfit(scope, toy, monkeypatch):
+    (usual,) = process(scope, toy[:1], "rld")
+    shared = ToyOperator.to_zyx
+    monkeypatch.setattr(ToyOperator, "to_zyx", lambda *given: shared(*given).clone())
+    assert process(scope, toy[:1], "rld")[0].verdict.misfit == usual.verdict.misfit
+
+
 def test_the_checks_that_a_geometry_leaves_out_pass():
     assert not judge(Health()).flagged
 
