@@ -52,7 +52,7 @@ def test_torch_may_take_only_what_an_8_gb_card_has_free(monkeypatch, free, held,
     """Past that, NVIDIA's driver for Windows would go on in system memory, and raise nothing."""
     shares = []
     monkeypatch.setattr(devices, "default_device", lambda: torch.device("cuda"))
-    monkeypatch.setattr(devices, "_share_set_by_the_program", lambda _: own_cap)
+    monkeypatch.setattr(devices, "_host_memory_share", lambda _: own_cap)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free * GB, 8 * GB))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: held * GB)
     monkeypatch.setattr(
