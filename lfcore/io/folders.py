@@ -12,9 +12,14 @@ _NaturalKey = tuple[list[str | Decimal], str]
 
 
 def folder_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """Return the folder's visible files with these lower-case suffixes, in natural order."""
+    """Return a folder's visible files with these lower-case suffixes, sorted by `natural_key`."""
     found = (path for path in folder.glob("[!.]*") if path.suffix.lower() in suffixes)
     return sorted(found, key=natural_key)
+
+
+def is_thumbnail(path: Path) -> bool:
+    """Return whether the name is a thumbnail's: run_w1GFP_thumb_t1.tif, or IMG_0001_thumb.png."""
+    return bool(re.search(r"(?i)_thumb(_|$)", path.stem))
 
 
 def is_zarr(path: Path) -> bool:
@@ -45,7 +50,10 @@ def natural_path_key(path: Path) -> list[_NaturalKey]:
 
 
 def in_numeric_order(paths: list[Path]) -> list[Path]:
-    """Sort the paths that differ only in their numbers among themselves. Others stay in place."""
+    """Sort each set of paths that differ only in their numbers, within the places that it holds.
+
+    So b10, a, b2 becomes b2, a, b10.
+    """
     words = {path: re.sub(r"[\W\d_]", "", str(path.parent / path.stem)) for path in paths}
     alike: dict[str, list[Path]] = {}
     for path in sorted(paths, key=natural_path_key, reverse=True):

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from lfcore.common.errors import InputError
 
-from ..folders import folder_files, in_numeric_order, is_zarr, natural_path_key
+from ..folders import folder_files, in_numeric_order, is_thumbnail, is_zarr, natural_path_key
 from ..tiff_pages import is_tiff
 from .formats import FRAME_SUFFIXES
 from .micromanager import NDTIFF_INDEX_NAME
-from .vendors import belongs_to_nd_file, is_metamorph_thumbnail
+from .vendors import belongs_to_nd_file
 
 # Version 2 of NDTiff keeps its files in this subfolder of the acquisition's folder.
 _NDTIFF_SUBFOLDER = "Full resolution"
@@ -46,7 +46,10 @@ def list_series_files(given: list[Path]) -> list[tuple[Path, int]]:
 
 
 def list_frame_files(given: Iterable[Path]) -> list[Path]:
-    """Return the files that some files, folders and index files stand for now, if there are any."""
+    """Return the image files that the given files, folders and index files stand for at present.
+
+    Unlike `list_series_files`, this accepts an empty folder, and does not expand patterns.
+    """
     return [
         file
         for path in given
@@ -66,7 +69,7 @@ def expand_paths(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]
         elif matches := _pattern_matches(path):
             unique = dict.fromkeys(_expand(matches, suffixes))
             found = [file for file in unique if file.suffix.lower() in suffixes]
-            found = [file for file in found if not is_metamorph_thumbnail(file)] or found
+            found = [file for file in found if not is_thumbnail(file)] or found
         else:
             raise InputError(f"{path}: no such file or folder")
         if not found:
@@ -77,10 +80,13 @@ def expand_paths(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]
 
 
 def acquired_files(folder: Path, suffixes: tuple[str, ...] = FRAME_SUFFIXES) -> list[Path]:
-    """Return the images that an acquisition program has saved in a folder, without thumbnails."""
+    """Return the images that an acquisition program has saved in a folder, without thumbnails.
+
+    NDTiff's subfolder "Full resolution" is listed instead, if there is one.
+    """
     if (folder / _NDTIFF_SUBFOLDER).is_dir():
         folder = folder / _NDTIFF_SUBFOLDER
-    return [path for path in folder_files(folder, suffixes) if not is_metamorph_thumbnail(path)]
+    return [path for path in folder_files(folder, suffixes) if not is_thumbnail(path)]
 
 
 def _required_files(path: Path) -> list[Path]:
@@ -93,7 +99,7 @@ def _required_files(path: Path) -> list[Path]:
 
 
 def _expand(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
-    """Put each folder's images in its place."""
+    """Replace each folder among the paths by its images with these suffixes."""
     groups = (acquired_files(path, suffixes) if _is_folder(path) else [path] for path in paths)
     return [file for group in groups for file in group]
 
@@ -110,7 +116,7 @@ def _pattern_matches(pattern: Path) -> list[Path]:
 
 
 def _is_index(path: Path) -> bool:
-    """Return whether this is NDTiff's or MetaMorph's index of the images beside it."""
+    """Return whether the path is an index of the images beside it: NDTiff.index or a .nd file."""
     return path.name == NDTIFF_INDEX_NAME or path.suffix.lower() == ".nd"
 
 
@@ -143,7 +149,7 @@ def _holds_no_frames(path: Path) -> bool:
         if path.is_dir():
             return not _expand([path], FRAME_SUFFIXES)
         is_image = path.suffix.lower() in FRAME_SUFFIXES or is_tiff(path)
-        return is_metamorph_thumbnail(path) or not is_image
+        return is_thumbnail(path) or not is_image
     return False
 
 

@@ -75,7 +75,8 @@ def _metamorph_time_of_day_s(page: tifffile.TiffPage) -> float | None:
 def as_scanimage_stack(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack | None:
     """Give ScanImage's `pages`, which take turns among the saved channels, the axes TC.
 
-    The grid has as many time points as its header plans. Return None for any other TIFF.
+    The T axis has the length that the header plans, if that is more than the pages fill. Return
+    None for any other TIFF.
     """
     first = tiff.pages.first
     if not first.is_scanimage:
@@ -141,7 +142,7 @@ def with_stk_planes(tiff: tifffile.TiffFile, stack: FrameStack) -> FrameStack:
 
 @dataclass(frozen=True)
 class MetaMorphPlan:
-    """A plan is the series that a .nd file describes, whether or not all of it was taken."""
+    """A MetaMorph plan is the series that a .nd file describes, even if not all of it was taken."""
 
     # It is 0 for a series that is no time lapse.
     time_points: int
@@ -150,11 +151,6 @@ class MetaMorphPlan:
     slices: int
     # The time points of each wavelength that was taken at only some of them. Both count from 1.
     taken_at: dict[int, set[int]]
-
-
-def is_metamorph_thumbnail(path: Path) -> bool:
-    """Return whether the name is a thumbnail's: run_w1GFP_thumb_t1.tif, or run_t1_thumb.tif."""
-    return bool(re.search(r"(?i)_thumb(_|$)", path.stem))
 
 
 def belongs_to_nd_file(nd: Path, image: Path) -> bool:
@@ -179,7 +175,7 @@ def _parse_nd_file(text: str) -> MetaMorphPlan:
     settings = {row[0]: row[1].strip() for row in rows if len(row) > 1}
 
     def number(key: str, switch: str) -> int:
-        """Return the number under `key`, or 0 if the feature's `switch` is off."""
+        """Return the number under `key`, or 0 unless the setting `switch` is TRUE."""
         return int(settings[key]) if settings.get(switch, "").upper() == "TRUE" else 0
 
     return MetaMorphPlan(

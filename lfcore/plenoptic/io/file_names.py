@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lfcore.common.errors import InputError
-from lfcore.io.folders import folder_files
+from lfcore.io.folders import folder_files, is_thumbnail
 
 CAPTURE_SUFFIXES = ".lfp", ".lfr", ".raw"
 ARRAY_SUFFIXES = ".h5", ".hdf5", ".mat", ".npy"
@@ -40,7 +40,8 @@ def is_eslf(path: Path) -> bool:
 def looks_like_light_field(path: Path) -> bool:
     """Return whether a name suggests a camera's light field or calibration, and not a microscope.
 
-    The window sends dropped files to a tab by this. A folder is judged by the names in it.
+    The window uses this to choose the tab for a dropped file. A folder is judged by the names in
+    it.
     """
     if not path.is_dir():
         return _is_camera_file(path)
@@ -55,14 +56,15 @@ def view_files(folder: Path) -> list[Path]:
 
 
 def view_families(folder: Path) -> list[list[Path]]:
-    """Return the families of pictures in a folder that are equally likely to be its views.
+    """Return the families of pictures in a folder that are the likeliest to be its views.
 
-    A family is three or more pictures whose names differ only in their numbers. HCI's names come
-    first, then families that are not named as masks or maps, and then the largest.
+    A family is three or more pictures whose names differ only in their numbers. Names such as
+    input_Cam000 rank first, then families that are not named as masks or maps, and then the
+    largest. Several are returned only if they tie.
     """
     families = defaultdict(list)
     for path in folder_files(folder, PICTURE_SUFFIXES):
-        if not is_eslf(path):
+        if not is_eslf(path) and not is_thumbnail(path):
             families[_NUMBER.sub("#", path.stem.lower()), path.suffix.lower()].append(path)
 
     def rank(files: list[Path]) -> tuple[bool, bool, int]:
@@ -77,8 +79,8 @@ def view_families(folder: Path) -> list[list[Path]]:
 def grid_positions(files: Sequence[Path]) -> dict[tuple[int, int], Path] | None:
     """Map (row, column) to file, by the two numbers in the names that make the fullest grid.
 
-    The files are one family. Return None if no two of their numbers make a grid that is more than
-    half full.
+    The names must differ only in their numbers. Return None if no two of the numbers make a grid
+    that is more than half full.
     """
     varying = _varying_numbers(files)
     if len(varying) == 1 and max(varying[0]) - min(varying[0]) > 2 * len(files):  # as in 0304.png
@@ -93,10 +95,10 @@ def grid_positions(files: Sequence[Path]) -> dict[tuple[int, int], Path] | None:
 
 
 def arrange_views(files: Sequence[Path], grid: tuple[int, int] | None = None) -> list[list[Path]]:
-    """Arrange a family of files into rows of views, or raise InputError naming the missing ones.
+    """Arrange numbered files into rows of views, or raise InputError naming the missing ones.
 
-    The names hold a row and a column, or one running number. A running number fills the (rows,
-    columns) of `grid` if that is large enough, and otherwise a square.
+    The names hold a row and a column, or one running number. A running number fills the
+    (rows, columns) of `grid` if that is large enough, and otherwise a square.
     """
     if places := grid_positions(files):
         rows, columns = map(_covering_range, zip(*places, strict=True))

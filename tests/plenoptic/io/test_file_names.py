@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lfcore.plenoptic.io.file_names import looks_like_light_field
+from lfcore.plenoptic.opening import list_captures
 from tests.support import lytro_files as made
 
 
@@ -29,3 +30,11 @@ def test_which_names_look_like_light_fields(tmp_path):
     assert not looks_like_light_field(
         made.write_views(tmp_path / "b", views, lambda r, c, n: f"frame{n}.png")
     )
+
+
+def test_the_thumbnails_of_captures_are_not_taken_for_views(tmp_path):
+    captures = [tmp_path / f"IMG_000{number}_eslf.png" for number in range(1, 5)]
+    for capture in captures:
+        capture.touch()
+        capture.with_name(capture.name.replace("eslf", "thumb")).touch()
+    assert list_captures(tmp_path) == captures
