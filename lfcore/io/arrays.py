@@ -49,9 +49,10 @@ class ArrayFormat:
     ) -> Iterator[tuple[NamedArrays, dict[str, Any]]]:
         """Yield a file's arrays and settings, or raise `InputError` with its path and the cause.
 
-        Asking for a name that the file lacks reports the file as damaged. An `InputError` from the
-        block gets the path too, and any other error passes unchanged. Reading `only` some of the
-        arrays is quick, but leaves the checksum unchecked.
+        Looking up an array or a setting that the file lacks raises an `InputError` that calls the
+        file damaged. Any `InputError` from the `with` block gets the path too, and other errors
+        pass unchanged. Reading `only` some of the arrays is quick, but leaves the checksum
+        unchecked.
         """
         with prefix_errors(path):
             if not path.is_file():
@@ -71,6 +72,7 @@ class ArrayFormat:
     def _read(
         self, path: Path, only: Collection[str] | None
     ) -> tuple[NamedArrays, dict[str, Any], int]:
+        """Return the arrays, the settings and the stored checksum, if kind and version fit."""
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {}).get("plenoscope", ""), object_hook=_Stored)
             if header["kind"] != self.kind:

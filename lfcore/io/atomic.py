@@ -1,9 +1,9 @@
 """Atomic writes: an output is either whole or absent.
 
-Windows cannot rename, replace or delete a file while a program has it open. A virus scanner has
-each new file open for a moment, so such a step is tried again. A viewer has its file open for good,
-so `output_checks` looks for that before the work. If it happens later, the result gets another
-name.
+Windows cannot rename, replace or delete a file while a program has it open. A virus scanner opens
+each new file for a moment, so these steps are retried. A viewer may keep an old output open for
+long, so `output_checks` refuses such an output before the work begins. If a viewer opens it during
+the work, the result is saved under another name.
 """
 
 import hashlib
@@ -28,7 +28,7 @@ _IN_USE = "is open in another program, or is protected"
 
 
 class KeptElsewhere(InputError):
-    """A finished result could not be given its name, and lies at `kept`."""
+    """A finished result could not replace its output path, and was saved at `kept` instead."""
 
     kept: Path
 
@@ -37,8 +37,8 @@ class KeptElsewhere(InputError):
 def atomic_write(path: Path, *, durable: bool = True, folder: bool = False) -> Iterator[Path]:
     """Yield a temporary file or `folder` beside `path`, which replaces it if the block succeeds.
 
-    A `durable` result is on the disk before it gets its name, so a power cut cannot tear it, and
-    it is kept under another name if `path` cannot be replaced.
+    A `durable` result is kept under another name if `path` cannot be replaced. A durable file, but
+    not a folder, is also flushed to the disk before it is renamed, so a power cut cannot tear it.
     """
     made = path.parent / f".{_truncated(path.name, 40)}.{uuid.uuid4().hex[:8]}.partial"
     with writing(path), removed_unless_kept(made):
@@ -73,9 +73,9 @@ def removed_unless_kept(temporary: Path) -> Iterator[None]:
 
 
 def keep_elsewhere(made: Path, path: Path, cause: OSError) -> KeptElsewhere:
-    """Give a result that cannot replace `path` a free name beside it, such as "a (2).ome.tif".
+    """Rename the result `made`, which cannot replace `path`, to a free name such as "a (2).tif".
 
-    Return the error to raise, which tells the user where the result is.
+    Return the error to raise, which tells the user the `cause` and where the result is.
     """
     with suppress(OSError):  # It then stays where it is.
         numbered = (marked_path(path, f" ({count})") for count in itertools.count(2))
@@ -87,9 +87,9 @@ def keep_elsewhere(made: Path, path: Path, cause: OSError) -> KeptElsewhere:
 
 
 def write_all(*writes: Callable[[], object]) -> None:
-    """Call each function that writes a result, even if an earlier result had to take another name.
+    """Call each function that writes a result, even if an earlier one raised `KeptElsewhere`.
 
-    One InputError at the end tells of all that did.
+    One InputError at the end lists all the results that were saved under other names.
     """
     problems = []
     for write in writes:
@@ -145,7 +145,7 @@ def remove(path: Path, *, wait: bool = True) -> None:
 
 
 def work_path(output: Path, suffix: str) -> Path:
-    """Return where the work towards an output is kept: under its name followed by `suffix`.
+    """Return the path for an output's work in progress: the output's name followed by `suffix`.
 
     A name that would be too long is shortened and gets a hash. The same output always gives the
     same path.
@@ -191,7 +191,10 @@ def split_ending(name: str) -> tuple[str, str]:
 
 
 def marked_path(path: Path, mark: str, suffix: str = "") -> Path:
-    """Return `path` with a `mark` before its ending and a `suffix` after it, cut short to fit."""
+    """Return `path` with `mark` before its ending and `suffix` after it: aMARK.ome.tifSUFFIX.
+
+    The stem is shortened if the name would be too long for the file system.
+    """
     stem, ending = split_ending(path.name)
     rest = mark + ending + suffix
     return path.with_name(_truncated(stem, _NAME_BYTES - len(os.fsencode(rest))) + rest)

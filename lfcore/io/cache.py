@@ -1,4 +1,4 @@
-"""A bounded disk cache of tensors that are slow to compute. Entries are mapped, not copied."""
+"""A bounded disk cache of tensors that are slow to compute. Entries are memory-mapped."""
 
 import hashlib
 import os
@@ -59,10 +59,10 @@ def _read(path: Path) -> list[Tensor] | None:
 
 
 def _write(path: Path, tensors: list[Tensor]) -> None:
-    """Write an entry in a folder of its own, and then move it into place.
+    """Write an entry in a temporary folder, and then move it into place.
 
-    safetensors first writes under a name that it chooses. If the process is killed then, the
-    folder's name still marks that file as the cache's.
+    safetensors first writes to a temporary name of its own choice. If the process is killed then,
+    the folder's name lets the cache recognise that leftover and drop it later.
     """
     named = {str(i): tensor for i, tensor in enumerate(tensors)}
     (folder := path.with_name(f"{uuid.uuid4().hex}{_SUFFIX}.partial")).mkdir(parents=True)
@@ -74,11 +74,12 @@ def _write(path: Path, tensors: list[Tensor]) -> None:
 
 
 def _checksums(tensors: list[Tensor]) -> Tensor:
+    """Return one int32 for each tensor: the wrapping sum of its values' bit patterns."""
     return torch.stack([tensor.view(torch.int32).sum(dtype=torch.int32) for tensor in tensors])
 
 
 def _entries() -> dict[Path, os.stat_result]:
-    """Return the status of each entry, and of each folder that a killed writer left behind."""
+    """Return the `stat` of each entry, and of each folder that a killed writer left behind."""
     entries = {}
     for path in cache_folder().glob(f"*{_SUFFIX}*"):
         with suppress(OSError):  # Another process has just renamed or dropped it.

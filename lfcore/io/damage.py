@@ -72,5 +72,5 @@ def _damaged(error: Exception) -> InputError:
 
 
 def _is_outside_reading(record: logging.LogRecord) -> bool:
-    """Drop tifffile's log records while this thread is in `reading`, which reports flaws itself."""
+    """Filter tifffile's log: keep a record unless this thread is inside a `reading` block."""
     return not _is_reading.get()

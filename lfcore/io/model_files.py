@@ -23,8 +23,10 @@ _Model = TypeVar("_Model", bound="nn.Module")
 
 @dataclass(frozen=True)
 class ModelFormat:
-    """A model format reads and writes one kind of model file. It writes `version`, and reads that
-    and all earlier ones."""
+    """A model format reads and writes one `kind` of model file.
+
+    It writes files of this `version`, and reads those and all earlier ones.
+    """
 
     kind: str
     version: int
@@ -55,7 +57,7 @@ class ModelFormat:
         return ArrayFormat(self.kind, self.version)
 
 
-# Version 2 adds the inter-class detector, and fingerprints of optics that leave the depths open.
+# Version 2 adds ICD's features, and models that belong to a scope whatever its range of depths.
 TCD_FORMAT = ModelFormat("model", 2)
 DISPARITY_FORMAT = ModelFormat("disparity model", 1)
 VIEW_FORMAT = ModelFormat("view model", 1)

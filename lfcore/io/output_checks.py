@@ -15,7 +15,10 @@ from .frames.own_results import zarr_result_metadata
 
 
 def check_path_length(path: Path) -> None:
-    """Refuse a path that is too long, or has a name that is, also in folders yet to be made."""
+    """Raise InputError if a path, or any name in it, is too long for the system.
+
+    The path and its folders need not exist yet.
+    """
     # After the prefix, Windows takes a path of any length.
     if (excess := excess_characters(len(str(path.absolute())))) and str(path)[:4] != "\\\\?\\":
         raise InputError(
@@ -72,8 +75,8 @@ def check_output(
 def check_replaceable(path: Path) -> None:
     """Raise InputError if an existing file or folder is read-only on Windows, or is held open.
 
-    The test is to give it the name that it has. That changes nothing, but Windows refuses it
-    whenever it would refuse any other rename.
+    The test renames the path to itself. That changes nothing, but Windows refuses it whenever it
+    would refuse any other rename.
     """
     if sys.platform == "win32" and not os.access(path, os.W_OK):
         raise InputError(f"{path}: is read-only, so Windows does not let it be replaced")

@@ -18,8 +18,8 @@ def data_folder() -> Path:
 def cache_folder() -> Path:
     """Return the folder of the cached PSFs and operators, which the user may delete at any time.
 
-    Reconstruction and training must also run on a Linux compute node that lacks platformdirs.
-    There it is the folder that platformdirs gives on Linux.
+    This also works without platformdirs, which a compute node may lack. The result is then the
+    folder that platformdirs would give on Linux.
     """
     if chosen := os.environ.get("PLENOSCOPE_CACHE"):
         return Path(chosen)

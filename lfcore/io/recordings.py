@@ -45,7 +45,7 @@ class RecordingWriter:
         return self._file.committed_bytes
 
     def write(self, frame: NDArray[Any], time_s: float, number: int) -> None:
-        """Append a YX frame with its time and number. Once this returns, it survives a crash."""
+        """Append a YX frame with its time and number. The frame then survives a killed process."""
         is_first = not self.frames
         stamp = {"time_s": round(time_s, 6), "number": number}
         self._tiff.write(
@@ -70,10 +70,10 @@ class RecordingWriter:
 
 
 class _CommittingFile(io.FileIO):
-    """This new file holds back writes to its committed part until the next `commit`.
+    """A new file in which writes over already committed bytes are delayed until the next `commit`.
 
-    tifffile links a page into the file before it writes the page. With the link written last, no
-    reader ever finds a torn page.
+    tifffile updates the previous page's link before it writes the new page. Delaying that update
+    means that no reader ever follows a link to a half-written page.
     """
 
     def __init__(self, path: Path) -> None:
@@ -103,7 +103,7 @@ class _CommittingFile(io.FileIO):
 
 @header_values()
 def is_recording(tiff: tifffile.TiffFile) -> bool:
-    """Return whether Plenoscope recorded this TIFF. One of a newer format raises NewerVersion."""
+    """Return whether Plenoscope recorded this TIFF. A newer format raises `NewerVersionError`."""
     if not tiff.pages or tiff.pages.first.software != _SOFTWARE:
         return False
     check_version(page_metadata(tiff.pages.first).get("version", VERSION), VERSION)
@@ -113,8 +113,8 @@ def is_recording(tiff: tifffile.TiffFile) -> bool:
 def page_metadata(page: tifffile.TiffPage) -> dict[str, Any]:
     """Return the JSON description of a recording's page.
 
-    Each has the frame's `number`, and its `time_s` since the first frame. The first page also has
-    the metadata of the whole recording.
+    Every page has the frame's `number`, and its `time_s` since the first frame. The first page also
+    has the metadata of the whole recording.
     """
     return dict(json.loads(page.description))
 

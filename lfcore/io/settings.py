@@ -37,8 +37,8 @@ def read_small_file(path: Path) -> bytes:
 def decode_text(content: bytes) -> str:
     """Return the text of a file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark.
 
-    Any other byte becomes U+FFFD, so a file that Notepad saved as ANSI still opens if its accents
-    and its "µm" are only in comments.
+    A byte that cannot be decoded becomes U+FFFD. So a settings file that Notepad saved as ANSI
+    still opens, if its accents and its "µm" are only in comments.
     """
     return content.decode(json.detect_encoding(content), "replace")
 

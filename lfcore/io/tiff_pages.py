@@ -53,9 +53,10 @@ def check_all_pages_present(tiff: tifffile.TiffFile) -> None:
 
 
 def has_lost_its_description(tiff: tifffile.TiffFile) -> bool:
-    """Return whether the first page lists a description that cannot be read.
+    """Return whether the first page has a tag for a description that cannot be read.
 
-    Some writers put the description last, so that a cut takes it and leaves every page.
+    Some programs write the description at the end of the file. A file that is cut short may then
+    lose it, and still have every page.
     """
     first, file, layout = tiff.pages.first, tiff.filehandle, tiff.tiff
     file.seek(first.offset)
@@ -100,10 +101,8 @@ def read_raw_plane(keyframe: tifffile.TiffPage, offset: int) -> Frame:
 
     It has the shape and the number type of the page `keyframe`.
     """
-    file, dtype = (
-        keyframe.parent.filehandle,
-        np.dtype(keyframe.dtype).newbyteorder(keyframe.parent.byteorder),
-    )
+    file = keyframe.parent.filehandle
+    dtype = np.dtype(keyframe.dtype).newbyteorder(keyframe.parent.byteorder)
     file.seek(offset)
     return _samples_last(file.read_array(dtype, keyframe.size).reshape(keyframe.shape), keyframe)
 

@@ -92,8 +92,10 @@ def fit_grid(image: NDArray[np.float32], pitch_px: float, *, white: bool) -> Gri
 
 
 def _despike_and_smooth(image: Image, pitch_px: float) -> Image:
-    """Clip each pixel to its brightest neighbour, which removes hot ones, and smooth the image
-    enough for it to be sampled between pixels."""
+    """Return the image without hot pixels, and smooth enough to be sampled between pixels.
+
+    Each pixel is first clipped to its brightest neighbour. The result is scaled to at most 1.
+    """
     padded = np.pad(image, 1, mode="reflect")
     vertical = np.maximum(padded[:-2, 1:-1], padded[2:, 1:-1])
     horizontal = np.maximum(padded[1:-1, :-2], padded[1:-1, 2:])
@@ -103,9 +105,9 @@ def _despike_and_smooth(image: Image, pitch_px: float) -> Image:
 
 
 def _refine(image: Image, grid: LensletGrid, *, white: bool) -> tuple[GridFit, Pupils, float]:
-    """Measure the centres and fit the grid in turn, until it settles.
+    """Measure the pupils' centres and fit the grid to them in turn, until the grid stops moving.
 
-    Also return the last measurement, and how far off the grid may be, in pitches.
+    Return the fit, the last measurement of the pupils, and the grid's uncertainty in pitches.
     """
     pitch_px = grid.pitch_px
     lenslets = _whole_lenslets(grid, image.shape)
@@ -145,7 +147,10 @@ def _refine(image: Image, grid: LensletGrid, *, white: bool) -> tuple[GridFit, P
 
 
 def _whole_lenslets(grid: LensletGrid, shape: tuple[int, ...]) -> Doubles:
-    """Return the (N, 2) coordinates of the lenslets in a frame, or of a fixed sample of them."""
+    """Return the (N, 2) coordinates (column, row) of the whole lenslets in a frame.
+
+    Of more than `_MAX_LENSLETS`, a repeatable random sample is taken.
+    """
     steps_px, size = grid.steps_px, np.array(shape[::-1])
     columns, rows = np.ceil(0.55 * size @ np.abs(np.linalg.inv(steps_px))) + 1
     lenslets = np.mgrid[-columns : columns + 1, -rows : rows + 1].reshape(2, -1).T
@@ -176,7 +181,11 @@ def _check_lattice(steps_px: Doubles, pitch_px: float) -> None:
 
 
 def _check_evenly_lit(image: Image, pitch_px: float) -> None:
-    """Refuse a specimen as a white frame. Dust and vignetting darken, but never draw ridges."""
+    """Raise InputError if a supposed white frame shows a specimen.
+
+    The sign is narrow features that are brighter than their surroundings, here called ridges. Dust
+    and vignetting only darken.
+    """
     size = round(pitch_px)
     # Averaging over a pitch, twice, leaves no trace of the lenslets.
     level = ndimage.uniform_filter(ndimage.uniform_filter(image, size), size)

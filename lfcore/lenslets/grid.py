@@ -89,9 +89,10 @@ def check_grid(grid: LensletGrid) -> None:
 class LensletLayout:
     """A layout is the smallest block of rows and columns that holds every whole lenslet of a frame.
 
-    `first` is the (row, column) of its corner in the grid. Where the grid is turned, the block's
-    corners lie off the frame, and the (rows, columns) mask `on_frame` is False for the lenslets
-    centred there. The rectified image has `pixels`×`pixels` for each lenslet.
+    `first` is the (row, column) of the block's top left lenslet in the grid. Where the grid is
+    rotated, the block's corners lie off the frame, and the (rows, columns) mask `on_frame` is False
+    for the lenslets centred there. The *rectified image* is the frame resampled to this block, with
+    `pixels`×`pixels` for each lenslet.
     """
 
     grid: LensletGrid
@@ -141,8 +142,10 @@ class LensletLayout:
         return right, down
 
     def pixel_positions(self) -> NDArray[np.float32]:
-        """Return the sensor's (x, y) at each pixel of the rectified image, as (rows × pixels,
-        columns × pixels, 2)."""
+        """Return the sensor position (x, y), in pixels, of each pixel of the rectified image.
+
+        The result is (rows × pixels, columns × pixels, 2).
+        """
         n, coefficients = self.pixels, self.grid.coefficients
         down, across = (
             polyvander(first + (np.arange(count * n) + 0.5) / n - 0.5, len(coefficients) - 1)

@@ -1,7 +1,7 @@
-"""Hexagonal grids, as in light-field cameras.
+"""Hexagonal lenslet grids, as in light-field cameras.
 
-They are `LensletGrid`s whose step down also goes half a lenslet to the right. Their arrays are
-fixed to the sensor, so they have no distortion.
+Such a grid is a `LensletGrid` whose step down also goes half a lenslet to the right. A camera's
+lenslet array is fixed to its sensor, so the grid has no distortion.
 """
 
 import math
@@ -102,7 +102,10 @@ class HexagonalBlock:
         return cls(grid, rows, float(along[:, 0].max()), float(along[:, 1].min()))
 
     def along(self, row: int) -> Doubles:
-        """Return the positions of a row's lenslets along it, in pitches. All rows have as many."""
+        """Return the (N,) positions of a row's lenslets, in pitches along the row.
+
+        N is the same for all rows.
+        """
         first = math.ceil(self.left - row / 2) + row / 2
         return first + np.arange(math.floor(self.right - self.left), dtype=np.float64)
 
@@ -113,7 +116,7 @@ class HexagonalBlock:
     def square_columns(self) -> Doubles:
         """Return positions along the rows, in pitches, that lie as far apart as the rows do.
 
-        Views that are resampled to them have square pixels.
+        A view that is resampled to these positions has square pixels.
         """
         right, down = self.grid.steps_px
         step = float(np.hypot(*(down - right / 2))) / self.grid.pitch_px
@@ -124,16 +127,15 @@ class HexagonalBlock:
 def _waves(
     grid: LensletGrid, orders: NDArray[np.intp], y: NDArray[np.intp], width: int
 ) -> tuple[Image, Image]:
-    """Return (rows, 2K) and (width, 2K) factors, whose product sums the waves of K orders.
+    """Return factors `down`, (len(y), 2K), and `across`, (width, 2K), of the waves of K `orders`.
 
-    They follow from cos(a + b) = cos a · cos b − sin a · sin b.
+    A wave is cos 2π(m·column + n·row) on the pixel rows `y`, and `down @ across.T` is the waves'
+    sum. The factors follow from cos(a + b) = cos a · cos b − sin a · sin b.
     """
     x_cycles, y_cycles = np.linalg.solve(grid.steps_px, orders.T)
     x0, y0 = grid.coefficients[0, 0]
-    a, b = (
-        2 * np.pi * np.outer(y - y0, y_cycles),
-        2 * np.pi * np.outer(np.arange(width) - x0, x_cycles),
-    )
-    return np.hstack([np.cos(a), -np.sin(a)], dtype="f4"), np.hstack(
-        [np.cos(b), np.sin(b)], dtype="f4"
-    )
+    a = 2 * np.pi * np.outer(y - y0, y_cycles)
+    b = 2 * np.pi * np.outer(np.arange(width) - x0, x_cycles)
+    down = np.hstack([np.cos(a), -np.sin(a)], dtype="f4")
+    across = np.hstack([np.cos(b), np.sin(b)], dtype="f4")
+    return down, across

@@ -10,7 +10,7 @@ from .polynomial import fit_polynomial
 
 Image = NDArray[np.float32]
 
-# Shorter shifts lie within the autocorrelation's central peak.
+# The shortest shift that may be a step of the lattice.
 _MIN_PITCH_PX = 3.5
 # Halfway to a lattice's peak, the autocorrelation dips by at least this share of the peak's height.
 # Stripes and a sensor's column pattern make ridges, which do not.
@@ -70,10 +70,12 @@ def find_steps(pattern: Image, reach_px: float) -> Doubles | None:
 
 
 def trace_grid(pattern: Image, steps_px: Doubles, max_degree: int) -> LensletGrid:
-    """Return a rough grid, by following the phases of the lattice's two fundamental waves.
+    """Return a rough grid of at most `max_degree`, from the phases of the lattice's two waves.
 
-    The phases are the fractional parts of (column, row). They are unwrapped outwards from the
-    clearest part, so distortion may add up to several lenslets. Lenslet (0, 0) is near the centre.
+    `pattern` is from `even_contrast`, and `steps_px` as from `find_steps`. The phases of the two
+    fundamental waves are the fractional parts of (column, row). They are unwrapped outwards from
+    the clearest part, so distortion may add up to several lenslets. Lenslet (0, 0) is near the
+    centre.
     """
     pitch_px = np.sqrt(abs(np.linalg.det(steps_px)))
     centre = (np.array(pattern.shape[::-1]) - 1) / 2
@@ -107,8 +109,8 @@ def _local_wave(
 ) -> tuple[Doubles, Doubles, NDArray[np.complex128]]:
     """Demodulate the strongest wave near a frequency (x, y), in cycles per pixel.
 
-    Return (N, 2) nodes, in pixels from the centre, the wave's frequency, and its (N,) complex
-    amplitudes at the nodes.
+    The wave is measured at the N nodes of a coarse mesh. Return their (N, 2) positions in pixels
+    from the centre, the wave's refined frequency, and its (N,) complex amplitudes at the nodes.
     """
     axes, kernels = [], []
     for size, cycles in zip(pattern.shape[::-1], frequency, strict=True):

@@ -9,7 +9,8 @@ from .grid import Doubles
 MAX_DEGREE = 3  # the lowest that holds radial distortion; higher ones follow dirt and vignetting
 # A degree is tried only if there are this many points for each of its terms.
 _POINTS_PER_TERM = 5
-# Each round of reweighting halves the weight of a point whose squared misfit is this many medians.
+# The fit is made this many times. After each, a point whose weighted squared misfit is this many
+# times the median gets half of its given weight, and a worse point less.
 _ROBUST_ROUNDS, _OUTLIER_MEDIANS = 3, 8
 # The jackknife divides the points into this many regions each way.
 _REGIONS_ACROSS = 4
@@ -23,11 +24,12 @@ def fit_polynomial(
     degrees: range = range(1, MAX_DEGREE + 1),
     evidence: float = 3,
 ) -> tuple[Doubles, float]:
-    """Fit (N, 2) values at (N, 2) points robustly, for use at the (M, 2) probes.
+    """Fit a polynomial to (N, 2) `values` at (N, 2) `points`, robustly and with (N,) `weights`.
 
-    A higher degree is taken only if its mean square effect at the probes is `evidence` times its
-    variance there, which keeps it from swinging where there are no points. Return the (k, k, 2)
-    coefficients for `polyval2d` and the rms standard error at the probes.
+    `probes` are the (M, 2) places at which the fit will be used. A higher one of the `degrees` is
+    taken only if the mean square of its change at the probes exceeds `evidence` times its variance
+    there. That keeps the fit from swinging where there are no points. Return the (k, k, 2)
+    coefficients for `polyval2d`, and the rms standard error at the probes.
     """
     scale, size = np.abs(probes).max(), degrees.stop
     terms, probe_terms = (

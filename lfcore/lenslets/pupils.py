@@ -23,9 +23,9 @@ _DARK_GAP = 0.4
 
 @dataclass(frozen=True)
 class Pupils:
-    """This measurement tells how the cell of each of N lenslets compares with the typical one."""
+    """A measurement of pupils compares the cells of N lenslets with their mean, the `template`."""
 
-    template: Doubles  # (n, n), the typical lattice cell, by row and column
+    template: Doubles  # (n, n), the mean cell, by row and column
     offsets_px: Doubles  # (N, 2), from the expected centre to the measured one
     level: Doubles  # (N,), the mean, with any camera offset
     contrast: Doubles  # (N,), the multiple of the template that lies on the level
@@ -40,7 +40,7 @@ class Pupils:
 
 @dataclass(frozen=True)
 class DiscMatch:
-    """A disc match describes the lattice of blurred discs that is most like the typical cell."""
+    """A disc match describes the lattice of blurred discs that is most like the mean cell."""
 
     diameter: float  # in pitches; above 1 the discs overlap
     misfit: float  # the share of the cell's variance that is left unexplained
@@ -48,10 +48,12 @@ class DiscMatch:
 
 
 def measure_pupils(image: Image, centres_px: Doubles, steps_px: Doubles, *, white: bool) -> Pupils:
-    """Match the cell around each of the (N, 2) expected centres to their symmetric mean.
+    """Measure how far each pupil lies from its expected centre, one of the (N, 2) `centres_px`.
 
-    Pupils of another shape (dust, sharp detail) weigh little. A specimen shades a pupil and so
-    moves its centroid, but not its rim: unless `white`, shading is fitted along with the shift.
+    `steps_px` is as in `LensletGrid`. Each cell is matched to a template: the weighted mean of all
+    cells, made symmetric about its centre. Pupils of another shape (dust, sharp detail) weigh
+    little. A specimen shades a pupil and so moves its centroid, but not its rim. So unless the
+    frame is `white`, shading is fitted along with the shift.
     """
     size = int(np.clip(np.hypot(*steps_px[0]), *_CELL_SAMPLES))
     row, column = (np.indices((size, size)).reshape(2, -1) + 0.5) / size - 0.5
@@ -91,7 +93,7 @@ def measure_pupils(image: Image, centres_px: Doubles, steps_px: Doubles, *, whit
 
 
 def match_disc(pupils: Pupils, steps_px: Doubles) -> DiscMatch:
-    """Find the discs that best explain the typical cell, by comparing their low harmonics."""
+    """Find the discs that best explain the mean cell, by comparing their low harmonics."""
     steps = steps_px / np.hypot(*steps_px[0])
     row, column = np.mgrid[-3:4, -3:4].reshape(2, -1)[:, :24]  # one of each opposite pair
 

@@ -37,7 +37,10 @@ class Resampler:
 
     @classmethod
     def of(cls, layout: LensletLayout, kept: Tensor) -> Self:
-        """Return a resampler for the pixels of a cell that the mask `kept` marks, on its device."""
+        """Return a resampler for the pixels of a cell that `kept` marks, on that mask's device.
+
+        `kept` is (layout.pixels, layout.pixels).
+        """
         image = torch.from_numpy(layout.pixel_positions()).permute(2, 0, 1)
         cells = split_cells(image, layout.pixels).flatten(3).mT
         cells = cells.index_select(2, kept.cpu().flatten().nonzero()[:, 0]).to(kept.device)

@@ -254,7 +254,7 @@ def _summary(field: LightField) -> CaptureSummary:
 
 
 class _BarProgress(Progress):
-    """This progress also moves a bar in the terminal."""
+    """A bar progress is a `Progress` that also moves a tqdm bar in the terminal."""
 
     def __init__(self, bar: "tqdm[Any]") -> None:
         super().__init__()

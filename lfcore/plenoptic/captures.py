@@ -30,7 +30,7 @@ LightFieldInput = str | Path | LightField | ViewArray
 class CaptureOptions(TypedDict, total=False):
     """These keyword options say how to read a capture, and on which `device` to work.
 
-    `ReadSettings` explains the others.
+    `ReadSettings` explains `calibration`, `views`, `order` and `interleaved`.
     """
 
     calibration: str | Path | None

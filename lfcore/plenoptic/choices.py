@@ -10,7 +10,10 @@ DEPTH_FORMATS = "pfm", "tif", "png", "ply"
 
 
 class ViewOrder(NamedTuple):
-    """A view order rearranges a grid of views: first the transposition, and then the flips."""
+    """A view order rearranges a grid of views, but not their pixels.
+
+    It first swaps the grid's rows and columns if `transpose`, and then reverses each as asked.
+    """
 
     transpose: bool
     flip_rows: bool

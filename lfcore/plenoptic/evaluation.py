@@ -125,9 +125,10 @@ def evaluate_depth(
     truth: str | Path | None = None,
     **options: Unpack[CaptureOptions],
 ) -> DepthEvaluation:
-    """Score each method on light fields that come with their truth, or on one with `truth`.
+    """Score each disparity method on light fields whose true disparity is known.
 
-    Of a folder of light fields, those that have a truth count.
+    That is stored with each scene, or for a single scene may be the file `truth`. In a folder of
+    light fields, those without a true disparity are left out.
     """
     for method in methods:
         check_disparity_method(method, None)
@@ -196,7 +197,10 @@ def score_views(made: ViewArray, true: ViewArray, factor: int = 2) -> Metrics:
 
 
 def score_mean_of_neighbours(true: ViewArray, factor: int = 2) -> Metrics:
-    """Return the baseline for `score_views`: each new view is interpolated without warping."""
+    """Return the PSNR and SSIM, as in `score_views`, of a baseline that needs no model.
+
+    It interpolates each new view between its neighbours in the grid, without warping them.
+    """
     given = true[::factor, ::factor]
     planes = torch.cat([_cropped_luma(given, [place]) for place in np.ndindex(given.shape[:2])])
     planes = torch.unflatten(planes, 0, (1, *given.shape[:2]))
@@ -206,9 +210,10 @@ def score_mean_of_neighbours(true: ViewArray, factor: int = 2) -> Metrics:
 
 
 def network_gigabytes(preset: str, shape: tuple[int, int], batch: int | None = None) -> float:
-    """Return the peak memory of a preset's DDASR in 32 bits, on views of this (height, width).
+    """Return the peak memory of a preset's DDASR in float32, on views of this (height, width).
 
-    It is that of one block, or with `batch`, of a training step on so many. Nothing is allocated.
+    That is for inference on one block of views, or with `batch`, for a training step on that many
+    blocks. Nothing is allocated.
     """
     with torch.device("meta"), torch.set_grad_enabled(bool(batch)):
         config = VIEW_CONFIGS[preset]
@@ -221,9 +226,9 @@ def network_gigabytes(preset: str, shape: tuple[int, int], batch: int | None = N
 
 
 class PeakMemory(TorchDispatchMode):
-    """This context measures, as `gigabytes`, the most that tensors made inside it hold at once.
+    """This context measures the peak memory, as `gigabytes`, of the tensors made inside it.
 
-    It counts alike on every device, including the meta device, which has no memory.
+    It counts alike on every device, including torch's meta device, which allocates nothing.
     """
 
     def __init__(self) -> None:
@@ -297,9 +302,10 @@ def _stored_truth(scene: Path) -> FloatMap | None:
 
 
 def _scorable_grid(field: LightField, model: UpsamplingModel, *, centred: bool) -> LightField:
-    """Return the largest central square of views that the model can restore from a sparser one.
+    """Return the largest central square of views, up to 9×9, that the model can restore.
 
-    If `centred`, prefer a square whose centre view is among the inputs, as scoring depth needs.
+    The model's input will be every `model.factor`-th view of it. If `centred`, prefer a square
+    whose centre view is among those, as scoring depth needs.
     """
     least = model.config.outputs
     sides = range(least, min(*field.grid, max(least, _DENSE_SIDE)) + 1, model.factor)
@@ -318,7 +324,11 @@ def _score_depth(
     methods: Sequence[str],
     model: UpsamplingModel,
 ) -> dict[str, Metrics]:
-    """Score each method on the `given` views, on those with new ones, and on the `full` grid."""
+    """Score each method's disparity against `true`, by the name of its row in the table.
+
+    The rows are for the sparse `given` views, for those with new views
+    (both trusted in full and as a revision), and for the `full` grid of true views.
+    """
     rows: dict[str, Metrics] = {}
     device = model.device
     for method in methods:

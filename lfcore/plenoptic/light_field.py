@@ -23,7 +23,7 @@ _DARK_VIEW_FRACTION = 0.6
 
 @dataclass(frozen=True)
 class CameraGeometry:
-    """The views come from a grid of parallel cameras with this geometry, which makes depth metric.
+    """A camera geometry describes a grid of parallel cameras, and so turns disparity into depth.
 
     `baseline` is the distance between adjacent cameras, and `focus` the depth at which the
     disparity is 0. Both are in `unit`.

@@ -95,7 +95,8 @@ def select_and_order_views(
 ) -> LightField:
     """Keep the views that the settings ask for, or else the well-lit ones, and put them in order.
 
-    `fixed_order` says that the source's format defines the order; see `correct_order`.
+    `fixed_order` says that the source's format defines the order of its views, so that
+    `correct_order` trusts it unless the parallax contradicts it.
     """
     lit = without_dark_views(field)
     field = field if settings.views and settings.views > min(lit.grid) else lit
@@ -137,7 +138,11 @@ def list_captures(folder: Path) -> list[Path]:
 
 
 def input_files(path: Path) -> list[Path]:
-    """Return the path and the views that it stands for, none of which an output may replace."""
+    """Return the paths that opening `path` reads as its light field, which no output may replace.
+
+    A folder gives itself and its views, one view gives all the views in its folder, and any other
+    file gives itself.
+    """
     if path.is_dir():
         return [path, *names.view_files(path)]
     is_view = path.suffix.lower() in names.PICTURE_SUFFIXES and _is_view(path)

@@ -1,4 +1,4 @@
-"""Views as tensors, and the small image operations that the camera side shares."""
+"""Views as tensors, and the small image operations that the `plenoptic` package shares."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -45,7 +45,10 @@ def warp_to_centre(images: Tensor, offsets: Tensor, disparity: Tensor | float) -
 
 
 def box_mean(images: Tensor, side: int) -> Tensor:
-    """Return the mean of each whole `side`×`side` square in the last two axes, which shrink."""
+    """Return the mean of each whole `side`×`side` square in the last two axes.
+
+    There is no padding, so both axes shrink by `side` − 1.
+    """
     if images.is_cuda:  # One launch. On a processor, pooling is far slower than these sums.
         return avg_pool2d(images, side, 1)
     for axis in (-2, -1):

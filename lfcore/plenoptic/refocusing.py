@@ -13,7 +13,7 @@ from .pixels import views_at_offsets, warp_to_centre
 _CPU = torch.device("cpu")
 # Views at the rim of the aperture are left out if their weight is at most this.
 _MIN_VIEW_WEIGHT = 0.01
-# An all-in-focus picture averages this many central views each way. Others add mostly occlusions.
+# An all-in-focus picture averages this many central views each way.
 _ALL_IN_FOCUS_SIDE = 5
 # A view that differs from the centre by far more than this, of 0 to 1, sees something else there.
 _NOISE_LEVEL = 0.05
@@ -31,8 +31,9 @@ def refocus(
     """Return a (height, width, 3) 8-bit photograph that is focused at `disparity`, in pixels.
 
     The views within the aperture are shifted by that disparity and averaged. `aperture` runs from
-    0, a pinhole, to 1, which takes in the whole grid. `viewpoint` is its centre, as (row, column)
-    in steps from the centre view. What is in focus stays in place as the viewpoint moves.
+    0, a pinhole, to 1, which takes in the whole grid. `viewpoint` is the aperture's centre, as
+    (row, column) in steps from the centre view. What is in focus stays in place as the viewpoint
+    moves.
     """
     check_range("the aperture", aperture, 0, 1)
     check_range("the disparity", disparity, -1000, 1000)

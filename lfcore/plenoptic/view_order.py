@@ -59,9 +59,9 @@ def correct_order(
 ) -> LightField:
     """Return the light field in its true order, with notes of what was changed or stays in doubt.
 
-    The order is judged on `lit`, which are its well-lit views. A pending order is applied without a
-    check. A source with a `fixed_order`, such as an HCI folder, is trusted for near and far unless
-    its parallax is wrong too.
+    The order is judged on `lit`, the light field's well-lit views. A `pending_order` is applied
+    without a check. `fixed_order` says that the source's format defines the order, as an HCI folder
+    does. The stored order is then kept unless the parallax contradicts it.
     """
     if field.pending_order:
         return _corrected(field, field.pending_order)
@@ -110,9 +110,10 @@ def _opposite(order: str) -> str:
 def _order_by_parallax(views: ViewArray, device: torch.device) -> str | None:
     """Return the order that makes vertical and horizontal parallax agree, or None if unclear.
 
-    The opposite order fits equally well. In the true order, the derivatives along the grid and
-    along the image obey I_row = d·I_y and I_column = d·I_x, so I_row·I_x = I_column·I_y for every
-    disparity d. That holds for shifts below a pixel, so it is tried on ever smaller pictures.
+    Its `_opposite` fits equally well. In the true order, the derivatives of the intensity I along
+    the grid and along the image obey I_row = d·I_y and I_column = d·I_x. So I_row·I_x =
+    I_column·I_y for every disparity d. That holds only for shifts below a pixel, so it is tried on
+    ever smaller pictures.
     """
     row, column = (int(count > 2) for count in views.shape[:2])
     offsets = [(0, 0), (-1, 0), (row, 0), (0, -1), (0, column)]
@@ -146,9 +147,10 @@ def _mismatch(one: Tensor, other: Tensor) -> float:
 
 
 def _occlusion_advantage(views: ViewArray, device: torch.device) -> float:
-    """Return how much better occlusions fit this order than its reverse, as the log of a ratio.
+    """Return how much better occlusions fit the views as given than their reversed grid.
 
-    Both orders are scored on the crop in which the depth jumps most.
+    The result is the logarithm of a ratio of errors, and is positive if the given order is better.
+    Both are scored on the crop in which the depth jumps most.
     """
     coarse = coarse_disparity(views, device)
     span, side = coarse.span(), max(1, _OCCLUSION_CROP_PX // coarse.factor)
@@ -171,8 +173,8 @@ def _occlusion_score(views: ViewArray, span: Span, device: torch.device) -> floa
     """Return a score that is positive if the pixels of larger disparity hide the others.
 
     Where several of the centre view's pixels fall on one pixel of an outer view, only one is seen
-    there, and the hidden ones match that view badly. The score is the mean log error of the hidden
-    pixels if the nearest is seen, less that if the farthest is seen.
+    there, and the hidden ones match that view badly. The score is the hidden pixels' mean log error
+    on the assumption that the nearest is seen, less the same assuming that the farthest is.
     """
     disparity, _ = learned_disparity(views, span, device)
     offsets = sorted({ray[-1] for ray in ray_offsets((len(views), views.shape[1]), 4)})

@@ -39,10 +39,10 @@ _IN_ORDER = "--in-order (in_order=True)"
 
 @dataclass(frozen=True)
 class Arrangement:
-    """An arrangement has rows of files that follow each other in time.
+    """An arrangement is a table of a series' files, whose rows follow each other in time.
 
-    A row has a file for each of the `channels`, or one file if the names tell of no channels.
-    `notes` are remarks for the user.
+    A row has a file for each of the `channels`, or one file if the names have no channels. `notes`
+    are remarks for the user.
     """
 
     # A path may be that of a file that is missing. None stands where no file was taken or given.
@@ -52,7 +52,10 @@ class Arrangement:
 
 
 class _Label(NamedTuple):
-    """A label is the channel or the stage position in a name, with the `text` that spells it."""
+    """A label is a channel or a stage position in a file's name.
+
+    The `text` "w2GFP" gives the `number` 2 and the `name` "GFP".
+    """
 
     number: int
     name: str
@@ -62,9 +65,9 @@ class _Label(NamedTuple):
 class FileNames:
     """This class reads channels, stage positions and the order in time from the names of files.
 
-    `groups` gives each file the number of the folder or pattern by which the user named it.
-    `are_stacks` tells that some of the files hold several frames. Afterwards, `positions` has each
-    file's stage position, counted from 0, or is empty if the names have none.
+    `groups` maps each file to the number of the folder or pattern by which the user named it.
+    `are_stacks` says that some of the files hold several frames. The attribute `positions` maps
+    each file to its stage position, counted from 0, or is empty if the names have none.
     """
 
     def __init__(
@@ -83,10 +86,11 @@ class FileNames:
         self.positions = {path: label.number for path, label in self._positions.items()}
 
     def arrange(self, paths: Sequence[Path]) -> Arrangement:
-        """Arrange the files of one stage position by time and channel. A file may be repeated.
+        """Arrange the files of one stage position by time and channel.
 
-        The order stays as it is given, unless the names have channels. A number that is skipped
-        stands for a lost file. Names that make no single series raise UnclearNames.
+        Names with channels are sorted. Otherwise the given order is kept, and a file may come
+        twice. A gap in the numbering becomes a row of lost files. Raise UnclearNames if the names
+        make no single series.
         """
         columns = sorted({self._channels[path] for path in paths} if self._channels else ())
         names = [self._names[path] for path in paths]
@@ -102,9 +106,10 @@ class FileNames:
         spellings = cache(lambda folder: {*map(_spelling, acquired_files(folder))})
 
         def lost_file(name: str, column: _Label | None, sibling: Path) -> Path | None:
-            """Return the path of a file that was not given, if it is lost, and otherwise None.
+            """Return the path of the file `name` in the channel `column`, if that file is lost.
 
-            It is not lost if it exists and the user has left it out, or if it was never taken.
+            The given file `sibling` supplies the stage position and the suffix. Return None if the
+            file exists and the user has left it out, or if it was never to be taken.
             """
             position = self._positions.get(sibling)
             name = name.replace(_POSITION_MARK, position.text if position else "")
@@ -126,7 +131,7 @@ class FileNames:
         return result
 
     def _extract_channels(self) -> dict[Path, _Label]:
-        """Return each file's channel, if the names have channels, and mark it in the name."""
+        """Return each file's channel, if names have any, and put `_CHANNEL_MARK` in its place."""
         for pattern in _CHANNEL_PATTERNS:
             found = self._last_matches(pattern)
             labels = {p: _Label(int(m["number"] or 0), m["name"], m[0]) for p, m in found.items()}
@@ -139,7 +144,7 @@ class FileNames:
         return {}
 
     def _extract_positions(self) -> dict[Path, _Label]:
-        """Return each file's stage position, if the names have any, and mark it in the name."""
+        """Return each file's stage position, if any, and put `_POSITION_MARK` in its place."""
         found = self._last_matches(_POSITION_PATTERN)
         numbers = {int(match["number"]) for match in found.values()}
         labels = {match["label"].lower() for match in found.values()}
@@ -163,7 +168,10 @@ class FileNames:
         return {path: _Label(int(m["number"]) - start, "", m[0]) for path, m in found.items()}
 
     def _last_matches(self, pattern: re.Pattern[str]) -> dict[Path, re.Match[str]]:
-        """Return the pattern's match in each name. Of several, it is the last one that varies."""
+        """Return the pattern's match in each name that has one.
+
+        Where names have several matches, take the last that differs among the names.
+        """
         found = {p: some for p, name in self._names.items() if (some := [*pattern.finditer(name)])}
         back = range(-1, -1 - min(map(len, found.values()), default=0), -1)
         at = next((i for i in back if len({some[i][0] for some in found.values()}) > 1), -1)
@@ -182,10 +190,11 @@ class FileNames:
     def _skipped(
         self, paths: Sequence[Path], names: list[str], notes: list[str]
     ) -> dict[str, list[str]]:
-        """Return the names that the counter skips before each of the `names`. Add to `notes`.
+        """Map each of the `names` that follows a gap in the numbering to the names in that gap.
 
-        Folders and patterns that were given one by one may each have a counter of their own. If the
-        names have channels, `names` is then sorted in place, into the order of those groups.
+        Remarks for the user are appended to `notes`. If no single counter runs through all the
+        names, each folder or pattern may have its own. Names with channels are then sorted in
+        place, into the order of those folders and patterns.
         """
         groups = {self._names[path]: self._groups[path] for path in paths}
         try:
@@ -203,7 +212,10 @@ class FileNames:
             raise self._unclear_error(str(error)) from None
 
     def _skipped_in(self, names: list[str], notes: list[str]) -> dict[str, list[str]]:
-        """Return the names that one counter skips, unless the user has chosen another order."""
+        """Map each name that follows a gap in one counter to the names in that gap.
+
+        There are no gaps if the user gave the files in another order, or said that none is lost.
+        """
         if (counter := find_counter(set(names))) is None:
             if self._are_stacks and len(set(names)) > 1:
                 notes.append(
@@ -238,9 +250,10 @@ class FileNames:
         return points is None or time is None or int(time[1]) in points
 
     def _check_losses(self, result: Arrangement, paths: Sequence[Path]) -> None:
-        """Check the rows against MetaMorph's plan, and refuse a series that is mostly missing.
+        """Refuse a series that is mostly missing, or whose MetaMorph .nd file plans z-stacks.
 
-        Files that the last row lacks are not counted as lost, unless the plan was run to its end.
+        `result` is changed in place. It gets a note if the run stopped before the planned end.
+        Files that its last row lacks no longer count as lost, unless the run reached that end.
         """
         given, plan = set(paths), self._plan
         rows = result.rows
@@ -266,6 +279,7 @@ class FileNames:
 
     @staticmethod
     def _has_later_files(image: Path, reached: int) -> bool:
+        """Return whether the folder has a file of the MetaMorph time point after `reached`."""
         return any(image.parent.glob(f"*_t{reached + 1}.*"))
 
 
@@ -302,4 +316,5 @@ def _spelling(path: Path) -> tuple[object, ...]:
 
 
 def _for_message(text: str) -> str:
+    """Return the text with * in place of the marks for a channel and a stage position."""
     return text.replace(_CHANNEL_MARK, "*").replace(_POSITION_MARK, "*")

@@ -29,8 +29,9 @@ _DIGEST_DIGITS = 12
 class FrameInput:
     """An input is one scanned file of a series, or the `array` that was given in place of files.
 
-    An input that opens has a `stack`, which describes its planes, and their `coordinates`. That
-    stack is closed; `open` gives one that reads pixels. Any other input has a `problem` instead.
+    A readable input has a `stack`, which describes its planes, and their `coordinates`. A file's
+    `stack` cannot read pixels, as the file is closed after the scan; `open` gives one that can. An
+    unreadable input has a `problem` instead.
     """
 
     path: Path | None
@@ -118,7 +119,10 @@ def missing_input(path: Path) -> FrameInput:
 
 
 def path_digest_of(stamp: str) -> str:
-    """Return the part of a file's stamp that depends on its path alone, and so outlasts repairs."""
+    """Return the part of a `FrameInput.stamp` that depends on the file's path alone.
+
+    It stays the same when the file is repaired or replaced.
+    """
     return stamp.partition("-")[0]
 
 
@@ -150,6 +154,7 @@ def _raise_closed(plane: int) -> NoReturn:
 
 
 def _stamp(path: Path) -> str:
+    """Return a file's stamp: a digest of its path, a hyphen, and a digest of its size and time."""
     path_digest = hashlib.sha256(bytes(path.resolve())).hexdigest()[:_DIGEST_DIGITS]
     return f"{path_digest}-{_state_digest(path)}"
 

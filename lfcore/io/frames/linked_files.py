@@ -1,4 +1,7 @@
-"""Joining the files that one acquisition's metadata link, and laying out their planes in time."""
+"""Joining the files that belong to one acquisition, and laying out their planes in time.
+
+Such files are *linked*: their metadata name each other, as in a multi-file OME-TIFF.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,7 +44,7 @@ class AcquisitionLayout(NamedTuple):
 
 @dataclass(eq=False)
 class Acquisition:
-    """An acquisition is a single input, or all the files that are linked, lost ones included."""
+    """An acquisition is one unlinked input, or all the files of a linked set, lost ones too."""
 
     inputs: list[FrameInput]
 
@@ -62,7 +65,7 @@ class Acquisition:
 
     @property
     def stack(self) -> FrameStack:
-        """Return the stack of the first input that opens. All the inputs share its grid."""
+        """Return the stack of the first input that opens. All inputs have its axes and sizes."""
         return next(file.stack for file in self.inputs if file.stack)
 
     @property
@@ -72,7 +75,10 @@ class Acquisition:
         return {position for array in arrays for position in np.unique(array).tolist()}
 
     def layout(self, position: int, indices: Mapping[FrameInput, int]) -> AcquisitionLayout:
-        """Lay out the planes of one stage position. `indices` gives each input its index."""
+        """Return the table of one stage position's planes, by time point and channel.
+
+        `indices` maps each input to the number by which the table is to refer to it.
+        """
         first, stack = self.first_readable, self.stack
         if stack.cells is None and stack.grid_size == 1:
             # A folder may have 100,000 such files of one frame, which need none of the work below.
@@ -110,8 +116,8 @@ class Acquisition:
         """Add an input with a problem for each linked file that is lost.
 
         A name in the metadata is no proof of a loss: the files may have been renamed, or one may
-        have been copied out. So unless the names are certain, an absent file counts as lost only
-        where the others leave holes at this stage position.
+        have been copied out. So without `FileLinks.names_are_certain`, an absent file counts as
+        lost only if the other files leave time points of this stage position incomplete.
         """
         if not self.is_readable or not (links := self.stack.links):
             return
@@ -148,7 +154,7 @@ class Acquisition:
 
 
 def group_acquisitions(inputs: Sequence[FrameInput]) -> list[Acquisition]:
-    """Group the inputs by their links, in the order in which each acquisition first comes."""
+    """Group the inputs into acquisitions by their `FileLinks`, in the order of first appearance."""
     keys: dict[FrameInput, Hashable] = {}
     keys_by_path: dict[Path | None, Hashable] = {}
     for file in inputs:
@@ -168,8 +174,8 @@ def group_acquisitions(inputs: Sequence[FrameInput]) -> list[Acquisition]:
 def _planes_at(position: int, file: FrameInput, index: int, columns: _Columns) -> Indices:
     """Return a (4, N) array for the file's N planes at this stage position.
 
-    Its rows are the file's `index`, the plane, the time point and the channel's column. Channels
-    that are new are added to `columns`.
+    Its rows are the file's `index`, the plane, the time point, and the channel's column in the
+    layout's table. `columns` maps channels to those columns, and new channels are added to it.
     """
     if file.stack is None or file.coordinates is None:
         return np.empty((4, 0), np.int64)

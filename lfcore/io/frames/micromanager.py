@@ -61,7 +61,11 @@ class _NdTiffImage(NamedTuple):
 
 @dataclass(frozen=True)
 class _NdTiffIndex:
-    """The index is one grid for all images. `files` has each file's images with their cells."""
+    """An NDTiff index places all of an acquisition's images in one grid of `axes` and `sizes`.
+
+    `files` maps a file's name to its images, each with its flat index in that grid. The index is -1
+    for an image that was taken again later.
+    """
 
     axes: str
     sizes: tuple[int, ...]
@@ -87,8 +91,9 @@ def as_micromanager_stack(
 ) -> FrameStack | None:
     """Give the `pages` of a Micro-Manager image stack their coordinates in the whole acquisition.
 
-    Return None for any other TIFF, and for one whose coordinates are lost but may be found
-    otherwise.
+    Return None for any other TIFF. If neither the index nor the pages' metadata give coordinates,
+    also return None where the OME-XML may give them, or where there is only one channel and stage
+    position. Otherwise the pages are returned with an `ambiguity`.
     """
     if not tiff.is_micromanager:
         return None
@@ -104,17 +109,16 @@ def as_micromanager_stack(
         return _stack_from_coordinates(
             path, pages, index[index[:, 4].argsort(), :4], header["Summary"]
         )
-    if (
-        pages.sizes == (1,) and "Summary" not in header
-    ):  # A "separate image file" is placed by name.
+    # One of Micro-Manager's "separate image files" is placed by its name.
+    if pages.sizes == (1,) and "Summary" not in header:
         return pages
     return _stack_from_page_metadata(tiff, path, pages, header.get("Summary", {}))
 
 
 def _has_room_for_its_index(file: tifffile.FileHandle) -> bool:
-    """Return whether the index that the header claims fits in the file.
+    """Return whether the index that an image stack's header claims fits in the file.
 
-    tifffile would ask for as much memory as a damaged header claims.
+    Without this check, tifffile would ask for as much memory as a damaged header claims.
     """
     file.seek(12)
     file.seek(int.from_bytes(file.read(4), "little") + 4)
@@ -124,7 +128,10 @@ def _has_room_for_its_index(file: tifffile.FileHandle) -> bool:
 def _stack_from_page_metadata(
     tiff: tifffile.TiffFile, path: Path, pages: FrameStack, summary: Mapping[str, Any]
 ) -> FrameStack | None:
-    """Place the pages by their own metadata, for an image stack that has lost its index."""
+    """Place the pages by their own metadata, for an image stack that has lost its index.
+
+    If a page lacks its coordinates, the result is as `as_micromanager_stack` describes.
+    """
     check_all_pages_present(tiff)
     coordinates = []
     for page in range(len(tiff.pages)):
@@ -174,7 +181,7 @@ def _earlier_parts(name: str) -> list[str]:
 
 
 def _later_parts(first: Path) -> tuple[str, ...]:
-    """Return the names in which NAME.ome.tif goes on at 4 GB: NAME_1.ome.tif, and so on."""
+    """Return the names of the files that continue NAME.ome.tif past 4 GB: NAME_1.ome.tif, etc."""
     stem, dot, ending = first.name.rpartition(".ome.")
     later = first.parent.glob(f"{glob.escape(stem)}_[1-9]*.ome.{ending}") if dot else ()
     numbers = (path.name.removeprefix(f"{stem}_").partition(".")[0] for path in later)
@@ -190,7 +197,10 @@ def is_ndtiff(tiff: tifffile.TiffFile) -> bool:
 
 
 def ndtiff_stack(tiff: tifffile.TiffFile, path: Path) -> FrameStack | None:
-    """Return the images of one NDTiff file, or None if neither index nor pages place them."""
+    """Return the images of one NDTiff file, with their coordinates in the whole acquisition.
+
+    Return None if NDTiff.index is lost and the pages' own metadata give no coordinates.
+    """
     index, note = _read_ndtiff_index(*_file_versions([path.with_name(NDTIFF_INDEX_NAME)])), ""
     if index is None or not any(map(Path.exists, map(path.with_name, index.files))):
         parts = sorted(path.parent.glob("*NDTiffStack*.tif"), key=lambda p: (len(p.name), p.name))
@@ -237,13 +247,16 @@ def ndtiff_stack(tiff: tifffile.TiffFile, path: Path) -> FrameStack | None:
 
 
 def _file_versions(paths: list[Path]) -> list[tuple[Path, int, int]]:
-    """Return each file that exists with its size and time, as a cache key that sees it change."""
+    """Return (path, size, modification time) of each file that exists.
+
+    As a cache key, this changes whenever one of the files does.
+    """
     return [(path.absolute(), *size_and_time(path)) for path in paths if path.is_file()]
 
 
 @lru_cache(maxsize=1)
 def _read_ndtiff_index(*versions: tuple[Path, int, int]) -> _NdTiffIndex | None:
-    """Read the given NDTiff.index. Return None if it is empty, or if none is given."""
+    """Read NDTiff.index, given as `_file_versions` lists it. Return None if empty or absent."""
     images = []
     for entry in (entry for path, *_ in versions for entry in tifffile.read_ndtiff_index(path)):
         axes, name, offset, width, height, kind, _, metadata_offset, metadata_bytes, _ = entry
@@ -265,7 +278,7 @@ def _rebuild_ndtiff_index(*versions: tuple[Path, int, int]) -> _NdTiffIndex | No
 
 
 def _images_on_pages(tiff: tifffile.TiffFile, name: str, start: int) -> Iterator[_NdTiffImage]:
-    """Yield an index entry for each page from `start` on.
+    """Yield an NDTiff index entry for each page of the file `name`, from page `start` on.
 
     A file that was never closed ends in a page that is empty or only begun, which is skipped.
     """
@@ -314,7 +327,7 @@ def _build_ndtiff_index(images: list[_NdTiffImage]) -> _NdTiffIndex:
 def _axis_indices(values: Indices, role: str) -> Indices:
     """Turn an axis' values, which may start anywhere and go in any step, into indices from 0.
 
-    Stage positions keep their own numbers.
+    `role` is the axis' letter. Stage positions, P, keep their own numbers unless one is negative.
     """
     if role == "P" and values.min() >= 0:
         return values

@@ -83,9 +83,10 @@ def array_stack(array: Any, names: Sequence[object], options: InputOptions) -> F
 
 @header_values()
 def hdf5_stack(path: Path, options: InputOptions, files: ExitStack) -> FrameStack:
-    """Return the frames of an HDF5 or MATLAB 7.3 file: one array, or one for each frame.
+    """Return the frames of an HDF5 or MATLAB 7.3 file.
 
-    The file stays open until `files` is closed.
+    They lie in one array, or in numbered arrays of a frame each. The file stays open until `files`
+    is closed.
     """
     import h5py
 
@@ -177,7 +178,7 @@ def _find_zarr_arrays(
 
 
 def _choose_arrays(arrays: Mapping[str, Any], options: InputOptions) -> list[str]:
-    """Return the name of the one array to read, or those of numbered arrays of a frame each."""
+    """Return the name of the one array to read, or the names of numbered arrays of a frame each."""
     wanted = (options.dataset or "").strip("/")
     if wanted in arrays:
         return [wanted]
@@ -202,10 +203,10 @@ def _several_arrays_error(names: list[str]) -> InputError:
 
 
 def _axis_letters(shape: tuple[int, ...], names: Sequence[object], options: InputOptions) -> str:
-    """Return a letter for each axis, from the user's axes, the file's `names` or the shape.
+    """Return a letter for each axis, from `options.axes`, the file's axis `names` or the shape.
 
-    Q is an axis of unknown meaning. Of the user's axes, only Y, X and S are applied here.
-    `FrameStack.coordinates` applies the others.
+    Q is an axis of unknown meaning, and S holds colour samples. Of `options.axes`, only Y, X and S
+    are applied here. `FrameStack.coordinates` applies the others.
     """
     long_sizes, text = [size for size in shape if size > 1], "×".join(map(str, shape))
     if given := options.axes:
@@ -233,7 +234,10 @@ def _axis_letter(name: object) -> str:
 
 
 def _guess_axes(sizes: list[int]) -> str | None:
-    """Return the usual axes for these sizes, or None if time may as well be the last of three."""
+    """Return the usual axes for these sizes: YX or YXS, after a Q for each further axis.
+
+    Return None for three sizes that may as well be YXT as TYX.
+    """
     has_samples = len(sizes) > 2 and sizes[-1] in (3, 4)
     axes = ("YXS" if has_samples else "YX").rjust(len(sizes), "Q")
     if axes == "QYX" and (2 * sizes[2] < min(sizes[:2]) or sizes[0] == sizes[1] != sizes[2]):

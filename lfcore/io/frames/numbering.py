@@ -42,7 +42,10 @@ class UnclearNames(InputError):
 
 
 class SeveralCounters(UnclearNames):
-    """The names differ in more than one number or word, so they may be a table and no sequence."""
+    """The names differ in more than one number or word, as z1_t1, z1_t2 and z2_t1 do.
+
+    So they may be a table with several axes, and not one sequence in time.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(f"the names differ in more than one count, as {', '.join(names)} do")
@@ -64,11 +67,11 @@ class NameCounter(NamedTuple):
         return [field.string for field in self.fields]
 
     def skipped(self, first: int | None = None) -> dict[str, list[str]] | None:
-        """Return the names that are missing before each name that follows a gap.
+        """Map each name that follows a gap in the numbering to the names missing before it.
 
-        `first` is the number at which the counter starts, if it is known to go in steps of 1 from
-        there. Return None if the numbers are too uneven to tell, and raise UnclearNames if they
-        jump.
+        If the counter is known to go in steps of 1, `first` is the number at which it starts.
+        Return None if the numbers are too uneven to tell gaps, and raise UnclearNames if more than
+        `_MAX_SKIPPED` are missing.
         """
         if self.is_part_of_clock:
             return {}
@@ -114,7 +117,7 @@ class NameCounter(NamedTuple):
         return len(self.fields[0][0]) in (4, 6) and all(value % 100 < 60 for value in values)
 
     def _name_with(self, value: Decimal) -> str:
-        """Return the name that has this number, with * for its companions, which are not known."""
+        """Return the name whose counter is `value`, with * for the other numbers that vary."""
         own = self.fields[0]
         name, digits = own.string, str(value).zfill(len(own[0]))
         for field in sorted([own, *self.companions], key=lambda field: -field.start()):
@@ -141,7 +144,10 @@ def find_counter(names: Collection[str]) -> NameCounter | None:
 
 
 def _without_strays(family: list[_Fields]) -> list[_Fields]:
-    """Drop the few names of a family whose words differ from those of all the others."""
+    """Drop the few names whose words differ from those of all the others, such as dark_1.
+
+    `family` holds the numbers and words of each name.
+    """
     words = [tuple(f[0].casefold() for f in fields if f["word"]) for fields in family]
     ((usual, count), *others) = Counter(words).most_common()
     if len(others) <= _MAX_STRAYS < count and all(number == 1 for _, number in others):
@@ -150,7 +156,10 @@ def _without_strays(family: list[_Fields]) -> list[_Fields]:
 
 
 def _counter_in(family: list[_Fields]) -> NameCounter | None:
-    """Return the counter of a family: names that have words and numbers in the same places."""
+    """Return the counter of a `family`: names that have words and numbers in the same places.
+
+    Return None if no number varies, and raise UnclearNames if the numbers give no single order.
+    """
     rows = sorted((([*map(_value, fields)], fields) for fields in family), key=lambda row: row[0])
     columns = zip(*(values for values, _ in rows), strict=True)
     varying = {index: column for index, column in enumerate(columns) if len(set(column)) > 1}
@@ -185,7 +194,11 @@ def _counter_in(family: list[_Fields]) -> NameCounter | None:
 def _wraps_like_a_clock(
     index: int, family: list[_Fields], numbers: dict[int, tuple[_Value, ...]]
 ) -> bool:
-    """Return whether a field that goes back is a part of a clock, like the seconds of a minute."""
+    """Return whether the names' field `index`, which falls somewhere, is a later part of a clock.
+
+    The seconds in 10-59-58, 10-59-59, 11-00-00 are one. `numbers` has the values of each numeric
+    field that varies.
+    """
     if index not in numbers:
         return False
     for fields in family:
@@ -205,6 +218,7 @@ def _value(field: re.Match[str]) -> _Value:
 
 
 def _span(column: tuple[_Value, ...]) -> Decimal:
+    """Return the last of a field's values less the first."""
     return Decimal(column[-1]) - Decimal(column[0])
 
 

@@ -1,4 +1,4 @@
-"""Placing a TIFF's pages by its OME-XML.
+"""Giving a TIFF's pages their axes, channels and times from its OME-XML.
 
 tifffile can do this too, but it opens every linked file to do so.
 """
@@ -47,7 +47,7 @@ class _OmeImage:
 
 
 class _OmeDescription:
-    """This is a parsed OME-XML document, which may describe many files."""
+    """An OME description is a parsed OME-XML document, which may describe many files."""
 
     @header_values()
     def __init__(self, xml: str | bytes) -> None:
@@ -83,7 +83,10 @@ _parse = lru_cache(maxsize=1)(_OmeDescription)
 
 @lru_cache(maxsize=1)
 def _parse_file(path: Path, size: int, changed_ns: int) -> _OmeDescription:
-    """Parse a companion file or a master TIFF. Its size and time only serve as the cache's key."""
+    """Parse the OME-XML that another file refers to, in a companion file or in a master TIFF.
+
+    `size` and `changed_ns` serve only as the cache's key.
+    """
     if path.suffix.lower() in (".ome", ".xml"):
         return _OmeDescription(path.read_bytes())
     with tifffile.TiffFile(path) as tiff:
@@ -152,10 +155,10 @@ def as_ome_stack(tiff: tifffile.TiffFile, path: Path, pages: FrameStack) -> Fram
 
 
 def _are_positions(images: list[_OmeImage]) -> bool:
-    """Return whether the images are stage positions, and do not follow each other in time.
+    """Return whether the OME images are stage positions, and do not follow each other in time.
 
-    They are if their labels or stage coordinates differ, or if they were taken side by side. For
-    images of one plane only the labels count, as they may note a stage that drifts.
+    They are positions if their labels or stage coordinates differ, or if their times overlap. For
+    images of one plane only the labels count, as the coordinates may be those of a drifting stage.
     """
     if all(math.prod(image.sizes) == 1 for image in images):
         return len({image.label for image in images}) > 1
@@ -203,6 +206,9 @@ def _parse_image(element: ElementTree.Element, pixels: ElementTree.Element) -> _
 
 
 def _quantity(element: ElementTree.Element, name: str, units: dict[str, float]) -> float | None:
-    """Return an attribute in the first of the `units`, or None if it or its unit is unknown."""
+    """Return the attribute `name`, converted to the first of the `units`.
+
+    Return None if it is absent, or its unit is not among them.
+    """
     value, unit = element.get(name), element.get(f"{name}Unit", next(iter(units)))
     return None if value is None or unit not in units else round(float(value) * units[unit], 9)

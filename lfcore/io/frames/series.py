@@ -1,4 +1,4 @@
-"""Reading the frames of a series on demand. The window, jobs and Python all read through this."""
+"""Reading the frames of a series on demand, for the window, batch jobs and the Python API."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -29,7 +29,10 @@ class InputChanged(InputError):
 
 
 class SeriesFrame(NamedTuple):
-    """Reading one time point of one channel gives this: a frame, a problem or neither."""
+    """A series frame is the result of reading one time point of one channel.
+
+    It has a `frame`, or a `problem` if that could not be read, or neither if no frame exists.
+    """
 
     # The index of the input and of its plane. It is None where no frame exists, as in a lost file.
     origin: tuple[int, int] | None
@@ -71,8 +74,9 @@ class FrameSeries:
     def read(self, t: int, channel: int, *, may_grow: bool = False) -> SeriesFrame:
         """Read the frame of time point `t`. A frame that is absent or damaged raises no error.
 
-        InputChanged is raised if the frame's file has been written to since it was scanned. With
-        `may_grow`, that happens only if the frame is gone or has another size.
+        Raise InputChanged if the frame's file has been written to since it was scanned. `may_grow`
+        allows that, as for a file still being recorded, unless the frame is gone or has another
+        size.
         """
         index, plane = self.timeline.table[t, channel].tolist()
         if index == ABSENT:

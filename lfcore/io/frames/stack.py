@@ -61,7 +61,10 @@ class InputOptions:
 
 
 class PlaneCoordinates(NamedTuple):
-    """These arrays have an entry for each plane of a file that is in use, in the order of time."""
+    """Plane coordinates give the time point, channel and stage position of a file's planes.
+
+    Each array has shape (N,), for the N planes that are in use, in the order of time.
+    """
 
     # The plane's index in the file.
     planes: Indices
@@ -76,7 +79,7 @@ class PlaneCoordinates(NamedTuple):
 
 @dataclass(frozen=True)
 class FileLinks:
-    """The links tie a file to the other files of its acquisition, which lie in the same folder."""
+    """File links name the other files of a file's acquisition, which lie in the same folder."""
 
     # All the files of one acquisition have the same key.
     key: Hashable
@@ -142,7 +145,10 @@ class FrameStack:
         return frame
 
     def time_s(self, plane: int, step: int | None) -> float | None:
-        """Return the plane's own time, or else its time point `step` × `interval_s`, or None."""
+        """Return the time that is stored for a plane, or else `step` × `interval_s`.
+
+        `step` is the plane's time point, if that is known. Return None if neither gives a time.
+        """
         time_s = self.plane_time_s(plane)
         if time_s is None and step is not None and self.interval_s and self.grid_size > 1:
             time_s = round(step * self.interval_s, 9)
@@ -180,10 +186,8 @@ class FrameStack:
             if axes == "C" and not self.channels:
                 return "T", sizes
             if roles.count("T") > 1:
-                linked, alone = (
-                    f"{roles}YX if each T counts time",
-                    "TCYX, or TTYX if both count time",
-                )
+                linked = f"{roles}YX if each T counts time"
+                alone = "TCYX, or TTYX if both count time"
                 raise ambiguous_axes_error(shape, linked if self.links else alone)
             return roles, sizes
         named = "".join(axis for axis in options.axes if axis not in "YXS")

@@ -1,7 +1,8 @@
 """Finding the frames of a TIFF, whichever program wrote it. Opening one reads few of its pages.
 
-Each dialect has a function that takes the plain `pages` of the file as a stack. It returns them
-with their axes, channels and times, or None if the file is not of its kind.
+A *dialect* is one program's way to describe its pages, such as OME, ImageJ or ScanImage. Each has a
+function that takes `pages`, a `FrameStack` of the file's pages in their stored order. It returns
+that stack with axes, channels and times, or None if the file is not in its dialect.
 """
 
 import json
@@ -162,7 +163,7 @@ def _as_imagej_stack(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack |
 def _stopped_early(planned: FrameStack, count: int) -> FrameStack:
     """Fill the `planned` grid with the `count` pages of a run that was stopped before its end.
 
-    A file with only one page is cut short instead: that page describes planes which have been lost.
+    Raise InputError if there is only one page, as such a file is taken to be cut short.
     """
     if count == 1:
         raise missing_pages_error()
@@ -170,7 +171,10 @@ def _stopped_early(planned: FrameStack, count: int) -> FrameStack:
 
 
 def _with_contiguous_planes(first: tifffile.TiffPage, stack: FrameStack) -> FrameStack:
-    """Return the stack with planes that follow the first page's pixels, and have no pages."""
+    """Return the stack, set to read its planes end to end from the `first` page's pixels on.
+
+    This is for large stacks in which only the first plane has a TIFF page.
+    """
     start = first.dataoffsets[0]
     if start + stack.grid_size * first.nbytes > first.parent.filehandle.size:
         raise InputError("is cut short")
@@ -215,7 +219,10 @@ def _plain_pages(tiff: tifffile.TiffFile, pages: FrameStack) -> FrameStack:
 
 
 def _samples_are_frames(page: tifffile.TiffPage) -> bool:
-    """Return whether a page's colour planes are frames, as when tifffile is given just 3 or 4."""
+    """Return whether a page's colour planes are really frames.
+
+    By default, tifffile stores a stack of 3 or 4 frames as one colour page.
+    """
     description = page.shaped_description
     return page.axes == "SYX" and description is not None and "SYX" not in description
 

@@ -24,13 +24,13 @@ _MAX_NOTES = 5
 class Timeline:
     """A timeline places the planes of all the inputs by time point and channel.
 
-    An acquisition's own index places its files, and otherwise their names do. A file that is
-    missing or does not open keeps its time points. Inputs that make no single series raise an
-    InputError that names the option which would settle it.
+    Linked files are placed by their metadata, and others by their names. A file that is missing or
+    does not open keeps its time points. If the inputs make no single series, an InputError names
+    the option that would settle it.
 
-    A viewer cannot be given such options, so it asks for a `lenient` timeline. That takes the first
-    of several stage positions, closes up a loss of unknown length, and takes files with unclear
-    names in their order.
+    The window cannot be given such options, so it asks for a `lenient` timeline. That takes the
+    first of several stage positions, leaves no gap for a lost file of unknown length, and takes
+    files with unclear names in the given order.
     """
 
     # Shape (T, C, 2): an index into `inputs` and a plane of that input, or ABSENT twice.
@@ -85,7 +85,11 @@ class Timeline:
     def _arrange(
         self, acquisitions: list[Acquisition], *, by_name: bool
     ) -> tuple[list[_Row], list[Channel]]:
-        """Return one stage position's rows in the order of time, and the channels in the names."""
+        """Return the chosen stage position's rows in time order, and the channels in the names.
+
+        A row has one acquisition for each of those channels. Without `by_name`, the file names are
+        ignored, and each acquisition is a row.
+        """
         stacks = [one.stack for one in acquisitions if one.is_readable]
         # Recordings carry the time of day, and their names need not say anything.
         by_name &= not all(stack.is_recording for stack in stacks)
@@ -166,7 +170,10 @@ class Timeline:
         return channels or usual
 
     def _join_layouts(self, rows: list[_Row]) -> tuple[Indices, Indices]:
-        """Return `table` and `steps`: a row's layouts go side by side, and the rows end to end."""
+        """Return the timeline's `table` and `steps`, from the layouts of its acquisitions.
+
+        Those of one row fill the channels of the same time points, and rows follow each other.
+        """
         layouts = [[self._layouts.get(one) if one else None for one in row] for row in rows]
         longest = [_longest(row) for row in layouts]
         lengths = sorted({layout.time_points for layout in longest if layout})
@@ -199,7 +206,8 @@ class Timeline:
     def _lost_time_points(self, row: _Row, lengths: list[int], is_at_end: bool) -> int:
         """Return how many time points a row of lost files held, given the other rows' `lengths`.
 
-        Where that is not known, it is 0 if no harm comes of that, and otherwise an InputError.
+        Where that is not known, raise InputError. Return 0 instead if no readable row follows, if
+        the files are recordings, which carry their own times, or if the timeline is lenient.
         """
         stack = self._first.stack
         if self._options.lost_frames is not None:
@@ -225,7 +233,7 @@ class Timeline:
                 )
 
     def _drop_broken_end(self, last_row: _Row) -> None:
-        """Drop the last time point if the run broke off between its channels, and is else whole."""
+        """Drop the last time point if it alone lacks a channel, and no lost file explains that."""
         is_whole = (self.table[..., 0] != ABSENT).all(1)
         is_lost = any(file.problem for one in last_row if one for file in one.inputs)
         if len(is_whole) > 1 and is_whole[:-1].all() and not is_whole[-1] and not is_lost:

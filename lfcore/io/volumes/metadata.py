@@ -51,7 +51,10 @@ def median_interval_s(metadata: Mapping[str, Any]) -> float | None:
 
 
 def _known_times(metadata: Mapping[str, Any]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    """Return the first channel's known times and their time points, both counted from 0."""
+    """Return the first channel's known times, in seconds, and the indices of their time points.
+
+    Both count from the first time point whose time is known.
+    """
     times = np.array(times_s(metadata)[:: metadata["shape"][1]], float)
     known = np.flatnonzero(np.isfinite(times))
     return times[known] - times[known[:1]], known - known[:1]

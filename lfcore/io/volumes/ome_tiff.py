@@ -1,7 +1,7 @@
-"""Volumes in OME-TIFF, written so that a killed writer can go on with its file.
+"""Writing volumes to OME-TIFF, so that a job that was killed can resume with the same file.
 
-The voxels come first, each volume at a fixed place. tifffile adds the header, the pages'
-directories and the OME-XML around them at the end, and until then the file is no TIFF at all.
+The voxels are written first, each volume at a fixed offset. At the end, tifffile adds the header,
+the pages' directories and the OME-XML around them. Until then the file is no TIFF at all.
 """
 
 import io
@@ -23,7 +23,7 @@ from .metadata import SeriesShape, interval_s, times_s
 
 # The voxels start here, which leaves room for the header and the first page's directory.
 _DATA_OFFSET = 4096
-# Readers hold every <Plane> in memory. Past this many, only the first volume lists all of its.
+# Readers hold every <Plane> in memory. Past this many, only the first time point lists them all.
 _MAX_LISTED_PLANES = 50_000
 # More programs open a classic TIFF than a BigTIFF, but its offsets have 32 bits.
 _CLASSIC_BYTES = 2**32
@@ -35,7 +35,8 @@ class TiffVolumes:
     """An OME-TIFF under construction, whose ZYX volumes are written and read back in any order.
 
     `shape` is TCZYX, and the volume of time point t and channel c has the index t·C + c. An
-    existing file keeps its volumes. Only one with the default `data_offset` can be finished.
+    existing file keeps its volumes. `data_offset` is the byte at which the voxels start. `finish`
+    needs the default; another value serves to read the unfinished file of an earlier release.
     """
 
     def __init__(
@@ -48,7 +49,7 @@ class TiffVolumes:
         self._file = path.open("rb+")
 
     def write(self, index: int, *volumes: NDArray[Any]) -> None:
-        """Write consecutive volumes from `index` on. They then outlive the process."""
+        """Write consecutive ZYX volumes from `index` on. They then survive a killed process."""
         self._file.seek(self._offset(index))
         self._file.writelines(np.ascontiguousarray(one, self._dtype).data for one in volumes)
         self._file.flush()
@@ -72,7 +73,7 @@ class TiffVolumes:
             _ProtectedRangeFile(self._path, range(self._data_offset, end)) as file,
             tifffile.TiffWriter(file, bigtiff=is_big, byteorder="<", ome=False) as tiff,
         ):
-            # Given no data, tifffile leaves a gap for the pixels, and the voxels lie in just that.
+            # Given no data, tifffile leaves a gap for the pixels, exactly where the voxels lie.
             gap = tiff.write(
                 shape=(pages, *self._shape[3:]),
                 dtype=self._dtype,
@@ -81,7 +82,8 @@ class TiffVolumes:
                 photometric="minisblack",
                 resolution=(x, y),
                 resolutionunit="centimeter",
-                description="To be replaced",  # One that fits inside its tag cannot be.
+                # tifffile cannot overwrite a description that is short enough to lie in its tag.
+                description="To be replaced",
                 software=False,
                 metadata=None,
             )
@@ -99,9 +101,11 @@ class TiffVolumes:
 
 
 class _ProtectedRangeFile(io.BufferedRandom):
-    """An existing file that ignores the writes which start within a range of its bytes.
+    """An existing file that ignores any write which starts within the `protected` bytes.
 
-    tifffile reserves its gap for the pixels by writing a zero to the gap's last byte.
+    `TiffVolumes.finish` has tifffile write an image without data over the voxels that are already
+    in the file. tifffile reserves the pixels' space by writing a zero to its last byte, which would
+    damage the last voxel.
     """
 
     def __init__(self, path: Path, protected: range) -> None:
@@ -164,7 +168,8 @@ def _ome_xml(shape: SeriesShape, dtype: np.dtype[Any], metadata: Mapping[str, An
 def _plane_elements(shape: SeriesShape, metadata: Mapping[str, Any]) -> Iterator[str]:
     """Yield the <Plane> elements, which give each plane's time and depth.
 
-    tifffile lists either every plane or none, and a long series lists only some.
+    Past `_MAX_LISTED_PLANES`, time points after the first list only each volume's first plane.
+    tifffile cannot do that, as it lists either every plane or none.
     """
     z_min_um, z_step_um = metadata["z_min_um"], metadata["voxel_size_um"][0]
     depths_um = [round(z_min_um + z * z_step_um, 9) for z in range(shape[2])]

@@ -1,6 +1,6 @@
-"""Volumes in OME-Zarr 0.5, written so that a killed writer can go on with its store.
+"""Writing volumes to OME-Zarr 0.5, so that a job that was killed can resume with the same store.
 
-The group's metadata come last, so no reader takes an unfinished store for an image.
+The group's metadata are written last, so no reader takes an unfinished store for an image.
 """
 
 import math
@@ -54,7 +54,7 @@ class ZarrVolumes:
         self._array = array.with_config({"write_empty_chunks": True})
 
     def write(self, index: int, *volumes: NDArray[Any]) -> None:
-        """Write consecutive volumes from `index` on. They then outlive the process."""
+        """Write consecutive ZYX volumes from `index` on. They then survive a killed process."""
         for at, volume in enumerate(volumes, index):
             if self._array.compressors:
                 retry_while_locked(partial(self._array.__setitem__, self._place(at), volume))
@@ -79,10 +79,10 @@ class ZarrVolumes:
         """Do nothing, as a store keeps no file open."""
 
     def _write_raw_chunks(self, place: tuple[int, ...], volume: NDArray[Any]) -> None:
-        """Write a float32 volume's chunks, each of which is its values padded to the chunk's size.
+        """Write a float32 volume's uncompressed chunk files, at the T and C indices `place`.
 
         zarr would write the same bytes, but takes 2 to 4 times the CPU time. Even with one call for
-        a whole batch, that makes a job of `refocus` about 6% slower.
+        a whole batch, that makes a job with the method `refocus` about 6% slower.
         """
         depth = self._array.chunks[-3]
         for piece, top in enumerate(range(0, len(volume), depth)):
@@ -96,7 +96,7 @@ class ZarrVolumes:
                 )
 
     def _place(self, index: int) -> tuple[int, ...]:
-        """Return a volume's coordinates on those of the T and C axes that are stored."""
+        """Return a volume's T and C indices in the stored array, which lacks axes of length 1."""
         return tuple(map(int, np.unravel_index(index, self._outer_shape)))
 
     def _ome_attributes(self, metadata: Mapping[str, Any]) -> dict[str, Any]:

@@ -68,7 +68,10 @@ class VolumeFile:
         return self._record(t).get("time_s")
 
     def verdict(self, t: int) -> dict[str, Any] | None:
-        """Return the fields of the verdict on time point `t`, or None if it has none."""
+        """Return the verdict on time point `t`, as JSON values, or None if none is stored.
+
+        A verdict is the result of the quality check that was made when it was reconstructed.
+        """
         saved = self.metadata.get("icd", ())  # By `Volume.save`, which keeps no records.
         if len(saved) == len(self) * self.channels:
             return dict(saved[self._index(t)])
@@ -104,6 +107,7 @@ class VolumeFile:
         return range(len(self))[t] * self.channels + range(self.channels)[self.channel]
 
     def _record(self, t: int) -> dict[str, Any]:
+        """Return the entry of time point `t` and the current channel in `metadata["volumes"]`."""
         index = self._index(t)
         return dict(self.metadata["volumes"][index]) if "volumes" in self.metadata else {}
 

@@ -152,6 +152,7 @@ def read_volume(path: Path) -> tuple[Floats, tuple[float, float, float] | None]:
 
 @header_values()
 def _voxel_size_um(tiff: tifffile.TiffFile) -> tuple[float, float, float] | None:
+    """Return the (z, y, x) voxel size in OME or ImageJ metadata, or None if they lack any."""
     sizes = [0.0] * 3
     if tiff.ome_metadata:
         pixels = next(ElementTree.fromstring(tiff.ome_metadata).iterfind(".//{*}Pixels"))

@@ -54,10 +54,12 @@ def decode_capture(
     device: torch.device,
     progress: Progress,
 ) -> LightField:
-    """Decode a raw capture into `side` × `side` views of 16 bits, one sensor pixel apart.
+    """Decode a raw capture into `side` × `side` views of 16 bits.
 
-    By default they are all the views that a lenslet lights well. `white` is the camera's white
-    image, if there is one. A view's pixels are square, and as far apart as the rows of lenslets.
+    Adjacent views come from positions one sensor pixel apart under each lenslet. Without a `side`,
+    the grid is the largest that a lenslet lights well. `white` is the camera's white image, a frame
+    of an evenly lit scene, if there is one. A view's pixels are square, and as far apart as the
+    rows of lenslets.
     """
     pitch_px = capture.metadata.pitch_px
     if side is None:
@@ -94,7 +96,8 @@ def _sample_views(
 ) -> Tensor:
     """Return the views at (views, 2) offsets, as (views, 3, height, width) in linear sensor RGB.
 
-    `report` is called with the fraction that is done.
+    An offset is a (row, column) from the centre view. `report` is called with the fraction that is
+    done.
     """
     (height, width), device = capture.metadata.shape, flat_field.gains.device
     shifts = _view_positions_px(block.grid, offsets)
@@ -143,10 +146,11 @@ def _row_taps(block: HexagonalBlock, row: int, device: torch.device) -> tuple[Te
 
 
 def _match_brightness(light: Tensor) -> None:
-    """Multiply each of (views, 3, height, width), in place, by a smooth gain to match the centre.
+    """Match the brightness of the (views, 3, height, width) to the centre view's, in place.
 
-    Towards the frame's corners, the lens barrel shades some views more than others. The gains are
-    medians over cells, which keeps parallax out of them.
+    Towards the frame's corners, the lens barrel shades some views more than others. So each view is
+    multiplied by a smooth map of gains. Those are medians over squares of about `_GAIN_CELL_PX`,
+    which keeps parallax out of them.
     """
     cells = [max(1, size // _GAIN_CELL_PX) for size in light.shape[2:]]
     grey = light[:, :, ::3, ::3].sum(1).clamp(min=0) + 0.01

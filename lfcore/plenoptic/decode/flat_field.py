@@ -48,7 +48,7 @@ class FlatField:
 
     @classmethod
     def estimate(cls, capture: RawCapture, white: RawCapture | None, device: torch.device) -> Self:
-        """Measure the flat field on the white image, or without one that fits, on the capture."""
+        """Measure the flat field on the `white` image if it fits, and otherwise on the capture."""
         gains = _white_balance(capture, device)
         notes: tuple[str, ...] = (_WITHOUT_WHITE,)
         if white is not None:
@@ -61,7 +61,10 @@ class FlatField:
         return cls(grid, gains, shading, from_white_image=False, notes=notes)
 
     def correct(self, planes: Tensor, rows: range) -> Tensor:
-        """White-balance the planes of these sensor rows and divide out their shading, in place."""
+        """White-balance Bayer planes and divide out their shading, in place, and return them.
+
+        `planes` are those of the sensor's `rows`, as (4, len(rows) / 2, width / 2).
+        """
         shading = self.shading(rows).clamp_(min=_MIN_SHADING)
         # All colours clip where the first does, or highlights would turn pink.
         return planes.mul_(self.gains).clamp_(max=1).div_(shading).clamp_(max=1)
@@ -70,8 +73,8 @@ class FlatField:
 def find_grid(capture: RawCapture) -> LensletGrid:
     """Fit the hexagonal lenslet grid of a capture or a white image, in sensor pixels.
 
-    The fit sees the sum of the two green pixels of each 2×2 block. Their middle is the block's own,
-    so the scene's colours cannot move the lenslets.
+    The fit uses the sum of the two green pixels of each 2×2 Bayer block. Those are centred on the
+    block, so the scene's colours cannot shift the fitted centres.
     """
     first, second = (
         capture.counts[place // 2 :: 2, place % 2 :: 2]
@@ -86,8 +89,8 @@ def find_grid(capture: RawCapture) -> LensletGrid:
 def _white_grid(capture: RawCapture, white: RawCapture) -> LensletGrid | None:
     """Return the white image's grid, or None if it shows none or is plainly another camera's.
 
-    Serial numbers were compared when the image was chosen. Without them, the two grids are
-    compared.
+    Serial numbers were compared when the image was chosen. If either file lacks one, the grid is
+    compared with the capture's own.
     """
     try:
         grid = find_grid(white)
@@ -107,7 +110,8 @@ def _white_grid(capture: RawCapture, white: RawCapture) -> LensletGrid | None:
 def _white_image_shading(white: RawCapture, device: torch.device) -> Shading:
     """Return the shading that a white image shows.
 
-    Its own colour and exposure are divided out, so colours are the same with and without it.
+    The white image's own colour and exposure are divided out, so that a capture gets the same
+    colours with and without it.
     """
     middle = white.counts[_central_crop(white, _WHITE_CROP)]
     planes = normalised_planes(middle, white.metadata, device)

@@ -1,1 +1,1 @@
-"""Depth maps of light fields, by the learned method or by SPO."""
+"""Depth maps of light fields, by a network or by the spinning parallelogram operator (SPO)."""

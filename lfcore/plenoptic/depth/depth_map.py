@@ -24,9 +24,10 @@ _LEVELS_CONFIDENCE, _LEVELS_PERCENTILE, _LEAST_LEVELS_PX = 0.5, 0.5, 0.05
 class UpsamplingRecord:
     """An upsampling record tells what new views did for a depth map.
 
-    `grid` is the (rows, columns) of the denser grid. `without` is the disparity of the measured
-    views alone, and `at_face_value` that of the denser grid, both in pixels per step between
-    measured views. `field` is the denser light field, if all of its views were made.
+    `grid` is the (rows, columns) of the dense grid. `without` is the disparity from the measured
+    views alone. `at_face_value` is that from the dense grid, with the new views trusted like
+    measured ones. Both are (height, width), in pixels per step between measured views. `field` is
+    the dense light field, if all of its views were made.
     """
 
     grid: tuple[int, int]
@@ -58,8 +59,10 @@ class DepthMap:
 
     @property
     def depth(self) -> FloatMap | None:
-        """Return the (height, width) depth along the optical axis in the geometry's unit, or None
-        if the light field has no camera geometry."""
+        """Return the (height, width) depth along the optical axis, in the geometry's unit.
+
+        It is None if the light field has no camera geometry.
+        """
         return self.geometry.depth(self.disparity) if self.geometry else None
 
     def levels(self) -> tuple[float, float]:

@@ -1,8 +1,8 @@
 """Estimating a light field's depth map by either method, and revising it with new views.
 
 New views hold nothing that the measured ones lack, and they repeat the errors of the disparity that
-made them. So the map from the measured views stands, and changes only at pixels where those views
-themselves speak for the change.
+made them. So the map from the measured views is kept, except at a few pixels. The learned map
+changes where it is least confident, and SPO's where the learned map confirms the change.
 """
 
 from collections.abc import Callable
@@ -33,9 +33,9 @@ _SPARSE_SIDE = 5
 
 # The learned map changes only where its confidence is below this, and by a step above this.
 _UNCERTAIN, _LEAST_STEP_PX = 0.3, 0.15
-# The changes' budgets, as shares of the expected number of errors and of their summed squares.
+# The limits on those changes, as shares of the expected errors' number and summed squares.
 _SHARE_OF_ERRORS, _SHARE_OF_SQUARES = 0.015, 0.005
-# The surfaces within this distance bound a pixel's change. The budgets leave out this border.
+# The disparities within this distance bound a pixel's change. The limits leave out this border.
 _AROUND_PX, _BORDER_PX = 2, 16
 # SPO's map changes only where the learned one has this confidence, and the change comes this much
 # closer to it.
@@ -72,8 +72,11 @@ def estimate_disparity(
 
 
 def wants_new_views(field: LightField, asked: bool | None) -> bool:
-    """Return whether depth should use new views: as `asked`, or by default if the grid is sparse
-    and would stay within the limit of size with them."""
+    """Return whether a depth map should be revised with new views.
+
+    The answer is `asked`, unless that is None. Then it is yes for a grid of up to 5×5 views that
+    would stay within the size limit with its new views.
+    """
     sparse = max(field.grid) <= _SPARSE_SIDE and 4 * field.views.size <= MAX_VALUES
     return sparse if asked is None else asked
 
@@ -88,10 +91,11 @@ def revise_with_new_views(
     *,
     all_views: bool = False,
 ) -> DepthMap:
-    """Estimate the disparity again with new views, and return `first` with the safe changes made.
+    """Estimate the disparity again with new views, and return `first` revised by that estimate.
 
-    `first` is the same method's map of this light field. Only the new views that the method looks
-    at are made, unless the result is to hold `all_views`.
+    `first` is the same method's map of this light field. It changes only at the pixels that
+    `blend_uncertain_pixels` or, for SPO, `confirmed_pixels` chooses. Only the new views that the
+    method reads are made, unless the result is to hold `all_views`.
     """
     factor, span, device = model.factor, first.span, model.device
     making = _stage(progress, 0, 0.75, UPSAMPLING_STAGE)
@@ -126,10 +130,10 @@ def upsample_for_depth(
     span: Span,
     report: ProgressCallback,
 ) -> tuple[LightField, ViewArray]:
-    """Add new views to the central 5×5, of which `span` is the range of disparities.
+    """Add new views to the central 5×5 views of a light field, whose disparities lie in `span`.
 
-    Return the dense light field, and the part of its views whose centre is the input's centre view.
-    Given a `method`, only the new views that it will look at are made.
+    Return the dense light field, and its views cropped so that their centre view is the input's.
+    Given a `method`, only the new views that it will read are made, and the others stay black.
     """
     field = field.central(_SPARSE_SIDE)
     grid = dense_grid(field, model)
@@ -151,12 +155,12 @@ def upsample_for_depth(
 
 
 def blend_uncertain_pixels(first: Tensor, confidence: Tensor, second: Tensor) -> Tensor:
-    """Move the least confident pixels of the learned map `first` half way to the `second` map.
+    """Return the learned map `first`, with its least confident pixels moved half way to `second`.
 
     All maps are (height, width), and `confidence` is the chance that `first` is right. No pixel
-    goes beyond the surfaces around it. The changes stop at a budget for both their number and the
-    sum of their squares, which is a small share of the errors that `first` is expected to have. So
-    the scores hold even if every pixel that changes was right.
+    leaves the range of disparities around it. The changes are limited in number and in the sum of
+    their squares, each to a small share of the errors that `first` is expected to have. So the
+    map's BadPix and MSE scores hardly worsen even if every pixel that changes was right.
     """
     low, high = -local_max(-first, _AROUND_PX), local_max(first, _AROUND_PX)
     step = (second.clamp(low, high) - first) / 2
@@ -174,9 +178,11 @@ def blend_uncertain_pixels(first: Tensor, confidence: Tensor, second: Tensor) ->
 
 
 def confirmed_pixels(first: Tensor, second: Tensor, learned: Tensor, confidence: Tensor) -> Tensor:
-    """Return the mask of the pixels at which SPO's `second` map may replace its `first`.
+    """Return the (height, width) mask of the pixels at which SPO's `second` map replaces `first`.
 
-    There the `learned` map of the measured views is confident, and clearly closer to `second`.
+    `first` is from the measured views, and `second` from the dense grid. A pixel is replaced where
+    the `learned` map of the measured views has a high `confidence`, and is clearly closer to
+    `second`.
     """
     closer = (second - learned).abs() + _CLOSER_PX < (first - learned).abs()
     return (confidence > _CONFIDENT) & closer

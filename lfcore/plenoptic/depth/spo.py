@@ -1,7 +1,9 @@
-"""The spinning parallelogram operator (Zhang, Sheng, Li, Zhang and Xiong, 2016).
+"""SPO, the spinning parallelogram operator (Zhang, Sheng, Li, Zhang and Xiong, 2016).
 
-In an epipolar image, a point's line parts two regions of different colours. Each candidate line
-scores the χ² distance between the weighted histograms on its two sides.
+An epipolar image stacks one line of pixels from each view in a row or column of the grid. A point
+of the scene draws a line in it, whose slope is its disparity, and which parts two regions of
+different colours. Each candidate disparity, or *label*, scores the χ² distance between the weighted
+histograms on the two sides of its line.
 """
 
 import torch
@@ -19,7 +21,7 @@ _LABELS, _BINS, _ALPHA, _SIGMA = 64, 64, 0.8, 0.26
 _RADIUS_PX, _EPSILON = 7, 1e-4
 # With one sample to a pixel, a line's score would depend on where it falls between pixels.
 _SAMPLES_PER_PX = 2
-# The windows of this many pixels stay in a processor's cache. A GPU takes more at a time.
+# The number of pixels that are scored at a time, on a CPU and on a GPU.
 _PIXELS_AT_ONCE, _GPU_PIXELS_AT_ONCE = 512, 16_384
 
 
@@ -54,8 +56,10 @@ def spo_disparity(
 
 
 def _histogram_bins(images: Tensor) -> Tensor:
-    """Resample (views, 3, lines, length) images, whose values count bins, finely along their lines,
-    and return each sample's bin."""
+    """Return the histogram bin of each sample of (views, 3, lines, length) images, as uint8.
+
+    The values must be scaled to 0 to `_BINS`. Each line is resampled `_SAMPLES_PER_PX` times finer.
+    """
     size = images.shape[2], _SAMPLES_PER_PX * (images.shape[3] - 1) + 1
     finer: Tensor = interpolate(images, size, mode="bilinear", align_corners=True)
     return finer.clamp_(max=_BINS - 1).byte()
@@ -66,9 +70,10 @@ def _line_scores(
 ) -> Tensor:
     """Return the (labels, lines, length) χ² scores of (views, 3, lines, samples) histogram bins.
 
-    `steps` are the views' offsets from the centre. The score is Σ (g − h)² / (g + h) over the bins
-    of the histograms g and h on a line's two sides. A window holds few of the bins, and for each
-    that it does, one product gives the bin's weight on both sides of all lines.
+    `steps` are the views' offsets from the centre, and `labels` the candidate disparities. The
+    score is Σ (g − h)² / (g + h) over the bins of the histograms g and h on a candidate line's two
+    sides. The samples around a pixel fall in few bins, so only those bins are summed, for all
+    labels in one matrix product.
     """
     reach = _SAMPLES_PER_PX * int(labels.abs().max() * max(map(abs, steps)) + 3 * _ALPHA + 1)
     taps = torch.arange(-reach, reach + 1, device=bins.device)
@@ -99,13 +104,18 @@ def _line_scores(
 
 
 def _confidence(scores: Tensor) -> Tensor:
-    """Return each pixel's weight in the fusion: exp(−mean / max / 2σ²) of its scores."""
+    """Return (height, width) weights by which the horizontal and the vertical scores are fused.
+
+    A pixel's weight is exp(−mean / max / 2σ²) of its (labels, height, width) `scores`.
+    """
     return (-scores.mean(0) / (scores.amax(0) + 1e-9) / (2 * _SIGMA**2)).exp()
 
 
 def _guided_filter(maps: Tensor, guide: Tensor, report: ProgressCallback) -> Tensor:
-    """Smooth each of the (N, height, width) maps along a (3, height, width) guide, with the guided
-    filter of He, Sun and Tang. Contiguous maps are overwritten."""
+    """Smooth each of the (N, height, width) maps, keeping the edges of a (3, height, width) guide.
+
+    This is the guided filter of He, Sun and Tang. Contiguous maps are overwritten.
+    """
 
     def mean(images: Tensor) -> Tensor:
         return box_mean(pad(images, (_RADIUS_PX,) * 4, mode="replicate"), 2 * _RADIUS_PX + 1)

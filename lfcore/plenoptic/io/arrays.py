@@ -53,9 +53,9 @@ def read_array_file(path: Path) -> LightField:
 
 
 def read_true_disparity(path: Path) -> FloatMap | None:
-    """Return the centre view's true disparity from an HCI file of 2013, or None for other files.
+    """Return the centre view's true disparity from an HDF5 file of the HCI benchmark of 2013.
 
-    It is (height, width) in pixels, and NaN where the file gives no depth.
+    It is (height, width) in pixels, and NaN where the file gives no depth. Other files give None.
     """
     with reading(path):
         if not h5py.is_hdf5(path):
@@ -168,7 +168,10 @@ def _hci_camera(file: Any) -> tuple[float, float, float] | None:
 
 
 def _choose_array(shapes: dict[str, tuple[int, ...]]) -> str:
-    """Return the name of the array that holds the views: LF, or else the largest of most axes."""
+    """Return the name of the array that holds the views.
+
+    That is LF, or else the largest of the arrays with the most axes, from 3 to 5.
+    """
     names = [name for name, shape in shapes.items() if len(shape) in (3, 4, 5)]
     if not names:
         raise InputError("holds no light field, such as an array LF of (9, 9, height, width, 3)")

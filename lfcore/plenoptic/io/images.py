@@ -13,7 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 from lfcore.common.errors import InputError
 from lfcore.io.atomic import atomic_write
 from lfcore.io.damage import header_values, reading
-from lfcore.io.images import MAX_PIXELS, size_text
+from lfcore.io.images import check_frame_size
 from lfcore.io.tiff_pages import is_tiff, page_shape, read_page
 
 from ..light_field import FloatMap
@@ -32,8 +32,7 @@ def picture_shape(path: Path) -> tuple[int, int]:
         else:
             with _open_picture(path) as image:
                 shape = image.height, image.width
-        if shape[0] * shape[1] > MAX_PIXELS:
-            raise InputError(f"claims {size_text(shape)}; the limit is {MAX_PIXELS:,} pixels")
+        check_frame_size(shape)
         return shape
 
 

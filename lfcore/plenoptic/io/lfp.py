@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lfcore.common.errors import InputError
+from lfcore.io.settings import decode_text
 
 MAX_JSON_BYTES = 2**24
 _MAX_SECTIONS = 10_000
@@ -94,8 +95,7 @@ def parse_json(content: bytes, what: str) -> Any:
     are ignored.
     """
     try:
-        text = content.decode(json.detect_encoding(content), "replace")
-        return json.JSONDecoder().raw_decode(text.lstrip())[0]
+        return json.JSONDecoder().raw_decode(decode_text(content).lstrip())[0]
     except (ValueError, RecursionError) as error:
         raise InputError(f"its {what} is not valid JSON") from error
 
@@ -119,9 +119,9 @@ def json_list(tree: Any, *path: str | int) -> list[Any]:
 
 
 def json_number(tree: Any, *path: str | int, default: float | None = None) -> float:
-    """Return the number at a path in parsed JSON, or `default` if nothing is there.
+    """Return the number at a path in parsed JSON, or `default`, if given, where nothing is there.
 
-    Anything else, and a number too large to be meant, raises InputError.
+    Otherwise raise InputError, as also for a magnitude of 10¹² or more.
     """
     found = json_value(tree, *path)
     if found is None and default is not None:

@@ -60,7 +60,7 @@ class ProcessedPicture:
 
 
 def read_lytro(path: Path) -> RawCapture | ProcessedPicture:
-    """Read a .lfp or .lfr container, or a .raw sensor dump with the sidecars beside it.
+    """Read a .lfp or .lfr container, or a .raw sensor dump with its sidecars (metadata files).
 
     A container without sensor data gives a `ProcessedPicture`.
     """
@@ -128,7 +128,10 @@ def _read_processed(container: LfpContainer) -> ProcessedPicture:
 
 
 def _processed_parts(table: Any) -> list[Any]:
-    """Return the table's "accelerations", which is Lytro's word for precomputed results."""
+    """Return the entries in a container's table that describe a focal stack or a depth map.
+
+    Lytro calls such precomputed results "accelerations".
+    """
     first_generation = json_list(table, "picture", "accelerationArray")
     parts = [json_value(part, "vendorContent") for part in first_generation]
     for view in json_list(table, "views"):
@@ -145,7 +148,10 @@ def _processed_parts(table: Any) -> list[Any]:
 def _read_focal_stack(
     container: LfpContainer, parts: list[Any]
 ) -> tuple[list[NDArray[np.uint8]], list[float]]:
-    """Return the stack's pictures and their focus, from near to far, or none if unreadable."""
+    """Return a focal stack's pictures and the focus of each, from near to far.
+
+    Both lists are empty if a picture cannot be decoded, or if the sizes differ.
+    """
     stack = sorted(_focal_stack_entries(parts), key=lambda entry: entry[0])
     if len(stack) > _MAX_STACK_PICTURES:
         raise InputError(
@@ -182,7 +188,10 @@ def _decode_picture(content: bytes, max_pixels: int) -> NDArray[np.uint8] | None
 
 
 def _read_map(container: LfpContainer, part: Any, key: str) -> FloatMap | None:
-    """Return the map that a part lists under `key`, or None if it has none of plain floats."""
+    """Return the (height, width) map that an entry of `_processed_parts` lists under `key`.
+
+    Return None if there is none, or it is not stored as plain floats.
+    """
     entry = json_value(part, key)
     if json_value(entry, "representation") not in ("raw", "packedFloat"):
         return None

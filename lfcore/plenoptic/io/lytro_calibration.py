@@ -1,6 +1,7 @@
 """Find a capture's white image among the camera's calibration files.
 
-Archives are read where they lie. Nothing is extracted, and names in them serve only as keys.
+A white image is a frame of an evenly lit scene, which shows the lenslets and their shading.
+Archives are read in place. Nothing is extracted, and names in them serve only as keys.
 """
 
 import re
@@ -30,7 +31,10 @@ _Reader = Callable[[int], bytes]
 
 @dataclass(frozen=True)
 class _WhiteImage:
-    """A candidate white image is not yet read. `by_hash` says that the capture names it."""
+    """A candidate white image, whose packed pixels `read` returns on demand.
+
+    `by_hash` says that the capture's metadata refer to this image by its hash.
+    """
 
     name: str
     metadata: LytroMetadata
@@ -44,10 +48,11 @@ def calibration_beside(capture: Path) -> list[Path]:
 
 
 def find_white_image(sources: list[Path], wanted: LytroMetadata) -> RawCapture:
-    """Read the white image that best fits a capture's metadata, from these archives or folders.
+    """Read the white image that best fits the capture's metadata `wanted`, from these `sources`.
 
-    That is the one that the capture names by its hash, or else the same camera's nearest in zoom
-    and then in focus. The result has one note, which says which image it is.
+    Those are archives or folders. The best image is the one that the capture refers to by a hash,
+    or else the same camera's nearest in zoom and then in focus. The result has one note, which says
+    which image it is.
     """
     with ExitStack() as stack, reading(sources[0]):
         files: dict[str, _Reader] = {}
@@ -99,7 +104,7 @@ def _white_images(files: dict[str, _Reader], geometry_hash: str) -> Iterator[_Wh
 
 
 def _stems_with_hash(files: dict[str, _Reader], geometry_hash: str) -> Iterator[str]:
-    """Yield the key, less its ending, of each file that a manifest lists with this hash."""
+    """Yield the key in `files`, less its suffix, of each file that a manifest gives this hash."""
     for key, read in files.items():
         if geometry_hash and key.endswith(_MANIFEST):
             manifest = parse_json(read(_MAX_TEXT_BYTES), _MANIFEST)

@@ -44,7 +44,8 @@ _DARK_LEVEL = 2**14
 def read_view_folder(folder: Path, progress: Progress) -> LightField:
     """Read a folder with a picture for each view, and its parameters.cfg if it has one.
 
-    The views stay in their stored order. An order that the parameters name becomes pending.
+    The views stay in their stored order. A `view_order` in parameters.cfg is not applied, but
+    becomes the light field's `pending_order`.
     """
     texts = _read_parameters(folder / _PARAMETERS_FILE)
     parameters, order = _positive_numbers(texts), texts.get("view_order", "").lower() or None

@@ -42,10 +42,10 @@ _TOLERANCE_LABELS = 1.5
 
 @dataclass(frozen=True)
 class CoarseDisparity:
-    """A coarse disparity holds the maps of views that were shrunk by `factor` each way.
+    """A coarse disparity holds the disparity and confidence of views shrunk by `factor` each way.
 
-    `disparity` is in pixels of the full-size views, and so is `label_px`, the step between the
-    disparities that were tried.
+    Both maps have the shrunken views' (height, width). `disparity` is in pixels of the full-size
+    views, and so is `label_px`, the step between the disparities that were tried.
     """
 
     disparity: FloatMap
@@ -54,7 +54,7 @@ class CoarseDisparity:
     label_px: float
 
     def confident(self) -> NDArray[np.bool_]:
-        """Return the mask of the pixels to believe: the confident ones, or else the better half."""
+        """Return the mask of the confident pixels, or of the better half if that is more."""
         least = min(_CONFIDENT, float(np.median(self.confidence)))
         confident: NDArray[np.bool_] = self.confidence >= least
         if min(confident.shape) > 32:  # At the border, views are compared with their padding.
@@ -62,7 +62,7 @@ class CoarseDisparity:
         return confident if confident.sum() > _SURFACE_PIXELS else np.ones_like(confident)
 
     def span(self) -> Span:
-        """Return the range of the believed disparities, without outliers and with some to spare."""
+        """Return the range of the confident pixels' disparities, without outliers, and widened."""
         values = np.sort(self.disparity[self.confident()])
         return self.widened(float(values[_SURFACE_PIXELS]), float(values[-_SURFACE_PIXELS]))
 
@@ -121,9 +121,10 @@ def find_disparity_range(views: ViewArray, device: torch.device) -> Span:
 def _checked_end(
     coarse: CoarseDisparity, patch: Callable[[NDArray[np.intp]], Tensor], sign: int
 ) -> float:
-    """Return the largest `sign` × disparity of the coarse map that full-size patches bear out.
+    """Return the largest `sign` × disparity of the coarse map that full-size patches confirm.
 
-    `patch` gives the confident disparities about a (y, x) pixel of the full-size views.
+    `sign` is 1 for the near end of the range, and -1 for the far end. `patch` gives the confident
+    disparities around a (y, x) pixel of the full-size views.
     """
     values, remaining, confirmed = sign * coarse.disparity, coarse.confident(), -math.inf
     tolerance = _TOLERANCE_LABELS * coarse.label_px

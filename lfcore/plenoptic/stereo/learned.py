@@ -49,16 +49,20 @@ def learned_disparity(
     device: torch.device,
     report: ProgressCallback = lambda share: None,
 ) -> tuple[Tensor, Tensor]:
-    """Return the centre view's disparity within `span`, and its confidence from 0 to 1.
+    """Return the centre view's disparity, searched within `span`, and its confidence from 0 to 1.
 
-    Both are (height, width). The confidence estimates the chance that the error shifts the
-    outermost view in use by less than 0.28 pixels.
+    Both are (height, width). The confidence estimates the chance that the disparity's error, times
+    the steps to the outermost view in use, is below 0.28 pixels. With 9×9 views, that is an error
+    of 0.07 pixels.
     """
     return solve_sweep(sweep_for_span(views, span, device), views.shape[2:4], report)
 
 
 def reach_for(grid: tuple[int, int], span: Span) -> int:
-    """Return how many steps from the centre of the grid a sweep over this span takes its views."""
+    """Return how many steps from the centre view a sweep over this span should take its views.
+
+    A wide span gets a shorter reach, which keeps its labels to about `_LABELS_WANTED`.
+    """
     return int(min(max(grid) // 2, max(1, _LABELS_WANTED / 2 / (span[1] - span[0] + 1e-6))))
 
 
@@ -81,13 +85,16 @@ def sweep_for_span(
 
 
 def brightness_gain(views: ViewArray, device: torch.device) -> float:
-    """Return the factor, 1 or more, that brings dark views up to the level that the networks
-    expect. Ten bits that are kept in sixteen need one, for example."""
+    """Return the factor, 1 or more, that brings dark views up to the level that networks expect.
+
+    Views of 10 bits that are stored in 16 without scaling need such a gain, for example.
+    """
     step = 1 + math.isqrt(views[0, 0].size) // _GAIN_SAMPLES
     return _gain_for(views_at_offsets(views[:, :, ::step, ::step], [(0, 0)], device)[0])
 
 
 def _gain_for(view: Tensor) -> float:
+    """Return the factor, 1 or more, that brightens a dark (3, height, width) view from 0 to 1."""
     top = float(view.amax(0).flatten()[::7].quantile(_HIGHLIGHT_QUANTILE))
     return _LEAST_HIGHLIGHT / top if 0 < top < _LEAST_HIGHLIGHT else 1.0
 
@@ -164,14 +171,18 @@ def solve_tile(
 
 
 def _texture_mask(detail: Tensor) -> Tensor:
-    """Return (height, width) weights that are 1 near any texture, and fall to 0 well inside a blank
-    area such as a burnt-out sky, where the network can only guess."""
+    """Return (height, width) weights from the centre view's (1, height, width) fine `detail`.
+
+    They are 1 near any texture, and fall to 0 well inside a blank area such as a burnt-out sky,
+    where the network can only guess.
+    """
     near = max_pool2d(max_pool2d(detail.abs(), 8), 5, 1, 2)
     share: Tensor = interpolate((255 * near).clamp(max=1)[None], scale_factor=8, mode="bilinear")
     return share[0, 0]
 
 
 def _report_part(report: ProgressCallback, index: int, count: int, share: float) -> None:
+    """Report that this `share` of part `index`, of `count` equal parts, is done."""
     report((index + share) / count)
 
 
@@ -181,9 +192,10 @@ def _run_in_parallel(
     device: torch.device,
     report: ProgressCallback,
 ) -> None:
-    """Do the work on several windows at once, since each is too small to share among the cores.
+    """Call `work` for each window, which is a rectangle of a tile, on several threads of a CPU.
 
-    `report` is called on this thread. If it raises, the windows that have not begun never do.
+    One window is too small to share among the cores. `report` is called on this thread. If it
+    raises, the windows that have not begun are cancelled.
     """
     cores = torch.get_num_threads()
     if device.type != "cpu" or min(cores, len(windows)) == 1:

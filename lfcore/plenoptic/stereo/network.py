@@ -32,10 +32,10 @@ _VOXELS_AT_ONCE = 1_200_000
 
 @dataclass(frozen=True)
 class LabelEstimate:
-    """A label estimate is the network's output for one tile, in labels from the sweep's first.
+    """A label estimate is the network's disparity for one tile, as indices into the sweep's labels.
 
     Each pixel has three candidates: its own initial estimate, and the farthest and the nearest
-    within two pixels of it. At an edge, that lets it join the surface on either side.
+    estimate within two pixels of it. So a pixel at an edge can join the surface on either side.
     """
 
     log_probabilities: Tensor  # (labels, height, width)
@@ -51,8 +51,11 @@ class LabelEstimate:
 
 
 class DisparityNetwork(nn.Module):
-    """The disparity network reads a plane sweep: call `condense` on its costs, and then the network
-    itself on the result. Its attributes' names are those of the weights in model files."""
+    """The disparity network turns a plane sweep's costs into a `LabelEstimate`.
+
+    Call `condense` on the costs, and then the network itself on the result. The attributes' names
+    are those of the weights in model files.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -85,11 +88,12 @@ class DisparityNetwork(nn.Module):
                 parameter.data = parameter.data.movedim(1, -1).contiguous().movedim(-1, 1)
 
     def condense(self, costs: Tensor, labels: range) -> tuple[Tensor, Tensor]:
-        """Reduce a window's (COST_CHANNELS, labels, height, width) costs to a few channels.
+        """Reduce (COST_CHANNELS, labels, height, width) costs to a few channels, the *evidence*.
 
-        Return this evidence in blocks of 2×2×2 voxels, (labels / 2, 8 × EVIDENCE_CHANNELS, height /
-        2, width / 2), and each channel's lowest cost, (COST_CHANNELS, height, width). Pixels do not
-        affect each other here, so a window may be as small as suits the cache.
+        Return the evidence in blocks of 2×2×2 voxels, as
+        (labels / 2, 8 × EVIDENCE_CHANNELS, height / 2, width / 2), and each channel's lowest cost,
+        as (COST_CHANNELS, height, width). Pixels do not affect each other here, so a tile may be
+        condensed in parts as small as suits the processor's cache.
         """
         lowest = costs.amin(1)
         flat = lowest.flatten(1)
@@ -109,8 +113,10 @@ class DisparityNetwork(nn.Module):
     def forward(
         self, evidence: Tensor, lowest: Tensor, centre: Tensor, labels: range
     ) -> LabelEstimate:
-        """Estimate a tile's disparity from what `condense` gave for it, and from `centre`, its (4,
-        height, width) part of the centre view as the sweep holds it."""
+        """Estimate a tile's disparity from the `evidence` and `lowest` costs that `condense` gave.
+
+        `centre` is the tile's (4, height, width) part of the centre view, from `PlaneSweep.centre`.
+        """
         around = avg_pool2d(pad(centre[:3], (1,) * 4, mode="replicate"), 3, 1)
         detail = torch.cat([centre[:3] - around, centre[3:]])
         picture = [2 * centre[:3] - 1, _signed_log(100 * detail), 8 * centre[3:], lowest / 4 + 1]
@@ -121,7 +127,8 @@ class DisparityNetwork(nn.Module):
     def _aggregate(self, evidence: Tensor, guide: Tensor, labels: range) -> Tensor:
         """Spread the evidence over the image, and return (labels, height, width) logits.
 
-        Working on blocks of 2×2×2 voxels keeps the full resolution at an eighth of the cost.
+        `guide` holds features of the centre view, as (1, channels, height, width). Working on
+        blocks of 2×2×2 voxels keeps the full resolution at an eighth of the cost.
         """
         half = self.guide_half(guide)
         quarter = self.guide_quarter(relu(half))
@@ -154,7 +161,7 @@ class DisparityNetwork(nn.Module):
         return logits.view(len(labels), *guide.shape[2:])
 
     def _refine(self, log_probabilities: Tensor, evidence: Tensor, guide: Tensor) -> LabelEstimate:
-        """Find each pixel's candidates between the labels, and correct and rank them."""
+        """Find each pixel's three candidate disparities, and correct and rank them."""
         last = len(log_probabilities) - 1
         peak = log_probabilities.max(0, keepdim=True).indices
         near = peak + torch.arange(-2, 3, device=peak.device)[:, None, None]
@@ -202,7 +209,10 @@ def save_network(network: DisparityNetwork, path: Path, training: Mapping[str, A
 
 
 class _UNetLevel(nn.Module):
-    """A level is one scale of the 3D U-Net, around the `inner` ones. Only the image axes shrink."""
+    """A level is one scale of the 3D U-Net, and holds the coarser scales as `inner`.
+
+    From one scale to the next, height and width are halved, but the labels are not.
+    """
 
     def __init__(self, width: int, inner: "_UNetLevel | None") -> None:
         super().__init__()
@@ -225,8 +235,10 @@ class _UNetLevel(nn.Module):
 
 
 def _to_blocks(evidence: Tensor) -> Tensor:
-    """Pack (channels, labels, height, width) into blocks of 2×2×2 voxels, as (labels / 2, 8 ×
-    channels, height / 2, width / 2)."""
+    """Pack (channels, labels, height, width) into blocks of 2×2×2 voxels.
+
+    The result is (labels / 2, 8 × channels, height / 2, width / 2).
+    """
     _, labels, height, width = evidence.shape
     blocks = evidence.view(-1, labels // 2, 2, height // 2, 2, width // 2, 2)
     # Two copies along whole rows are several times faster than one that gathers pairs.
@@ -235,7 +247,10 @@ def _to_blocks(evidence: Tensor) -> Tensor:
 
 
 def _evidence_at(blocks: Tensor, label: Tensor) -> Tensor:
-    """Read packed evidence at (N, height, width) labels, as (channels, N, height, width)."""
+    """Read evidence, packed by `_to_blocks`, at (N, height, width) indices of labels.
+
+    The result is (channels, N, height, width).
+    """
     y, x = (torch.arange(size, device=label.device) for size in label.shape[1:])
     y, (_, _, rows, columns) = y[:, None], blocks.shape
     block = (label // 2 * rows + y // 2) * columns + x // 2
@@ -245,9 +260,10 @@ def _evidence_at(blocks: Tensor, label: Tensor) -> Tensor:
 
 
 def _conv_plane(layer: nn.Conv3d, images: Tensor, plane: int = 0) -> Tensor:
-    """Apply one plane of a 3D convolution's kernel to a batch of images.
+    """Apply one `plane` of a 3D convolution's kernel, as a 2D convolution, to a batch of images.
 
-    On so few labels, torch would take a 3D routine that in 32 bits is five times slower.
+    The batch's axis holds the labels. For so few, torch's 3D routine is five times slower in
+    float32.
     """
     bias = None if plane else layer.bias
     return conv2d(images, layer.weight[:, :, plane], bias, layer.stride[1:], layer.padding[1:])

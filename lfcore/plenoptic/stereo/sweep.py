@@ -1,8 +1,9 @@
-"""The plane sweep: how unlike the centre view the others are, at each candidate disparity.
+"""The plane sweep: how much the other views differ from the centre view, at each disparity.
 
-Only the views on eight rays from the centre take part, and each ray keeps its own costs. What
-hides a point on one ray seldom does so on the opposite one, so occlusions show as a pattern.
-Candidates are *labels*: label j shifts the outermost view by j/2 pixels, whatever the grid.
+A *ray* is a line of views from the centre of the grid, along a row, a column or a diagonal. Only
+the views on these eight rays take part, and each ray keeps its own costs. What hides a point on one
+ray seldom does so on the opposite one, so occlusions show as a pattern. The candidate disparities
+are *labels*: label j shifts the outermost view by j/2 pixels, whatever the grid.
 """
 
 import math
@@ -66,7 +67,10 @@ class PlaneSweep:
 
     @classmethod
     def of(cls, views: Tensor, rays: Rays, labels: range) -> Self:
-        """Sweep (N, 3, height, width) views from 0 to 1, in the order of `distinct_offsets`."""
+        """Return the sweep of (N, 3, height, width) views.
+
+        Their values run from 0 to 1, and their order is that of `distinct_offsets(rays)`.
+        """
         margin = max(-labels.start, labels.stop) // 2 + 4
         padded = {}
         for offset, view in zip(distinct_offsets(rays), views, strict=True):
@@ -89,7 +93,7 @@ class PlaneSweep:
         return height - 2 * self.margin, width - 2 * self.margin
 
     def centre(self, window: Rect) -> Tensor:
-        """Return a window of the centre view as (4, height, width): RGB and fine detail."""
+        """Return a window of the centre view as (4, height, width): RGB, and band-passed grey."""
         return self._crop((0, 0), *window)
 
     def costs(self, window: Rect, buffer: Tensor) -> Tensor:
@@ -127,8 +131,8 @@ class PlaneSweep:
     ) -> None:
         """Add one view's weighted squared differences from `centre` to `colour` and `detail`.
 
-        Both are (labels, height, width). Labels that lie a period apart shift the view by the same
-        fraction of a pixel, so they share one interpolation and are strided views of it.
+        The view lies at `offset`, and both sums are (labels, height, width). Labels that shift it
+        by the same fraction of a pixel share one interpolated image, and read that through strides.
         """
         scale = self.labels_per_px
         period = scale // math.gcd(scale, *offset)
@@ -160,9 +164,10 @@ class PlaneSweep:
 
 
 def _shift_by_fraction(image: Tensor, axis: int, part: float) -> tuple[Tensor, float]:
-    """Sample an image `1 + part` pixels further along an axis, which shrinks by three pixels.
+    """Return an image sampled `1 + part` pixels further along `axis`, for 0 ≤ part < 1.
 
-    Also return the share of white noise's power that the cubic interpolation keeps.
+    That axis shrinks by three pixels. Also return the share of white noise's power that the cubic
+    interpolation keeps.
     """
     size = image.shape[axis] - 3
     if not part:

@@ -24,7 +24,7 @@ from ..stereo.network import LABEL_MULTIPLE, DisparityNetwork, LabelEstimate, sa
 from ..stereo.sweep import PlaneSweep, distinct_offsets, ray_offsets
 from .scenes import LayeredScene, photograph
 
-# Each phase's steps and learning rate. The second adds freshly decoded lenslet views.
+# Each phase's steps and learning rate. The second adds the correlated noise of Lytro views.
 _PHASES = (14_000, 3e-3), (4_400, 1.5e-3)
 # The side of an example, and how much larger the scene is from which it is cut.
 _CROP_PX, _SPARE_PX = 80, 12
@@ -53,6 +53,7 @@ class SweptScene:
 
     @property
     def nbytes(self) -> int:
+        """Return the memory that the costs take, which is nearly all of the example's."""
         return self.costs.nbytes
 
     def estimate(self, model: DisparityNetwork) -> LabelEstimate:
@@ -93,10 +94,10 @@ class SweptScene:
 def _random_swept_scene(
     seed: tuple[int, ...], device: torch.device, *, decoded: bool
 ) -> SweptScene:
-    """Render a random scene through a random camera, and sweep a crop of it.
+    """Render a random scene through a random camera, and return the costs of a crop of it.
 
-    Some sides of the crop are the image's own. With `decoded`, more of the cameras have lenslets,
-    and most of those have the correlated noise of freshly decoded views.
+    The crop may touch the image's border. With `decoded`, more of the cameras have lenslets, and
+    most of those have noise that is correlated between views, as in a decoded Lytro capture.
     """
     rng = np.random.default_rng(seed)
     side = int(rng.choice(list(_GRID_CHANCES), p=list(_GRID_CHANCES.values())))

@@ -1,7 +1,7 @@
 """Random outlines and textures for the surfaces of a scene, on a square canvas.
 
-Lengths are in texels, and textures in linear light. The numbers here define the distribution that
-the installed networks learned from.
+Lengths are in texels, which are the canvas' pixels, and textures are in linear light. The numbers
+here define the distribution that the installed networks learned from.
 """
 
 import math
@@ -92,8 +92,10 @@ def random_texture(rng: np.random.Generator, side: int, contrast: float) -> Tens
 
 
 def _random_axes(rng: np.random.Generator, side: int) -> tuple[Tensor, Tensor]:
-    """Return two (side, side) coordinates about a random point. The axes are turned at random, or
-    are nearly upright, as those of built things are."""
+    """Return two (side, side) maps of perpendicular coordinates, about a random point.
+
+    The axes are turned at random, or are nearly upright, as the edges of built things are.
+    """
     angle = rng.uniform(0, math.pi)
     if rng.random() < 0.25:
         angle = rng.integers(2) * math.pi / 2 + rng.normal(0, 0.03)

@@ -25,7 +25,7 @@ _TEXELS_PER_PX = 2
 
 @dataclass(frozen=True)
 class _Surface:
-    """A surface is a set of maps over the canvas, as the centre view sees them."""
+    """A surface is one layer of a scene, as square maps of how the centre view sees it."""
 
     paint: Tensor  # (4, side, side): light times coverage, and coverage
     disparity: Tensor  # (1, side, side)
@@ -37,8 +37,7 @@ class _Surface:
 
 @dataclass(frozen=True)
 class LayeredScene:
-    """A scene is a stack of textured surfaces, flat or curved, that hide and cut through each
-    other.
+    """A layered scene is a stack of textured surfaces, flat or curved, that may hide each other.
 
     Its views have this (height, width) `shape`. The surfaces reach `margin` pixels further, so that
     they fill the outer views too.
@@ -140,8 +139,9 @@ def photograph(
     """Turn (N, 3, height, width) linear light into noisy 8-bit views, as floats from 0 to 1.
 
     `noise` is about the standard deviation at mid grey. A lenslet camera's `soft` views differ in
-    brightness, by up to `flicker`, and demosaicing spreads their noise. Given the views' (N, 2)
-    `offsets`, neighbours share noise, as they do when freshly decoded.
+    brightness, with a relative standard deviation of up to `flicker`, and demosaicing blurs their
+    noise. Given the views' (N, 2) `offsets`, neighbouring views share noise, as they do in a
+    decoded Lytro capture.
     """
     grain = torch.from_numpy(rng.standard_normal(light.shape, dtype=np.float32))
     grain = torch.lerp(grain, grain[:, :1], rng.random())
@@ -166,8 +166,10 @@ def render_light_field(
     *,
     soft: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Render a random scene, and return its (rows, columns, height, width, 3) 8-bit views and the
-    centre view's true (height, width) disparity."""
+    """Render a random scene, and return its views and the centre view's true disparity.
+
+    The views are (rows, columns, height, width, 3) in 8 bits, and the disparity is (height, width).
+    """
     rng = np.random.default_rng(seed)
     scene = LayeredScene.random(rng, shape, disparities, max(grid) // 2, soft=soft)
     offsets = torch.cartesian_prod(*(torch.arange(count) - count // 2 for count in grid))
@@ -178,10 +180,10 @@ def render_light_field(
 
 
 def _shared_grain(rng: np.random.Generator, offsets: Tensor, shape: torch.Size) -> Tensor:
-    """Return noise that is correlated between the views at these offsets.
+    """Return noise of this (N, 3, height, width) `shape`, correlated between views at `offsets`.
 
-    Neighbouring views are read from neighbouring sensor pixels, and all through the same lenslets.
-    Either makes noise that passes for a texture in the plane of focus.
+    Neighbouring views are read from neighbouring sensor pixels, and all views through the same
+    lenslets. Both give noise that looks like a texture in the plane of focus.
     """
     grain = torch.from_numpy(rng.standard_normal((len(offsets) + 1, *shape[1:]), dtype=np.float32))
     grey, hue = grain.mean(1, keepdim=True), grain - grain.mean(1, keepdim=True)
@@ -203,8 +205,11 @@ def _shared_grain(rng: np.random.Generator, offsets: Tensor, shape: torch.Size) 
 def _relief(
     rng: np.random.Generator, inside: Tensor, scale: float, steep: bool
 ) -> tuple[Tensor, Tensor]:
-    """Draw a slanted, and often curved, surface. Return two (side, side) maps: its shift in the
-    outermost view, in pixels, and the factor by which a lamp shades it."""
+    """Draw the shape of a slanted, and often curved, surface with the outline `inside`.
+
+    Return two (side, side) maps: the surface's shift in the outermost view, in pixels, and the
+    factor by which a lamp shades it.
+    """
     side = len(inside)
     position = (torch.arange(side) - side / 2) / _TEXELS_PER_PX
     slant = rng.normal(0, log_uniform(rng, 0.003, 0.07) * min(1, 300 / side), 2)

@@ -31,15 +31,17 @@ _LONE_BLOCK_SHARE, _BRIGHTENED_SHARE = 0.15, 0.3
 
 @dataclass(frozen=True)
 class BlockBatch:
-    """A block batch holds the blocks of a few examples, from which each step picks some.
+    """A block batch holds the training blocks of a few examples, from which each step picks some.
 
-    A block is a tuple of the model's input tensors, followed by the true new views.
+    A block is a small square of input views, stored as a tuple of the model's input tensors
+    followed by the true new views.
     """
 
     blocks: list[tuple[Tensor, ...]]
 
     @property
     def nbytes(self) -> int:
+        """Return the memory that the blocks' tensors take."""
         return sum(part.nbytes for block in self.blocks for part in block)
 
     def errors(self, model: UpsamplingModel, chosen: list[int]) -> Tensor:
@@ -52,8 +54,8 @@ class BlockBatch:
     def loss(self, model: UpsamplingModel, rng: np.random.Generator, minibatch_size: int) -> Tensor:
         """Return the loss on `minibatch_size` random blocks.
 
-        The paper's models take the L1 error of the luma. The slim model takes the logarithms of
-        each block's L2 and L1 errors.
+        A `PaperModel` takes the L1 error of the luma. A `SlimModel` takes the logarithms of each
+        block's L2 and L1 errors.
         """
         chosen = rng.choice(
             len(self.blocks), minibatch_size, replace=minibatch_size > len(self.blocks)
@@ -77,8 +79,11 @@ class BlockBatch:
 def view_training_task(
     model: UpsamplingModel, training: ExampleSource, held_out: ExampleSource, seed: int
 ) -> TrainingTask:
-    """Return the training loop's task: batches of the `training` examples, and validation by the
-    mean PSNR of a few fixed batches of the `held_out` ones."""
+    """Return the training loop's task for a view model.
+
+    It trains on batches of the `training` examples, and validates by the mean PSNR of a few fixed
+    batches of the `held_out` ones.
+    """
     validation = [
         _make_batch(model, held_out, (seed, 1, index)) for index in range(_VALIDATION_BATCHES)
     ]
@@ -100,7 +105,7 @@ def _make_batch(
 def _plain_blocks(
     model: UpsamplingModel, examples: ExampleSource, rng: np.random.Generator, device: torch.device
 ) -> list[tuple[Tensor, ...]]:
-    """Return one block for a model of the paper: the input views, and the true new ones."""
+    """Return a list of one block for a `PaperModel`: the input views, and the true new ones."""
     views = examples.draw(rng, model.config.outputs, PATCH_PX).views
     given = itertools.product(range(0, len(views), model.factor), repeat=2)
     corners = torch.unflatten(views_at(views, given, device), 0, (model.config.inputs,) * 2)
@@ -110,10 +115,10 @@ def _plain_blocks(
 def _warped_blocks(
     model: UpsamplingModel, examples: ExampleSource, rng: np.random.Generator, device: torch.device
 ) -> list[tuple[Tensor, ...]]:
-    """Return the warped blocks of one example for the slim model, each cut to a patch.
+    """Return the warped blocks of one example for a `SlimModel`, each cut to a patch.
 
-    Most examples give the four blocks of 3×3 input views. Some give a lone block, whose disparity
-    is poorer, so that the model learns to cope with a 2×2 grid too.
+    Most examples have 3×3 input views, and give their four 2×2 blocks. Some have only 2×2, whose
+    disparity is poorer, so that the model learns to cope with such a grid too.
     """
     example = examples.draw(rng, 3 if rng.random() < _LONE_BLOCK_SHARE else 5, PATCH_PX + SPARE_PX)
     views, (low, high) = example.views, example.span

@@ -12,8 +12,10 @@ from lfcore.simulation.noise import log_uniform
 from ..light_field import Span, ViewArray
 from .scenes import LayeredScene, photograph
 
-# The paper cuts about this many patches from its light fields, this far apart.
-_PAPER_PATCHES, _STRIDE_PX = 73_000, 32
+# The DDASR paper cuts about this many patches from its light fields.
+_PAPER_PATCHES = 73_000
+# An epoch of a user's light fields counts one patch for each step of this size.
+_STRIDE_PX = 32
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class ExampleSource(Protocol):
 class RenderedExamples:
     """This source renders a new scene for each example, three in ten through a lenslet camera.
 
-    A scene's disparities span at most `widest_px` from front to back, between adjacent views.
+    `widest_px` is the largest width of a scene's range of disparities, in pixels per step between
+    the rendered views.
     """
 
     widest_px: float
@@ -74,7 +77,7 @@ class RenderedExamples:
         return ViewExample(views.contiguous().numpy(), (low, low + depth))
 
     def count(self, side: int, pixels: int) -> int:
-        """Return the size of the paper's training set, since rendered scenes never run out."""
+        """Return the size of the DDASR paper's training set, as rendered scenes never run out."""
         return _PAPER_PATCHES
 
 
@@ -102,7 +105,7 @@ class PatchExamples:
         return ViewExample(np.ascontiguousarray(views), field.span)
 
     def count(self, side: int, pixels: int) -> int:
-        """Return the number of patches, with one for every 32 pixels and every other view."""
+        """Return how many patches the fields hold, at strides of 32 pixels and two views."""
         total = 0
         for field in self.fields:
             spare = np.maximum(0, np.subtract(field.views.shape[:4], (side, side, pixels, pixels)))

@@ -100,6 +100,7 @@ def _split(fields: list[ViewExample], first: Path) -> tuple[PatchExamples, Patch
     """Return the examples to learn from, and the held-out ones.
 
     The last tenth of the light fields is held out, or of a single one, a strip at its right.
+    `first` is the path that an error names if that single one is too narrow.
     """
     if len(fields) > 1:
         cut = len(fields) - math.ceil(len(fields) / 10)

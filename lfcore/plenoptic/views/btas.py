@@ -1,7 +1,8 @@
 """BTAS, block traversal angular super-resolution (Shi and Zhou).
 
-A model for a small block of views goes over a grid of any size. Blocks share their outer views,
-and a new view that two of them make is their mean.
+A model for a small block of views is applied, block by block, to a grid of any size. Adjacent
+blocks share their outer views. Where several blocks make the same new view, the results are
+averaged.
 """
 
 import itertools
@@ -36,7 +37,7 @@ _Place = tuple[int, int]
 UPSAMPLING_STAGE = "Making new views"
 # A smaller tile would be mostly margin.
 _SMALLEST_TILE_PX = 96
-# A GPU's tile is as large as a processor's for each such share of its memory, up to a limit.
+# A GPU's tile has a CPU tile's pixels for each so many bytes of its memory, up to so many times.
 _CARD_SHARE_BYTES, _MOST_SHARES = 2**31, 8
 
 
@@ -80,9 +81,9 @@ def upsample_views(
 ) -> LightField:
     """Return the light field with new views between its own, which stay exactly as they are.
 
-    `span` is its range of disparities, if that is known. New views that are not `wanted`, by their
-    place in the dense grid, stay black. The work is done on the model's device, in tiles of
-    `tile_px` or of a size that suits the device.
+    `span` is the light field's range of disparities, if that is known. `wanted` says whether to
+    make the new view at a (row, column) of the dense grid, and the others stay black. The work is
+    done on the model's device, in tiles of `tile_px` or of a size that suits the device.
     """
     grid, factor, device = dense_grid(field, model), model.factor, model.device
     dense = np.zeros((*grid, *field.shape, 3), field.views.dtype)
@@ -126,7 +127,10 @@ def upsample_views(
 
 
 def _blocks(grid: tuple[int, int], side: int) -> list[_Place]:
-    """Return the first corner of each block. Blocks that share an anchor follow each other."""
+    """Return the (row, column) of the top left view of each `side`×`side` block in a grid.
+
+    Blocks that are warped by the same view's disparity (see `anchor_index`) follow each other.
+    """
     tops, lefts = ({*range(0, count - side, side - 1), count - side} for count in grid)
     blocks = itertools.product(tops, lefts)
     return sorted(blocks, key=lambda block: (*map(anchor_index, block, grid), *block))
@@ -161,8 +165,11 @@ def _input_views(views: ViewArray, side: int, device: torch.device, top: int, le
 
 
 class _ViewAccumulator:
-    """An accumulator averages each new view over the blocks that make it, and writes it to `dense`
-    as soon as the last of them has. `block_counts` is 0 for a view that is not wanted."""
+    """An accumulator averages each new view over the blocks that make it.
+
+    It writes a view to `dense` once the last of those blocks is added. `block_counts` gives their
+    number for each view's (row, column), and is 0 for a view that is not wanted.
+    """
 
     def __init__(self, dense: ViewArray, block_counts: Counter[_Place], gain: float) -> None:
         self._dense, self._block_counts, self._pending = dense, block_counts, block_counts.copy()
@@ -170,7 +177,10 @@ class _ViewAccumulator:
         self._sums: dict[_Place, Tensor] = {}
 
     def add(self, places: list[_Place], views: Tensor) -> None:
-        """Add one block's (N, 3, height, width) views, which are `gain` times too bright."""
+        """Add one block's (N, 3, height, width) views, which lie at `places` in the dense grid.
+
+        They were brightened by `gain`, which is undone when they are written.
+        """
         for place, view in zip(places, views, strict=True):
             if not self._block_counts[place]:
                 continue

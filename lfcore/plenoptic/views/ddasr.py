@@ -1,7 +1,8 @@
 """DDASR, the deep disentangling network for angular super-resolution (Shi and Zhou).
 
-Features are macro-pixel images, (batch, channels, height × A, width × A) for A×A views: the views'
-pixels of one place lie side by side. Channels are last in memory.
+It makes B×B views from A×A. Its features are macro-pixel images,
+(batch, channels, height × A, width × A). A *macro-pixel* is the A×A square that holds the same
+pixel of every view. Channels are last in memory.
 """
 
 from collections.abc import Callable, Iterable
@@ -28,10 +29,12 @@ _STRIP_ROWS = 64
 
 @dataclass(frozen=True)
 class DdasrConfig:
-    """A configuration sizes a DDASR that makes `outputs`×`outputs` views of `inputs`×`inputs`.
+    """A configuration sizes a DDASR that makes `outputs`×`outputs` views from `inputs`×`inputs`.
 
-    `blocks` counts the blocks of each group, and `width` the channels. The paper's four ablations
-    change `blocks`, `attention`, `angular_kernel` and `dense`. Model files store these fields.
+    The network is a series of groups of disentangling blocks, and `blocks` has the number in each
+    group. `width` counts the channels. `attention` turns channel attention on, `angular_kernel` is
+    the kernel's side across macro-pixels, and `dense` connects each layer to all earlier ones in
+    its chain. Model files store these fields.
     """
 
     inputs: int = 2
@@ -57,7 +60,10 @@ class DdasrConfig:
 
 
 class Ddasr(nn.Module):
-    """The network makes B×B views of A×A, with these numbers of `channels` in and out."""
+    """DDASR makes B×B views from A×A, where A is `config.inputs` and B is `config.outputs`.
+
+    `channels` is the number of channels of an input view and of an output view.
+    """
 
     def __init__(self, config: DdasrConfig, channels: tuple[int, int] = (1, 1)) -> None:
         super().__init__()
@@ -111,17 +117,23 @@ def to_views(image: Tensor, side: int) -> Tensor:
 
 
 def _pixel_shuffle(x: Tensor, rows: int, columns: int) -> Tensor:
-    """Spread channels over `rows`×`columns` pixels. Unlike torch's pixel shuffle, it takes the
-    channels as (rows, columns, the rest), and so moves whole runs of memory."""
+    """Spread each pixel's channels over `rows`×`columns` pixels of a larger image.
+
+    Unlike torch's pixel shuffle, this reads the channels as (rows, columns, the rest), and so moves
+    whole runs of memory.
+    """
     batch, _, height, width = x.shape
     runs = torch.unflatten(x.movedim(1, -1), -1, (rows, -1)).transpose(2, 3)
     return runs.reshape(batch, height * rows, width * columns, -1).movedim(-1, 1)
 
 
 class _Chain(nn.Module):
-    """A chain is the paper's layer-by-layer concatenation: parts in series, whose outputs are
-    joined and fused. The groups and the whole network are `residual` chains, in which channel
-    attention weighs the outputs first, and the input is added."""
+    """A chain runs its `parts` in series, concatenates their outputs, and fuses them to one.
+
+    This is the paper's layer-by-layer concatenation. In a `residual` chain, channel attention
+    weighs the outputs first, and the input is added to the result. The groups of blocks, and the
+    series of groups, are such chains.
+    """
 
     def __init__(self, parts: Iterable[nn.Module], config: DdasrConfig, *, residual: bool) -> None:
         super().__init__()
@@ -208,6 +220,7 @@ def _spatial_conv(channels: int, width: int, side: int) -> nn.Conv2d:
 
 
 def _attention(channels: int) -> Callable[[Tensor], Tensor]:
+    """Return a channel attention, which maps the channels' means to weights from 0 to 1."""
     hidden = max(4, channels // 4)
     return nn.Sequential(
         nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, channels), nn.Sigmoid()

@@ -62,6 +62,7 @@ class UpsamplingModel(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Return the device that holds the model's weights."""
         return next(self.parameters()).device
 
     @property
@@ -75,13 +76,16 @@ class UpsamplingModel(nn.Module):
         return _TILE_FEATURES // (self.config.inputs**2 * self.config.width)
 
     def forward(self, block: Any, attention: AttentionWeights) -> Tensor:
-        """Return the block's new views as (batch, new, 3, height, width), from 0 to 1 but not
-        clipped. Each subclass takes its own kind of `block`."""
+        """Return the block's new views as (batch, new, 3, height, width), from 0 to 1 unclipped.
+
+        Each subclass takes its own kind of `block`. The first tile of a block fills the empty
+        dictionary `attention` with its channel weights, and later tiles reuse them.
+        """
         raise NotImplementedError
 
 
 class PaperModel(UpsamplingModel):
-    """The paper's model runs DDASR on the luma of (batch, A, A, 3, height, width) views.
+    """The DDASR paper's model, which runs that network on the luma of a block of views.
 
     The network's output is added to the interpolation between the neighbouring views, and the
     colour stays as interpolated.
@@ -93,6 +97,10 @@ class PaperModel(UpsamplingModel):
         _zero_weights(self.network.head)
 
     def forward(self, block: Tensor, attention: AttentionWeights) -> Tensor:
+        """Return the (batch, new, 3, height, width) new views of A×A input views.
+
+        `block` is (batch, A, A, 3, height, width), from 0 to 1.
+        """
         with reduced_precision(block.device):
             residual = self.network(8 * (luma(block)[:, :, :, None] - 0.5), attention)
         rows, columns = zip(*self.new_places, strict=True)
@@ -101,10 +109,10 @@ class PaperModel(UpsamplingModel):
 
 
 class SlimModel(UpsamplingModel):
-    """The slim model, which is fast on a processor, corrects the first guess of a `WarpedBlock`.
+    """The slim model, which is fast on a CPU, corrects the first guess of a `WarpedBlock`.
 
-    DDASR-S reads the warped corners together, at a quarter of their size. Two layers at half size
-    then weigh each pixel's alternatives, and add a residual.
+    A narrow DDASR reads the block's four warped views together, at a quarter of their size. Two
+    layers at half size then weigh each pixel's `alternatives`, and add a residual.
     """
 
     def __init__(self, preset: str, config: DdasrConfig) -> None:
@@ -120,13 +128,16 @@ class SlimModel(UpsamplingModel):
 
     @property
     def margin_px(self) -> int:
+        """Return the margin that a tile needs for the layers, without that for the warping."""
         return _SLIM_MARGIN_PX
 
     @property
     def tile_pixels(self) -> int:
+        """Return the number of pixels in a tile for which DDASR or the warping takes a gigabyte."""
         return min(_SLIM_TILE_PIXELS, _SHRINK**2 * super().tile_pixels)
 
     def forward(self, block: WarpedBlock, attention: AttentionWeights) -> Tensor:
+        """Return the (batch, 5, 3, height, width) new views: the block's guesses, corrected."""
         height, width = block.guess.shape[-2:]
         features = block.features.flatten(0, 1)
         if height % _SHRINK or width % _SHRINK:
@@ -161,7 +172,10 @@ class SlimModel(UpsamplingModel):
     def _context(
         self, details: list[Tensor], features: Tensor, attention: AttentionWeights
     ) -> Tensor:
-        """Run DDASR on the four corners, and return each new view's features at a quarter size."""
+        """Run DDASR on the block's four input views, and return features for each new view.
+
+        They are (batch × 5, channels, height / 4, width / 4).
+        """
         brief = relu(torch.cat([self.brief(detail) for detail in details]))
         brief = torch.unflatten(brief, 0, (-1, len(self.new_places)))
         beside = brief[:, _NEW_VIEWS_BESIDE].flatten(2, 3)

@@ -1,7 +1,8 @@
-"""Warping the corners of a 2×2 block of views to the five views between them, for the slim model.
+"""Warping the views of a 2×2 block to the five new views between them, for the slim model.
 
-Places are (row, column) in steps between the input views, from the block's first corner. The near
-layer is the nearest surface about a pixel, and the far layer the farthest.
+The four input views are the block's *corners*. A *place* is a (row, column) in steps between input
+views, from the top left corner. Each corner is warped by two disparity maps, or *layers*: that of
+the nearest surface around each pixel, and that of the farthest.
 """
 
 from collections.abc import Callable
@@ -40,14 +41,18 @@ _OUTSIDE_PX = 1e4
 
 @dataclass(frozen=True)
 class WarpedBlock:
-    """A warped block holds a first guess at each new view, and what could improve on it.
+    """A warped block holds a first guess at each of five new views, and what could improve on it.
 
-    `guess` is (batch, 5, 3, height, width). `alternatives`, (batch, 5, ALTERNATIVE_COUNT, 3,
-    height, width), are differences from it: to each corner warped by the near layer, to each warped
-    by the far layer, and to the plain mean of the neighbours. The last two are what blurring adds
-    to the guess and to that mean. `features`, (batch, 5, FEATURE_CHANNELS, height, width), are the
-    model's input: the luma of the first ten alternatives, each corner's weight in each layer, the
-    gap between the layers, and the luma of the guess.
+    `guess` is (batch, 5, 3, height, width).
+
+    `alternatives` is (batch, 5, ALTERNATIVE_COUNT, 3, height, width). The first nine are other
+    images less the guess: the four corners warped by the near layer, the four warped by the far
+    layer, and the interpolation of the unwarped corners. The last two are what blurring adds to the
+    guess and to that interpolation.
+
+    `features` is the model's input, (batch, 5, FEATURE_CHANNELS, height, width): the luma of the
+    first ten alternatives, each corner's weight in each layer, the difference in disparity between
+    the layers, and the luma of the guess.
     """
 
     guess: Tensor
@@ -56,10 +61,11 @@ class WarpedBlock:
 
 
 def anchor_index(start: int, count: int) -> int:
-    """Return the view whose disparity serves the block from `start`, on an axis of `count` views.
+    """Return the index of a block's *anchor*, the view by whose disparity the block is warped.
 
-    This anchor is one of the block's own views. It has a neighbour on each side if any view has,
-    and it serves the blocks on both sides.
+    Along one axis of `count` views, the block holds the views `start` and `start` + 1. The anchor
+    is the one with the odd index, so that two adjacent blocks share it. If that one is the last of
+    more than two views, the anchor is the other, which has a neighbour on each side.
     """
     return min(start | 1, max(1, count - 2))
 
@@ -68,7 +74,8 @@ class BlockWarper:
     """A block warper estimates the disparity of a grid's 2×2 blocks, and warps their corners by it.
 
     `span` is the views' range of disparities, and the results are `gain` times as bright as the
-    views. It keeps the last anchor's disparity, so ask for the blocks that share one in a row.
+    views. Only the latest disparity map is cached, so warp the blocks that have the same
+    `anchor_index` one after another.
     """
 
     def __init__(self, views: ViewArray, span: Span, gain: float, device: torch.device) -> None:
@@ -136,9 +143,10 @@ def _half_pixel_taps() -> list[list[float]]:
 
 
 def reproject_disparity(disparity: Tensor, step: _Place) -> Tensor:
-    """Return a (height, width) disparity map as the view at the offset `step` sees it.
+    """Return a (height, width) disparity map as seen from the (row, column) offset `step`.
 
-    The nearer surface wins where two meet, and what comes into sight continues the background.
+    The nearer surface wins where two overlap. Pixels that come into sight get the disparity of the
+    background beside them.
     """
     if not any(step):
         return disparity
