@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from lfcore.common.errors import InputError, check_version, prefix_errors
 
 from .atomic import atomic_write
+from .images import array_checksum
 
 NamedArrays = dict[str, NDArray[Any]]
 
@@ -94,14 +94,6 @@ def file_checksum(path: Path) -> str:
     """Return the SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def array_checksum(arrays: Iterable[NDArray[Any]], start: int = 0) -> int:
-    """Return the CRC-32 of the arrays' values, one array after another, continuing from `start`."""
-    total = start
-    for array in arrays:
-        total = zlib.crc32(array.ravel().data, total)
-    return total
 
 
 def _checksum(arrays: NamedArrays) -> int:

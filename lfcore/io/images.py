@@ -1,4 +1,4 @@
-"""The types and the size limits that all readers of images share."""
+"""The types, size limits and checksum that all readers of images share."""
 
 import math
 import zlib
@@ -55,9 +55,9 @@ def size_text(shape: tuple[int, ...]) -> str:
     return f"{shape[-1]}×{shape[-2]} pixels"
 
 
-def checksum_of(arrays: Iterable[NDArray[Any]]) -> int:
-    """Return the CRC-32 of the arrays' bytes, one array after another and each in C order."""
-    total = 0
+def array_checksum(arrays: Iterable[NDArray[Any]], start: int = 0) -> int:
+    """Return the CRC-32 of the arrays' bytes, each in C order, continuing from the CRC `start`."""
+    total = start
     for array in arrays:
         total = zlib.crc32(np.ascontiguousarray(array).data, total)
     return total

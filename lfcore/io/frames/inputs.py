@@ -12,7 +12,7 @@ import numpy as np
 from lfcore.common.errors import InputError, prefix_errors
 
 from ..folders import size_and_time
-from ..images import Frame, checksum_of
+from ..images import Frame, array_checksum
 from .formats import open_stack
 from .listing import list_series_files
 from .ndarrays import array_stack
@@ -145,7 +145,7 @@ def _scan_array(inputs: Inputs, options: InputOptions) -> FrameInput:
     if not array.size:
         raise InputError("there are no frames to reconstruct")
     stack = FrameInput(None, "", array=array).open(options, ExitStack())
-    stamp = f"{array.dtype} {array.shape} {checksum_of(array)}"
+    stamp = f"{array.dtype} {array.shape} {array_checksum(array)}"
     return FrameInput(None, stamp, stack=stack, coordinates=stack.coordinates(options), array=array)
 
 
