@@ -36,7 +36,7 @@ from lfcore.io.atomic import (
     work_path,
     writing,
 )
-from lfcore.io.images import checksum_of
+from lfcore.io.images import array_checksum
 from lfcore.io.volumes import metadata
 from lfcore.io.volumes.ome_tiff import TiffVolumes
 from lfcore.io.volumes.volume import Floats, VolumeWriter, is_zarr_name, writer_type
@@ -93,7 +93,7 @@ class Journal:
         entry = {
             "index": index,
             "volumes": [record.to_json() for record in records],
-            "crc32": checksum_of(volumes),
+            "crc32": array_checksum(volumes),
             "clock": time.time(),
         }
         self._file.write(json.dumps(entry).encode() + b"\n")
@@ -108,7 +108,7 @@ class Journal:
 
     def _is_intact(self, entry: _Entry) -> bool:
         with suppress(ValueError):  # A torn chunk does not decode.
-            return checksum_of(map(self.volumes.read, entry.records)) == entry.crc32
+            return array_checksum(map(self.volumes.read, entry.records)) == entry.crc32
         return False
 
 

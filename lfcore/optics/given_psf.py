@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfcore.common.errors import InputError
-from lfcore.io.arrays import array_checksum
+from lfcore.io.images import array_checksum
 
 # These limits apply to every PSF, whether it is given or computed.
 MAX_PSF_RADIUS_LENSLETS = 64
