@@ -1,10 +1,13 @@
 """Turn frames into volumes, in one OME-TIFF or OME-Zarr. The same command resumes."""
 
 import json
+import logging
 import sys
 import time
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -85,8 +88,8 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         result = asdict(found := estimate(*files, **options))
         verb, took = "Would write", f"{format_bytes(found.bytes)}, {format_duration(found.seconds)}"
     else:
-        watcher = _JsonProgress() if arguments.progress_as_json else None
-        result = asdict(report := reconstruct_to_file(*files, watcher=watcher, **options))
+        with _printing_json() if arguments.progress_as_json else nullcontext() as watcher:
+            result = asdict(report := reconstruct_to_file(*files, watcher=watcher, **options))
         verb, took = "Wrote", f"{report.seconds_per_frame:.2f} s a frame"
         took += _flagged_lines([report.icd[t] for t in report.flagged_frames], report.frames)
     for failure in result["failed"]:
@@ -127,3 +130,25 @@ class _JsonProgress(Progress):
         if (now := time.monotonic()) > self._next_s:
             self._next_s = now + 0.1
             print(json.dumps({"share": share, "text": text}), flush=True)
+
+
+class _JsonKeptNotes(logging.Handler):
+    """A handler that prints the note on a kept file as a line of JSON."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(json.dumps({"kept": record.getMessage()}), flush=True)
+
+
+@contextmanager
+def _printing_json() -> Iterator[Progress]:
+    """Yield a watcher that prints JSON, and meanwhile print each note on a kept file so too.
+
+    The job's report has those notes as well, but a job that is stopped or fails gives no report.
+    """
+    from lfcore.batch.recovery import kept_files_log
+
+    kept_files_log.addHandler(handler := _JsonKeptNotes())
+    try:
+        yield _JsonProgress()
+    finally:
+        kept_files_log.removeHandler(handler)

@@ -246,6 +246,15 @@ def unfinished_states(output: Path) -> list[JobState]:
     return states
 
 
+def scratch_bytes(output: Path) -> int:
+    """Return the size of the half-made files in OUT.unfinished, which the next job deletes."""
+    total = 0
+    with suppress(OSError):
+        for path in (unfinished_folder(output) / "made").rglob("*"):
+            total += path.stat().st_size
+    return total
+
+
 def discard_unfinished(output: Path) -> None:
     """Delete the unfinished work towards an output, unless a job is running on it."""
     if unfinished_folder(output).is_dir():

@@ -24,11 +24,12 @@ from lfcore.io.volumes.volume import Floats, writer_type
 
 from .engine import ChannelVolumes, VolumeBatch, assemble_batch, read_batch
 from .job import Job
-from .journal import VERSION, Journal, WorkFolder, check_space
+from .journal import VERSION, Journal, WorkFolder, check_space, scratch_bytes, unfinished_folder
 from .outputs import OutputFiles
 from .state import JobState, VolumeRecord
 
-_log = logging.getLogger(__name__)
+# It gets the note on each kept file as soon as that is written, and nothing else.
+kept_files_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,33 @@ def conflict_notes(earlier: Sequence[JobState], state: JobState, output: Path) -
     ]
 
 
+def check_room(
+    unfinished: Sequence[JobState],
+    finished: JobState | None,
+    state: JobState,
+    job: Job,
+    outputs: OutputFiles,
+) -> None:
+    """Raise InputError if the disk has no room for the job's kept files, and then for the job.
+
+    This is a dry run's forecast of `set_aside_conflicts` and `journal_to_continue`. `unfinished`
+    are the states of the journals, and `finished` is that of an output with frames to fill in.
+    """
+    output = outputs.path
+    taken_bytes = -scratch_bytes(output)
+    for saved in [finished, *unfinished] if finished else unfinished:
+        if saved.conflict(state) and saved.reconstructed():
+            path, kept = _plan_kept_file(saved, output)
+            if not path.exists():
+                taken_bytes += _volume_bytes(kept)
+                _check_space_to_keep(path, taken_bytes, output)
+            if saved is not finished:  # A journal is deleted once its volumes are kept.
+                taken_bytes -= _volume_bytes(saved)
+    current = (one for one in unfinished if not one.conflict(state) and is_current(one, state, job))
+    done_bytes = next(map(_volume_bytes, current), 0)
+    check_space(output, taken_bytes + outputs.bytes_at_work(job.shape) - done_bytes)
+
+
 def set_aside_conflicts(
     work: WorkFolder, finished: SavedVolumes | None, state: JobState, watcher: Progress
 ) -> list[str]:
@@ -121,12 +149,12 @@ def set_aside_conflicts(
 
     def set_aside(saved: SavedVolumes) -> None:
         if frames := {index // saved.state.shape[1] for index in saved.state.reconstructed()}:
-            path = _write_kept_file(saved, max(frames) + 1, work, watcher)
+            path = _write_kept_file(saved, work, watcher)
             notes.append(
                 f"{work.output} was begun with {saved.state.conflict(state)}, so it starts afresh. "
                 f"The {len(frames):,} frames that it had finished are kept in {path}"
             )
-            _log.warning("%s", notes[-1])
+            kept_files_log.warning("%s", notes[-1])
 
     if finished is not None and finished.state.conflict(state):
         set_aside(finished)
@@ -155,8 +183,7 @@ def journal_to_continue(
     needed_bytes = outputs.bytes_at_work(job.shape)
     for journal in work.journals:
         if journal.version == VERSION and is_current(journal.state, state, job):
-            done_bytes = 4 * len(journal.state.volumes) * math.prod(job.shape[2:])
-            check_space(outputs.path, needed_bytes - done_bytes)
+            check_space(outputs.path, needed_bytes - _volume_bytes(journal.state))
             return journal
     check_space(outputs.path, needed_bytes)
     earlier = [finished] if finished is not None and not finished.state.conflict(state) else []
@@ -199,36 +226,54 @@ def _reusable_batches(
                 yield assemble_batch(job, times, frames, [load(row) for row in keys])
 
 
-def _write_kept_file(saved: SavedVolumes, frames: int, work: WorkFolder, watcher: Progress) -> Path:
-    """Copy the first `frames` time points to NAME.kept beside the output, and return its path.
+def _plan_kept_file(saved: JobState, output: Path) -> tuple[Path, JobState]:
+    """Return the path NAME.kept beside the output for these volumes, and the state of that file.
 
-    The copy is float32, and the volumes that were not done are missing in it.
+    The file ends at the last finished time point, and the volumes that were not done are missing in
+    it. If the path exists, it holds these very volumes already.
     """
-    shape = frames, *saved.state.shape[1:]
+    channels, (start, step) = saved.shape[1], (saved.times.start, saved.times.step)
+    frames = max(saved.reconstructed()) // channels + 1
+    extent = {"shape": [frames, *saved.shape[1:]], "frames": [start, start + frames * step, step]}
     not_done = VolumeRecord(missing=True)
-    records = {i: saved.state.volumes.get(i, not_done) for i in range(frames * shape[1])}
-    metadata = replace(saved.state, volumes=records).to_metadata()
-    start, step = saved.state.times.start, saved.state.times.step
-    metadata |= {"shape": list(shape), "frames": [start, start + frames * step, step]}
-    del metadata["job"]  # No job can fill this file in.
-
+    records = {index: saved.volumes.get(index, not_done) for index in range(frames * channels)}
+    kept = replace(saved, description=saved.description | extent, volumes=records)
     marks = (".kept" if number == 1 else f".kept-{number}" for number in itertools.count(1))
-    paths = (marked_path(work.output, mark) for mark in marks)
-    path = next(path for path in paths if not path.exists() or _has_metadata(path, metadata))
+    paths, metadata = (marked_path(output, mark) for mark in marks), _kept_metadata(kept)
+    return next(path for path in paths if not path.exists() or _has_metadata(path, metadata)), kept
+
+
+def _write_kept_file(saved: SavedVolumes, work: WorkFolder, watcher: Progress) -> Path:
+    """Copy the volumes, as float32, to the file that `_plan_kept_file` names. Return its path."""
+    path, kept = _plan_kept_file(saved.state, work.output)
     if path.exists():  # An earlier process wrote it, and was killed before it deleted the journal.
         return path
     made = work.empty_scratch_folder() / path.name
-    check_space(path, 4 * math.prod(shape), f"delete {work.folder} to give up its volumes")
+    _check_space_to_keep(path, _volume_bytes(kept), work.output)
     with removed_unless_kept(made):
-        with closing(writer_type(path)(made, shape, "float32")) as writer:
-            for index, record in records.items():
-                watcher.report(None, f"Keeping earlier volumes, {index / len(records):.0%}")
-                volume = np.full(shape[2:], np.nan) if record.missing else saved.read(index)
+        with closing(writer_type(path)(made, kept.shape, "float32")) as writer:
+            for index, record in kept.volumes.items():
+                watcher.report(None, f"Keeping earlier volumes, {index / len(kept.volumes):.0%}")
+                volume = np.full(kept.shape[2:], np.nan) if record.missing else saved.read(index)
                 writer.write(index, volume)
-            writer.finish(metadata)
+            writer.finish(_kept_metadata(kept))
         flush_to_disk(made)
         rename_all([(made, path)])
     return path
+
+
+def _kept_metadata(kept: JobState) -> dict[str, Any]:
+    """Return a kept file's metadata. It has no "job", so that no job fills the file in."""
+    return {key: value for key, value in kept.to_metadata().items() if key != "job"}
+
+
+def _check_space_to_keep(path: Path, needed_bytes: int, output: Path) -> None:
+    check_space(path, needed_bytes, f"delete {unfinished_folder(output)} to give up its volumes")
+
+
+def _volume_bytes(state: JobState) -> int:
+    """Return the size, as float32, of the volumes of which a state has records."""
+    return 4 * len(state.volumes) * math.prod(state.shape[2:])
 
 
 def _has_metadata(path: Path, metadata: Mapping[str, Any]) -> bool:

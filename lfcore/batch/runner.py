@@ -104,11 +104,11 @@ def estimate(
     outputs = OutputFiles(Path(output), dtype, projections, movie)
     with _checked_job(inputs, scope, outputs, overwrite, options) as job:
         size, at_work = outputs.nbytes(job.shape), outputs.bytes_at_work(job.shape)
-        if not unfinished_folder(outputs.path).exists():
+        if not unfinished_folder(outputs.path).exists():  # The engine is slow to set up.
             check_space(outputs.path, at_work)
         with _open_engine(job) as engine:
             state = job.initial_state(engine.info, dtype)
-            notes = job.series.timeline.notes + _check_earlier_work(state, outputs, overwrite)
+            notes = job.series.timeline.notes + _check_earlier_work(job, state, outputs, overwrite)
             seconds = _estimated_seconds(job, engine)
         failed = failures(job, state)
     return JobEstimate(job.shape[0], job.result_shape, size, at_work, seconds, failed, notes)
@@ -237,18 +237,21 @@ def _may_be_own(output: Path) -> bool:
     return file is not None
 
 
-def _check_earlier_work(state: JobState, outputs: OutputFiles, overwrite: bool) -> list[str]:
-    """Refuse what `_run` would refuse, and return notes on what it would set aside."""
-    earlier = unfinished_states(outputs.path)
+def _check_earlier_work(
+    job: Job, state: JobState, outputs: OutputFiles, overwrite: bool
+) -> list[str]:
+    """Refuse what `_run` would refuse, and return notes on the volumes that it would set aside."""
+    unfinished, finished = unfinished_states(outputs.path), None
     if not overwrite:
-        finished = None
         if (file := recovery.open_incomplete_output(outputs.path)) is not None:
             with file:
-                finished = recovery.own_volumes(file, state, outputs)
+                own = recovery.own_volumes(file, state, outputs)
+            finished = own.state if own else None
         if finished is None:
             outputs.check_writable(overwrite=False)
-        recovery.check_unfinished(earlier, state, outputs.path)
-        earlier += [finished.state] if finished else []
+        recovery.check_unfinished(unfinished, state, outputs.path)
+    recovery.check_room(unfinished, finished, state, job, outputs)
+    earlier = [*unfinished, finished] if finished else unfinished
     return recovery.conflict_notes(earlier, state, outputs.path)
 
 

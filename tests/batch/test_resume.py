@@ -59,6 +59,10 @@ def job(output="out.tif", inputs="night", **options):
     return reconstruct_to_file(inputs, SCOPE, output, **QUICK | options)
 
 
+def dry_run(**options):
+    return estimate("night", SCOPE, "out.tif", **QUICK | options)
+
+
 def break_off(output="out.tif", share=0.5, **options):
     class Watcher(Progress):
         def report(self, done=None, text=""):
@@ -176,9 +180,42 @@ def test_volumes_that_there_is_no_room_to_keep_stay_in_their_folder(monkeypatch)
     break_off()
     before = content(Path("out.tif.unfinished"))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=500_000))
-    with pytest.raises(InputError, match=r"out\.kept\.tif: needs .* delete out\.tif\.unfinished"):
-        job(frames=slice(1), overwrite=True)
+    for run in (job, dry_run):
+        with pytest.raises(InputError, match=r"kept\.tif: needs .* delete out\.tif\.unfinished"):
+            run(frames=slice(1), overwrite=True)
     assert content(Path("out.tif.unfinished")) == before
+
+
+def test_a_dry_run_counts_the_room_that_unfinished_work_holds(monkeypatch):
+    whole = dry_run()
+    break_off()
+    lacking = whole.bytes_at_work - 4 * 16 * int(np.prod(whole.shape[1:]))
+    disk = SimpleNamespace(free=lacking)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
+    dry_run()
+    disk.free -= 1
+    with pytest.raises(InputError, match=r"out\.tif: needs"):
+        dry_run()
+    Path("out.tif.unfinished/made/half.tif").write_bytes(b"A job would delete this first.")
+    dry_run()
+    disk.free = whole.bytes_at_work - 1000  # Enough for the kept file, but not to start afresh.
+    with pytest.raises(InputError, match=r"out\.tif: needs"):
+        dry_run(iterations=3, overwrite=True)
+    disk.free = whole.bytes_at_work
+    assert dry_run(iterations=3, overwrite=True).notes
+
+
+def test_a_kept_file_is_named_to_the_batch_tab_before_the_job_fails(monkeypatch, capsys):
+    def fail(*_):
+        raise InputError("out of luck")
+
+    break_off()
+    monkeypatch.setattr(LocalEngine, "process", fail)
+    command = f"reconstruct {COMMAND} --iterations 3 --overwrite --progress-as-json"
+    assert main(command.split()) == 2
+    lines = map(json.loads, capsys.readouterr().out.splitlines())
+    (note,) = (line["kept"] for line in lines if "kept" in line)
+    assert note.endswith("out.kept.tif")
 
 
 @pytest.mark.parametrize("options", [{}, {"iterations": 3, "overwrite": True}])

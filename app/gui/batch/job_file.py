@@ -38,8 +38,11 @@ class QueuedJob:
 
     `estimate` is the result of its dry run. `share` is its progress from 0 to 1, and None until it
     has begun its frames. `text` is its latest line of progress, and `notes` are what went wrong or
-    is worth knowing. A job that another window is running is `elsewhere`. In this window it counts
-    as paused, which it becomes if that window ends.
+    is worth knowing in its latest run. `kept_notes` name the files in which any of its runs kept
+    earlier volumes.
+
+    A job that another window is running is `elsewhere`. Its `state` here is PAUSED, which is the
+    truth if that window closes.
     """
 
     arguments: list[str]
@@ -49,12 +52,19 @@ class QueuedJob:
     share: float | None = None
     text: str = ""
     notes: str = ""
+    kept_notes: tuple[str, ...] = ()
     elsewhere: bool = False
 
     @property
     def inputs(self) -> list[str]:
         """The files and folders that the job reads."""
         return self.arguments[: self.arguments.index("-o")]
+
+    @property
+    def all_notes(self) -> str:
+        """The `notes` and then the `kept_notes`, a line each and none twice."""
+        kept = (note for note in self.kept_notes if note not in self.notes)
+        return "\n".join([self.notes, *kept]).strip()
 
 
 class JobFile:
@@ -157,6 +167,7 @@ def _to_entry(job: QueuedJob, *, running: bool = False) -> _Entry:
         "begun": job.share is not None,
         "text": "" if under_way else job.text,
         "notes": job.notes,
+        "kept": list(job.kept_notes),
         "running": running,
     }
 
@@ -171,4 +182,5 @@ def _from_entry(entry: _Entry) -> QueuedJob:
         0.0 if entry["begun"] else None,
         str(entry["text"]),
         str(entry["notes"]),
+        tuple(map(str, entry.get("kept", ()))),
     )

@@ -37,6 +37,7 @@ class JobQueue(QObject):
         self._estimate_cancelled = False
         self._runner, self._estimator = ReconstructProcess(self), ReconstructProcess(self)
         self._runner.progressed.connect(self._progressed)
+        self._runner.kept.connect(self._kept)
         self._runner.ended.connect(self._run_ended)
         self._estimator.ended.connect(self._estimate_ended)
         self._poller = QTimer(self, interval=_POLL_MS)
@@ -170,6 +171,11 @@ class JobQueue(QObject):
                 self.look()
             else:
                 self.changed.emit()
+
+    def _kept(self, note: str) -> None:
+        with self._editing():
+            if (job := self._current) is not None and note not in job.kept_notes:
+                job.kept_notes += (note,)
 
     def _run_ended(self, result: dict[str, Any] | None, why: str) -> None:
         with self._editing():

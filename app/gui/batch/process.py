@@ -17,13 +17,15 @@ _KEPT_ERROR_BYTES = 20_000
 
 
 class ReconstructProcess(QObject):
-    """A process object runs one `reconstruct` at a time, and turns its output into signals.
+    """This object runs one `reconstruct` command at a time, and turns its output into signals.
 
-    `progressed` carries a share from 0 to 1 or None, and a text. `ended` carries the command's JSON
-    result and "", or None and the reason why there is no result.
+    `progressed` carries a share from 0 to 1 or None, and a text. `kept` carries a note that names a
+    file in which earlier volumes were kept. `ended` carries the command's JSON result and "", or
+    None and the reason why there is no result.
     """
 
     progressed = Signal(object, str)
+    kept = Signal(str)
     ended = Signal(object, str)
 
     def __init__(self, parent: QObject) -> None:
@@ -59,6 +61,8 @@ class ReconstructProcess(QObject):
                         self._result = result
                     case {"share": share, "text": str(text)}:
                         self.progressed.emit(share, text)
+                    case {"kept": str(note)}:
+                        self.kept.emit(note)
 
     def _read_errors(self) -> None:
         more = bytes(self._process.readAllStandardError().data())

@@ -198,7 +198,7 @@ class BatchTab(QWidget):
                 and job.state in states
                 and (not job.elsewhere or text == "Copy command")
             )
-        text = "" if job is None else f"{job.notes}\n\n{command_line(job.arguments)}".strip()
+        text = "" if job is None else f"{job.all_notes}\n\n{command_line(job.arguments)}".strip()
         if text != self.details.toPlainText():
             self.details.setPlainText(text)
 
@@ -208,7 +208,7 @@ def _row_texts(job: QueuedJob) -> list[str]:
     if known := job.estimate:
         seconds = format_duration(max(known["seconds"], 1))
         figures = [f"{known['frames']:,}", format_bytes(known["bytes"]), seconds]
-    state = ": ".join(filter(None, (job.state.value, job.text or job.notes.partition("\n")[0])))
+    state = ": ".join(filter(None, (job.state.value, job.text or job.all_notes.partition("\n")[0])))
     return [job.output.name, *figures, "Running in another window" if job.elsewhere else state]
 
 

@@ -114,6 +114,35 @@ def test_no_job_and_no_work_goes_unasked(tab, tmp_path, monkeypatch):
     assert job.state is JobStatus.WAITING
 
 
+def test_a_kept_file_stays_named_after_a_failure_and_a_pause(tab, qtbot, tmp_path, monkeypatch):
+    note = "The 8 frames that it had finished are kept in a.kept.tif"
+    # A dry run waits. The job names its file, and fails the first time.
+    script = f"""if 1:
+        import json, pathlib, sys, time
+        tried = pathlib.Path({str(tmp_path / "tried")!r})
+        if "--dry-run" not in sys.argv and not tried.exists():
+            tried.touch()
+            print(json.dumps({{"kept": {note!r}}}))
+            sys.exit("no luck")
+        time.sleep(60)"""
+    monkeypatch.setattr(
+        "plenoscope.gui.batch.process.plenoscope_command",
+        lambda *arguments: [sys.executable, "-c", script, *arguments],
+    )
+    tab.open_paths([tmp_path / "a.tif"])
+    press(tab, "Add job")
+    press(tab, "Run")
+    (job,) = tab.jobs.all
+    qtbot.waitUntil(lambda: job.state is JobStatus.FAILED, timeout=PATIENCE_MS)
+    assert tab.details.toPlainText().startswith(f"no luck\n{note}\n")
+    for text in ("Try again", "Run", "Pause"):
+        press(tab, text)
+    assert tab.details.toPlainText().startswith(f"{note}\n")
+    tab.shut_down()
+    qtbot.addWidget(later := BatchTab())
+    assert later.table.topLevelItem(0).text(4) == f"Paused: {note}"
+
+
 def test_the_command_for_windows_quotes_what_its_shell_acts_on(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("shutil.which", lambda name: name)
