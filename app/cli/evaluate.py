@@ -125,7 +125,7 @@ def _score_disparity(arguments: Namespace) -> tuple[str, dict[str, Any]]:
 
 
 def _refuse(arguments: Namespace, keys: tuple[str, ...], reason: str) -> None:
-    """Refuse the first of these options that was given, for this `reason`."""
+    """Raise InputError for the first of the options in `keys` that was given, with `reason`."""
     for key in keys:
         if (value := getattr(arguments, key)) is not None and value is not False:
             raise InputError(f"--{key.replace('_', '-')} {reason}")

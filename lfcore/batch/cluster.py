@@ -1,7 +1,8 @@
 """Spreading batches over the workers of a Dask scheduler.
 
-The client reads and writes every file. So workers need no shared disk, and one that is given up
-for lost cannot write into the output later. The scheduler hands its batches to another.
+The client reads and writes every file. So workers need no shared disk, and a worker that was given
+up for lost cannot write into the output later. The scheduler hands a lost worker's batches to
+another worker.
 """
 
 import logging
@@ -79,7 +80,7 @@ class ClusterEngine:
 
     @property
     def queue_depth(self) -> int:
-        """Two batches for each present worker: one at work, and one that waits."""
+        """The batches to keep under way: for each worker, one at work and one that waits."""
         if (now := time.monotonic()) > self._counted_s + _COUNT_EVERY_S:
             self._workers, self._counted_s = len(self._client.nthreads()), now
         return 2 * max(self._workers, 1)
@@ -92,7 +93,7 @@ class ClusterEngine:
         return self._waiter(task)
 
     def _waiter(self, future: Any) -> Callable[[], Any]:
-        """Return a function that waits for a task, and explains what is wrong with the cluster."""
+        """Return a function that waits for a task's result. A cluster's fault is an InputError."""
 
         def wait() -> Any:
             try:
@@ -151,7 +152,7 @@ def connect(address: str, job: Job) -> Iterator[ClusterEngine]:
 
 @dataclass(frozen=True)
 class _SetupTask:
-    """A task that returns the set-up, which Dask would take apart if it were an argument."""
+    """A Dask task that returns `setup`. As a task's argument, Dask would take `setup` apart."""
 
     setup: _EngineSetup
 

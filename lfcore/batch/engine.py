@@ -18,7 +18,7 @@ from lfcore.io.volumes.volume import Floats, VolumeInfo
 from .job import Job
 from .state import VolumeRecord
 
-# How many batches are read before they are needed. More would only take memory.
+# How many batches are read before they are needed.
 _READ_AHEAD = 2
 
 # The frames of a batch, by channel and then by time point.
@@ -59,8 +59,9 @@ class Engine(Protocol):
     ) -> Callable[[], ChannelVolumes]:
         """Queue the YX frames of one channel, and return a function that waits for their volumes.
 
-        Only a job's `first` batch is refused if its lenslets are not where the scope has them.
-        Later frames are flagged instead, so that a job can get past them.
+        `first` marks the job's first batch, which raises InputError if its lenslets are not where
+        the scope has them. Such frames in later batches are only flagged, so that a job can get
+        past them.
         """
 
 
@@ -146,9 +147,10 @@ def read_batch(job: Job, times: range) -> BatchFrames:
 def assemble_batch(
     job: Job, times: range, frames: BatchFrames, results: Sequence[ChannelVolumes]
 ) -> VolumeBatch:
-    """Interleave the channels' `results`, which have a volume for each frame that was readable.
+    """Return one batch from each channel's `results` for the `frames` at these time points.
 
-    Each record gets the source and the time of its frame.
+    The results have a volume for each readable frame, and the other frames get volumes of NaN. Each
+    record gets the source and the time of its frame.
     """
     remaining = [zip(result.volumes, result.records, strict=True) for result in results]
     batch = VolumeBatch(times, [], [], [])

@@ -46,7 +46,7 @@ class ReconstructorOptions(TypedDict, total=False):
 
 
 class JobOptions(ReconstructorOptions, total=False):
-    """All the options of a job, which add what to read and where to work. See docs/batch.md."""
+    """A job's options: the reconstructor's, the frames to read, and the cluster (docs/batch.md)."""
 
     frames: slice | None
     region: Sequence[int] | None
@@ -183,7 +183,10 @@ class Job:
         raise InputError(problems[0] if problems else "the chosen time points hold no frames")
 
     def _stored_settings(self) -> dict[str, Any]:
-        """Return all that decides the volumes but for the files and the method, as JSON values."""
+        """Return, as JSON values, the scope's checksum and the options that choose the frames.
+
+        With the inputs and the method's settings, they determine the volumes.
+        """
         frames = self.options.get("frames") or slice(None)
         # A scope must have the same checksum from Python as from its file, where 40 is 40.0.
         optics = optics_from_settings(asdict(self.scope.optics))
@@ -202,7 +205,7 @@ class Job:
         }
 
     def _lost_inputs(self) -> dict[FrameInput, str]:
-        """Return each bad input's problem, unless the chosen frames can do without them all."""
+        """Return the problem of each bad input, or nothing if no chosen frame needs any of them."""
         timeline = self.series.timeline
         chosen = timeline.table[:, self._input_channels][self.times, :, 0]
         is_part = chosen.size < timeline.table[..., 0].size
@@ -256,7 +259,8 @@ def _chosen_channels(
 ) -> tuple[list[int], list[Channel]]:
     """Return the indices of the chosen channels in the input, and each one's name and wavelength.
 
-    A file's own wavelength counts only among several channels. A lone channel has the scope's.
+    The wavelengths are `given_nm`, or else those in the files. Files with a single channel get the
+    scope's wavelength, whatever they say.
     """
     for index in chosen or ():
         check_count("the channel", index, 0, len(found) - 1)

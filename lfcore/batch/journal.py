@@ -53,8 +53,11 @@ _BUFFERED_S = 120
 
 @dataclass(frozen=True)
 class _Entry:
-    """A line of a journal: the records of consecutive volumes by their index, the checksum of
-    their voxels, the time of day at which they were written, and the line's length in bytes."""
+    """One line of a journal, which lists a batch of consecutive volumes.
+
+    `records` are by volume index, and `crc32` is the checksum of their voxels. `clock_s` is when
+    they were written, in seconds since 1970. `length` is the line's size in bytes.
+    """
 
     records: dict[int, VolumeRecord]
     crc32: int
@@ -65,9 +68,9 @@ class _Entry:
 class Journal:
     """A journal stores a job's volumes in a run's folder, and lists those that are safely there.
 
-    Opening it adds their records to `state`, up to the first batch that a kill or a power cut has
-    torn. `volumes` reads and writes the voxels at `volumes_path`. Nothing may be added to a journal
-    of an older format `version`.
+    Opening it adds the listed volumes' records to `state`, up to the first batch that a kill or a
+    power cut left incomplete. `volumes` reads and writes the voxels at `volumes_path`. Nothing may
+    be added to a journal of an older format `version`.
     """
 
     def __init__(self, folder: Path, output: Path, state: JobState, version: int = VERSION) -> None:
@@ -161,9 +164,10 @@ class WorkFolder:
 
     @contextmanager
     def new_journal(self, state: JobState) -> Iterator[Journal]:
-        """Yield an empty journal, which takes the place of all others if the block succeeds.
+        """Yield an empty journal, which replaces all older journals if the `with` block succeeds.
 
-        The block may fill it from those. Until it ends, a kill leaves them as they were.
+        The block may copy volumes from the older journals. Until it ends, a kill leaves those
+        whole.
         """
         numbers = (int(run.name.removeprefix("run-")) for run in _runs_in(self.folder))
         folder = self.folder / f"run-{max(numbers, default=-1) + 1:04}"
@@ -198,7 +202,10 @@ class WorkFolder:
         return folder
 
     def publish(self, files: Mapping[Path, Path]) -> None:
-        """Move files from this folder to their paths beside it, in order, and delete the rest."""
+        """Move each of the `files` from this folder to its final path, and delete all the rest.
+
+        The final paths lie beside the output, and the moves are made in order.
+        """
         self._close_journals()
         moves = {made.relative_to(self.folder).as_posix(): to.name for made, to in files.items()}
         with atomic_write(self._ready) as partial:
@@ -216,7 +223,7 @@ class WorkFolder:
                 remove(path)
 
     def _move_ready_files(self) -> None:
-        """Move the files that ready.json lists. One that is refused stays for the next process."""
+        """Move the files that ready.json lists. One that cannot be moved waits for the next job."""
         for index, (made, name) in enumerate(json.loads(self._ready.read_bytes()).items()):
             if (self.folder / made).exists():
                 with replacing(path := self.output.with_name(name)):
@@ -233,9 +240,9 @@ def unfinished_folder(output: Path) -> Path:
 
 
 def unfinished_states(output: Path) -> list[JobState]:
-    """Return the state of each journal beside an output, the oldest first.
+    """Return the state of each journal in an output's OUT.unfinished, the oldest first.
 
-    Nothing is locked or changed, and no voxels are checked, so a job may be at work on them.
+    This locks and changes nothing, and checks no voxels, so it may be called while a job runs.
     """
     states = []
     with suppress(OSError):
@@ -282,7 +289,10 @@ def _runs_in(folder: Path) -> list[Path]:
 
 
 def _read_runs(folder: Path) -> dict[Path, tuple[JobState, int]]:
-    """Return the starting state and the version of each run that counts, the oldest first."""
+    """Return the starting state and the format version of each run, the oldest first.
+
+    Runs without a job.json are left out, and so are those that a later run has replaced.
+    """
     runs: dict[Path, tuple[JobState, int]] = {}
     for run in _runs_in(folder):
         with prefix_errors(folder):
@@ -307,7 +317,7 @@ def _remove_runs(runs: Iterable[Path]) -> None:
 
 
 def _read_entries(run: Path) -> list[_Entry]:
-    """Return a journal's entries up to the first torn line."""
+    """Return a journal's entries up to the first line that is incomplete or damaged."""
     entries, end = [], 0
     with suppress(KeyError, TypeError, ValueError):
         for line in (run / "journal").read_bytes().split(b"\n")[:-1]:

@@ -86,8 +86,9 @@ def write_outputs(
 ) -> tuple[dict[Path, Path], float | None]:
     """Make a job's files in `folder`, in one pass over the volumes of its complete journal.
 
-    Float32 volumes are not copied: the journal's own file is finished. Return the final path of
-    each file that was made, with the volumes last, and the `scale` of uint16 volumes or else None.
+    Return a mapping from each file that was made to its final path, with the volumes last, and the
+    light that one count of uint16 volumes stands for, or None for float32. Float32 volumes are not
+    copied: the journal's own file becomes the output.
     """
     metadata, shape, scale = journal.state.to_metadata(), journal.state.shape, None
     metadata["job"]["beside"] = sorted(outputs.beside)

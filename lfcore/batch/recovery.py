@@ -1,8 +1,9 @@
 """What becomes of the volumes that a job finds at its output when it starts.
 
 There are three cases. The journal of this very job is continued. If files were added or mended
-since, the volumes that still hold are copied into a new journal. And volumes that another release
-made, or other settings or inputs, are never mixed with new ones: they get a file of their own.
+since, the volumes that are still valid are copied into a new journal. Volumes that were made by
+another release, or from other settings or inputs, are never mixed with new ones: they are copied to
+a "kept" file of their own.
 """
 
 import itertools
@@ -70,10 +71,11 @@ def own_volumes(file: VolumeFile, state: JobState, outputs: OutputFiles) -> Save
 
 
 def is_current(saved: JobState, state: JobState, job: Job) -> bool:
-    """Return whether the saved volumes of this same job all hold, and at the same time points.
+    """Return whether the job can go on from its own `saved` volumes, just where they lie.
 
-    They do if the release and the files are unchanged, each frame lies where it did, and no missing
-    one can be read now. Another `lost_frames` moves the frames of unchanged files.
+    It can if the release and the files are unchanged, each frame has the same time point as before,
+    and no frame that was missing can be read now. A change of `lost_frames` moves the frames of
+    unchanged files to other time points.
     """
 
     def holds(index: int, record: VolumeRecord) -> bool:
@@ -86,7 +88,7 @@ def is_current(saved: JobState, state: JobState, job: Job) -> bool:
 
 
 def check_unfinished(unfinished: Sequence[JobState], state: JobState, output: Path) -> None:
-    """Raise InputError if the unfinished work is another job's, which could still be finished.
+    """Raise InputError if the unfinished work is that of another job, which could be finished.
 
     The work of another release is not refused, as no command of this release could finish it.
     """
@@ -101,7 +103,7 @@ def check_unfinished(unfinished: Sequence[JobState], state: JobState, output: Pa
 
 
 def conflict_notes(earlier: Sequence[JobState], state: JobState, output: Path) -> list[str]:
-    """Return a note for each kind of earlier work that `set_aside_conflicts` would move away."""
+    """Return a note for each reason why `set_aside_conflicts` would move earlier volumes away."""
     reasons = dict.fromkeys(saved.conflict(state) for saved in earlier if saved.reconstructed())
     return [
         f"{output} was begun with {why}, so it will start afresh, and keep the volumes that it had "
@@ -140,10 +142,10 @@ def check_room(
 def set_aside_conflicts(
     work: WorkFolder, finished: SavedVolumes | None, state: JobState, watcher: Progress
 ) -> list[str]:
-    """Give the earlier volumes that conflict with `state` files of their own, beside the output.
+    """Copy the earlier volumes that the job in `state` may not use to kept files by the output.
 
-    They lie in the journals of `work`, which are then deleted, or in the `finished` output. Return
-    a note for each file, which is also logged.
+    Earlier volumes lie in the `finished` output or in the journals of `work`. A journal is deleted
+    once it is copied. Return a note for each kept file, which is also logged.
     """
     notes = []
 
@@ -174,7 +176,7 @@ def journal_to_continue(
     batch_size: int,
     watcher: Progress,
 ) -> Journal:
-    """Return the job's one journal, with every earlier volume in it that still holds.
+    """Return the journal that the job goes on with, holding every earlier volume still valid.
 
     Earlier volumes come from the `finished` output and the journals of `work`. Call
     `set_aside_conflicts` first. Raise InputError if the disk has no room to finish the job.
@@ -198,9 +200,9 @@ def journal_to_continue(
 def _reusable_batches(
     earlier: Sequence[SavedVolumes], job: Job, batches: Iterator[range]
 ) -> Iterator[VolumeBatch]:
-    """Yield those of the batches for whose readable frames there are earlier volumes.
+    """Yield, filled with `earlier` volumes, each batch whose readable frames all have one.
 
-    A frame is known by its input's stamp and its plane, wherever it now lies in time.
+    A frame is recognised by its input's stamp and its plane, wherever it now lies in time.
     """
     known = {
         (saved.state.inputs[record.source[0]].stamp, record.source[1]): (saved, index)

@@ -124,9 +124,10 @@ def job_report(
     resumed_frames: int,
     notes: Sequence[str] = (),
 ) -> JobReport:
-    """Return the report of a finished job, which took `work_s` for the frames not resumed.
+    """Return the report of a finished job, which took `work_s` for the frames that it computed.
 
-    `scale` is that of a uint16 output, and `notes` follow those on the inputs.
+    `scale` is the light that one count of a uint16 output stands for. In the report, `notes` come
+    after the notes on the inputs.
     """
     frames, channels = job.shape[:2]
     points = [[state.volumes[t * channels + c] for c in range(channels)] for t in range(frames)]

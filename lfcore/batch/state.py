@@ -34,10 +34,10 @@ class InputRecord:
 class VolumeRecord:
     """A record holds what is known of one volume besides its voxels.
 
-    `masked_share` is the share of the frame's pixels that were left out, and `padding_share` the
-    part of that which is padding. `icd` has the fields of the verdict, and `peak` is the largest
-    voxel. `source` is the index of the frame's input, and its plane there. A volume is `missing`
-    if its frame could not be read.
+    `masked_share` is the share of the frame's pixels that were left out. It includes
+    `padding_share`, the share that was zero padding. `icd` has the fields of the `Verdict`, and
+    `peak` is the largest voxel. `source` is the index of the frame's input, and its plane there. A
+    volume is `missing` if its frame could not be read.
     """
 
     masked_share: float = 0.0
@@ -73,9 +73,9 @@ class VolumeRecord:
 class JobState:
     """A job's state says what it makes, from what, and how far it has come.
 
-    `description` is the output's metadata but for the other fields: its shape, its voxel size and
-    its provenance. `settings` are all that decides the voxels besides the inputs. `volumes` grows
-    by a record for each volume that is done, under the index t·C + c.
+    `description` is the part of the output's metadata that gives its shape, voxel size and
+    provenance. `settings` and `inputs` together determine the voxels. `volumes` gains a record for
+    each volume that is done, under the index t·C + c for time point t and channel c of C.
     """
 
     description: dict[str, Any]
@@ -140,10 +140,10 @@ class JobState:
         return unreadable | {one.source[0] for one in records if one.missing and one.source}
 
     def difference(self, new: "JobState") -> str:
-        """Name the settings or the input in which `new` is another job, or return "".
+        """Return words for the settings or input that make `new` another job, or "" if none do.
 
-        It is the same job if files were added, or bad ones mended, or if a file that gave no
-        volume has gone. The release is not compared.
+        It is the same job if files were added, or bad ones mended, or if a file that gave no volume
+        has gone. The release is not compared.
         """
         before, now = self.settings, new.settings
         keys = [key for key in before | now if before.get(key) != now.get(key)]
@@ -159,10 +159,16 @@ class JobState:
         return ""
 
     def conflict(self, new: "JobState") -> str:
-        """Name the release, settings or input for which `new` may not use these volumes, or ""."""
+        """Return words for why the job `new` may not use this state's volumes, or "" if it may.
+
+        They name this state's release if that is another one, and else are those of `difference`.
+        """
         return f"Plenoscope {self.release}" if self.release != new.release else self.difference(new)
 
 
 def split_times(times: range, batch_size: int) -> Iterator[range]:
-    """Cut time points into batches. Every process cuts them alike, so it gets equal volumes."""
+    """Cut time points into consecutive batches of at most `batch_size`.
+
+    All processes cut them alike, so they compute equal volumes.
+    """
     return (times[start : start + batch_size] for start in range(0, len(times), batch_size))

@@ -105,9 +105,10 @@ def _fit_scope(optics: Optics, source: FrameLike, dark: FrameLike | None, *, whi
 
 
 def _saturated_share(mean: NDArray[np.float32], optics: Optics) -> float:
-    """Return the share of saturated pixels in the mean of a camera's frames.
+    """Return the share of saturated pixels in the float mean of a camera's frames.
 
-    The mean has lost the frames' type, which tells the full scale, so it is made whole again.
+    `saturated_pixels` tells the full scale from an integer type, so the mean is first cast to the
+    smallest one that holds it.
     """
     counts = np.nan_to_num(mean).clip(0, 2**31)
     whole = counts.astype(np.min_scalar_type(int(counts.max())))

@@ -79,8 +79,9 @@ def locate_on_sensor(scope: Scope, current: SensorRegion, sensor_shape: tuple[in
 def with_region(scope: Scope, old: SensorRegion, new: SensorRegion) -> Scope:
     """Return the scope for frames of the `new` region, given one for frames of the `old`.
 
-    The dark frame is left behind at another binning, because cameras differ in whether they add,
-    average or keep their offset when they bin. So is a white frame that cannot be binned to fit.
+    If the binning changes, the result has no dark frame, because cameras differ in whether they
+    add, average or keep their offset when they bin. It has no white frame either if the new binning
+    is not a multiple of the old.
     """
     if new == old:
         return scope
@@ -126,9 +127,10 @@ def with_binning(scope: Scope, frame_shape: tuple[int, int], bins: int) -> Scope
 def _crop_and_bin(
     frame: NDArray[np.float32] | None, old: SensorRegion, new: SensorRegion, order: int = 1
 ) -> NDArray[np.float32] | None:
-    """Turn a frame of the `old` region into one of the `new`, or None if the bins do not divide.
+    """Crop and bin a frame of the `old` sensor region into a frame of the `new` one.
 
-    If `new` begins inside a bin, the frame is moved there with a spline of this `order`.
+    Return None if the new binning is not a multiple of the old. If `new` begins inside an old bin,
+    the frame is shifted there with a spline of this `order`.
     """
     bins, rest = divmod(new.binning, old.binning)
     if frame is None or rest:

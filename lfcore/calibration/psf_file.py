@@ -21,7 +21,7 @@ Images = NDArray[np.float32]
 
 # The share of each plane's light that is kept. The faint rest would only widen the operator.
 _KEPT_LIGHT = 0.998
-# The operator needs a mirror-symmetric PSF. Making it so may change this share of its amplitude.
+# A file's PSF is made mirror-symmetric, which may change up to this share of its amplitude.
 _MAX_ASYMMETRY = 0.1
 # The file's magnification, aperture and pitch may differ from the optics' by this share.
 _OPTICS_TOLERANCE = 0.03
@@ -109,10 +109,10 @@ def _check_optics(arrays: dict[str, Any], optics: Optics, pixels: int) -> None:
 
 
 def _symmetric_quarter(plane: Images) -> tuple[Images, tuple[float, float]]:
-    """Turn one (N, N, y, x) plane into a plane of a `GivenPsf`.
+    """Turn one (N, N, y, x) plane of H into a plane of a `GivenPsf`, for N pixels per lenslet.
 
     Each image is averaged with its three mirror images, and centred on its lenslet. The second
-    result is the power that the averaging took off, and the whole power.
+    result holds two sums of squares: of what the averaging changed, and of the images themselves.
     """
     n, half = len(plane), (len(plane) + 1) // 2
     width = (2 * (max(plane.shape[2:]) // 2 // n + 1) + 1) * n
@@ -141,9 +141,9 @@ def _crop_support(quarter: Images, pixels: int) -> Images:
 
 
 def _parallax(quarter: Images, pixels: int) -> float:
-    """Return a number that has the sign of a plane's z.
+    """Return a number that has the sign of z, given one plane of a `GivenPsf`.
 
-    Beyond the native plane, the outer lenslets are lit on their outer side.
+    A point beyond the native plane, at a positive z, lights the outer lenslets on their outer side.
     """
     light = quarter[-1, -1].sum(0).reshape(-1, pixels)
     lenslet, pixel = (np.arange(n) - n // 2 for n in light.shape)

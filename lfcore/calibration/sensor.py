@@ -10,7 +10,7 @@ from lfcore.io.images import Frame
 
 Mask = NDArray[np.bool_]
 
-# Beyond this share of clipped pixels, a white frame no longer shows the pupils' shape.
+# Users are warned of a white frame with more than this share of saturated pixels.
 MOST_SATURATED_IN_WHITE = 0.01
 
 _MAX_SENSOR_PX, _MAX_BINNING = 100_000, 64

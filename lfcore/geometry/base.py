@@ -71,8 +71,10 @@ Preprocessor = Callable[[Frame], PendingFrame]
 class Geometry(Protocol):
     """One scope as the pipeline and training see it: its preprocessing, checks and forward model.
 
-    It is made for a `device`, and for volumes with `voxels` across each pixel of a view. Its
-    preprocessors and forward models all agree on which pixels a measurement has.
+    A view is the specimen's image from one direction, and a view pixel is one pixel of it: behind a
+    lenslet grid, one lenslet (see `Sampling`). A geometry is made for a `device`, and for volumes
+    with `voxels` across a view pixel. Its preprocessors and forward models all agree on which
+    pixels a measurement has.
     """
 
     voxels: int
@@ -83,7 +85,7 @@ class Geometry(Protocol):
         """Return the (z, y, x) size of a voxel, with this many of them across a view pixel."""
 
     def field_of_view(self, frame_shape: tuple[int, int]) -> Tensor:
-        """Return a (rows, columns) mask, in the shape of a view, of the pixels that the frame has.
+        """Return the (rows, columns) mask of the view pixels that a (height, width) frame covers.
 
         A frame size that the scope was not calibrated for is an `InputError`.
         """
@@ -99,8 +101,9 @@ class Geometry(Protocol):
         smoothed: bool = False,
         memory_bytes: int = MEMORY_BYTES,
     ) -> ForwardModel:
-        """Build the forward model for views of (rows, columns): a whole frame's, or a patch's.
+        """Build the forward model A for views of (rows, columns): a whole frame's, or a patch's.
 
-        `voxels` replaces the geometry's own number. A `smoothed` model is AB, where B is the blur
-        of `Sampling.blur_voxels`. The model keeps within `memory_bytes` as far as it can.
+        `voxels` across a view pixel replaces the geometry's own number. A `smoothed` model blurs
+        each plane by its `Sampling.blur_voxels` before it projects: it is AB, for that blur B. The
+        model keeps within `memory_bytes` as far as it can.
         """

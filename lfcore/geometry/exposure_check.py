@@ -19,9 +19,10 @@ _DARK_CONTRASTS = 2
 class ExposureCheck:
     """A check of a frame's saturation, padding, thresholding and signal-to-noise ratio.
 
-    `dark` is the scope's (height, width) dark frame, if it has one. Pixels share their light with
-    their diagonal neighbours, and with those at each further (dx, dy) of `lags_px`. A uniform level
-    is taken for the camera's offset, unless the optics spread light so that `even_is_light`.
+    `dark` is the scope's (height, width) dark frame, if it has one. Signal is told from noise by
+    its correlation between pixels that lie (1, 1) apart, or any (dx, dy) of `lags_px`. A uniform
+    level counts as the camera's offset, or with `even_is_light` as signal, for optics that can
+    light the whole sensor evenly.
     """
 
     def __init__(

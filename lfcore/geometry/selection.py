@@ -13,6 +13,6 @@ def geometry_of(
 ) -> Geometry:
     """Return a scope's geometry, for volumes with `voxels` across each pixel of a view.
 
-    Nothing slow is computed until the geometry is used. With `progress`, that shows a bar.
+    The PSF is not computed until the geometry needs it, and with `progress` it then shows a bar.
     """
     return LensletGeometry(scope, voxels, device, progress=progress)

@@ -84,7 +84,10 @@ class LinearMap:
 
 
 class MirrorSymmetry(Protocol):
-    """With a mirror-symmetric PSF, a mirrored measurement is that of the mirrored volume."""
+    """The mirroring of an operator's measurements and volumes, where its PSF is symmetric.
+
+    The mirrored measurement is then the projection of the mirrored volume.
+    """
 
     def mirror_measurement(self, measurement: Tensor, axis: int) -> Tensor:
         """Return the measurement mirrored in y (axis 0) or in x (axis 1)."""
@@ -117,7 +120,7 @@ class ForwardModel(Protocol):
 
     @property
     def symmetry(self) -> MirrorSymmetry | None:
-        """The mirror images that training may add to its examples, or None if there are none."""
+        """The mirroring with which training may vary its examples, or None if the PSF has none."""
 
     def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap:
         """Return W = Aᵀ(AAᵀ + λI)⁻¹, with each λ as a share of the largest eigenvalue of AAᵀ.
@@ -148,10 +151,11 @@ class ForwardModel(Protocol):
         """
 
     def view_gains(self, weighted: Tensor, prediction: Tensor, weight: Tensor) -> Tensor:
-        """Return how much brighter each view of a measurement is than in its `prediction`.
+        """Return how much brighter each view of a measurement is than in its `prediction` Ax.
 
-        `weighted` is the measurement times the `weight` of its pixels. The gains broadcast against
-        a measurement, and are even within each view. An operator that fits none returns ones.
+        `weighted` is the measurement times the `weight` of its pixels. There is one gain for each
+        view, in a shape that broadcasts against a measurement. An operator that fits no gains
+        returns ones.
         """
 
     def add_laplacian(self, volume: Tensor, rate: Tensor, z_ratio: float, *, onto: Tensor) -> None:
@@ -183,7 +187,7 @@ def check_operator_size(nbytes: int) -> None:
 
 
 class _WithAdjoint(torch.autograd.Function):
-    """A linear map's gradient is its adjoint, so training need keep none of its intermediates."""
+    """Autograd for a linear map: the backward pass is its adjoint, and keeps no intermediates."""
 
     @staticmethod
     def forward(ctx: Any, apply: _Function, apply_adjoint: _Function, data: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ _POINTWISE = [0, 0], [1, 1], [1, 1]
 
 
 class _OneDnn(NamedTuple):
+    """The three private oneDNN calls of torch that the products use."""
+
     linear: Callable[..., Tensor]
     pack_weights: Callable[..., Tensor]
     convolve: Callable[..., Tensor]
@@ -89,7 +91,7 @@ class _PackedProduct(BatchedProduct):
 
 
 def fastest_product(matrices: Tensor, columns: int) -> BatchedProduct:
-    """Return the product with these matrices that is fastest for about so many columns.
+    """Return the fastest `BatchedProduct` of these matrices, for spectra of about `columns`.
 
     On a CPU it keeps a rearranged copy of the matrices.
     """

@@ -72,10 +72,11 @@ def plane_psf(
 ) -> Tensor:
     """Compute the PSF at one depth: the images of the voxels in one quarter of a cell.
 
-    With N `pixels` and S `voxels` per lenslet and support radius R, the shape is
-    (⌈S/2⌉, ⌈S/2⌉, (2R+1)·N, (2R+1)·N): the voxel's (y, x) from the cell's first corner, then
-    the sensor. The other voxels' images are mirror images. Each sums to the share of the
-    voxel's light that the lenslets pass. A voxel is a tent, as in linear interpolation.
+    With N `pixels` and S `voxels` per lenslet and support radius R, the shape is (⌈S/2⌉, ⌈S/2⌉,
+    (2R+1)·N, (2R+1)·N): the voxel's (y, x) from the cell's first corner, then the sensor. The other
+    voxels' images are mirror images. Each sums to the share of the voxel's light that the lenslets
+    pass. A voxel's light falls off linearly from its centre, as the weights of linear interpolation
+    do.
 
     It calls `check_cancelled` between its steps, so that it can be broken off.
     """
@@ -91,10 +92,10 @@ def plane_psf(
 
 
 def tent_weights(points: int, voxels: int) -> Tensor:
-    """Return the (⌈S/2⌉, 3·points) weights that turn evenly spread points into S `voxels`.
+    """Return the (⌈S/2⌉, 3·points) weights that turn a cell's even `points` into S `voxels`.
 
-    Each row is the tent of one voxel in the first half of a cell, and sums to 1. The columns are
-    the points of three cells in a row, with the voxel's own in the middle.
+    Each row has the triangular weights of one voxel in the first half of a cell, and sums to 1. The
+    columns are the points of three cells in a row, with the voxel's own cell in the middle.
     """
     centres = torch.arange((voxels + 1) // 2)[:, None] + 0.5
     positions = (torch.arange(-points, 2 * points) + 0.5) * voxels / points
@@ -203,10 +204,11 @@ def _lenslet_transmittance(optics: Optics, samples: int) -> Tensor:
 
 
 def mix_images_along(weights: Tensor, images: Tensor, axis: int, pixels: int) -> Tensor:
-    """Return weighted sums, along one axis, of the images of the positions in a cell.
+    """Return weighted sums of the (y, x, height, width) `images` of a cell's points.
 
-    Each row of `weights` spans three cells. A neighbouring cell's images are the same ones,
-    moved along by a lenslet.
+    The sums run over the points' y (`axis` 0) or x (`axis` 1), one for each row of `weights`. A row
+    spans three cells. A neighbouring cell's images are the same ones, moved by one lenslet of
+    `pixels`.
     """
     total = torch.zeros(())
     for cell, part in zip((-1, 0, 1), weights.chunk(3, 1), strict=True):

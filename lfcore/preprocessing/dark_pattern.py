@@ -12,11 +12,12 @@ _MAX_PATTERN_SCALE, _STANDARD_ERRORS = 1.7, 6
 
 
 def dark_pattern_scale(frame: Tensor, dark: Tensor, excess: float) -> float:
-    """Return the multiple of `dark` that is in a frame whose offset is `excess` counts above it.
+    """Return the multiple of `dark` in a frame whose offset is `excess` counts above `dark`.
 
-    If the camera's offset has drifted, the dark frame's pattern is still there in full. If the
-    frame was scaled, or had a dark frame taken off, the pattern has changed as the offset has.
-    Between the two, least squares on the steps from pixel to pixel decides.
+    If the camera's offset has drifted, the multiple is 1: the dark frame's pattern is there in
+    full. If the frame was scaled, or had a dark frame taken off, the pattern has changed by the
+    same factor as the offset. A least-squares fit of the differences between neighbouring pixels
+    picks the multiple, within about those two bounds.
     """
     scale = 1 + excess / max(float(dark.mean()), 1e-30)
     # The excess is too coarse to tell a very small scale, so from a half down any is allowed.

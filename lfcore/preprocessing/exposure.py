@@ -1,6 +1,6 @@
 """Measuring whether a frame has too much light or too little, without knowing the camera's gain.
 
-An `image` here is that of a `ScaledImage`.
+Every argument called `image` is the (height, width) `image` of a `ScaledImage`.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 class ExposureSettings:
     """The tuned constants of the measures of clipping and of the signal-to-noise ratio."""
 
-    # Signal and noise are averaged over square patches this wide: enough pixels to average the
-    # noise down, and few enough that a small specimen stands out.
+    # Signal and noise are averaged over square patches of about this width.
     patch_px: int = 36
     # A frame's maximum is taken for a full scale if this many pixels have it, and `pile_up_ratio`
     # times as many as have the next value. In a dim frame, more pixels have the next value.
@@ -50,9 +49,10 @@ class ScaledImage:
 def clipped_share(frame: Tensor, saturated: int, image: Tensor) -> float:
     """Return the share of the specimen's pixels that are clipped in a raw `frame`.
 
-    `saturated` is the number known to be. If it is 0, pixels piled up at the frame's maximum count,
-    as those of a camera with an unknown full scale are. A sparse specimen can be burnt out while it
-    covers little of the sensor, so its area is taken as (Σ|image|)² / Σimage².
+    `saturated` counts the pixels that are known to be clipped. If it is 0, any pixels piled up at
+    the frame's maximum count instead, as the camera's full scale may be unknown. A sparse specimen
+    can be burnt out while it covers little of the sensor, so its area is taken as (Σ|image|)² /
+    Σimage².
     """
     clipped = saturated or _count_piled_up(frame)
     if not clipped:
@@ -64,9 +64,9 @@ def clipped_share(frame: Tensor, saturated: int, image: Tensor) -> float:
 def signal_to_noise(image: Tensor, lags_px: Sequence[tuple[int, int]], even_light: float) -> float:
     """Return the contrast of the brightest patch over the noise of a typical patch.
 
-    Signal is what pixels share with those at any diagonal (dx, dy) of `lags_px`. A sensor's noise
-    is not shared so, nor is the pattern of its rows and columns. `even_light` is a uniform level,
-    on the image's scale, that counts as signal too.
+    Signal is the part of a pixel's value that correlates with the pixel at a diagonal offset (dx,
+    dy) of `lags_px`. A sensor's noise does not, nor does the pattern of its rows and columns.
+    `even_light` is a uniform level, on the image's scale, that counts as signal too.
     """
     signals, noises, (height, width) = [], [], image.shape
     for dx, dy in lags_px:

@@ -15,7 +15,7 @@ from lfcore.io.images import Frame
 
 from .bad_pixels import count_floored_pixels, find_zeroed_pixels, hot_pixels
 
-# A dark frame that varies by less than this, in counts, was made up or rounded flat.
+# A dark frame counts as noisy if its standard deviation is above this, in counts.
 _LEAST_DARK_NOISE = 0.5
 # A hot pixel stands this many times as high above the frame's floor as its neighbours do.
 _SPIKE_CONTRAST = 4
@@ -41,8 +41,9 @@ class PixelMasker:
     """A masker finds the hot, saturated and padded pixels in a scope's frames of one size.
 
     `dark` is the scope's dark frame or level as a (height, width) tensor, if it has one. `hot`
-    masks the pixels that are bad in every frame. A dark frame shows those. Without one, they are
-    told from the specimen by their width, if the optics give `wide_spots` of more than a pixel.
+    masks the pixels that are bad in every frame, as the dark and white frames show them.
+    `wide_spots` says that the optics image any point wider than a pixel. A scope without a dark
+    frame then has its hot pixels found in each frame, as lone bright pixels.
     """
 
     def __init__(
@@ -64,13 +65,13 @@ class PixelMasker:
             self.dark = torch.full(frame_shape, float(scope.optics.dark_level), device=device)
 
     def learn_from_white(self, white: Frame) -> Tensor:
-        """Add a white frame's spikes to `hot`, and return that frame with NaN on all hot pixels."""
+        """Add a white frame's lone bright pixels to `hot`, and return it with NaN on all `hot`."""
         image = self._transfer.send(white)()
         self.hot |= _spikes(image)
         return image.masked_fill_(self.hot, torch.nan)
 
     def send(self, frame: Frame) -> Callable[[], MaskedFrame]:
-        """Start a frame on its way to the device. The returned call waits for it, and masks it."""
+        """Start copying a frame to the device, and return a call that waits for it and masks it."""
         arrived = self._transfer.send(frame)
         return lambda: self._mask(frame, arrived())
 

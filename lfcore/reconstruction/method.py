@@ -13,7 +13,10 @@ from .weights import PixelWeights
 
 
 class Iterations(NamedTuple):
-    """The numbers of iterations in an adaptive method's `first` estimate and `last` correction."""
+    """How many Richardson-Lucy iterations a method makes where each frame decides the number.
+
+    `first` counts those of TCD's first estimate, and `last` those of its consistency correction.
+    """
 
     first: int
     last: int
@@ -24,8 +27,8 @@ class Solution:
     """What a method makes of one frame. The tensors are on the device that made them.
 
     The (1, z, y, x) `volume` is in proportion to the frame's light, and has a whole number of
-    voxels across a view pixel. An adaptive method also gives the two numbers of `Iterations` that
-    the frame `called_for`.
+    voxels across a view pixel. For a method that is `adaptive`, `called_for` is a (2,) tensor of
+    the `Iterations` that this frame needed.
     """
 
     volume: Tensor
@@ -41,8 +44,9 @@ class Solve(Protocol):
     ) -> list[Solution]:
         """Solve a batch of measurements, each as if it were alone.
 
-        An adaptive method waits for the device to learn how long to go on, unless it is given its
-        `iterations`. The volumes are then the same, provided that no frame called for more.
+        An adaptive method reads values back from the device to learn when to stop. Given
+        `iterations`, it makes that many and reads nothing back. The volumes are the same either
+        way, provided that no frame needed more.
         """
 
 
@@ -51,7 +55,7 @@ class Method(Protocol):
 
     @property
     def smoothed_operator(self) -> bool:
-        """Whether it takes the forward model AB, which has the planes' blur B built in."""
+        """Whether it needs a `smoothed` forward model, which blurs the planes before projecting."""
 
     @property
     def adaptive(self) -> bool:
@@ -59,14 +63,14 @@ class Method(Protocol):
 
     @property
     def replayable(self) -> bool:
-        """Whether a solve can be recorded as a CUDA graph, as it takes nothing from the host."""
+        """Whether a solve can be recorded as a CUDA graph, which needs it to use no CPU data."""
 
     @property
     def detector(self) -> InterClassDetector | None:
         """The detector that judges the ICD features of its solutions, if it has one."""
 
     def operator_voxels(self, wanted: int) -> int:
-        """Return the voxels across a view pixel that it solves for, if a user wants so many."""
+        """Return the voxels across a view pixel that it solves for, when a user wants `wanted`."""
 
     def prepare(self, operator: ForwardModel) -> Solve:
         """Do the work that all frames of this forward model share, and return their solver."""

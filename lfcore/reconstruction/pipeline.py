@@ -56,12 +56,13 @@ class Result:
 class Reconstructor:
     """A reconstructor sets up once for a scope and a frame size, then turns frames into volumes.
 
-    `iterations` is for `rld`, and `model` for `tcd`. `memory_bytes` bounds the operator's
-    matrices. Volumes are ZYX, and a voxel's value is its light, in the camera's counts. A volume
-    depends on its own frame and the scope, and on no other frame.
+    `iterations` is for `rld`, and `model` for `tcd`. `memory_bytes` bounds the operator's matrices.
+    Volumes are ZYX, and a voxel's value is its light, in the camera's counts. A volume depends on
+    its own frame and the scope, and on no other frame.
 
-    While `refuse_wrong_grid` is on, a batch that begins with its lenslets clearly elsewhere is an
-    InputError, and not only flagged. It turns itself off once a frame has shown light.
+    While `refuse_wrong_grid` is on, it is an InputError if the lenslets of a batch's first frame
+    are clearly not where the scope has them. The setting turns itself off once a frame has shown
+    light, and such frames are then only flagged.
     """
 
     def __init__(
@@ -141,9 +142,10 @@ class Reconstructor:
         self._percentile = percentile
 
     def use_model(self, model: str | Path | None) -> None:
-        """Go on with this model file, or with the shipped one.
+        """Use this model file from now on, or the shipped model for None.
 
-        The operator stays if it serves the new model. A model that cannot be used changes nothing.
+        The forward model is kept if it suits the new model. A model that cannot be used raises, and
+        changes nothing.
         """
         model = model or shipped_model()
         _check_options(self._method_name, None, self._voxels, model)
@@ -200,7 +202,10 @@ class Reconstructor:
     def _finish(
         self, measurement: Measurement, health: Health, solution: Solution, voxels: int
     ) -> Callable[[], Result]:
-        """Judge a solution, handle it if it is flagged, and start its volume on the way back."""
+        """Judge a solution, and replace its volume if it is flagged and the user asks for that.
+
+        Return a call that waits for the `Result`, whose volume is being copied from the device.
+        """
         verdict = judge(health, solution.diagnostics, self._solver.method.detector, self.percentile)
         info = replace(self.info, voxel_size_um=self._geometry.voxel_size_um(voxels))
         volume = solution.volume
@@ -246,9 +251,9 @@ def _load_method(
 
 
 def _within_field(volume: Tensor, field: Tensor, voxels: int) -> Tensor:
-    """Empty a (1, z, y, x) volume outside the field of view, and bring it to the user's grid.
+    """Zero a (1, z, y, x) volume outside the field of view, and resample it laterally.
 
-    `field` is a mask with one value for each view pixel, and the result has `voxels` across each.
+    `field` is the (rows, columns) mask of the view pixels, and the result has `voxels` across each.
     """
     rows, columns = field.shape
     bands = volume.reshape(*volume.shape[:2], rows, -1, volume.shape[3])

@@ -25,11 +25,12 @@ _GROWTH_BOUNDS = 0.5, 2
 
 
 class RichardsonLucy:
-    """The iteration x ← x · Aᵀ(y / Ax) / Aᵀ1 over the measured pixels of a batch of measurements.
+    """The iteration x ← x · Aᵀ(y / Ax) / Aᵀ1, for volumes x of a batch of measurements y.
 
-    It starts from the volume `start`, or from an even one. Unless it is `plain`, it fits a gain to
-    each view, and extrapolates each iterate by Nesterov's momentum. Iterating over it yields the
-    volume after each step. Measurements and volumes are in the operator's layout.
+    A is the `operator`, and pixels count by their `weights`. It starts from the volume `start`, or
+    from a uniform one. Unless it is `plain`, it fits a gain to each view, and extrapolates each
+    iterate by Nesterov's momentum. Iterating over it yields the volume after each step.
+    Measurements and volumes are in the operator's layout.
     """
 
     def __init__(
@@ -126,7 +127,7 @@ class RldMethod:
     detector = None
 
     def operator_voxels(self, wanted: int) -> int:
-        """Return the wanted voxels across a view pixel, up to the most that a light field holds."""
+        """Return the wanted voxels across a view pixel, up to `MAX_SOLVED_VOXELS_PER_LENSLET`."""
         return min(wanted, choices.MAX_SOLVED_VOXELS_PER_LENSLET)
 
     def prepare(self, operator: ForwardModel) -> Solve:

@@ -8,8 +8,8 @@ from torch.nn.functional import conv2d
 
 from lfcore.operators.base import ForwardModel, Sampling
 
-# Diffusion's share is stated for this many voxels across a view pixel. It is unstable with more
-# than the greatest share, or with a flow in z that is too large beside the lateral one.
+# Diffusion's share is stated for the first number of voxels across a view pixel. To keep it stable,
+# the share is at most the second, and the flow in z over the lateral one at most the third.
 _USUAL_VOXELS, _MOST_SHARE, _MOST_Z_RATIO = 4, 0.4, 1.5
 # A Gaussian is cut off at this many σ, which keeps slow denormal numbers out of the product.
 _CUT_SIGMAS = 5
@@ -32,10 +32,11 @@ def smooth_planes(
     strength: Tensor | None = None,
     reach_sigmas: float = _CUT_SIGMAS,
 ) -> Tensor:
-    """Blur the coarsely sampled planes of (batch, z, y, x) volumes in place, and return them.
+    """Blur the planes of `Sampling.blur_voxels` in (batch, z, y, x) volumes, and return them.
 
-    Each plane's σ is its `Sampling.blur_voxels` times its volume's (batch,) `strength`, by default
-    1. The Gaussians are cut off at `reach_sigmas` times the widest of the `blur_voxels`.
+    The blur is lateral, and in place. Each plane's σ is its `blur_voxels` times its volume's
+    (batch,) `strength`, by default 1. The Gaussians are cut off at `reach_sigmas` times the widest
+    of the `blur_voxels`.
     """
     if not (widths := sampling.blur_voxels):
         return volumes

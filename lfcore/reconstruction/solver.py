@@ -27,8 +27,8 @@ _T = TypeVar("_T")
 class Solver:
     """A solver holds a method and its forward model, and solves measurements of one size.
 
-    `view_shape` is that size, and `voxels` the number that the user wants across a view pixel.
-    `memory_bytes` bounds the operator's matrices. No frame affects another.
+    `view_shape` is the (rows, columns) of their views, and `voxels` the number that the user wants
+    across a view pixel. `memory_bytes` bounds the operator's matrices. No frame affects another.
     """
 
     operator: ForwardModel
@@ -79,7 +79,10 @@ class Solver:
     def _replayed(
         self, replay: GraphReplay[list[Solution]], solve: Solve, values: Tensor, weight: Tensor
     ) -> list[Solution]:
-        """Solve by a graph, and again without one if a frame calls for more than it has."""
+        """Solve by replaying a CUDA graph, which has a fixed number of iterations.
+
+        If a frame needs more iterations than that, the batch is solved again without the graph.
+        """
         fixed = self._iterations
 
         # A graph takes new weights with each frame, so it can keep nothing of the last.
@@ -99,13 +102,17 @@ class Solver:
         return solutions
 
     def _directly(self, solve: Solve, values: Tensor, weight: Tensor) -> list[Solution]:
-        """Solve without a graph, and keep the weights' sensitivity for the next frames."""
+        """Solve without a CUDA graph, and keep the `PixelWeights` while `weight` is the same."""
         if self._weights is None or self._weights.weight is not weight:
             self._weights = PixelWeights.of(self.operator, weight)
         return solve(values, self._weights)
 
     def _within_memory(self, work: Callable[[Solve], _T]) -> _T:
-        """Do the work, and again with smaller tiles and single frames while the device is full."""
+        """Call `work` with the prepared method, and return its result.
+
+        Whenever the GPU runs out of memory, the operator is built anew with half the memory, and
+        `work` is tried again. From then on, frames are solved one at a time.
+        """
         while True:
             try:
                 return work(self._prepared or self._set_up())

@@ -1,1 +1,1 @@
-"""Random specimens and scenes, and the frames that a microscope would record of them."""
+"""Random specimens, and the frames that a microscope would record of them."""

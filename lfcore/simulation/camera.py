@@ -29,6 +29,6 @@ class SimulatedCamera:
             self._response = relative_response(white, model).clamp(min=0)
 
     def light(self, volume: Tensor) -> Tensor:
-        """Return the (height, width) light that a ZYX volume casts on the sensor, in its units."""
+        """Return the (height, width) light that a ZYX volume casts, in the volume's own units."""
         cells = self._operator.forward(self._operator.from_zyx(volume[None])) * self._response
         return to_sensor(self.layout, self._operator.to_image(cells)[0]).clamp_(min=0)

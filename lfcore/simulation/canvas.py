@@ -54,7 +54,10 @@ class Canvas:
         return _unit(self.rng.normal(size=(*shape, 3)))
 
     def curves(self, starts: Points, length: float, straight_for: float) -> Points:
-        """Draw (curves, steps, 3) paths that each keep their heading for about `straight_for`."""
+        """Draw a random path of this `length` from each of the `starts`, as (curves, steps, 3).
+
+        A path keeps its heading for a length of about `straight_for`.
+        """
         step = 0.6 * self.spacing[1]
         steps = max(2, round(length / step))
         flatness = min(1.0, self.between(1, 4) * float(self.extent[0]) / length)

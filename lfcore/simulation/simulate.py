@@ -49,9 +49,9 @@ def simulate(
 ) -> Simulation:
     """Simulate the frame that a scope records of a kind of `specimen`, or of a ZYX `volume`.
 
-    With `photons`, the number in the brightest pixel, the frame has shot noise and 16 bits.
-    Without, it is noise-free float32, except that a specimen takes 2,000. `lenslets` is the
-    frame's (rows, columns), for a scope that takes frames of any size.
+    `photons` is the number in the brightest pixel, and gives a 16-bit frame with shot noise.
+    Without it, a `specimen` gets 2,000 photons, and a `volume` gives a noise-free float32 frame.
+    `lenslets` is the frame's (rows, columns), for a scope that takes frames of any size.
     """
     if (specimen is None) == (volume is None):
         raise InputError("give exactly one of specimen and volume")
@@ -94,7 +94,7 @@ def simulate(
 
 
 def _frame_shape(scope: Scope, lenslets: tuple[int, int]) -> tuple[int, int]:
-    """Return the scope's frame shape, or if it has none that of (rows, columns) lenslets."""
+    """Return the scope's (height, width), or if it has none, that of (rows, columns) `lenslets`."""
     if scope.frame_shape:
         return scope.frame_shape
     for count in lenslets:
@@ -119,7 +119,11 @@ def _load_stack(volume: Volume | Floats | str | Path) -> tuple[Tensor, tuple[flo
 def _resample_for_scope(
     stack: Tensor, size_um: tuple[float, ...] | None, scope: Scope, voxels: int | None
 ) -> tuple[Tensor, int]:
-    """Return the stack at the scope's z step and at whole voxels per lenslet, and that number."""
+    """Resample a ZYX stack to the scope's z step, and to a whole number of voxels per lenslet.
+
+    Return the stack and that number. `size_um` is the stack's (z, y, x) voxel size. Without one,
+    the stack must have the scope's planes, and stays as it is.
+    """
     optics = scope.optics
     check_stack(stack)
     if size_um is None:

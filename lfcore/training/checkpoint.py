@@ -33,7 +33,7 @@ class TrainingRecord:
 
 @dataclass
 class Checkpoint:
-    """The state of a training, and the file at `path` that holds it. Without one, it is not saved.
+    """The state of a training, and the file at `path` that holds it. With None, there is no file.
 
     `kept` holds the weights of `record.kept_step`. `identity` holds the settings that a run must
     share with the file to go on from it.
@@ -47,7 +47,7 @@ class Checkpoint:
     kept: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self) -> None:
-        """Write the state, so that the file is whole or as it was."""
+        """Write the state to the file atomically, so that a kill leaves the old one whole."""
         if self.path is None:
             return
         groups = {

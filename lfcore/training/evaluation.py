@@ -41,7 +41,8 @@ _SIDE = 20
 _STREAM = 2
 # The paper's baseline makes this many plain RLD iterations.
 _PAPER_ITERATIONS = 8
-# The search for the best iterate ends after this many that are no better, or at the most.
+# The search for RLD's best iterate ends once it is more than the first number of iterations past
+# its best so far, or has passed the second.
 _PATIENCE, _MAX_ITERATIONS = 8, 300
 # The heading of each method, and the heading and decimals of each metric.
 _LABELS = {"empty": "Empty", "rld_8": "RLD, 8 iterations", "best_rld": "Best RLD", "model": "Model"}
@@ -94,8 +95,9 @@ class Baselines:
     def __call__(self, sample: Sample) -> dict[str, Tensor]:
         """Return each baseline's (1, z, y, x) volume on the truth's grid, by name.
 
-        `empty` is all zeros, and `rld_8` the paper's 8 plain iterations. `best_rld` is told the
-        truth: it is the iterate closest to it, with momentum, with or without smoothed planes.
+        `empty` is all zeros, and `rld_8` is the paper's 8 plain Richardson-Lucy iterations.
+        `best_rld` has the highest PSNR against the truth among `rld_8` and the iterates with
+        momentum, with and without smoothed planes.
         """
         operator, truth = self._operator, sample.truth
         plain = RichardsonLucy(operator, sample.measurement, sample.weights, plain=True)
@@ -141,9 +143,11 @@ def evaluate(
 ) -> Evaluation:
     """Score a model, by default the shipped one, beside an empty volume and Richardson-Lucy.
 
-    It gets `each` frames of every kind in `specimens` and of every file in `stacks`, by default of
-    all kinds. They are simulated through the `scope`, or else through each of three microscopes
-    that no shipped model has seen. `figure` is a PNG in which to show one specimen of each kind.
+    `each` frames are simulated of every kind in `specimens` and of every file in `stacks`, by
+    default of all kinds. They come through the `scope`, or else through each of three microscopes
+    that no shipped model has seen. `photons` is the number in the brightest pixel, and `flaws` the
+    strength of the microscope's errors, from 0 to 1. `figure` is a PNG in which to show one
+    specimen of each kind.
     """
     check_bounds({"photons": photons, "flaws": flaws, "seed": seed})
     check_count("each", each, 1, 1000)

@@ -30,13 +30,13 @@ from .optimiser import Optimiser
 
 # A checkpoint holds no batches, so a resumed run makes this many again before its first step.
 _BATCHES_REMADE = 8
-# Batches differ in cost, and this many in the making keep the steps from waiting for a slow one.
+# This many batches are ordered from the batch thread before they are due.
 _BATCHES_AHEAD = 3
 # Validations are spread evenly over a run, but a short one must not consist of them.
 _VALIDATIONS, _MIN_STEPS_BETWEEN_VALIDATIONS = 10, 40
 # A validation set is small, so later weights are preferred unless they score this much lower.
 _TOLERANCE_DB = 0.3
-# The most work that a kill loses.
+# The time between checkpoints.
 _CHECKPOINT_SECONDS = 60
 # A run has diverged once this many steps in a row have gradients that are not finite.
 _MAX_BAD_STEPS = 20
@@ -54,7 +54,7 @@ class TrainingBatch(Protocol):
         """The memory that the batch holds while it is in the pool."""
 
     def loss(self, model: Any, rng: np.random.Generator, minibatch_size: int, /) -> Tensor:
-        """Return the model's scalar loss on this many of the examples, which `rng` picks."""
+        """Return the model's scalar loss on `minibatch_size` examples, which `rng` picks."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,10 @@ class TrainingTask:
 class Schedule:
     """How long and how fast a model trains, and how often it sees an example.
 
-    Training ends after `steps` or `minutes`, whichever comes first. A new batch joins the pool
-    every `steps_per_batch`. The pool keeps the latest `pool_size` batches, or as many as
-    `pool_bytes` hold. `learning_rate` is the peak of the `optimiser`'s curve.
+    Training ends after `steps` or `minutes`, whichever comes first. Each step learns from
+    `minibatch_size` examples of one batch in a pool. A new batch joins the pool every
+    `steps_per_batch`. The pool keeps the latest `pool_size` batches, or as many as `pool_bytes`
+    hold. `learning_rate` is the highest rate that the `optimiser` reaches.
     """
 
     steps: int | None = None
@@ -117,8 +118,9 @@ def fit(
 ) -> TrainingRecord:
     """Train the model in place, and leave it with the weights that validation prefers.
 
-    If a run of the same `identity` left a checkpoint, training goes on from there. `on_step` is
-    called after each step, with the record so far and the running mean of the loss.
+    `identity` holds the settings that make this run what it is. Training goes on from a checkpoint
+    with the same ones, and refuses any other. `on_step` is called after each step, with the record
+    so far and the running mean of the loss.
     """
     device = next(model.parameters()).device
     if device.type == "cuda":  # The batches lie on the card, and must leave room for a step.
@@ -197,7 +199,7 @@ class _BatchPool:
         return batches[rng.integers(len(batches))]
 
     def final_batches(self, min_count: int) -> list[TrainingBatch]:
-        """Return the batches in use, and after a short run enough further ones for `min_count`."""
+        """Return the batches in the pool, with further ones if it has fewer than `min_count`."""
         lacking = max(0, min_count - len(self._batches))
         pending = [future.result() for future in list(self._pending)[:lacking]]
         further = range(self._next_index, self._next_index + lacking - len(pending))
@@ -205,7 +207,7 @@ class _BatchPool:
 
 
 def _validate(state: Checkpoint, task: TrainingTask) -> None:
-    """Record the model's score, and keep its weights if that is good enough."""
+    """Record the model's score, and keep its weights if it is near the best and not vetoed."""
     with torch.no_grad():
         score = float(np.nan_to_num(task.validate(state.model), nan=-999, neginf=-999))
     record = state.record
@@ -244,7 +246,7 @@ def _report_divergence(state: Checkpoint) -> None:
 
 @contextmanager
 def _batch_thread(device: torch.device) -> Iterator[ThreadPoolExecutor]:
-    """Give the thread that makes batches. On a CPU, it takes a third of the steps' cores."""
+    """Yield the executor that makes batches. On a CPU, it takes a third of the caller's cores."""
     cores = torch.get_num_threads()
     own = max(1, cores // 3) if device.type == "cpu" else cores
     executor = ThreadPoolExecutor(1, initializer=take_cores, initargs=(own,))

@@ -1,6 +1,7 @@
 """Measures of how close a volume comes to the truth.
 
-Both are (..., z, y, x), on one grid and in the same units. The volume is never rescaled to fit.
+The volume and the truth are (..., z, y, x), on one grid and in the same units. The volume is never
+rescaled to fit.
 """
 
 from collections.abc import Callable

@@ -12,8 +12,8 @@ from lfcore.common.devices import network_dtype
 
 # Gradients are clipped to this norm, so that one odd example cannot upset the weights.
 _MAX_GRADIENT_NORM = 1.0
-# Muon's rate rises over this share of a run, from the first share of its peak. It then falls to
-# the second.
+# With Muon, the rate rises over the share `_WARM_UP` of a run, and then falls. The other two are
+# its values at the start and at the end, as shares of the learning rate.
 _WARM_UP, _FIRST_RATE_SHARE, _LAST_RATE_SHARE = 0.02, 0.05, 0.01
 _MUON_WEIGHT_DECAY = 0.1
 # The DDASR paper trains in five equal stages, and halves the rate between them.
@@ -63,9 +63,9 @@ class Optimiser:
             self._parts.insert(0, muon)
 
     def step(self, progress: float) -> bool:
-        """Apply and clear the gradients, at this share of the way through the run.
+        """Apply and clear the gradients. `progress` is the share of the run that is done.
 
-        Return whether they were finite. If they were not, the weights stay as they are.
+        Return whether the gradients were finite. If they were not, the weights stay as they are.
         """
         norm = nn.utils.clip_grad_norm_(self._model.parameters(), _MAX_GRADIENT_NORM)
         if finite := bool(norm.isfinite()):

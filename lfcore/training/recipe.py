@@ -118,7 +118,7 @@ class Recipe:
 
     @property
     def is_for_views(self) -> bool:
-        """Whether it trains a camera's view model, and not a TCD model."""
+        """Whether it trains a model that makes a light-field camera's new views, and not TCD."""
         return self.preset in choices.VIEW_PRESETS if self.preset else bool(self.light_fields)
 
     @property
@@ -130,7 +130,7 @@ class Recipe:
 
     @property
     def sets_architecture(self) -> bool:
-        """Whether it gives the networks a shape, which rules out the shipped weights."""
+        """Whether it sets the networks' size or structure, which rules out the shipped weights."""
         return bool(self.given(*_ARCHITECTURE_KEYS))
 
     @property
@@ -144,7 +144,7 @@ class Recipe:
         return [key for key in keys if getattr(self, key) != getattr(Recipe, key)]
 
     def check_refined_preset(self, preset: str) -> None:
-        """Refuse the model in `refine`, which is of this `preset`, if the recipe names another."""
+        """Refuse the model in `refine`, whose preset is `preset`, if the recipe names another."""
         if self.preset not in (None, preset):
             raise InputError(f"{self.refine}: is of the preset {preset}, not {self.preset}")
 

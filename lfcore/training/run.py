@@ -27,7 +27,7 @@ class TrainingSetup:
 
     `save(model, path, metadata)` writes the model's file. `files` are those that the task reads,
     and `optics` describes the microscope in values that JSON can hold. A run goes on from a
-    checkpoint only if both are unchanged.
+    checkpoint only if `files` and `optics` are unchanged.
     """
 
     preset: str
@@ -115,9 +115,9 @@ def _run_identity(recipe: Recipe, setup: TrainingSetup) -> dict[str, Any]:
 
 
 def _as_json(value: Any) -> Any:
-    """Return a setting as a model's file or a checkpoint holds it.
+    """Return a recipe's setting as the JSON value that a model's file or a checkpoint holds.
 
-    Files keep only their names, as folders would tell of the user to whoever gets the model.
+    A path keeps only its last name, so that a shared model does not reveal the user's folders.
     """
     if isinstance(value, tuple):
         return [_as_json(part) for part in value]

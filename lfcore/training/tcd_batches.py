@@ -46,8 +46,8 @@ class LiveBatch:
             first_estimate(self.operator, s.measurement, s.weights, conditioning.budget)
             for s in samples
         ]
-        self.shows_specimen = [bool(picked.informed) for _, picked in self._estimates]
-        # A sample takes about four times the memory of its first estimate.
+        self.shows_specimen = [bool(used.informed) for _, used in self._estimates]
+        # A sample is counted as four times the memory of its first estimate.
         self.nbytes = 4 * sum(start.nbytes for start, _ in self._estimates)
 
     def loss(self, model: LiveTcd, rng: np.random.Generator, minibatch_size: int) -> Tensor:
@@ -85,7 +85,10 @@ class LiveBatch:
     def _predict(
         self, model: LiveTcd, index: int, mirrors: Mirrors, rng: np.random.Generator
     ) -> tuple[Sample, Tensor, Tensor]:
-        """Return a mirrored sample, its first estimate and the model's volume, with gradients."""
+        """Return the sample at `index`, its first estimate and the model's volume, all mirrored.
+
+        The two volumes are in the operator's layout, and the model's has gradients.
+        """
         sample, (start, regularisation) = self.samples[index], self._estimates[index]
         for symmetry, axis in mirrors:
             sample, start = sample.mirrored(symmetry, axis), symmetry.mirror_volume(start, axis)
@@ -161,12 +164,18 @@ def final_psnrs(model: Any, batch: TcdBatch) -> list[float]:
 
 
 def random_mirrors(operator: ForwardModel, rng: np.random.Generator) -> Mirrors:
-    """Pick y and x each by half a chance, or neither if the operator has no mirror symmetry."""
+    """Return the axes in which to mirror a sample: y and x, each with a probability of a half.
+
+    There are none if the operator has no mirror symmetry.
+    """
     axes = np.flatnonzero(rng.random(2) < 0.5).tolist()
     return [(operator.symmetry, axis) for axis in axes] if operator.symmetry else []
 
 
 def _log_error(volume: Tensor, truth: Tensor, start: Tensor) -> Tensor:
-    """Return the logarithm of the squared error over the truth's power, above a floor."""
+    """Return log(‖volume − truth‖² / ‖truth‖² + `_ERROR_FLOOR`).
+
+    A truth may be empty, so its power counts as at least a share of the first estimate `start`'s.
+    """
     power = truth.square().sum().maximum(_MIN_POWER_SHARE * start.square().sum()).clamp(min=1e-30)
     return ((volume - truth).square().sum() / power + _ERROR_FLOOR).log()

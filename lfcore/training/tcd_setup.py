@@ -40,7 +40,7 @@ _VALIDATION_FRAMES, _VALIDATION_MICROSCOPES = 12, 4
 _MAX_PAPER_VOXELS = 16
 # The default sampling steps of the paper's baselines.
 _BASELINE_STEPS = {"ddpm": 500, "ddim": 50}
-# Without a scope, every batch brings its own operator, and the pool needs this much.
+# Without a scope, every batch brings its own operator, and the pool may take this much.
 _ANY_SCOPE_POOL_BYTES = 7 * 2**30
 
 
@@ -109,9 +109,9 @@ def tcd_task(model: Tcd, source: SampleSource, frames_per_batch: int, seed: int)
 def _initial_model(
     recipe: Recipe, scope: Scope | None, pairs: PairFiles | None
 ) -> tuple[Tcd, bool]:
-    """Return the model that training starts from, and whether it needs a whole training.
+    """Return the model that training starts from, and whether it is new to its preset.
 
-    One that does not has been trained in its preset already, and is only refined.
+    A new model gets the preset's whole schedule. Any other is trained already, and is only refined.
     """
     if recipe.refine:
         model = load_model_for(recipe.refine, scope)
@@ -160,7 +160,10 @@ def _scope_samples(
     device: torch.device,
     progress: bool,
 ) -> SampleSource:
-    """Return a source of the scope's frames in the model's size: the pairs, or else simulations."""
+    """Return the source of a scope's training samples: the `pairs`, or else simulated frames.
+
+    The samples have the side and the voxels that the model takes.
+    """
     voxels = model.operator_voxels(recipe.voxels_per_lenslet or choices.VOXELS_PER_LENSLET)
     truth_voxels = model.truth_voxels(voxels)
     side = PRESET_TRAINING[model.preset].fixed_side(model)

@@ -104,7 +104,7 @@ class JobFile:
         self._turn.release(force=True)
 
     def merge(self, jobs: Sequence[QueuedJob], running: QueuedJob | None) -> list[QueuedJob]:
-        """Store what has changed in `jobs` since the last call, and give the list as it now is.
+        """Store what has changed in `jobs` since the last call, and return all windows' list.
 
         `running` is the job that this window runs. A job that is still listed with the same
         arguments stays the same object.

@@ -45,15 +45,15 @@ class JobQueue(QObject):
         self._poller.start()
 
     def look(self) -> None:
-        """Take in what other windows have done, and go on if this one was waiting for its turn."""
+        """Read other windows' changes to the list, and start a job that waited for the turn."""
         with self._editing():
             if self.running:
                 self._start_next()
 
     def add(self, job: QueuedJob) -> None:
-        """Add a job at the end, or in the place of the one with the same output.
+        """Add a job at the end, or in the place of the listed job with the same output.
 
-        Raise InputError if that one is running, or is still due and has other inputs.
+        Raise InputError if the listed job is running, or has other inputs and is waiting or paused.
         """
         with self._editing():
             old = next((other for other in self.all if other.output == job.output), None)
@@ -196,6 +196,7 @@ class JobQueue(QObject):
             self._start_next()
 
     def _abandon(self, job: QueuedJob) -> None:
+        """Ask for a cancelled job's unfinished work to be deleted, if it has begun its frames."""
         # Until a job has begun its frames, the work beside its output may be another's.
         if job.share is not None:
             job.share = None
@@ -203,7 +204,7 @@ class JobQueue(QObject):
 
 
 def _notes(result: dict[str, Any] | None) -> str:
-    """Return what the command has said about bad files and then about the job, a line each."""
+    """Return the messages on bad files in a command's JSON result and its notes, a line each."""
     if result is None:
         return ""
     return "\n".join([*(one["message"] for one in result["failed"]), *result["notes"]])

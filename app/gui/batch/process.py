@@ -1,6 +1,6 @@
-"""The `reconstruct` command, in a process of its own.
+"""Running the `reconstruct` command in a process of its own.
 
-So a job can be stopped at any moment, gives its memory back, and cannot take the window down.
+A separate process can be stopped at any moment, gives its memory back, and cannot crash the window.
 """
 
 import json
@@ -86,8 +86,8 @@ class ReconstructProcess(QObject):
 def command_line(arguments: Sequence[str]) -> str:
     """Return a job's command as a user would type it in a shell.
 
-    It names the program by its path where that is on no PATH, as with the launcher and the
-    standalone app.
+    If `plenoscope` is not on the PATH, as with the launcher and the standalone app, the command has
+    the program's full path.
     """
     own = program_path("plenoscope")
     name = str(own) if own.exists() and not shutil.which("plenoscope") else "plenoscope"

@@ -213,7 +213,7 @@ def _row_texts(job: QueuedJob) -> list[str]:
 
 
 def _total_text(due: list[QueuedJob]) -> str:
-    """Return a line on the time and the room that the due jobs still need."""
+    """Return a line on the time and the disk space that these unfinished jobs still need."""
     known = [(job.estimate, 1 - (job.share or 0)) for job in due if job.estimate]
     if not known:
         return ""

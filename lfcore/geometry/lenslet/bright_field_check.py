@@ -1,8 +1,8 @@
 """Telling a specimen that casts shadows from one that glows.
 
-Every method takes a voxel to add light. In transmitted light it takes light away from an even
-background, so the volume is a glow with holes in it. A frame is therefore read in both ways, as
-shadows on a bright background and as lights on a dim one, and the readings are compared.
+Every method assumes that a voxel adds light. In transmitted light, a voxel takes light away from an
+even background, so the volume would be a glow with holes in it. The check reads a frame in both
+ways, as shadows on a bright background and as lights on a dim one, and compares the readings.
 """
 
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class BrightFieldCheckSettings:
     min_inner_shadows: float = 0.1
     # Illumination varies by less than this factor over a frame.
     max_unevenness: float = 3
-    # The usual light is this quantile of the lenslets', which shadows leave as it is.
+    # The usual light is this quantile of the lenslets' light.
     usual_quantile: float = 0.75
     # Lenslets with under this share of the usual light lie beyond the field stop, or outside a
     # specimen that fills most of the frame. They are left out, with a rim around them.
@@ -88,7 +88,11 @@ class BrightFieldCheck:
         return _shadow_score(views[kept], self._shading[kept], self._inner[kept])
 
     def _relative_views(self, cells: Tensor, weight: Tensor) -> tuple[_Doubles, NDArray[np.bool_]]:
-        """Return (rows, columns, views) over each view's mean, and which lenslets are measured."""
+        """Return the (rows, columns, views) light, and a mask of the lenslets that are measured.
+
+        The views here are coarse parts of the pupil, and each is divided by its mean over the
+        frame.
+        """
         weighted = cells * weight
         pupil = weighted.sum((0, 1)) / weight.sum((0, 1)).clamp(min=1e-6)
         sums = torch.stack([one @ self._views for one in (weighted, pupil * weight, weight)])
@@ -99,7 +103,11 @@ class BrightFieldCheck:
 
 
 def _shadow_score(views: _Doubles, shading: _Doubles, inner: NDArray[np.bool_]) -> float:
-    """Score (lenslets, views): over 1 if they read clearly as shadows, and far worse as lights."""
+    """Return a score that is over 1 if `views` read clearly as shadows, and far worse as lights.
+
+    `views` is (lenslets, views), `shading` holds the (lenslets, terms) polynomials of a smooth
+    background, and `inner` masks the lenslets that lie away from the frame's edge.
+    """
     light = views.mean(-1)
     bright = _fit_background(shading, light, -1)
     contrast, depth = _contrast_and_depth(shade := 1 - views / bright[:, None])
@@ -133,9 +141,11 @@ def _fit_background(shading: _Doubles, light: _Doubles, side: int) -> _Doubles:
 
 
 def _contrast_and_depth(change: _Doubles) -> tuple[float, float]:
-    """Return how much further the values reach above 0 than below, and their typical height.
+    """Return the contrast and the depth of a specimen's relative `change` from its background.
 
-    Cubes let the specimen count for more than the noise, however little of the frame it covers.
+    The contrast is how many times further the values reach above 0 than below, and the depth is the
+    typical size of those above. Both come from sums of cubes, in which the specimen counts for more
+    than the noise, however little of the frame it covers.
     """
     above, below = change.clip(0), (-change).clip(0)
     cubes, other, squares = (one.sum() for one in (above**3, below**3, above**2))

@@ -1,4 +1,4 @@
-"""From a raw frame to the measurement that the projection operator models."""
+"""Correcting a lenslet microscope's raw frame into the measurement of its forward model."""
 
 import torch
 from torch import Tensor
@@ -23,10 +23,11 @@ _LEAST_GOOD_SHARE = 0.98
 
 
 class FrameCorrector:
-    """A corrector turns raw frames into measurements, which are (1, rows, columns, P) here.
+    """A corrector turns raw frames into (1, rows, columns, P) measurements.
 
-    It masks bad pixels, takes off the dark level, resamples each lenslet's lit pixels, applies the
-    flat field, and weighs each pixel.
+    Rows and columns count lenslets, and P is the number of lit pixels under each. The corrector
+    masks bad pixels, takes off the dark level, resamples those pixels, applies the flat field, and
+    gives each pixel a weight.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class FrameCorrector:
         return self._correct(self._masker.send(frame)()).measurement
 
     def send(self, frame: Frame) -> PendingFrame:
-        """Start a frame on its way to the device, to be corrected and examined there."""
+        """Start copying a frame to the device, and return a call that corrects and checks it."""
         masked = self._masker.send(frame)
 
         def examined() -> tuple[Measurement, Health]:
@@ -67,9 +68,11 @@ class FrameCorrector:
         return CorrectedFrame(frame, light, measurement, off_dark)
 
     def _light(self, image: Tensor) -> tuple[Tensor, Tensor, float]:
-        """Return the frame less its dark level, on the sensor and in cells, and `Health.off_dark`.
+        """Take the dark level and any further offset off a (height, width) image.
 
-        That is over 1 where the frame contradicts the level, and the gaps cannot tell its own.
+        Return the result as (height, width), the same resampled to (rows, columns, P), and the
+        score `Health.off_dark`. That score is over 1 if the frame is not at the scope's dark level,
+        and the pupils overlap too far for its own offset to be read from the gaps between them.
         """
 
         def less(dark: Tensor | float) -> tuple[Tensor, Tensor, Offset]:

@@ -18,9 +18,10 @@ from .correction import FrameCorrector
 
 
 class LensletGeometry:
-    """Each lenslet is one pixel of the views, and each lit pixel under it belongs to one view.
+    """The `Geometry` of a lenslet grid, for volumes with `voxels` across each lenslet.
 
-    With `progress`, a slow PSF shows a progress bar.
+    Each lenslet is one pixel of the views, and each lit pixel under it belongs to one view. With
+    `progress`, a PSF that is slow to compute shows a progress bar.
     """
 
     def __init__(

@@ -43,7 +43,7 @@ class GridCheckSettings:
     # The widths that are tried: so many to each side of the true one, exp(step) times apart.
     resizing_steps: int = 30
     resizing_step: float = 0.03
-    # A pupil's edge is blurred by the pixels, and by diffraction, which scales with the lenslet.
+    # The edge of a fitted disc is blurred by these two widths, added in quadrature.
     edge_blur_px: float = 0.3
     edge_blur_lenslets: float = 0.02
     # A grid is called wrong only where pupils overlap so little that there are gaps to compare;
@@ -106,7 +106,10 @@ class GridCheck:
         return GridMismatch(float(self._errors[best]), self._is_wrong_grid(cells))
 
     def _summed_pupil(self, cells: Tensor) -> Tensor:
-        """Return the (N²,) sum of (rows, columns, N²) cells, tapered towards the frame's edge."""
+        """Return the sum of the N×N images under all lenslets, as (N²,) from (rows, columns, N²).
+
+        Lenslets count less towards the frame's edge.
+        """
         return (self._window.flatten() @ cells.flatten(0, 1)).cpu()
 
     def _is_wrong_grid(self, cells: Tensor) -> bool:
@@ -131,14 +134,18 @@ class GridCheck:
 
 
 def _fit_width_px(pupil: Tensor, nominal_px: float, n: int) -> Tensor:
-    """Return the diameter of the centred disc that best fits an (N²,) pupil."""
+    """Return the diameter of the centred disc that best fits a flattened `n`×`n` `pupil` image."""
     reach = _SETTINGS.width_range
     widths = nominal_px * torch.linspace(-reach, reach, _SETTINGS.width_candidates).exp()
     return widths[_residuals(_disc_bases(_centred_discs(widths), n), pupil).argmin()]
 
 
 def _candidate_pupils(width_px: Tensor, n: int) -> tuple[Tensor, Tensor]:
-    """Return the bases of shifted and of resized pupils, and each one's error over its limit."""
+    """Return the `_disc_bases` of shifted and of resized pupils, and each pupil's error.
+
+    The right pupil is `width_px` wide, under a lenslet of `n` pixels. An error is the shift or the
+    change of width as a multiple of its limit.
+    """
     far = (_SETTINGS.first_far_shift_px * _SETTINGS.far_shift_growth**i for i in itertools.count())
     farthest_px = _SETTINGS.max_shift_lenslets * n
     steps = [*_SETTINGS.near_shifts_px, *itertools.takewhile(lambda px: px < farthest_px, far)]
@@ -156,15 +163,15 @@ def _candidate_pupils(width_px: Tensor, n: int) -> tuple[Tensor, Tensor]:
 
 
 def _centred_discs(widths_px: Tensor) -> Tensor:
-    """Return a row of (0, 0, width) for each width."""
+    """Return (discs, 3) rows of (y, x, width) for discs of these widths with no shift."""
     return torch.nn.functional.pad(widths_px[:, None], (2, 0))
 
 
 def _disc_bases(discs: Tensor, n: int) -> Tensor:
-    """Return a (discs, 5, N²) orthonormal basis for each row of (y, x, width) in pixels.
+    """Return (discs, 5, n²) orthonormal images for `discs`, given as (y, x, width) in pixels.
 
-    Its images have no mean, and span one cell of a lattice of such discs, with any shading and
-    blur.
+    A disc's five images have no mean. Their sums can match the `n`×`n` pixels under one lenslet
+    where every pupil is that disc, with smooth shading and with a sharper or softer edge.
     """
     at = torch.arange(n) - (n - 1) / 2 + n * torch.arange(-1, 2)[:, None]
     y = (at - discs[:, 0, None, None])[:, :, None, :, None]

@@ -34,8 +34,8 @@ class OffsetSettings:
     measured_spill_error: float = 0.03
     # Noise is allowed for by this many standard errors.
     standard_errors: float = 3
-    # A lenslet is read if each of its gaps lies this far on the frame, and if it has this share of
-    # the good pixels of the best lenslet. Any other would bias the mean.
+    # A lenslet is read if this share of each of its gaps lies on the frame, and if it has the
+    # second share of the good pixels of the best lenslet.
     min_on_frame: float = 0.98
     min_measured_share: float = 0.7
 
@@ -52,7 +52,7 @@ class Offset:
 
     @property
     def certainty(self) -> float:
-        """How certain it is that the level is not 0: from 0 at half its error to 1 at twice that.
+        """How sure it is that `level` is not 0: 0 up to half the `error`, and 1 from twice it.
 
         The rise is gentle, so that a frame that brightens does not seem to gain further light.
         """
@@ -80,16 +80,19 @@ class OffsetMeter:
         return self._spill > _SETTINGS.rough_spill
 
     def learn_spill(self, white: Tensor, cells: Tensor, weight: Tensor) -> None:
-        """Measure the spill in a white frame, and use it from now on in place of the model's."""
+        """Measure the gaps' light over the pupils' in a white frame, and use that from now on.
+
+        Until then, the meter uses the share that the PSF predicts.
+        """
         gaps, lit = self._gap_and_pupil_levels(white, cells, weight)
         self._spill = float((gaps.sum() / lit.sum()).nan_to_num(self._spill))
         self._spill_error = _SETTINGS.measured_spill_error
 
     def __call__(self, image: Tensor, cells: Tensor, weight: Tensor) -> Offset:
-        """Measure the level that the dimmest quarter of the lenslets would have without light.
+        """Measure the offset, as the level that the dimmest quarter of the lenslets has unlit.
 
-        Without gaps, the offset is known only to be no higher than those lenslets. It is then read
-        as 0, unless they are below that.
+        Where the pupils overlap so far that they leave no gaps, the offset is only known to be no
+        higher than those lenslets. It is then read as 0, or as their mean if that is negative.
         """
         gaps, lit = self._gap_and_pupil_levels(image, cells, weight)
         dimmest = lit.argsort()[: len(lit) // 4 + 1]

@@ -42,8 +42,9 @@ _SETTINGS = OrientationCheckSettings()
 class OrientationCheck:
     """A check that a frame was not flipped, turned or transposed after calibration.
 
-    It matches one mean pupil under every lenslet, and not the `white` frame itself, whose sharper
-    parts would fit any frame better. Frames are (height, width), with 0 on their bad pixels.
+    It compares the frame with a pattern that has the same mean pupil under every lenslet. The
+    `white` frame only gives that pupil: as a pattern, its sharper parts would fit any frame better.
+    Frames are (height, width), with 0 on their bad pixels.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ from lfcore.io.images import Frame
 # Views are taken within this share of the pupil's diameter from its centre, because its rim is dim
 # and mixes with the neighbouring pupils.
 _REACH = 0.42
-# The white frame brightens no pixel more than one at this share of its usual level, so that dust
+# In the flat field, a response below this share of the usual one counts as this share, so that dust
 # and the field stop do not turn into noise.
 _MIN_RESPONSE = 0.3
 
@@ -27,8 +27,9 @@ class SubApertureViews:
     def view(self, frame: Frame, across: float, down: float) -> NDArray[np.float32]:
         """Return the (rows, columns) view through one place of the pupil, a pixel per lenslet.
 
-        (`across`, `down`) lies within the unit circle. The scope's dark and white frames are
-        corrected for, and lenslets that lie off the frame are NaN.
+        The place (`across`, `down`) lies within the unit circle. The scope's dark frame is taken
+        off, and if it has a white frame too, the view is flat-fielded. Lenslets off the frame are
+        NaN.
         """
         rows, columns = np.indices(self.layout.lenslets, sparse=True)
         first_row, first_column = self.layout.first
@@ -50,7 +51,10 @@ class SubApertureViews:
         return np.where(self.layout.on_frame, view, np.nan).astype(np.float32)
 
     def angle_degrees(self, radius: float) -> float:
-        """Return a view's angle to the axis in the sample, given its `radius` from 0 to 1."""
+        """Return a view's angle to the optical axis in the sample.
+
+        `radius` is the distance of the view's (across, down) from the pupil's centre, from 0 to 1.
+        """
         optics = self.scope.optics
         share = 2 * self._reach * radius / optics.pupil_fill
         return math.degrees(math.asin(share * optics.numerical_aperture / optics.medium_index))

@@ -24,9 +24,11 @@ _NEIGHBOURS = (slice(1, None), slice(-1)), (slice(-1), slice(1, None))
 class LensletOperator(ABC):
     """A `ForwardModel` for frames of `lenslets` (rows, columns), held cell by cell.
 
-    A measurement is (batch, rows, columns, P), for the P `kept` pixels under each lenslet, which
-    are its views. A volume is (batch, *period, planes·S²). It is periodic, and wider than the frame
-    by the PSF's radius or more. Pixels outside the frame count as unmeasured, never as dark.
+    A cell is what belongs to one lenslet: N×N pixels on the sensor, and S×S voxels in each plane. A
+    measurement is (batch, rows, columns, P), for the P `kept` pixels of each cell, which are its
+    views. A volume is (batch, *period, planes·S²). It wraps around after `period` lenslets, which
+    is wider than the frame by the PSF's radius or more. Pixels outside the frame count as
+    unmeasured, never as dark.
 
     A subclass supplies the projection itself.
     """
@@ -105,7 +107,7 @@ class LensletOperator(ABC):
         return join_cells(torch.unflatten(lenslets_first(cells), 3, self.kept.shape))
 
     def from_image(self, image: Tensor) -> Tensor:
-        """Return the measurement in the first lenslets of rectified (batch, y, x) images."""
+        """Return the measurement in the top left lenslets of rectified (batch, y, x) images."""
         (rows, columns), n = self.lenslets, len(self.kept)
         cells = split_cells(image[:, : rows * n, : columns * n], n)
         return batch_first(cells[..., self.kept].contiguous())
@@ -161,7 +163,10 @@ def batch_first(cells: Tensor) -> Tensor:
 
 @cache
 def _laplacian_within_cell(side: int, z_ratio: float, device: torch.device) -> Tensor:
-    """Return the (S², S²) Laplacian, less what flows in from the neighbouring cells and planes."""
+    """Return the (side², side²) Laplacian of the voxels of one plane under one lenslet.
+
+    It has each voxel's whole outflow, but no inflow from other lenslets' voxels or other planes.
+    """
     identity, at = torch.eye(side, device=device), torch.arange(side, device=device)
     line = ((at[:, None] - at).abs() == 1).float() - (2 + z_ratio) * identity
     return torch.kron(line, identity) + torch.kron(identity, line)

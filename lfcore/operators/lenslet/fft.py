@@ -17,11 +17,12 @@ _Spectral = Callable[[Tensor], Tensor]
 
 
 class FftOperator(LensletOperator):
-    """This operator has one complex matrix for each frequency, over the whole frame at once.
+    """A forward model that multiplies by one complex matrix M at each spatial frequency.
 
-    With x̂ and ŷ as rows of the Fourier transforms over the lenslets, ŷ = x̂M at each frequency. It
-    has no tiles, so its memory grows with the frame. `kept` is the (N, N) mask of the pixels that
-    are measured, by default those that the pupil lights.
+    With x̂ and ŷ as rows of the volume's and the measurement's Fourier transforms over the
+    lenslets, ŷ = x̂M. It transforms the whole frame at once, so its memory grows with the frame.
+    `kept` is the (N, N) mask of the measured pixels under a lenslet, by default those that the
+    pupil lights.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class FftOperator(LensletOperator):
         self._inverses: dict[tuple[float, ...], LinearMap] = {}
 
     def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap:
-        """Return W for these λ. The first call inverts a Gram matrix at each frequency."""
+        """Return W = Aᵀ(AAᵀ + λI)⁻¹ for these λ, which is computed at the first call and kept."""
         if lambdas not in self._inverses:
             matrices = self._matrices
             gram = matrices.mH @ matrices
@@ -81,9 +82,10 @@ class FftOperator(LensletOperator):
 
 
 def _filter_bank(to_frame: _Spectral, to_volume: _Spectral, grid: LensletOperator) -> LinearMap:
-    """Return a map from volumes to measurements, given it and its adjoint on their spectra.
+    """Return a linear map from volumes to measurements that works on their Fourier transforms.
 
-    The spectra are (frequencies in y, frequencies in x, batch, channels).
+    `to_frame` applies the map to spectra, and `to_volume` applies its adjoint. The spectra are
+    (frequencies in y, frequencies in x, batch, channels), over the period of the operator `grid`.
     """
     period, (rows, columns) = grid.period, grid.lenslets
 

@@ -121,7 +121,7 @@ class Kernel:
         return cls(optics, pixels, voxels, cached(key, compute), key, given)
 
     def unfolded(self) -> Self:
-        """Return the same kernel with the images of all S×S places written out."""
+        """Return the same kernel with the images of all S×S voxels, and not only of a quarter."""
         if not self.symmetric:
             return self
         planes = self.planes
@@ -131,11 +131,12 @@ class Kernel:
         return replace(self, planes=planes, cache_key=None, symmetric=False)
 
     def smoothed(self) -> Self:
-        """Return the kernel of AB, where B blurs the planes as `native_blur_voxels` says.
+        """Return the kernel of AB: a blur B of the planes, followed by the projection A.
 
-        Near the native plane a lenslet cannot resolve within its own width, and solving for finer
-        detail prints the lenslet grid on the volume. So deconvolution solves for c in x = Bc. With
-        B in the kernel it costs nothing in an iteration, and is applied to c once at the end.
+        B has the widths of `native_blur_voxels`. Near the native plane a lenslet cannot resolve
+        within its own width, and solving for finer detail prints the lenslet grid on the volume. So
+        deconvolution solves for c in x = Bc. With B in the kernel it costs nothing in an iteration,
+        and is applied to c once at the end.
         """
         n, s, planes = self.pixels, self.voxels, list(self.planes)
         for plane, sigma in self.native_blur_voxels.items():
@@ -154,7 +155,10 @@ class Kernel:
 
     @property
     def native_blur_voxels(self) -> dict[int, float]:
-        """The σ of the blur B in each plane that needs one. It fades as the parallax grows."""
+        """The σ of the blur that removes detail too fine to resolve, by the index of the plane.
+
+        It is widest at the native plane, z = 0, and planes that need no blur are left out.
+        """
         optics, sigmas = self.optics, {}
         for plane, z_um in enumerate(optics.depths_um):
             fade = math.exp(-abs(z_um) * optics.parallax_lenslets_per_um / _NATIVE_FADE_LENSLETS)
@@ -164,7 +168,7 @@ class Kernel:
 
     @property
     def radius(self) -> int:
-        """The widest support, in lenslets either side of a voxel's own."""
+        """How many lenslets the widest image reaches to either side of its voxel's own lenslet."""
         return max(int(plane.shape[-1]) for plane in self.planes) // self.pixels // 2
 
     @cached_property
@@ -195,7 +199,7 @@ class Kernel:
 
     @property
     def spill(self) -> float:
-        """The light in the gaps over that in the pupil, for a uniform specimen."""
+        """The mean light of the `gaps` over that of the `lit` pixels, for a uniform specimen."""
         return float(self.white[self.gaps].mean() / self.white[self.lit].mean())
 
 

@@ -47,9 +47,10 @@ def _ranks(kept: Tensor) -> Tensor:
 class ParityBasis:
     """A basis of a cell's pixels or voxels, in which each vector is even or odd in y, and in x.
 
-    The orthonormal `vectors` are columns, and serve each of several planes in turn.
-    `signs` is (2, planes·vectors): what mirroring in y, and in x, multiplies each of them by.
-    `transposition` is their order once y and x are swapped, if the mask allows that.
+    The orthonormal basis `vectors` are the columns of a matrix. A cell with several planes uses the
+    same ones in each. `signs` is (2, planes·vectors): the ±1 by which mirroring in y, and in x,
+    multiplies each vector. `transposition` is the permutation of the vectors that swapping y and x
+    makes, which is valid only for a mask that is its own transpose.
     """
 
     vectors: Tensor
@@ -108,10 +109,10 @@ def _in_each_plane(cells: Tensor, matrix: Tensor) -> Tensor:
 
 
 class RealFourierTransform:
-    """The transform from a periodic grid of cells to its tiles' spectra, and its adjoint.
+    """The transform from a periodic grid of cells to the spectra of its `tiles`, and its adjoint.
 
-    Only the first `shape` cells are ever given or wanted; the rest are 0. The tiles take in their
-    halos if they `overlap`, and are else 0 there.
+    It takes and returns only the grid's first `shape` (rows, columns) of cells, and the others
+    count as 0. With `overlap`, a tile's halo holds the neighbouring cells. Without, the halo is 0.
     """
 
     def __init__(
@@ -135,7 +136,10 @@ class RealFourierTransform:
             self._halves = _halves(tiles.x.frequencies).to(device)
 
     def analyse(self, cells: Tensor) -> Tensor:
-        """Transform (rows, columns, batch, C) cells to (tiles.columns·batch, matrices, vectors)."""
+        """Transform (rows, columns, batch, C) cells to (tiles.columns·batch, matrices, vectors).
+
+        C counts the pixels or voxels of a cell, and `vectors` their coefficients in the basis.
+        """
         (down, across), signs = self._waves, self._basis.signs
         data, channels = self._basis.enter(cells), signs.shape[1]
         if self.tiles.count > 1:
@@ -178,9 +182,10 @@ class RealFourierTransform:
 def transfer_matrices(
     kernel: Kernel, kept: Tensor, pixels: ParityBasis, tiles: Tiles, device: torch.device
 ) -> Tensor:
-    """Return the transposes of the matrices M, as (matrices, planes·S², vectors).
+    """Return the kernel's matrix M at each frequency, as (matrices, planes·S², vectors).
 
-    `pixels` is the basis of the `kept` pixels, and has that number of vectors.
+    These are transposes: rows are a cell's S×S voxels in each plane, and columns are the vectors of
+    `pixels`, which is the basis of the `kept` pixels.
     """
     y, x, n, s = tiles.y, tiles.x, kernel.pixels, kernel.voxels
     pixels, size = pixels.to(device), pixels.vectors.shape[1]
@@ -219,7 +224,11 @@ def transfer_matrices(
 
 
 def _halves(frequencies: int) -> Tensor:
-    """Return the (2, matrices) frequencies that have a matrix when folded, and their transposes."""
+    """Return the (2, matrices) flat indices of the pairs of frequencies that share a matrix.
+
+    On a square of `frequencies` along each axis, the first row has each (ky, kx) with ky ≤ kx, and
+    the second its transpose (kx, ky).
+    """
     pairs = torch.triu_indices(frequencies, frequencies)
     return pairs * frequencies + pairs.flip(0)
 
@@ -245,7 +254,8 @@ def _along(waves: Tensor, data: Tensor) -> Tensor:
 def _paired(data: Tensor, signs: Tensor, direction: int, order: Sequence[int]) -> Tensor:
     """Turn (Cx, Sx) on the first axis into (u, u'), or back if the `direction` is −1.
 
-    The result has its axes in a new `order`.
+    The module's docstring defines these terms, and `signs` is the diagonal of J. The result has its
+    axes in a new `order`.
     """
     result = data.new_empty([data.shape[axis] for axis in order])
     out = result.movedim([*range(data.ndim)], [*order])

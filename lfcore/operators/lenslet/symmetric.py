@@ -24,10 +24,12 @@ _FREQUENCIES_AT_ONCE = 32
 
 
 class SymmetricOperator(LensletOperator):
-    """This operator has one real matrix for each frequency, in tiles that fit `memory_bytes`.
+    """A forward model that multiplies by one real matrix at each spatial frequency.
 
-    `kept` is the (N, N) mask of the pixels that are measured, by default those that the pupil
-    lights. An operator that is not `packed` is quicker to set up, and slower to use.
+    `spectrum.py` explains the basis. The frame is cut into tiles, so that the matrices fit in
+    `memory_bytes`. `kept` is the (N, N) mask of the measured pixels under a lenslet, by default
+    those that the pupil lights. With `packed`, the matrices are rearranged for fast products, which
+    takes longer to set up.
     """
 
     def __init__(
@@ -84,7 +86,7 @@ class SymmetricOperator(LensletOperator):
         self._inverses: dict[tuple[float, ...], LinearMap] = {}
 
     def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap:
-        """Return W for these λ. Its matrices are cached on disk if those of A are."""
+        """Return W = Aᵀ(AAᵀ + λI)⁻¹ for these λ. It is cached on disk if A's matrices are."""
         if lambdas not in self._inverses:
             key, forth = self._cache_key and (self._cache_key, lambdas), self._parts[2]
             grams = _cached(key, lambda: _inverse_grams(forth.matrices, lambdas))
@@ -109,7 +111,7 @@ class SymmetricOperator(LensletOperator):
 def _on_batches(
     apply: Callable[[Tensor], Tensor], apply_adjoint: Callable[[Tensor], Tensor]
 ) -> LinearMap:
-    """Return a map of batch-first tensors, from one of (rows, columns, batch, C) cells."""
+    """Return a map of (batch, rows, columns, C), given its two functions with the batch third."""
 
     def call(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
         return batch_first(function(lenslets_first(batch)))
@@ -118,7 +120,10 @@ def _on_batches(
 
 
 def _inverse_grams(transposes: Tensor, lambdas: tuple[float, ...]) -> Tensor:
-    """Return (AAᵀ + λI)⁻¹ as (frequencies, λs·K, K), from Aᵀ as (frequencies, voxels, K)."""
+    """Return (AAᵀ + λI)⁻¹ as (frequencies, λs·K, K), from Aᵀ as (frequencies, voxels, K).
+
+    K counts the basis vectors of a cell's pixels. Each λ is a share of AAᵀ's largest eigenvalue.
+    """
     largest = torch.linalg.eigvalsh(transposes[0].T @ transposes[0])[-1]
     frequencies, _, size = transposes.shape
     ridge = largest * torch.eye(size, device=transposes.device)
@@ -139,7 +144,11 @@ def _inverse(
     back: BatchedProduct,
     inverse_grams: Tensor,
 ) -> LinearMap:
-    """Return W for all the λ of the `inverse_grams`, which takes one pass over the matrices."""
+    """Return the map W = Aᵀ(AAᵀ + λI)⁻¹ for all the λ of the `inverse_grams` at once.
+
+    `volume` and `frame` are the two sides' transforms. `forth` multiplies spectra by A, and `back`
+    by Aᵀ. All the λ share one pass over those matrices.
+    """
     frequencies, outputs, size = inverse_grams.shape
     weigh, count = fastest_product(inverse_grams.mT, frame.tiles.columns), outputs // size
     weigh_back = cache(lambda: BatchedProduct(weigh.matrices.mT))

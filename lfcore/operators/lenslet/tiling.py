@@ -20,8 +20,9 @@ _MOST_TILES_ALONG, _LEAST_STRIDE = 64, 4
 class AxisTiles:
     """A periodic axis of `period` lenslets, cut into `count` tiles of `size` lenslets.
 
-    The volume is cut into the tiles' middles, which light the frame as far as the tiles reach
-    (overlap-add). A single tile is the whole period and needs no halo.
+    A tile is a middle with a halo on each side. The middles divide the volume between them, and the
+    halos catch the light that spreads from a middle (overlap-add). A single tile is the whole
+    period and needs no halo.
     """
 
     period: int
@@ -44,9 +45,11 @@ class AxisTiles:
         return self.size // 2 + 1
 
     def places(self, lenslets: int, *, overlap: bool) -> tuple[slice, Tensor]:
-        """Return which places of a tile are used, and the (places, count) lenslets that they hold.
+        """Return the slice of a tile's positions that is used, and the lenslet at each of them.
 
-        Only the first `lenslets` of the period have values. Tiles that `overlap` use their halo.
+        The lenslets' indices are (positions, count), with a column for each tile. Only the first
+        `lenslets` of the period have values. With `overlap`, the halos are used as well as the
+        middles.
         """
         whole = (
             torch.arange(self.size)[:, None] + torch.arange(self.count) * self.stride - self.halo
@@ -63,7 +66,7 @@ class AxisTiles:
 class Tiles:
     """The tiles of a frame along y and x.
 
-    `folded` tiles are square, and one matrix serves a frequency and its transpose.
+    `folded` tiles are square, and the frequencies (ky, kx) and (kx, ky) share one matrix.
     """
 
     y: AxisTiles
@@ -92,7 +95,10 @@ class Tiles:
         return across * (across + 1) // 2 if self.folded else across * self.y.frequencies
 
     def nbytes(self, pixels: int, voxels: int) -> int:
-        """Return the memory of A, Aᵀ and TCD's two inverses, for a cell of this size."""
+        """Return the bytes of the matrices of A, Aᵀ and TCD's two regularised inverses.
+
+        `pixels` and `voxels` count those of one lenslet's cell, over all planes.
+        """
         return 8 * self.matrices * pixels * (voxels + pixels)
 
 
@@ -122,9 +128,10 @@ def choose_tiles(
     *,
     may_fold: bool = False,
 ) -> Tiles:
-    """Return the fastest tiles whose matrices fit in memory, or else the smallest that make sense.
+    """Return the fastest tiles whose matrices fit in `memory_bytes`, or else the smallest ones.
 
-    `pixels` and `voxels` count those of one lenslet's cell, over all planes.
+    `periods` are the grid's (rows, columns), and `halo` is the overlap that tiles need on each
+    side, all in lenslets. `pixels` and `voxels` count those of one lenslet's cell, over all planes.
     """
 
     def along(period: int) -> Iterator[AxisTiles]:

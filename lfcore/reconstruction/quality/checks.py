@@ -39,10 +39,12 @@ LIMITS = VerdictLimits()
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """What a method measured of one volume for its verdict. It leaves out what it cannot tell.
+    """What a method measured of one volume for its verdict. A value that it cannot tell is None.
 
-    `features` are ICD's. `misfit` is that of the volume, as `misfits` gives it. `least_misfit` is
-    that of a deconvolution, which assumes nothing of the specimen and so blames the optics.
+    `features` are those of `icd_features`. `misfit` is the share of the frame that the volume
+    leaves unexplained, from `misfits`. `least_misfit` is the lowest such share among the method's
+    volumes, a deconvolution included. A deconvolution assumes nothing of the specimen, so a high
+    value points to the calibration.
     """
 
     features: Tensor | None = None
@@ -95,9 +97,9 @@ def misfits(
 ) -> Tensor:
     """Return the (batch,) share of each measurement's amplitude that its prediction Ax misses.
 
-    Noise does not count. It is what a pixel shares with no other, so the camera need not be known:
-    the misfit is the power that the residual clearly shares with itself, moved by one of
-    `Sampling.correlation_lags`.
+    Noise does not count, and the camera need not be known: the missed power is taken as the
+    residual's autocorrelation at one of `Sampling.correlation_lags`, where noise has none, less
+    some standard errors of it.
     """
     weight = weights.weight
     measured = measurements.clamp(min=0) * weight

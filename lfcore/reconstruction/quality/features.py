@@ -1,7 +1,8 @@
-"""What ICD measures in the first step's volume.
+"""The features that inter-class detection (ICD) measures in the volume of TCD's first step.
 
 Each feature is a ratio of sums over the specimen, in lengths that the optics set. So none changes
-with the camera's gain, with empty space or more of the same specimen, or with the z step.
+with the camera's gain, with empty space or more of the same specimen, or with the z step. For that,
+the planes are first regrouped into slabs, each as deep as a fixed amount of parallax.
 """
 
 import torch
@@ -33,7 +34,7 @@ FEATURE_COUNT = 33
 def icd_features(volumes: Tensor, sampling: Sampling, most_pixels: int | None = None) -> Tensor:
     """Return the (batch, FEATURE_COUNT) logarithmic features of (batch, z, y, x) volumes.
 
-    With `most_pixels`, they are those of the brightest square of so many view pixels in each.
+    With `most_pixels`, only the brightest square of that many view pixels across is examined.
     """
     planes = volumes.shape[1]
     parallax = planes * sampling.z_step_um * sampling.parallax_per_um
@@ -83,7 +84,10 @@ def _statistics(volumes: Tensor) -> list[Tensor]:
 
 
 def _shapes(volumes: Tensor) -> list[Tensor]:
-    """Return how the specimen is built at a quarter, a half and the whole of a view pixel."""
+    """Return (batch,) features of the texture and depth of (batch, slabs, y, x) volumes.
+
+    They are measured at three scales: with voxels of a quarter, a half and a whole view pixel.
+    """
     level = gaussian_blur(volumes, (_FIRST_SIGMA,) * 2)
     found = [_ratio((volumes - level).square(), volumes.square())]
     for _ in range(3):
@@ -94,10 +98,10 @@ def _shapes(volumes: Tensor) -> list[Tensor]:
 
 
 def _texture(level: Tensor) -> list[Tensor]:
-    """Return six features of the texture within the slabs.
+    """Return six (batch,) features of the lateral texture of (batch, slabs, y, x) volumes.
 
-    They tell how fine it is, how parallel near and far, how like ridges and not spots, how uneven
-    in brightness, and how nearly of one period.
+    They tell how fine it is, how parallel its edges run over a short and over a long distance, how
+    much it has ridges and not spots, how uneven it is in brightness, and how nearly periodic.
     """
     power, wider = level.square(), pad(level, (1, 1, 1, 1), "replicate")
     down, right = wider[..., 2:, :] - wider[..., :-2, :], wider[..., 2:] - wider[..., :-2]
@@ -120,7 +124,7 @@ def _texture(level: Tensor) -> list[Tensor]:
 
 
 def _depth(level: Tensor) -> list[Tensor]:
-    """Return how fast the specimen changes from slab to slab, and how many slabs thick it is."""
+    """Return how fast (batch, slabs, y, x) specimens change with depth, and how thick they are."""
     power = level.square()
     ends = power[:, :1] + power[:, -1:]
     change = _ratio(level.diff(dim=1).square(), power) + _ratio(ends, power)

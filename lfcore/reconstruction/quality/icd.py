@@ -94,10 +94,10 @@ class InterClassDetector:
         return float(self._gaussian.mahalanobis_distances(features))
 
     def threshold(self, percentile: float | None = None) -> float:
-        """Return the distance that this percentile of the familiar frames stay within.
+        """Return the distance that this `percentile` of the familiar frames stay within.
 
-        Without a `percentile`, it is the default one's distance times 1 + 1/√n, because a
-        percentile of only n frames is uncertain.
+        Without a `percentile`, it is that of `IcdSettings.percentile` times 1 + 1/√n for n familiar
+        frames, because a percentile of few frames is uncertain.
         """
         margin = 1.0 if percentile is not None else 1 + len(self.familiar) ** -0.5
         found = np.percentile(self._held_out_distances, percentile or _SETTINGS.percentile)

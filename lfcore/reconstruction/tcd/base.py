@@ -35,10 +35,13 @@ class Tcd(nn.Module, ABC):
     @staticmethod
     @abstractmethod
     def operator_voxels(wanted: int) -> int:
-        """Return the voxels across a view pixel of the forward model that `prepare` takes."""
+        """Return the voxels across a view pixel to solve for, when a user wants `wanted`."""
 
     def truth_voxels(self, solved: int) -> int:
-        """Return the voxels across a view pixel of its volumes, if its operator has `solved`."""
+        """Return the voxels across a view pixel of the model's volumes, and so of its truths.
+
+        `solved` is the number that its forward model has, from `operator_voxels`.
+        """
         return solved
 
     @abstractmethod

@@ -46,16 +46,16 @@ def enforce_consistency(
     wanted_iterations: Tensor,
     iterations: int,
 ) -> Tensor:
-    """Return (batch, z, y, x) volumes, near the networks' `volumes`, that explain the measurements.
+    """Return (batch, z, y, x) volumes, near the networks' `volumes`, that explain the frames.
 
     The networks leave out light that they cannot place, the more so the greater the `psf_mismatch`.
-    It is put back as an even haze, which Richardson-Lucy then moves to where the frame has it. The
-    finest detail of the coarsely sampled planes rests on diffraction that only an exact PSF
-    predicts, so it is smoothed in step with the mismatch.
+    That light is put back as an even haze, which Richardson-Lucy then moves to where the frame has
+    it. In the planes of `Sampling.blur_voxels`, the finest detail rests on diffraction that only an
+    exact PSF predicts, so they are blurred in proportion to the mismatch.
 
     `start` is the first estimate, in the operator's layout. `psf_mismatch` and `wanted_iterations`
-    are (batch,), and the latter need not be whole. Of the `iterations` that are made, those that a
-    frame does not want leave it as it is.
+    are (batch,). The whole batch goes through `iterations`, but each frame takes only its
+    `wanted_iterations` of them, which need not be a whole number.
     """
 
     def smoothed(zyx: Tensor) -> Tensor:
@@ -81,9 +81,10 @@ def enforce_consistency(
 
 
 def _edge_gain(volumes: Tensor, start: Tensor) -> Tensor:
-    """Return the (batch, 1, y, x) gain that gives the outermost voxels the first estimate's light.
+    """Return the (batch, 1, y, x) gain that gives the edge of `volumes` the light of `start`.
 
-    The networks see their own padding there. The light is compared as a sum over depth.
+    At the lateral edge, the networks see their own padding, so the first estimate `start` is the
+    better guide. Both are (batch, z, y, x), and their light is compared as a sum over depth.
     """
     sigmas = (SETTINGS.edge_blur_voxels,) * 2
     wanted, found = (gaussian_blur(v.sum(1, keepdim=True), sigmas) for v in (start, volumes))

@@ -1,11 +1,12 @@
 """The deconvolution that the `live` networks start from, regularised as the data call for.
 
-Left to itself, Richardson-Lucy turns noise and the errors of the PSF into spikes long before it
-has separated the depths. A little diffusion in every iteration lets it run on. How much is read
-from the frame: from the share of it that stays unexplained, and from the shape of its pupil.
+Left to itself, Richardson-Lucy turns noise and the errors of the PSF into spikes long before it has
+separated the depths. A little diffusion in every iteration lets it run on. The strength of that
+smoothing is read from the frame: from the share of it that stays unexplained, and from how unevenly
+its pupil is lit.
 
-Each frame of a batch has its own regularisation, so its volume does not depend on the others. All
-of it is a continuous function of the frame, so noise cannot make a steady series jump.
+Each frame of a batch has its own regularisation, so its volume does not depend on the others. The
+regularisation is a continuous function of the frame, so noise cannot make a steady series jump.
 """
 
 import math
@@ -25,7 +26,8 @@ from ..weights import PixelWeights
 class SolverBudget:
     """How much work goes into a volume, apart from its networks."""
 
-    # The first estimate ends after this share of the iterations that it calls for, or at the most.
+    # The first estimate makes this share of the iterations that a frame needs, up to
+    # `most_iterations`.
     share: float
     most_iterations: int
     # The last correction makes one iteration, and up to this many more for a mismatched PSF.
@@ -40,10 +42,10 @@ DRAFT_BUDGET = SolverBudget(0.6, 10, 0, 32)
 
 @dataclass(frozen=True)
 class FirstEstimateSettings:
-    """The first estimate's tuned values. The shipped networks learned from starts with these."""
+    """The first estimate's tuned values, with which the shipped networks' inputs were made."""
 
-    # Diffusion and data come to balance in this many iterations over the root of the smoothing.
-    # With a mismatched PSF the last of them gain nothing, and so many are left out.
+    # Diffusion and data come to balance after balance / √smoothing iterations. With a mismatched
+    # PSF the last of them gain nothing, so `balance` is lowered by up to `mismatch_balance`.
     balance: float = 5.3
     mismatch_balance: float = 1.7
     # A step of 2 is the longest that is stable. The drag fades as the iterations go on.
@@ -53,8 +55,8 @@ class FirstEstimateSettings:
     speed_bounds: tuple[float, float] = (-1.5, 0.75)
     # A frame that is explained no better than this shows noise and no specimen.
     noise_misfit: float = 0.3
-    # The smoothing of a wholly unexplained frame, the power of the misfit that it grows with, the
-    # multiple of it that a full mismatch adds, and the most.
+    # A frame gets smoothing · misfit^misfit_power · (1 + mismatch_smoothing · PSF mismatch), up to
+    # `most_smoothing`.
     smoothing: float = 0.125
     misfit_power: float = 1 / 3
     mismatch_smoothing: float = 4
@@ -72,11 +74,11 @@ SETTINGS = FirstEstimateSettings()
 
 @dataclass(frozen=True)
 class Regularisation:
-    """What the first estimate picked for each frame of a batch, as (batch,) tensors.
+    """How the first estimate regularised each frame of a batch, as (batch,) tensors.
 
-    `smoothing` is that of the last iteration. `psf_mismatch` runs from 0, for an exact PSF, to 1. A
-    frame is `informed` if it showed a specimen. `iterations` is how many it called for, a part
-    counting as one.
+    `smoothing` is the strength of the diffusion in the last iteration. `psf_mismatch` tells how
+    wrong the PSF seems, from 0 for an exact one to 1. A frame is `informed` if it showed a
+    specimen, and not only noise. `iterations` is how many it needed, rounded up.
     """
 
     smoothing: Tensor
@@ -86,16 +88,19 @@ class Regularisation:
 
 
 class _HeavyBall(RichardsonLucy):
-    """Richardson-Lucy with diffusion, as a force on the logarithm of each voxel.
+    """Richardson-Lucy with diffusion, sped up by Polyak's heavy-ball momentum.
 
-    Polyak's momentum is stable with steps three times as long as Nesterov's, so it takes half
-    the iterations. Its way there is less even, so it is not for stopping early.
+    The momentum acts on the logarithm of each voxel. It is stable with steps three times as long as
+    Nesterov's, so it takes half the iterations. But it converges less evenly, so it must not be
+    stopped early.
     """
 
     def smoothed_step(self, smoothing: Tensor, share: Tensor) -> None:
-        """Make any iteration but the first, of which each frame takes its (batch,) `share`.
+        """Make one iteration with diffusion and momentum. The first must have been a `step`.
 
-        Each voxel also moves by about its frame's `smoothing` towards its neighbours.
+        Each voxel also moves by about its frame's (batch,) `smoothing` towards its neighbours. Each
+        frame takes its (batch,) `share` of the whole move, so a share of 0 leaves its volume as it
+        is.
         """
         volume, done = self._volume, self.iterations
         change = self._change(volume)
@@ -121,11 +126,12 @@ def first_estimate(
     budget: SolverBudget = FULL_BUDGET,
     iterations: int | None = None,
 ) -> tuple[Tensor, Regularisation]:
-    """Deconvolve a batch, and return its volumes in the operator's layout and their regularisation.
+    """Deconvolve a batch, and return its volumes in the operator's layout, and `Regularisation`.
 
-    The regularisation is picked on the way, which takes no further iterations. Without a number of
-    `iterations`, the device is asked after each whether a frame needs more. With one, it is never
-    asked, and those that a frame does not need leave its volume as it is.
+    The regularisation is chosen along the way. Without `iterations`, the loop ends once no frame
+    needs more, which it reads back from the device each time. With `iterations`, it makes that
+    many, within the `budget`, and reads nothing back. Iterations that a frame does not need leave
+    its volume as it is.
     """
     deconvolution = _HeavyBall(operator, measurements, weights)
     deconvolution.step()

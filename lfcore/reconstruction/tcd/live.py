@@ -29,7 +29,7 @@ from .sampler import reverse_diffusion
 
 @dataclass(frozen=True)
 class LiveConfig:
-    """The size of a `live` model: its number of `steps`, and the channels of their first level."""
+    """The size of a `live` model: its sampling `steps`, and each U-Net's top-level channels."""
 
     steps: int = 3
     width: int = 32
@@ -55,7 +55,7 @@ class LiveTcd(Tcd):
 
     @staticmethod
     def operator_voxels(wanted: int) -> int:
-        """Return the wanted voxels across a view pixel, within the range of the training."""
+        """Return the wanted voxels across a view pixel, within the range that it was trained on."""
         return min(max(wanted, 2), choices.MAX_SOLVED_VOXELS_PER_LENSLET)
 
     def prepare(self, operator: ForwardModel) -> Solve:
@@ -75,9 +75,10 @@ class LiveTcd(Tcd):
         regularisation: Regularisation,
         start_projected: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Run the sampler from a `first_estimate`, and return its first and last clean volumes.
+        """Run the sampler, and return the clean volumes of its first step and of its last.
 
-        All are in the operator's layout. A caller that has A·start saves that projection.
+        `start` and `regularisation` come from `first_estimate`. Measurements and volumes are in the
+        operator's layout. A caller that has A·start can pass it as `start_projected`, to save work.
         """
         operator = conditioning.operator
         level = (measurements.abs() * weights.weight).mean(ITEM_AXES, keepdim=True)

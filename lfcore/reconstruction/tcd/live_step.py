@@ -54,8 +54,9 @@ _PLANE_FEATURES = 9 + 2
 class Conditioning:
     """A forward model, with what the `live` networks are told of it. It serves every frame.
 
-    `planes` is (z, 9): features of each plane's parallax, and constants of the microscope. `place`
-    is (1, z, y, x): where each voxel lies in its view pixel, which matters only near the focus.
+    `inverse` is the operator's regularised inverse W. `planes` is (z, 9): four features of each
+    plane's parallax, and five constants of the microscope. `place` is (1, z, y, x): where each
+    voxel lies in its view pixel, which matters only near the focus.
     """
 
     def __init__(self, operator: ForwardModel, budget: SolverBudget) -> None:
@@ -79,10 +80,10 @@ class Conditioning:
         self.place = place.to(operator.device).repeat(1, 1, *sampling.view_shape)
 
     def jittered(self, rng: np.random.Generator) -> Self:
-        """Return a copy with its constants a little off, for training.
+        """Return a copy with noise added to the microscope's constants, for training.
 
-        From exact ones, a network learns to recognise each microscope and its flaws, which does
-        harm on a new one.
+        From exact constants, a network learns to recognise each microscope and its flaws, which
+        does harm on a new microscope.
         """
         other = copy.copy(self)
         other.planes = self.planes + self.planes.new_tensor(rng.normal(0, SETTINGS.jitter))
@@ -97,10 +98,11 @@ class Conditioning:
 
 
 class DenoisingStep(nn.Module):
-    """One step of TCD predicts the clean volume, from the current one and from its residual.
+    """One step of TCD predicts the clean volume, from the current volume x and its residuals.
 
-    The residual is W(y − Ax) for each λ. A U-Net looks at them, and says voxel by voxel how much of
-    each to add, and how to scale, shift and smooth the volume.
+    The residuals are W(y − Ax), for the measurement y and the regularised inverse W of each λ. A
+    U-Net looks at them, and says voxel by voxel how much of each to add, and how to scale, shift
+    and smooth the volume.
     """
 
     def __init__(self, width: int) -> None:
@@ -162,9 +164,10 @@ class DenoisingStep(nn.Module):
 
 
 def _local_rms(power: Tensor) -> Tensor:
-    """Return the root of a (batch, 1, rows, columns) power, averaged over some view pixels around.
+    """Return the square root of a (batch, 1, rows, columns) `power`, after a blur of it.
 
-    In such units, a dim corner of a large frame looks to the network like a bright one.
+    Divided by this local brightness, a dim corner of a large frame looks to the network like a
+    bright one.
     """
     floor = SETTINGS.local_floor * power.mean((2, 3), keepdim=True)
     return (gaussian_blur(power, (SETTINGS.local_sigma,) * 2) + floor + 1e-20).sqrt()

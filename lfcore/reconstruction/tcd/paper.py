@@ -1,4 +1,4 @@
-"""The `paper` preset of TCD, and the baselines and ablations of its table 4."""
+"""The `paper` preset: TCD as published, with the baselines and ablations of the paper's table 4."""
 
 import itertools
 from collections.abc import Callable
@@ -31,9 +31,10 @@ _TILES_AT_ONCE = 8
 class PaperConfig:
     """The sizes of a `paper` model, and which of the paper's ablations it is.
 
-    The networks see `lenslets` × `lenslets` at a time, of `pixels` and `voxels` each across.
-    The `sampler` "tcd" has a network for each of its `steps`, and trains end to end. "ddpm" and
-    "ddim" have one network for all, which is trained to find the noise.
+    The networks see `lenslets` × `lenslets` at a time, with `pixels` across a lenslet in the frame
+    and `voxels` in the volume. A `pruned` U-Net has three levels, and not four. The `sampler` "tcd"
+    has a network for each of its `steps`, and trains end to end. "ddpm" and "ddim" have one network
+    for all steps, which is trained to predict the noise.
     """
 
     planes: int = 61
@@ -104,7 +105,7 @@ class PaperTcd(Tcd):
         return solve
 
     def forward(self, views: Tensor) -> Tensor:
-        """Return the (batch, z, y, x) volumes of (batch, N², rows, columns) views."""
+        """Return the (batch, z, y, x) volumes of (batch, N², rows, columns) `sensor_views`."""
         return self.volumes(views)[1]
 
     def volumes(self, views: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,10 +115,10 @@ class PaperTcd(Tcd):
         def predict(step: int, time: int, state: Tensor) -> Tensor:
             return denoise(step, views.new_full([len(views)], time, dtype=torch.long), state)
 
-        chance = torch.Generator().manual_seed(1)
+        generator = torch.Generator().manual_seed(1)
 
         def noise() -> Tensor:
-            return torch.randn(start.shape[1:], generator=chance).to(views.device)
+            return torch.randn(start.shape[1:], generator=generator).to(views.device)
 
         renewed = noise if self.config.sampler == "ddpm" else None
         first, last = reverse_diffusion(predict, start, self.config.steps, renewed)
@@ -128,17 +129,24 @@ class PaperTcd(Tcd):
         times, state = views.new_full([len(views)], TIMES, dtype=torch.long), self._start(views)
         return self._denoiser(views)(0, times, state) * self.unit(views)
 
-    def noise_error(self, views: Tensor, truth: Tensor, chance: torch.Generator) -> Tensor:
-        """Return the baselines' loss: the error in the predicted noise (equation 3)."""
-        times = torch.randint(1, TIMES + 1, [len(views)], generator=chance).to(views.device)
+    def noise_error(self, views: Tensor, truth: Tensor, generator: torch.Generator) -> Tensor:
+        """Return the loss of DDPM and DDIM: the mean squared error of the predicted noise.
+
+        This is the paper's equation 3. `generator` draws the times and the noise that is added to
+        the (batch, z, y, x) `truth`.
+        """
+        times = torch.randint(1, TIMES + 1, [len(views)], generator=generator).to(views.device)
         sigma = _sigmas(views.device)[times].view(-1, 1, 1, 1)
-        noise = torch.randn(truth.shape, generator=chance).to(views.device)
+        noise = torch.randn(truth.shape, generator=generator).to(views.device)
         state = truth / self.unit(views) + sigma * noise
         found = (state - self._denoiser(views)(0, times, state)) / sigma
         return (found - noise).square().mean()
 
     def unit(self, views: Tensor) -> Tensor:
-        """Return the (batch, 1, 1, 1) light of a voxel that the networks see as 1."""
+        """Return the (batch, 1, 1, 1) light of a voxel that is 1 in the networks' own scale.
+
+        It is in proportion to the root mean square of each frame's `views`.
+        """
         config = self.config
         spread = 2 * config.pixels**2 / (config.voxels**2 * config.planes**0.5)
         return _rms(views).mul(spread)
@@ -149,7 +157,11 @@ class PaperTcd(Tcd):
         return _fixed_noise(shape, views.device).expand(len(views), -1, -1, -1)
 
     def _denoiser(self, views: Tensor) -> Callable[[int, Tensor, Tensor], Tensor]:
-        """Return the function from a step, its times and a state to equation 6's clean volume."""
+        """Return a function that predicts the clean volume of these views (equation 6).
+
+        It takes the step's number, the (batch,) diffusion times, and the noisy (batch, z, y, x)
+        state.
+        """
         config, views = self.config, views / _rms(views)
         views = views.contiguous(memory_format=torch.channels_last)
         size = views.shape[2] * config.voxels, views.shape[3] * config.voxels
@@ -171,10 +183,10 @@ class PaperTcd(Tcd):
 
     @torch.no_grad()
     def _tiled(self, views: Tensor) -> Tensor:
-        """Return both `volumes` of one frame as (2, z, y, x), blended from overlapping tiles.
+        """Return the first and the last step's volumes of one frame's views, as (2, z, y, x).
 
-        Attention and normalisation span their whole input, so the networks get the size that they
-        were trained on.
+        Attention and normalisation span their whole input, so the networks get overlapping tiles of
+        the size that they were trained on, and the results are blended.
         """
         side, voxels = self.config.lenslets, self.config.voxels
         rows, columns = views.shape[2:]
@@ -207,7 +219,7 @@ def sensor_views(operator: ForwardModel, measurements: Tensor, weights: PixelWei
 
 @lru_cache(maxsize=2)
 def _fixed_noise(shape: tuple[int, int, int], device: torch.device) -> Tensor:
-    """Return the state at time T, always the same, so that a still specimen does not flicker."""
+    """Return the noise that sampling starts from. It is fixed, so that volumes do not flicker."""
     return (SIGMAS[-1] * torch.randn(shape, generator=torch.Generator().manual_seed(0))).to(device)
 
 

@@ -1,6 +1,7 @@
 """TCD's sampler: the reverse diffusion that every preset runs (the paper's equations 5 to 8).
 
-The state is y_t/√ᾱ_t, which is the clean volume plus noise of deviation σ_t = √(1−ᾱ_t)/√ᾱ_t.
+At time t the paper's noisy volume is y_t = √ᾱ_t·y₀ + √(1−ᾱ_t)·ε, for the clean volume y₀ and unit
+noise ε. The state here is y_t/√ᾱ_t: the clean volume plus noise of deviation σ_t = √(1−ᾱ_t)/√ᾱ_t.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The networks of the `paper` preset (its figure 2). A volume's planes are their channels."""
+"""The 2D networks of the `paper` preset, as in the paper's figure 2. Planes are their channels."""
 
 import math
 
@@ -54,6 +54,8 @@ class ConditionEncoder(nn.Module):
 
 
 class _Residual(nn.Module):
+    """A residual block of two convolutions, with the diffusion time added between them."""
+
     def __init__(self, inputs: int, outputs: int, time_features: int) -> None:
         super().__init__()
         self.first = nn.Sequential(_norm(inputs), nn.SiLU(), _conv(inputs, outputs))
@@ -67,6 +69,8 @@ class _Residual(nn.Module):
 
 
 class _Attention(nn.Module):
+    """Self-attention with one head over all positions, added to its input."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.norm = _norm(channels)
@@ -81,7 +85,7 @@ class _Attention(nn.Module):
 
 
 class _Stage(nn.Module):
-    """A Downsampling or Upsampling Block, without its change of grid."""
+    """One level of the U-Net: the paper's Downsampling or Upsampling Block, less the resampling."""
 
     def __init__(self, inputs: int, width: int, time_features: int, injected: bool) -> None:
         super().__init__()
@@ -124,7 +128,10 @@ class UNet2d(nn.Module):
     def forward(
         self, state: Tensor, time: Tensor, views: Tensor, embedding: Tensor | None
     ) -> Tensor:
-        """Denoise a (batch, z, y, x) state at (batch,) times, given (batch, N², y, x) views."""
+        """Denoise a (batch, z, y, x) state at (batch,) diffusion times.
+
+        `views` is (batch, N², rows, columns), and `embedding` is the `ConditionEncoder`'s, or None.
+        """
         rates = 1e4 ** -torch.linspace(0, 1, self.width // 2, device=time.device)
         phases = time[:, None] * rates
         time = self.time(torch.cat([phases.sin(), phases.cos()], 1))

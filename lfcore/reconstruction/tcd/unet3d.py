@@ -10,7 +10,8 @@ from lfcore.common.progress import check_cancelled
 
 from .base import Injector
 
-# The deepest level's voxel, in (z, y, x), and the network's lateral reach in whole such voxels.
+# The (z, y, x) size of the deepest level's voxel, and the network's lateral reach, which is a
+# multiple of that size. Both are in voxels of the input.
 _STRIDE = 4, 8, 8
 _REACH = 72
 _MAX_VOXELS_AT_ONCE = 12_000_000
@@ -23,7 +24,10 @@ def _conv(channels: int) -> nn.Conv3d:
 
 
 class _Level(nn.Module):
-    """A level halves the grid, works there and below, and adds the result to its input."""
+    """One level of the U-Net, with all the deeper levels inside it.
+
+    It halves the grid, works on that, and adds the upsampled result to its input.
+    """
 
     def __init__(self, outer: int, widths: list[int], plane_features: int) -> None:
         super().__init__()
@@ -51,10 +55,11 @@ class _Level(nn.Module):
 
 
 class UNet3d(nn.Module):
-    """A U-Net of three levels over a 2×2 space-to-depth grid, with the same weights at every depth.
+    """A 3D U-Net of three levels, whose top level takes each 2×2 block of voxels as 4 channels.
 
-    It takes `inputs` volumes. `conditions` more volumes and `plane_features` numbers for each plane
-    enter through Injectors. `widths` are the channels of its levels.
+    It maps a number of `inputs` volumes to a number of `outputs`, with the same weights at every
+    depth. `conditions` more volumes and `plane_features` numbers for each plane enter through
+    Injectors. `widths` are the channels of its levels.
     """
 
     def __init__(
@@ -75,9 +80,10 @@ class UNet3d(nn.Module):
         self._voxels_at_once = _MAX_VOXELS_AT_ONCE
 
     def forward(self, inputs: list[Tensor], conditions: list[Tensor], planes: Tensor) -> Tensor:
-        """Map lists of (batch, z, y, x), and (batch, z, features), to (outputs, batch, z, y, x).
+        """Return the (outputs, batch, z, y, x) volumes for `inputs` and `conditions`.
 
-        A large volume goes through in overlapping strips, which gives the same result.
+        Both are lists of (batch, z, y, x) volumes, and `planes` is (batch, z, features). A large
+        volume goes through in overlapping strips, which gives the same result.
         """
 
         def in_strips(voxels: int) -> Tensor:
@@ -126,7 +132,7 @@ class UNet3d(nn.Module):
 
 
 def _plus(fresh: Tensor, other: Tensor) -> Tensor:
-    """Add in place to a layer's `fresh` result, which nothing else holds."""
+    """Add `other` in place to `fresh`, which is a layer's result that nothing else refers to."""
     return fresh.add_(other)
 
 

@@ -15,7 +15,7 @@ from .samples import Sample
 
 # A stack whose projection correlates less than this with its frame shows something else.
 _MIN_CORRELATION = 0.4
-# Views are blurred by this σ in their own pixels before they are compared, to lessen their noise.
+# Views are blurred by this σ, in view pixels, before they are compared.
 _FIT_BLUR_PX = 0.7
 
 
@@ -27,9 +27,10 @@ class TrainingFrame:
     truth: Tensor | None = None
 
     def random_patch(self, operator: ForwardModel, rng: np.random.Generator) -> Sample:
-        """Cut out a sample of the size that the `operator` takes.
+        """Cut a random sample out of the frame, of the size that the `operator` takes.
 
-        It holds a view pixel that is picked by the light in it, so it is never empty.
+        The patch is laid around a view pixel, and the brighter ones are likelier, so it is never
+        empty.
         """
         views, weight = map(operator.to_views, self.measurement)
         view_shape = views.shape[2:]

@@ -55,12 +55,13 @@ UNSEEN_OPTICS = (
 # The voxels across a lenslet of a random microscope, and their odds for a model and for a preview.
 _VOXELS = 2, 3, 4, 5, 6
 _VOXEL_ODDS, _PREVIEW_VOXEL_ODDS = (0.05, 0.1, 0.62, 0.09, 0.14), (0.4, 0.3, 0.3, 0, 0)
-# By this chance, the specimens of a random microscope with few planes have two to each of them.
+# By this chance, a random microscope with up to so many planes takes specimens with twice as many.
 _SPLIT_PLANES_CHANCE, _MAX_PLANES_TO_SPLIT = 0.3, 32
-# The specimen reaches this many lenslets past the frame, so that its light falls on the edge.
+# The flawed operator's frames are this many lenslets wider than the model's, so that the specimen
+# goes on past the model's frame and lights its edge.
 _MARGIN_LENSLETS = 3
-# Frames are made on twice the voxels of the truth: always up to the first number of them, and up to
-# the second if a cell's voxels times its pixels stay below the third.
+# Specimens have twice the truth's voxels across a lenslet if the truth has up to the first number.
+# That holds up to the second number if a lenslet's voxels times its pixels stay below the third.
 _ALWAYS_FINER, _MAX_FINER, _MAX_COUPLINGS = 4, 6, 1_000_000
 # The operator that makes frames is built again and again, and may take this much.
 _MAX_OPERATOR_BYTES = 6 * 2**30
@@ -75,7 +76,7 @@ class FlawSettings:
 
     # The specimen goes on past each end of the depth range, by this share of the planes.
     extra_depth: float = 0.25
-    # The aperture is usually smaller than the objective says, and scatters about that.
+    # The numerical aperture falls short by the first share, and varies about that by the second.
     aperture_loss: float = 0.04
     aperture: float = 0.06
     wavelength: float = 0.06
@@ -85,8 +86,8 @@ class FlawSettings:
     spherical_waves: float = 1.0
     pupil_edge_loss: float = 0.7
     relay_blur_px: float = 0.9
-    # The σ of the grid's misplacement: by stretching across the whole frame, and by a shift. Both
-    # are in half pixels.
+    # The σ of the grid's misplacement in half pixels: at the frame's edge by stretching, and by a
+    # shift.
     grid_stretch: float = 0.2
     grid_shift: float = 0.5
     # What is left of the camera's offset, as a share of the frame's mean.
@@ -107,11 +108,12 @@ _FLAWS = FlawSettings()
 
 @dataclass(frozen=True)
 class LensletMicroscope:
-    """A `SimulatedMicroscope` with a lenslet grid.
+    """A `SimulatedMicroscope` with a lenslet grid, of N×N pixels to a lenslet.
 
     `true_operator` makes the frames, with the flawed PSF and on all pixels of the sensor, and
-    `true_white` is its (N, N) image of an even specimen. `operator` is the model without flaws, and
-    `model_white` its (P,) image of that specimen. `flaws` is their strength, from 0 to 1.
+    `true_white` is its (N, N) image of a uniform specimen. `operator` is the model without flaws,
+    and `model_white` its (P,) image of that specimen on the P lit pixels. `flaws` is the strength
+    of the flaws, from 0 to 1.
     """
 
     operator: LensletOperator
@@ -158,10 +160,11 @@ class LensletMicroscope:
 
 
 class ScopeMicroscopes:
-    """A `MicroscopeSource` that gives one scope's own microscope, with new flaws each time.
+    """A `MicroscopeSource` that gives one scope's own microscope, with new flaws at each call.
 
-    All share the forward model `operator`, which is the `geometry`'s for square frames of `side`
-    view pixels. Their truths have `truth_voxels` across a view pixel, by default the geometry's.
+    All these microscopes share the forward model `operator`, which the `geometry` builds for square
+    frames of `side` view pixels. Their truths have `truth_voxels` across a view pixel, by default
+    as many as the geometry has.
     """
 
     def __init__(self, geometry: Geometry, side: int, truth_voxels: int | None = None) -> None:
@@ -176,7 +179,11 @@ class ScopeMicroscopes:
         return self.build(flaws, rng)
 
     def build(self, flaws: float, rng: np.random.Generator) -> LensletMicroscope:
-        """Compute a new microscope. A call does so only if its PSF has flaws, as this is slow."""
+        """Compute a microscope and its PSF anew, with random flaws of this strength from 0 to 1.
+
+        This is slow. Calling the source itself avoids it where the PSF would be exact, by reusing
+        one microscope.
+        """
         return _with_flaws(self.operator, self._kernel, flaws, rng, self._truth_voxels)
 
     @cached_property
@@ -186,9 +193,9 @@ class ScopeMicroscopes:
 
 @dataclass(frozen=True)
 class RandomMicroscopes:
-    """A `MicroscopeSource` that gives a microscope with other optics each time.
+    """A `MicroscopeSource` that gives a microscope with other random optics at each call.
 
-    Those `for_preview` have the few voxels that a preview has.
+    With `for_preview`, they have only 2 to 4 voxels across a lenslet, as the live preview does.
     """
 
     device: torch.device
@@ -257,8 +264,8 @@ def _with_flaws(
 ) -> LensletMicroscope:
     """Return a microscope that departs at random from the `operator` and its `kernel`.
 
-    Its specimens have `sheets` planes to each of the model's, and if it can afford them, twice the
-    `truth_voxels` across a lenslet.
+    `flaws` is the strength, from 0 to 1. The microscope's specimens have `sheets` planes to each
+    plane of the operator, and if memory allows, twice the `truth_voxels` across a lenslet.
     """
     optics, pixels, given = kernel.optics, kernel.pixels, kernel.given
     affordable = (2 * truth_voxels * pixels) ** 2 * optics.planes * sheets < _MAX_COUPLINGS
@@ -311,9 +318,11 @@ def _with_flaws(
 def _flawed_optics(
     optics: Optics, flaws: float, errors: list[float], extra_planes: int, sheets: int
 ) -> Optics:
-    """Return the optics as they really are, given four random `errors` within ±`flaws`.
+    """Return the optics with flaws, as the simulated microscope really has them.
 
-    They have `extra_planes` more at each end, and each plane is then split into `sheets`.
+    The four random `errors`, within ±`flaws`, are those of the aperture, the wavelength, the
+    sensor's distance and the fill factor. The result has `extra_planes` more at each end, and each
+    plane is then split into `sheets` thinner ones.
     """
     aperture, wavelength, distance, fill = errors
     beyond_um = (extra_planes + 0.5 - 0.5 / sheets) * optics.z_step_um
@@ -334,14 +343,20 @@ def _flawed_optics(
 
 
 def _is_affordable(optics: Optics, pixels: int, voxels: int, lenslets: tuple[int, int]) -> bool:
-    """Return whether the operator keeps within its memory. A PSF past its own limits raises."""
+    """Return whether these optics' operator stays within `_MAX_OPERATOR_BYTES`.
+
+    Raise `InputError` if the PSF itself would be too large.
+    """
     radius = checked_radius(optics, pixels, voxels)
     tiles = Tiles.whole((lenslets[0] + radius, lenslets[1] + radius))
     return tiles.nbytes(pixels**2, optics.planes * voxels**2) <= _MAX_OPERATOR_BYTES
 
 
 def _misregistered(images: Tensor, flaws: float, rng: np.random.Generator) -> Tensor:
-    """Return (count, height, width) images through a soft relay, on a grid that is a little off."""
+    """Return (count, height, width) images after a random blur and a slight random affine warp.
+
+    These stand for a soft relay lens and a misplaced lenslet grid, in proportion to `flaws`.
+    """
     if not flaws:
         return images
     height, width = images.shape[1:]

@@ -67,8 +67,9 @@ class PairSamples:
 
     Its operator has `voxels` across a lenslet, and its truths have `truth_voxels`.
 
-    Each stack is projected once beforehand. That shows whether it belongs to its frame, which way
-    the stacks run in z, and how to turn it into its frame's light, whatever its offset and units.
+    Each stack is projected once beforehand, and compared with its frame. That shows whether the two
+    belong together, which way the stacks run in z, and the offset and scale that bring the stack to
+    the frame's units.
     """
 
     def __init__(

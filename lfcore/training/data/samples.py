@@ -55,15 +55,16 @@ class SampleSource(Protocol):
 
 
 def patch_side(planes: int, voxels: int) -> int:
-    """Return the view pixels across a frame that the `live` networks learn from in one step.
+    """Return the side, in view pixels, of the square frames that the `live` networks train on.
 
-    Its volume has these `planes`, and `voxels` across each view pixel.
+    It is chosen so that a volume of these `planes`, with `voxels` across each view pixel, has about
+    `_PATCH_VOXELS`.
     """
     low, high = _PATCH_SIDES
     return round(min(high, max(low, math.sqrt(_PATCH_VOXELS / planes) / voxels)))
 
 
 def split_indices(count: int, *, held_out: bool) -> range:
-    """Return the indices of the held-out files, which are the last tenth, or of the others."""
+    """Return the indices of the last tenth of `count` files if `held_out`, and else of the rest."""
     first = count - max(1, count // 10)
     return range(first, count) if held_out else range(first)

@@ -46,9 +46,10 @@ MicroscopeSource = Callable[[float, np.random.Generator], SimulatedMicroscope]
 
 @dataclass(frozen=True)
 class SimulatedSamples:
-    """A `SampleSource` that looks at `specimens` through one of the `microscopes` in each draw.
+    """A `SampleSource` that simulates frames of `specimens`, through one microscope in each draw.
 
-    The strength of the `flaws` and the brightest pixel's `photons` are random unless given.
+    `flaws` is the strength of the microscope's flaws, from 0 to 1, and `photons` is the number in
+    the brightest pixel. Each is random unless it is given.
     """
 
     specimens: SpecimenSource

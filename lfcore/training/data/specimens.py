@@ -31,8 +31,9 @@ class SpecimenGrid:
     begins at the grid's first row and column, after `extra_planes`, and spans `volume_shape` of the
     grid's voxels. The grid may also be finer: `binning` of its voxels make one of the truth's.
 
-    `spacing` is a voxel's size in view pixels, and `voxel_size_um` that in the specimen.
-    `native_voxel_um` is the size of a sensor pixel there, by the step between planes.
+    `spacing` is a voxel's size in view pixels, and `voxel_size_um` its size in the specimen.
+    `native_voxel_um` is the voxel that a stack is taken to have if its file gives none: one step
+    between planes deep, and as wide as a sensor pixel is in the specimen.
     """
 
     shape: tuple[int, int, int]

@@ -35,8 +35,9 @@ _VoxelSize = tuple[float, float, float]
 class StackSpecimens:
     """A `SpecimenSource` that cuts random pieces from TIFF stacks, and mirrors and turns them.
 
-    `paths` are files or folders, and `files` are the stacks that they hold. A bad one is refused at
-    once. The last tenth of the files is held out, or of a single one, a side in x.
+    `paths` are files or folders, and `files` are the stacks that they hold. A bad stack is refused
+    at once. The last tenth of the files is held out for validation. If there is only one file, its
+    right-hand side is, with a quarter of the light.
     """
 
     def __init__(self, paths: Iterable[Path]) -> None:
@@ -64,8 +65,9 @@ class StackSpecimens:
     ) -> Iterator[Tensor]:
         """Yield ZYX pieces of one stack on the grid without end, each with some specimen in view.
 
-        They come from the `part` in x between two shares of the stack's light. A stack that is too
-        narrow goes on as its mirror image, and one that is too thin, as zeros.
+        `part` limits them to a range in x, whose ends are given as the shares of the stack's light
+        that lie to their left. A stack that is too narrow for the grid is continued by mirroring,
+        and one that is too thin is padded with zeros.
         """
         stack, size_um, signal = self._prepared(path, grid.native_voxel_um, grid.voxel_size_um)
         planes, *across = shape_at_voxel_size(grid.shape, grid.voxel_size_um, size_um)
@@ -112,9 +114,11 @@ def _read(path: Path) -> tuple[Tensor, _VoxelSize | None]:
 def _prepared(
     path: Path, native_um: _VoxelSize, wanted_um: _VoxelSize
 ) -> tuple[Tensor, list[float], NDArray[np.float64]]:
-    """Return a stack, its voxel size, and how much specimen each of its coarse blocks holds.
+    """Read a stack, and return it, its voxel size, and the specimen in each of its coarse blocks.
 
-    Its voxels are no finer than `wanted_um`. A file that gives no size has voxels of `native_um`.
+    The ZYX stack is resampled so that its voxels are no finer than `wanted_um`. A file that gives
+    no size has voxels of `native_um`. A block's value is its brightness above the median block's,
+    or 0 if that is slight.
     """
     stack, size_um = _read(path)
     coarser = np.maximum(size_um or native_um, wanted_um).tolist()

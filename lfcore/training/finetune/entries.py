@@ -32,7 +32,8 @@ class QueueEntry:
 
     `microscope` is the key of its scope's `OpticsFingerprint`, and `scope_file` names the queue's
     copy of that scope. `added` is in seconds since 1970. `by_hand` is true if the user added the
-    frame, and false if its `verdict` did. `signature` is from `signature_of`.
+    frame, and false if it was queued because its `verdict` flagged it. `signature`, from
+    `signature_of`, is a small image by which near-duplicates are recognised.
 
     If the file cannot be used, `problem` says why, and the entry belongs to no microscope.
     """
@@ -101,11 +102,12 @@ class QueueEntry:
         return same and float(np.vdot(self.signature, signature)) > _DUPLICATE_CORRELATION
 
     def is_replaced_by(self, frame: Frame, scope_file: str, *, with_truth: bool) -> bool:
-        """Return whether a near-duplicate that the user adds takes this entry's place.
+        """Return whether a near-duplicate `frame` that the user adds takes this entry's place.
 
-        It does if it brings something new: a true stack, another calibration, a file that can be
-        read, or the user's own choice of a frame that was only flagged. But an entry with a true
-        stack needs a new stack for the very same frame, or for any if its own is unreadable.
+        An entry without a true stack is replaced if the new frame comes `with_truth` or with
+        another `scope_file`, or if the entry was not added by hand, or cannot be read. An entry
+        with a true stack is replaced only by a frame `with_truth`, and only if the two frames are
+        identical or the entry cannot be read.
         """
         try:
             self.scope()

@@ -24,7 +24,8 @@ class TunedModel:
     """A fine-tuned model's file, and how it came about. The file stores the other fields by name.
 
     It was `made`, in seconds since 1970, from the model called `base` and this many `frames`.
-    Against `base`, it gains `gain_db` on held-out frames, and `standard_db` on standard specimens.
+    Against `base`, it gains `gain_db` on held-out frames, and `standard_db` of PSNR on standard
+    specimens, which are simulated ones of the kinds that the shipped model was trained on.
     """
 
     path: Path
@@ -89,7 +90,10 @@ class ModelHistory:
         return self._folder_of(scope) / f"tuned-{stamp}-{uuid.uuid4().hex[:4]}.safetensors"
 
     def _read_choice(self, scope: Scope) -> tuple[str, str]:
-        """Return the names of the chosen model and of the one that was newest then, if any."""
+        """Return the names of the chosen model and of the newest one at the time of that choice.
+
+        Both are "" if there is no readable choice. The first is also "" for the shipped model.
+        """
         if (path := self._folder_of(scope) / "choice").exists():
             with self._noting_problem(path), _CHOICE_FORMAT.open(path) as (_, metadata):
                 return str(metadata["chosen"] or ""), str(metadata["newest"])

@@ -53,6 +53,7 @@ class TuningProcess:
 
     @property
     def pid(self) -> int | None:
+        """The operating system's id of the child process."""
         return self._process.pid
 
     def cancel(self) -> None:

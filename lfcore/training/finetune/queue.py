@@ -33,7 +33,7 @@ from .entries import (
 
 # The default limits of a queue.
 _MAX_BYTES, _MAX_FRAMES = 2**30, 200
-# A series adds no more than this, as its neighbouring frames are much alike.
+# A file adds no more than this many frames, taken at even intervals.
 _MAX_FRAMES_OF_A_FILE = 32
 _SUFFIXES = ".frame", ".stack", ".scope"
 _LOCK_TIMEOUT_S = 60
@@ -183,10 +183,11 @@ class TuningQueue:
     def _store(
         self, files: dict[Path, bytes], replaced: list[Path], spared: Sequence[QueueEntry]
     ) -> bool:
-        """Write the files if room can be made for them, and return whether it could.
+        """Write the `files` if room can be made for them, and return whether it could.
 
-        The `replaced` files do not count, as the caller removes them afterwards. Old entries
-        other than the `spared` ones are dropped to make room, but only if that makes enough.
+        The `replaced` files take no room, as the caller removes them afterwards. To make room, the
+        oldest entries are dropped that were not added by hand, have no true stack and are not
+        `spared`. None is dropped unless that makes enough.
         """
         entries, dropped, spared_paths = self.entries(), [], {entry.path for entry in spared}
         others = set(self._files()) - {*files, *replaced}
@@ -257,7 +258,7 @@ def enqueue(
 
 
 def _named_frames(frames: Sequence[Frame | str | Path]) -> Iterator[tuple[object, Frame]]:
-    """Yield each frame of the arrays and files, after the name that a message would give it."""
+    """Yield (name, frame) for the frames of the arrays and files, with a name for messages."""
     for given in frames:
         if isinstance(given, str | Path):
             with FrameFile(given) as file:

@@ -167,7 +167,8 @@ def read_queued(
 ) -> list[QueuedFrame]:
     """Read the entries that share one PSF, and add a reason to `left_out` for each of the others.
 
-    That PSF, with its depths, is the scope's own. If too few frames have it, it is the commonest.
+    The PSF, which includes the depths, is that of `scope`. If too few entries have that one, it is
+    the one that most entries have.
     """
     scopes: dict[str, Scope] = {}
     found = []
@@ -194,7 +195,11 @@ def read_queued(
 
 
 def _patch_side(queued: Sequence[QueuedFrame], model: Tcd, geometry: Geometry) -> int:
-    """Return the view pixels across a patch: the model's own number, or what most frames have."""
+    """Return the side, in view pixels, of the square patches that the model learns from.
+
+    A `paper` model fixes it. Otherwise it is `patch_side`, or the median frame's if that is
+    smaller.
+    """
     if fixed := PRESET_TRAINING[model.preset].fixed_side(model):
         return fixed
     usual = int(np.median([min(_view_shape(one, geometry)) for one in queued]))
@@ -202,7 +207,10 @@ def _patch_side(queued: Sequence[QueuedFrame], model: Tcd, geometry: Geometry) -
 
 
 def _view_shape(queued: QueuedFrame, like: Geometry) -> tuple[int, int]:
-    """Return the (rows, columns) of a frame's views, by the calibration that it was taken with."""
+    """Return the (rows, columns) of a frame's views, by the scope that it was taken with.
+
+    The geometry `like` gives only the voxels and the device.
+    """
     geometry = geometry_of(queued.scope, like.voxels, like.device)
     rows, columns = geometry.field_of_view(queued.frame.shape).shape
     return rows, columns

@@ -47,12 +47,12 @@ class SelfSupervisedBatch(LiveBatch):
     @property
     def psf_mismatch(self) -> float:
         """The median of the frames' PSF mismatch, from 0 for an exact PSF to 1."""
-        return float(np.median([float(picked.psf_mismatch) for _, picked in self._estimates]))
+        return float(np.median([float(used.psf_mismatch) for _, used in self._estimates]))
 
     def prediction_db(self, volumes: Iterable[Tensor]) -> list[float]:
-        """Return how well a (1, z, y, x) volume for each sample predicts its hidden pixels.
+        """Return how well each sample's (1, z, y, x) volume predicts the sample's hidden pixels.
 
-        The score is the pixels' power over that of the error, in dB.
+        A score is the power of those pixels over that of their error, in dB.
         """
         operator, scores = self.operator, []
         parts = zip(volumes, self.samples, self._estimates, self._hidden_weights, strict=True)
@@ -74,11 +74,11 @@ class SelfSupervisedBatch(LiveBatch):
 def pseudo_labels(
     volumes: Iterable[Tensor], grid: SpecimenGrid, rng: np.random.Generator
 ) -> Iterator[Tensor]:
-    """Yield a ZYX specimen on the grid for each of a model's own square (1, z, y, x) volumes.
+    """Turn each of a model's own square (1, z, y, x) `volumes` into a ZYX specimen on the grid.
 
-    Each is turned, moved in depth and perhaps reversed, at random. Such a specimen is as likely as
-    the real one, but the microscope loses other detail of it. So what the model recovers in one
-    place teaches it what to expect in the others.
+    Each is rotated, moved in depth and perhaps reversed in z, at random. Such a specimen is as
+    likely as the real one, but the microscope loses other detail of it. So simulated frames of it
+    teach the model, from what it recovers in one place, what to expect in the others.
     """
     side = grid.shape[1]
     zoom = side / grid.volume_shape[1]

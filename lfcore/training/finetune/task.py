@@ -40,9 +40,11 @@ _HELD_OUT_PATCHES, _HELD_OUT_SPECIMENS = 6, 16
 _PATCH_ODDS, _REPLAY_ODDS = 2, 4
 # Frames with a larger PSF mismatch come from a real microscope, so simulations get these flaws.
 _MISMATCH_OF_AN_EXACT_PSF, _REAL_FLAWS = 0.2, 0.6
-# ICD keeps the features of this many frames, of which one fine-tuning adds up to the second number.
+# ICD keeps the features of up to this many frames. One fine-tuning measures about the second number
+# of new ones at most.
 _MAX_FAMILIAR_FRAMES, _MAX_NEW_FRAMES = 1000, 60
-# A few new frames among many would stay outliers, so they are repeated up to a sixth of the old.
+# A few new frames among many would stay outliers, so they are repeated until they number up to the
+# old ones over this divisor.
 _NEW_FRAMES_DIVISOR = 6
 # These seeds keep the random numbers apart, and from those of `train` and `evaluate`.
 _TRAINING_STREAM, _VALIDATION_STREAM = 4, 5
@@ -71,12 +73,14 @@ class _MixedBatch:
 class FineTuning:
     """A fine-tuning of `model` on patches of `side` view pixels, cut from the user's `frames`.
 
-    Frames with a truth teach as in training. The others teach by their hidden pixels, and by
-    pseudo-labels from the best model so far, so a run cannot be resumed. A `paper` model cannot do
-    with pixels missing, so it learns only from the shipped model's pseudo-labels. Simulated
-    specimens of the standard kinds make two fifths of the steps.
+    The model learns from a frame's true stack where there is one. From the other frames it learns
+    by predicting hidden pixels, and from pseudo-labels: specimens made of the volumes of a teacher.
+    The teacher is the best model so far, so a run cannot be resumed. A `paper` model cannot
+    reconstruct with pixels hidden, so it gets only pseudo-labels, from the shipped model. Two
+    fifths of the steps are on standard specimens, which are simulated ones of the kinds that the
+    shipped model knows.
 
-    It is `supervised` if the `held_out` frames have truths. The score is then their PSNR, and
+    The run is `supervised` if the `held_out` frames have truths. The score is then their PSNR, and
     otherwise how well their hidden pixels are predicted. `scores` holds (seconds, dB) for each
     validation.
     """
@@ -159,7 +163,7 @@ class FineTuning:
         return _MixedBatch(parts, measured)
 
     def _validate(self, model: Any) -> float:
-        """Keep the model within the limit on standard specimens, and return its held-out score.
+        """Return the model's held-out score in dB, after `_retreat_to_limit` has checked it.
 
         The best model so far becomes the teacher, if it can take frames with hidden pixels.
         """
@@ -175,9 +179,10 @@ class FineTuning:
         return score
 
     def _retreat_to_limit(self, model: Tcd) -> bool:
-        """Return whether the model loses no more than it may on standard specimens.
+        """Draw the weights back towards the initial ones while standard specimens lose too much.
 
-        If it does lose more, its weights are first drawn back towards the initial ones.
+        It does so up to `_MAX_RETREATS` times. Return whether the loss is within
+        `MAX_STANDARD_LOSS_DB`.
         """
         for retreats in range(_MAX_RETREATS + 1):
             if retreats:
@@ -188,9 +193,10 @@ class FineTuning:
         return False
 
     def _refit_detector(self, model: Tcd, batches: Sequence[_MixedBatch]) -> None:
-        """Make the user's frames familiar to ICD, beside those that it knew.
+        """Fit the model's ICD detector to the user's frames as well as to its familiar ones.
 
-        The old frames are not at hand, so their features move as the standard specimens' have.
+        New weights change the features, and the familiar frames are not at hand to measure again.
+        So their features are shifted by the mean change in those of the standard specimens.
         """
         old = batch_features(model, [self._standard])
         if model.detector is not None:
@@ -202,7 +208,7 @@ class FineTuning:
     def _patches(
         self, frames: Sequence[TrainingFrame], indices: range, rng: np.random.Generator
     ) -> list[Sample]:
-        """Return a random patch of the frame at each index, going round the frames."""
+        """Return a random patch of the frame at each index, modulo the number of frames."""
         return [frames[index % len(frames)].random_patch(self._operator, rng) for index in indices]
 
 
