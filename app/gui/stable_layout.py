@@ -66,6 +66,7 @@ class ElidedLabel(QLabel):
             )
 
     def event(self, event: QEvent) -> bool:
+        """Show the whole text as the tooltip where the label has shortened it."""
         if event.type() == QEvent.Type.ToolTip and self.shown_text() != self.text():
             assert isinstance(event, QHelpEvent)
             QToolTip.showText(event.globalPos(), tooltip_text(self.text()), self)
@@ -113,6 +114,7 @@ class MessageArea(QWidget):
         return False
 
     def event(self, event: QEvent) -> bool:
+        """Place the messages again when the area or one of them changes its size."""
         if event.type() in (QEvent.Type.Resize, QEvent.Type.LayoutRequest):
             self._place()
         return super().event(event)

@@ -62,10 +62,12 @@ class PlaybackSource(FrameSource):
 
     @property
     def status(self) -> FileStatus:
+        """Return the files, their number of time points, the position and the rate of play."""
         return FileStatus(self._paths, len(self), self.position, self.frames_per_second)
 
     @property
     def streams(self) -> bool:
+        """Return whether there is more than one time point to play."""
         return len(self) > 1
 
     def seek(self, position: int) -> None:
@@ -126,6 +128,7 @@ class FileSource(PlaybackSource):
 
     @property
     def status(self) -> FileStatus:
+        """Return the state of play, with the series' channels and whether it is followed."""
         status = replace(super().status, following=self._watcher is not None)
         if self._frames is None:
             return status
@@ -140,6 +143,7 @@ class FileSource(PlaybackSource):
 
     @property
     def streams(self) -> bool:
+        """Return whether there are several time points, or more may yet be written."""
         return super().streams or self._watcher is not None
 
     def follow(self, following: bool) -> None:
@@ -299,6 +303,7 @@ class ResultSource(PlaybackSource):
 
     @property
     def status(self) -> FileStatus:
+        """Return the state of play, with the volumes' channels."""
         channels, channel = self._volumes.channel_names, self._volumes.channel
         return replace(super().status, finished_volumes=True, channels=channels, channel=channel)
 

@@ -79,6 +79,7 @@ class MicroManagerSource(FrameSource):
 
     @property
     def status(self) -> CameraStatus:
+        """Return the camera's settings as they were last read."""
         return self._status
 
     @property

@@ -54,6 +54,7 @@ class SimulatedSource(FrameSource):
 
     @property
     def status(self) -> SimulationSettings:
+        """Return the simulation's present settings."""
         return self._settings
 
     def change(self, settings: SimulationSettings) -> None:

@@ -21,6 +21,7 @@ class Conv2d(nn.Conv2d):
     """A 2D convolution layer that works in strips where torch would unfold its input."""
 
     def forward(self, input: Tensor) -> Tensor:
+        """Convolve (batch, channels, y, x) images."""
         return _in_strips(conv2d, self, input) if _unfolds(input) else super().forward(input)
 
 
@@ -28,6 +29,7 @@ class Conv3d(nn.Conv3d):
     """A 3D convolution layer that works in strips where torch would unfold its input."""
 
     def forward(self, input: Tensor) -> Tensor:
+        """Convolve (batch, channels, z, y, x) volumes."""
         return _in_strips(conv3d, self, input) if _unfolds(input) else super().forward(input)
 
 

@@ -111,7 +111,7 @@ class SymmetricOperator(LensletOperator):
 def _on_batches(
     apply: Callable[[Tensor], Tensor], apply_adjoint: Callable[[Tensor], Tensor]
 ) -> LinearMap:
-    """Return a map of (batch, rows, columns, C), given its two functions with the batch third."""
+    """Wrap two functions of (rows, columns, batch, C) as a map of batch-first tensors."""
 
     def call(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
         return batch_first(function(lenslets_first(batch)))
