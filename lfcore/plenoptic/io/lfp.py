@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from lfcore.common.errors import InputError
-from lfcore.io.settings import decode_text
 
 MAX_JSON_BYTES = 2**24
 _MAX_SECTIONS = 10_000
@@ -95,7 +94,8 @@ def parse_json(content: bytes, what: str) -> Any:
     are ignored.
     """
     try:
-        return json.JSONDecoder().raw_decode(decode_text(content).lstrip())[0]
+        text = content.decode(json.detect_encoding(content), "replace")
+        return json.JSONDecoder().raw_decode(text.lstrip())[0]
     except (ValueError, RecursionError) as error:
         raise InputError(f"its {what} is not valid JSON") from error
 
