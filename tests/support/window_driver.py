@@ -11,6 +11,7 @@ import traceback
 from PySide6.QtCore import QTimer
 
 from plenoscope.cli import main
+from plenoscope.gui import dialogs
 from plenoscope.gui.window import Window
 
 
@@ -31,6 +32,7 @@ def run_scenario(scenario, *, poll_ms, timeout_s=math.inf):
                 step = next(steps)
                 ready = step if callable(step) else _after(step)
         except StopIteration:
+            dialogs.confirm = lambda *_: True  # The window asks before it drops its traces.
             window.close()
         except Exception:
             traceback.print_exc()
