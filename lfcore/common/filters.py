@@ -12,6 +12,14 @@ from torch.nn.functional import avg_pool2d, interpolate
 _BLOCK_SIZE = 64
 # A Gaussian that is narrower than this many samples changes nothing that matters.
 _MIN_SIGMA = 0.2
+# A Gaussian is cut off at this many σ, which keeps slow denormal numbers out of the products.
+CUT_SIGMAS = 5
+
+
+def gaussian_weights(offsets: Tensor, sigma: Tensor | float) -> Tensor:
+    """Return exp(−offsets²/2σ²), which is not normalised, and is 0 from `CUT_SIGMAS` on."""
+    spread = (offsets / sigma).square()
+    return (-0.5 * spread.clamp(max=CUT_SIGMAS**2)).exp() * (spread < CUT_SIGMAS**2)
 
 
 def gaussian_blur(data: Tensor, sigmas: Sequence[float], *, sparse: bool = False) -> Tensor:
@@ -85,9 +93,7 @@ def _gaussian_blocks(
     centres = torch.arange(-(-size // stride)) * stride
     centres = centres + (size - 1 - centres[-1]) / 2
     for part in centres.tensor_split(max(1, round(size / max(_BLOCK_SIZE, 10 * sigma)))):
-        spread = ((x[:, None] - part) / sigma).square()
-        # Cutting the tails keeps denormal numbers, which are slow, out of the product.
-        weights = (-0.5 * spread.clamp(max=25)).exp() * (spread < 25)
+        weights = gaussian_weights(x[:, None] - part, sigma)
         first, last = weights.any(1).nonzero()[[0, -1], 0].tolist()
         span = slice(first, last + 1)
         blocks.append((span, (weights[span] / weights.sum(0)).to(device)))

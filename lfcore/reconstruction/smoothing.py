@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
+from lfcore.common.filters import CUT_SIGMAS, gaussian_weights
 from lfcore.operators.base import ForwardModel, Sampling
 
 # Diffusion's share is stated for the first number of voxels across a view pixel. To keep it stable,
 # the share is at most the second, and the flow in z over the lateral one at most the third.
 _USUAL_VOXELS, _MOST_SHARE, _MOST_Z_RATIO = 4, 0.4, 1.5
-# A Gaussian is cut off at this many σ, which keeps slow denormal numbers out of the product.
-_CUT_SIGMAS = 5
 
 
 def diffuse(operator: ForwardModel, volume: Tensor, share: Tensor, *, onto: Tensor) -> None:
@@ -30,7 +29,7 @@ def smooth_planes(
     volumes: Tensor,
     sampling: Sampling,
     strength: Tensor | None = None,
-    reach_sigmas: float = _CUT_SIGMAS,
+    reach_sigmas: float = CUT_SIGMAS,
 ) -> Tensor:
     """Blur the planes of `Sampling.blur_voxels` in (batch, z, y, x) volumes, and return them.
 
@@ -45,8 +44,7 @@ def smooth_planes(
     sigmas = torch.stack([width * strength for width in widths.values()], 1)
     reach = math.ceil(reach_sigmas * max(widths.values()))
     offsets = torch.arange(-reach, reach + 1, device=volumes.device)
-    spread = (offsets / sigmas.view(-1, 1, 1, 1).clamp(min=0.01)).square()
-    taps = (-0.5 * spread.clamp(max=_CUT_SIGMAS**2)).exp() * (spread < _CUT_SIGMAS**2)
+    taps = gaussian_weights(offsets, sigmas.view(-1, 1, 1, 1).clamp(min=0.01))
     coarse = volumes[:, min(widths) : max(widths) + 1]
     # With the planes as the innermost axis, a CPU convolves them three times as fast.
     planes = coarse.flatten(0, 1)[None].contiguous(memory_format=torch.channels_last)
