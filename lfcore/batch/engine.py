@@ -97,7 +97,7 @@ class LocalEngine:
             VolumeRecord(
                 masked_share=round(result.masked_share, 6),
                 padding_share=round(result.padding_share, 6),
-                icd=asdict(result.verdict) if result.verdict else None,
+                icd=asdict(result.verdict),
                 peak=float(result.volume.max()),
             )
             for result in results
