@@ -16,6 +16,7 @@ from lfcore.io.images import IMAGE_SUFFIXES, Frame, check_frame, size_text
 from lfcore.io.settings import read_small_file
 from lfcore.lenslets.fit import PITCH_TOLERANCE, fit_grid
 from lfcore.lenslets.grid import LensletGrid
+from lfcore.optics.aberrations import IDEAL
 from lfcore.optics.parameters import Optics
 
 from .optics_file import optics_from_settings, read_optics
@@ -82,7 +83,7 @@ def with_psf(scope: Scope, path: Path) -> Scope:
     from .psf_file import read_psf  # Its readers take a quarter of a second to load.
 
     given, optics = read_psf(path, scope.optics)
-    return replace(scope, optics=optics, psf=given)
+    return replace(scope, optics=optics, psf=given, aberrations=IDEAL)
 
 
 def _fit_scope(optics: Optics, source: FrameLike, dark: FrameLike | None, *, white: bool) -> Scope:

@@ -18,13 +18,14 @@ from lfcore.io.output_checks import check_output
 from lfcore.io.recordings import stored_scope
 from lfcore.io.tiff_pages import is_tiff
 from lfcore.lenslets.grid import LensletGrid, LensletLayout, check_grid
+from lfcore.optics.aberrations import IDEAL, Aberrations
 from lfcore.optics.given_psf import GivenPsf
 from lfcore.optics.parameters import Optics
 
 from .optics_file import optics_from_settings
 from .sensor import SensorRegion
 
-_FORMAT = ArrayFormat("scope", 1)
+_FORMAT = ArrayFormat("scope", 2)
 # These describe the camera, and leave the PSF as it is.
 _NOT_OPTICAL = "pixel_size_um", "dark_level", "saturation_level"
 
@@ -40,6 +41,7 @@ class Scope:
     - `psf` takes the place of the computed PSF.
     - `name` is for messages, and is not saved.
     - `region` is the part of the sensor that the frames show, if a camera reported it.
+    - `aberrations` are the fitted departures from the `optics`, which stay as they were typed.
     """
 
     optics: Optics
@@ -51,6 +53,7 @@ class Scope:
     psf: GivenPsf | None = None
     name: str = "the given scope"
     region: SensorRegion | None = None
+    aberrations: Aberrations = IDEAL
 
     def __post_init__(self) -> None:
         check_grid(self.grid)
@@ -61,6 +64,8 @@ class Scope:
                 raise InputError(f"the {name} frame holds NaN or infinite values")
         if self.psf is not None and len(self.psf.planes) != self.optics.planes:
             raise InputError("the PSF does not have the planes that the optics give")
+        if self.psf is not None and self.aberrations != IDEAL:
+            raise InputError("a PSF from a file cannot have fitted aberrations as well")
 
     @property
     def pixels(self) -> int:
@@ -69,7 +74,7 @@ class Scope:
 
     @property
     def psf_traits(self) -> dict[str, Any]:
-        """The values that determine the PSF, by name.
+        """The values that determine the PSF, by name, apart from the fitted `aberrations`.
 
         They key the cache, and model files store them, so the names must not change.
         """
@@ -105,8 +110,9 @@ class Scope:
         return {"right_px": right.tolist(), "down_px": down.tolist(), "centre_px": centre.tolist()}
 
     def provenance(self) -> dict[str, Any]:
-        """Return the name, optics and grid, as a file of volumes records them."""
-        return {"name": self.name, "optics": asdict(self.optics), **self.summary()}
+        """Return the name, optics, aberrations and grid, as a file of volumes records them."""
+        fitted = {} if self.aberrations == IDEAL else {"aberrations": asdict(self.aberrations)}
+        return {"name": self.name, "optics": asdict(self.optics), **fitted, **self.summary()}
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the scope's file atomically. An existing file is replaced only with `overwrite`."""
@@ -128,7 +134,13 @@ class Scope:
         if self.psf is not None:
             arrays |= {f"psf {i}": plane for i, plane in enumerate(self.psf.planes)}
             settings["psf_pixels"] = self.psf.pixels
-        return _FORMAT.encode({k: v for k, v in arrays.items() if v is not None}, settings)
+        # Version 2 adds the aberrations. A scope without any keeps the bytes of version 1, by whose
+        # checksum unfinished jobs know it.
+        file_format = replace(_FORMAT, version=1)
+        if self.aberrations != IDEAL:
+            file_format = _FORMAT
+            settings["aberrations"] = {k: float(v) for k, v in asdict(self.aberrations).items()}
+        return file_format.encode({k: v for k, v in arrays.items() if v is not None}, settings)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -139,6 +151,7 @@ class Scope:
                 shape = shape and (int(shape[0]), int(shape[1]))
                 psf_pixels, region = int(settings.get("psf_pixels") or 0), settings.get("region")
                 region = SensorRegion(**region) if region else None
+                aberrations = Aberrations.from_settings(settings.get("aberrations", {}))
             optics, psf = optics_from_settings(optics_settings), None
             if psf_pixels:
                 psf = GivenPsf(psf_pixels, [arrays[f"psf {i}"] for i in range(optics.planes)])
@@ -152,6 +165,7 @@ class Scope:
                 psf=psf,
                 name=Path(path).name,
                 region=region,
+                aberrations=aberrations,
             )
 
 

@@ -43,7 +43,7 @@ class Result:
 
     `info` names the method that made it, and the model that made or judged it. `masked_share` of
     the frame's pixels were left out: `padding_share` as zero padding, and the rest as saturated or
-    not numbers.
+    not numbers. `residual` is the `Diagnostics.residual` of a method that tells it.
     """
 
     volume: Floats
@@ -51,6 +51,7 @@ class Result:
     verdict: Verdict
     info: VolumeInfo
     padding_share: float = 0.0
+    residual: Floats | None = None
 
 
 class Reconstructor:
@@ -219,7 +220,11 @@ class Reconstructor:
             volume = self._fallback([measurement])[0].volume
         fetched = self._transfer.fetch(_within_field(volume, self._field, voxels)[0].contiguous())
         masked_share = health.saturated_share + health.padding_share
-        return lambda: Result(fetched(), masked_share, verdict, info, health.padding_share)
+        missed = solution.diagnostics.residual
+        residual = None if missed is None else missed.cpu().numpy().copy()
+        return lambda: Result(
+            fetched(), masked_share, verdict, info, health.padding_share, residual
+        )
 
     def _geometry_for(self, method: Method) -> Geometry:
         voxels = method.operator_voxels(self._voxels)

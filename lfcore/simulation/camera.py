@@ -6,7 +6,7 @@ from torch import Tensor
 from lfcore.calibration.scope import Scope
 from lfcore.lenslets.resample import Resampler, to_sensor
 from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.lenslet.selection import lenslet_operator
 from lfcore.preprocessing.flat_field import relative_response
 
 
@@ -19,7 +19,7 @@ class SimulatedCamera:
         self.layout = scope.layout(frame_shape)
         kernel = Kernel.of(scope, voxels, progress=progress)
         every_pixel = torch.ones_like(kernel.lit)
-        self._operator = SymmetricOperator(
+        self._operator = lenslet_operator(
             kernel, self.layout.lenslets, kept=every_pixel, packed=False
         )
         self._response = torch.ones(())

@@ -23,7 +23,7 @@ def stored_kernel(optics):
 
 
 def centred_voxel(optics, z_um):
-    return plane_psf(optics, z_um, N, 5)[2, 2].numpy()
+    return Kernel.compute(optics, N, 5, depths_um=[z_um]).planes[0][2, 2].numpy()
 
 
 @pytest.mark.parametrize("z_um", [-9, -2, 0, 0.5, 6])

@@ -5,6 +5,9 @@ propagates exactly where the product is paraxial, and has a point over every pix
 product has tents. Its PSF has the layout of Prevedel's `H`.
 """
 
+from dataclasses import dataclass
+from functools import lru_cache
+
 import h5py
 import numpy as np
 from scipy import fft, ndimage
@@ -12,11 +15,42 @@ from scipy import fft, ndimage
 OVERSAMPLING = 3
 
 
-def plane_of_h(optics, z_um):
+@dataclass(frozen=True)
+class Flaws:
+    """Wavefronts in waves rms, and the pupil's shift in its own radii. Pairs are (x, y) or the
+    (cosine, sine) terms. Another aperture, index or sensor distance goes in the optics."""
+
+    astigmatism: tuple = (0, 0)
+    coma: tuple = (0, 0)
+    trefoil: tuple = (0, 0)
+    spherical: float = 0
+    shift: tuple = (0, 0)
+    # The light at the pupil's rim falls to this share, as a parabola.
+    rim: float = 1
+    blur_px: float = 0
+
+    def wavefront(self, y, x):
+        r, angle = np.hypot(y, x), np.arctan2(y, x)
+        total = self.spherical * 5**0.5 * (6 * r**4 - 6 * r**2 + 1)
+        for (a, b), m, radial in (
+            (self.astigmatism, 2, 6**0.5 * r**2),
+            (self.coma, 1, 8**0.5 * (3 * r**3 - 2 * r)),
+            (self.trefoil, 3, 8**0.5 * r**3),
+        ):
+            total = total + radial * (a * np.cos(m * angle) + b * np.sin(m * angle))
+        return total
+
+
+FLAWLESS = Flaws()
+
+
+@lru_cache(16)
+def plane_of_h(optics, z_um, flaws=FLAWLESS):
     """(y, x, N, N): the image of a point over each pixel of a lenslet, centred on that point."""
     n, pitch, wavelength = round(optics.pitch_px), optics.lenslet_pitch_um, optics.wavelength_um
     sine = optics.numerical_aperture / optics.medium_index
-    radius = int(abs(z_um) * np.tan(np.arcsin(sine)) * optics.magnification / pitch + 2.5)
+    steepest = np.arcsin(sine * (1 + np.hypot(*flaws.shift)))
+    radius = int(abs(z_um) * np.tan(steepest) * optics.magnification / pitch + 2.5)
     size, step = (2 * radius + 3) * n * OVERSAMPLING, pitch / n / OVERSAMPLING
     x = (np.arange(size) - size // 2) * step
 
@@ -25,10 +59,15 @@ def plane_of_h(optics, z_um):
     count = int(3 * size * step * edge) | 1
     across = np.linspace(-1, 1, count + 2)
     rho = np.hypot(across[:, None], across)
-    cosine = np.sqrt(1 - (sine * rho.clip(0, 1)) ** 2)
+    along_x, along_y = (across + shift for shift in flaws.shift)
+    off_axis = np.hypot(along_y[:, None], along_x)
+    cosine = np.sqrt(1 - (sine * off_axis).clip(0, np.sin(steepest)) ** 2)
     aperture = (0.5 + (1 - rho) / (across[1] - across[0])).clip(0, 1)
     pupil = aperture * np.exp(2j * np.pi * z_um * optics.medium_index / wavelength * cosine)
-    pupil = (pupil / np.sqrt(cosine)).astype(np.complex64)
+    pupil *= np.exp(2j * np.pi * flaws.wavefront(across[:, None], across))
+    pupil = (pupil * np.sqrt((1 - (1 - flaws.rim) * rho.clip(0, 1) ** 2) / cosine)).astype(
+        np.complex64
+    )
 
     local = (x + pitch / 2) % pitch - pitch / 2
     lens = np.exp(-1j * np.pi * local**2 / wavelength / optics.lenslet_focal_length_um)
@@ -37,31 +76,46 @@ def plane_of_h(optics, z_um):
     axial = np.sqrt(wavelength**-2 - f[:, None] ** 2 - f**2)
     transfer = np.exp(2j * np.pi * optics.sensor_gap_um * axial).astype(np.complex64)
 
-    def waves(pixel):
-        phases = np.outer(x - (pixel - n // 2) * pitch / n, edge * across)
+    def waves(pixel, along):
+        phases = np.outer(x - (pixel - n // 2) * pitch / n, edge * along)
         return (lens[:, None] * np.exp(2j * np.pi * phases)).astype(np.complex64)
 
     width = (2 * radius + 1) * n
     h = np.empty((width, width, n, n), np.float32)
-    for i in range(n // 2 + 1):
-        for j in range(i + 1):
-            field = fft.fft2(waves(i) @ pupil @ waves(j).T, (padded, padded))
+    symmetric = not np.any([flaws.astigmatism, flaws.coma, flaws.trefoil, flaws.shift])
+    twins = [h]
+    if symmetric:
+        views = h, h.transpose(1, 0, 3, 2)
+        twins = [view[::a, ::b, ::a, ::b] for view in views for a in (1, -1) for b in (1, -1)]
+    for i in range(n // 2 + 1 if symmetric else n):
+        rows = waves(i, along_y) @ pupil
+        for j in range(i + 1 if symmetric else n):
+            field = fft.fft2(rows @ waves(j, along_x).T, (padded, padded))
             light = np.abs(fft.ifft2(field * transfer)[:size, :size]) ** 2
+            if flaws.blur_px:
+                light = ndimage.gaussian_filter(light, flaws.blur_px * OVERSAMPLING, truncate=3)
             image = light.reshape(-1, OVERSAMPLING, size // OVERSAMPLING, OVERSAMPLING).sum((1, 3))
             image = image[n + i - n // 2 :, n + j - n // 2 :][:width, :width]
-            for view in (h, h.transpose(1, 0, 3, 2)):
-                for y in (1, -1):
-                    for across_x in (1, -1):
-                        view[::y, ::across_x, ::y, ::across_x][:, :, i, j] = image / image.sum()
+            for twin in twins:
+                twin[:, :, i, j] = image / image.sum()
     return h
 
 
-def project(optics, volumes):
+def pupil_image(optics, flaws=FLAWLESS):
+    """(N, N): what lies under each lenslet of a white frame, with a mean of 1."""
+    h = plane_of_h(optics, 0, flaws)
+    n = h.shape[-1]
+    moved = (np.roll(h[:, :, i, j], (i - n // 2, j - n // 2), (0, 1)) for i, j in np.ndindex(n, n))
+    cell = sum(moved).reshape(-1, n, len(h) // n, n).sum((0, 2))
+    return cell / cell.mean()
+
+
+def project(optics, volumes, flaws=FLAWLESS):
     """(count, z, y, x) volumes with a voxel over each pixel, to (count, y, x) frames."""
     n, (count, _, height, width) = round(optics.pitch_px), volumes.shape
     frames = np.zeros((count, height, width), np.float32)
     for z, z_um in enumerate(optics.depths_um):
-        h = np.pad(plane_of_h(optics, z_um), ((n, n), (n, n), (0, 0), (0, 0)))
+        h = np.pad(plane_of_h(optics, z_um, flaws), ((n, n), (n, n), (0, 0), (0, 0)))
         for i, j in np.ndindex(n, n):
             h[:, :, i, j] = np.roll(h[:, :, i, j], (i - n // 2, j - n // 2), (0, 1))
         side = len(h) // n
@@ -77,9 +131,9 @@ def project(optics, volumes):
     return frames.clip(0)
 
 
-def psf_variables(optics):
+def psf_variables(optics, flaws=FLAWLESS):
     """What Prevedel's program saves, with MATLAB's own order of axes."""
-    planes = [plane_of_h(optics, z) for z in optics.depths_um]
+    planes = [plane_of_h(optics, z, flaws) for z in optics.depths_um]
     pads = [(max(map(len, planes)) - len(plane)) // 2 for plane in planes]
     padded = [np.pad(h, [(p, p)] * 2 + [(0, 0)] * 2) for h, p in zip(planes, pads, strict=True)]
     n = round(optics.pitch_px)

@@ -9,9 +9,8 @@ from torch import Tensor
 from lfcore.calibration.scope import Scope
 from lfcore.operators.base import MEMORY_BYTES
 from lfcore.operators.lenslet.cells import LensletOperator
-from lfcore.operators.lenslet.fft import FftOperator
 from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.lenslet.selection import lenslet_operator
 
 from ..base import Preprocessor
 from .correction import FrameCorrector
@@ -56,14 +55,12 @@ class LensletGeometry:
         smoothed: bool = False,
         memory_bytes: int = MEMORY_BYTES,
     ) -> LensletOperator:
-        """Build the fast operator if the PSF is mirror-symmetric, and else the FFT operator."""
+        """Build the forward model for frames or patches of (rows, columns) lenslets."""
         kernel = self._kernel_at(voxels) if voxels and voxels != self.voxels else self.kernel
         kernel = kernel.smoothed() if smoothed else kernel
         # A pixel at the pupil's edge can be lit at one number of voxels, and not at another.
         kept = self.kernel.lit
-        if not kernel.symmetric:
-            return FftOperator(kernel, view_shape, kept=kept, device=self.device)
-        return SymmetricOperator(
+        return lenslet_operator(
             kernel, view_shape, kept=kept, device=self.device, memory_bytes=memory_bytes
         )
 

@@ -59,10 +59,10 @@ class LensletOperator(ABC):
             view_shape=lenslets,
             view_pixel_um=self.optics.sample_pitch_um,
             voxels=kernel.voxels,
-            depths_um=self.optics.depths_um,
+            depths_um=kernel.depths_um,
             z_step_um=self.optics.z_step_um,
-            parallax_per_um=self.optics.parallax_lenslets_per_um,
-            cutoff_cycles=self.optics.cycles_per_lenslet,
+            parallax_per_um=kernel.parallax_per_um,
+            cutoff_cycles=self.optics.cycles_per_lenslet * kernel.aberrations.pupil_size,
             blur_voxels=kernel.native_blur_voxels,
             correlation_lags=(_RESAMPLING_REACH_PX, kernel.pixels),
         )

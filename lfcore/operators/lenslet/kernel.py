@@ -5,7 +5,7 @@ voxel by a whole lenslet moves its image by one, so the images of one cell's vox
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -19,20 +19,20 @@ from lfcore.common.errors import InputError
 from lfcore.common.filters import overlap_matrix
 from lfcore.common.progress import check_cancelled
 from lfcore.io.cache import cached
-from lfcore.optics.given_psf import MAX_PSF_BYTES, MAX_PSF_RADIUS_LENSLETS, GivenPsf
-from lfcore.optics.parameters import Optics
-from lfcore.optics.psf import (
-    NO_ABERRATION,
-    Aberration,
+from lfcore.optics.aberrations import IDEAL, Aberrations
+from lfcore.optics.cell_images import (
     mix_images_along,
     mix_quarter_images,
-    plane_psf,
-    support_radius,
+    symmetric_quarter,
     tent_weights,
 )
+from lfcore.optics.given_psf import MAX_PSF_BYTES, MAX_PSF_RADIUS_LENSLETS, GivenPsf
+from lfcore.optics.parameters import Optics
+from lfcore.optics.psf import FULL, Detail, PsfGrid, plane_psf, support_radius
+from lfcore.optics.pupil import parallax_lenslets_per_um
 
 # Raise this with any change to the values of the PSF or the operator, to leave cached ones behind.
-_REVISION = 4
+_REVISION = 5
 # A pixel lies in the pupil's image if a uniform specimen gives it this share of the brightest
 # pixel's light, and in a gap if it is within this share of the darkest.
 _LIT_SHARE, _GAP_SHARE = 0.3, 0.02
@@ -53,12 +53,16 @@ class PsfSource(Protocol):
         """The number N of pixels across a lenslet in a rectified frame."""
 
     @property
+    def aberrations(self) -> Aberrations:
+        """The microscope's fitted departures from its optics."""
+
+    @property
     def psf(self) -> GivenPsf | None:
         """The user's own PSF, or None if it is to be computed."""
 
     @property
     def psf_traits(self) -> Mapping[str, Any]:
-        """The values that determine the PSF, which key its cache."""
+        """The typed values that determine the PSF. With the aberrations, they key its cache."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +71,16 @@ class Kernel:
 
     Each of the `planes` is (S, S, W, W): a voxel's place in the cell, and its image, which spans an
     odd number of lenslets. A `symmetric` kernel holds only the first ⌈S/2⌉×⌈S/2⌉ places, as the
-    others' images are their mirror images. `given` is the user's own PSF, if it was made from one.
+    others' images are their mirror images. The planes lie at `depths_um`. `given` is the user's own
+    PSF, if it was made from one.
     """
 
     optics: Optics
     pixels: int
     voxels: int
     planes: list[Tensor]
+    depths_um: Sequence[float]
+    aberrations: Aberrations = IDEAL
     cache_key: str | None = None
     given: GivenPsf | None = None
     symmetric: bool = True
@@ -84,15 +91,25 @@ class Kernel:
         optics: Optics,
         pixels: int,
         voxels: int,
-        aberration: Aberration = NO_ABERRATION,
+        aberrations: Aberrations = IDEAL,
         *,
+        depths_um: Sequence[float] | None = None,
+        detail: Detail = FULL,
         progress: bool = False,
     ) -> Self:
-        """Compute the kernel of these optics by wave optics."""
-        checked_radius(optics, pixels, voxels)
-        depths = tqdm(optics.depths_um, "PSF", unit="plane", delay=2, disable=not progress)
-        planes = [plane_psf(optics, z, pixels, voxels, aberration) for z in depths]
-        return cls(optics, pixels, voxels, planes)
+        """Compute the kernel by wave optics, at the optics' own depths or at `depths_um`."""
+        depths_um, symmetric = depths_um or optics.depths_um, aberrations.symmetric
+        checked_radius(optics, pixels, voxels, aberrations, depths_um)
+        planes = []
+        for z_um in tqdm(depths_um, "PSF", unit="plane", delay=2, disable=not progress):
+            grid = PsfGrid.of(optics, z_um, pixels, voxels, aberrations, detail)
+            images = plane_psf(optics, z_um, pixels, voxels, aberrations, grid)
+            if symmetric:
+                # The sums over the pupil leave a trace of asymmetry, which is averaged away.
+                images = symmetric_quarter(images)
+                images = (images + images.permute(1, 0, 3, 2)) / 2
+            planes.append(images)
+        return cls(optics, pixels, voxels, planes, depths_um, aberrations, symmetric=symmetric)
 
     @classmethod
     def from_given(cls, given: GivenPsf, optics: Optics, pixels: int, voxels: int) -> Self:
@@ -105,20 +122,24 @@ class Kernel:
                 rebin = torch.kron(torch.eye(images.shape[-1] // n), overlap_matrix(n, pixels))
                 images = rebin @ images @ rebin.T
             planes.append(images)
-        return cls(optics, pixels, voxels, planes, given=given)
+        return cls(optics, pixels, voxels, planes, optics.depths_um, given=given)
 
     @classmethod
     def of(cls, scope: PsfSource, voxels: int, *, progress: bool = False) -> Self:
         """Return a scope's own kernel. It is cached on disk, as are the operators made from it."""
         optics, pixels, given = scope.optics, scope.pixels, scope.psf
-        key = repr((_REVISION, scope.psf_traits, voxels))
+        aberrations = scope.aberrations
+        key = repr((_REVISION, scope.psf_traits, aberrations, voxels))
 
         def compute() -> list[Tensor]:
             if given is None:
-                return cls.compute(optics, pixels, voxels, progress=progress).planes
+                return cls.compute(optics, pixels, voxels, aberrations, progress=progress).planes
             return cls.from_given(given, optics, pixels, voxels).planes
 
-        return cls(optics, pixels, voxels, cached(key, compute), key, given)
+        planes, symmetric = cached(key, compute), aberrations.symmetric
+        return cls(
+            optics, pixels, voxels, planes, optics.depths_um, aberrations, key, given, symmetric
+        )
 
     def unfolded(self) -> Self:
         """Return the same kernel with the images of all S×S voxels, and not only of a quarter."""
@@ -159,12 +180,17 @@ class Kernel:
 
         It is widest at the native plane, z = 0, and planes that need no blur are left out.
         """
-        optics, sigmas = self.optics, {}
-        for plane, z_um in enumerate(optics.depths_um):
-            fade = math.exp(-abs(z_um) * optics.parallax_lenslets_per_um / _NATIVE_FADE_LENSLETS)
+        sigmas = {}
+        for plane, z_um in enumerate(self.depths_um):
+            fade = math.exp(-abs(z_um) * self.parallax_per_um / _NATIVE_FADE_LENSLETS)
             if (sigma := _NATIVE_BLUR_LENSLETS * self.voxels * fade) > _LEAST_BLUR_VOXELS:
                 sigmas[plane] = sigma
         return sigmas
+
+    @property
+    def parallax_per_um(self) -> float:
+        """The distance in lenslets that the steepest ray moves for each µm of defocus."""
+        return parallax_lenslets_per_um(self.optics, self.aberrations)
 
     @property
     def radius(self) -> int:
@@ -203,13 +229,21 @@ class Kernel:
         return float(self.white[self.gaps].mean() / self.white[self.lit].mean())
 
 
-def checked_radius(optics: Optics, pixels: int, voxels: int) -> int:
+def checked_radius(
+    optics: Optics,
+    pixels: int,
+    voxels: int,
+    aberrations: Aberrations = IDEAL,
+    depths_um: Sequence[float] | None = None,
+) -> int:
     """Return the radius in lenslets that the computed PSF would have, or refuse one too large."""
-    radii = [support_radius(optics, z) for z in optics.depths_um]
-    size = sum(4 * ((2 * r + 1) * pixels * ((voxels + 1) // 2)) ** 2 for r in radii)
+    depths_um = depths_um or optics.depths_um
+    radii = [support_radius(optics, z, aberrations) for z in depths_um]
+    places = (voxels + 1) // 2 if aberrations.symmetric else voxels
+    size = sum(4 * ((2 * r + 1) * pixels * places) ** 2 for r in radii)
     if max(radii) > MAX_PSF_RADIUS_LENSLETS or size > MAX_PSF_BYTES:
         raise InputError(
-            f"for z from {optics.z_min_um:g} to {optics.z_max_um:g} µm the PSF would reach "
+            f"for z from {depths_um[0]:g} to {depths_um[-1]:g} µm the PSF would reach "
             f"{max(radii)} lenslets and take {size / 2**30:.1f} GB; the limits are "
             f"{MAX_PSF_RADIUS_LENSLETS} lenslets and {MAX_PSF_BYTES / 2**30:g} GB. Narrow z_min_um "
             "and z_max_um, or use fewer planes or voxels per lenslet"

@@ -44,12 +44,16 @@ class Diagnostics:
     `features` are those of `icd_features`. `misfit` is the share of the frame that the volume
     leaves unexplained, from `misfits`. `least_misfit` is the lowest such share among the method's
     volumes, a deconvolution included. A deconvolution assumes nothing of the specimen, so a high
-    value points to the calibration.
+    value points to the calibration. `beyond_share` is the share of the frame's light that comes
+    from beyond the z range. `residual` is (rows, columns): the amplitude that stays unexplained at
+    each view pixel, as a share of the light around it.
     """
 
     features: Tensor | None = None
     misfit: Tensor | None = None
     least_misfit: Tensor | None = None
+    beyond_share: Tensor | None = None
+    residual: Tensor | None = None
 
 
 def judge(

@@ -22,8 +22,8 @@ from lfcore.operators.lenslet.cells import LensletOperator, batch_first
 from lfcore.operators.lenslet.kernel import Kernel, checked_radius
 from lfcore.operators.lenslet.symmetric import SymmetricOperator
 from lfcore.operators.lenslet.tiling import Tiles
+from lfcore.optics.aberrations import Aberrations
 from lfcore.optics.parameters import Optics
-from lfcore.optics.psf import Aberration
 from lfcore.preprocessing.flat_field import flat_field_gains
 from lfcore.reconstruction.weights import PixelWeights
 from lfcore.simulation.noise import add_camera_noise, log_uniform
@@ -285,7 +285,8 @@ def _with_flaws(
                 break
     if given is None:
         transmission = 1 - _FLAWS.pupil_edge_loss * abs(pupil_edge)
-        aberration = Aberration(_FLAWS.spherical_waves * spherical, transmission)
+        spherical_nm = _FLAWS.spherical_waves * spherical * optics.wavelength_nm / 180**0.5
+        aberration = Aberrations(spherical_nm=spherical_nm, edge_transmission=transmission)
         true_kernel = Kernel.compute(true_optics, pixels, voxels, aberration)
     else:
         true_kernel = Kernel.from_given(given, optics, pixels, voxels)

@@ -1,0 +1,32 @@
+"""The one place that picks the operator for a kernel."""
+
+import torch
+from torch import Tensor
+
+from ..base import MEMORY_BYTES
+from .cells import LensletOperator
+from .fft import FftOperator
+from .kernel import Kernel
+from .symmetric import SymmetricOperator
+
+
+def lenslet_operator(
+    kernel: Kernel,
+    lenslets: tuple[int, int],
+    *,
+    kept: Tensor | None = None,
+    device: torch.device | str = "cpu",
+    memory_bytes: int = MEMORY_BYTES,
+    packed: bool = True,
+) -> LensletOperator:
+    """Return the fastest forward model of a kernel, for frames of `lenslets` (rows, columns).
+
+    `kept` is the (N, N) mask of the measured pixels under a lenslet, by default those that the
+    pupil lights. The frame is cut into tiles, so that the matrices fit in `memory_bytes`. With
+    `packed`, they are rearranged for fast products, which takes longer to set up.
+    """
+    if not kernel.symmetric:
+        return FftOperator(kernel, lenslets, kept=kept, device=device)
+    return SymmetricOperator(
+        kernel, lenslets, kept=kept, device=device, memory_bytes=memory_bytes, packed=packed
+    )
