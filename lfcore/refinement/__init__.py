@@ -1,0 +1,1 @@
+"""Fitting a scope's PSF to frames of beads or of any specimen."""
