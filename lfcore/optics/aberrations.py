@@ -1,7 +1,7 @@
 """How a real microscope departs from the ideal one that its typed optics describe."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from lfcore.common.errors import InputError, check_range
@@ -23,6 +23,7 @@ ZERNIKE_ORDERS = {
     "second_spherical_nm": (6, 0),
 }
 _OFFSETS = "pupil_x", "pupil_y", "axis_x", "axis_y"
+_ASYMMETRIC = *(name for name, (_, m) in ZERNIKE_ORDERS.items() if m), *_OFFSETS
 
 # The lowest and the highest value of each field. Beyond them, the typed optics must be wrong.
 BOUNDS: dict[str, tuple[float, float]] = {
@@ -91,8 +92,11 @@ class Aberrations:
     @property
     def symmetric(self) -> bool:
         """Whether the optics keep their rotational symmetry about the centre of the grid."""
-        lopsided = [name for name, (_, m) in ZERNIKE_ORDERS.items() if m]
-        return not any(getattr(self, name) for name in (*lopsided, *_OFFSETS))
+        return self == self.symmetric_part()
+
+    def symmetric_part(self) -> Self:
+        """Return the aberrations without those that break the rotational symmetry."""
+        return replace(self, **dict.fromkeys(_ASYMMETRIC, 0.0))
 
     @property
     def wavefront_rms_nm(self) -> float:
