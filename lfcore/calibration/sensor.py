@@ -16,6 +16,9 @@ MOST_SATURATED_IN_WHITE = 0.01
 _MAX_SENSOR_PX, _MAX_BINNING = 100_000, 64
 # The top counts of 10- to 16-bit cameras, also as stored in the high bits of 16.
 _FULL_SCALES = {(2**bits - 1) << shift for bits in (10, 12, 14, 16) for shift in (0, 16 - bits)}
+# A frame was clipped at its maximum if this many times as many pixels have that value as have the
+# next one. Without noise, a pupil's symmetry alone gives up to 8.
+_PILE_UP_RATIO = 10
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,23 @@ def saturated_pixels(frame: Frame, level: float | None) -> Mask:
         top = int(frame.max())
         level = top if top in _FULL_SCALES else np.iinfo(frame.dtype).max
     return frame >= level
+
+
+def clipping_level(counts: NDArray[np.floating], level: float | None) -> float:
+    """Return the value from which the float `counts` of a white frame are saturated, or infinity.
+
+    That is `level`, a camera's usual full scale, or a maximum at which the values pile up.
+    """
+    top = float(counts.max())
+    # Taking a dark frame off and putting it back leaves rounding errors.
+    rounding = 1e-6 * abs(top)
+    if level is not None and top + rounding >= level:
+        return level - rounding
+    below = counts[counts < top - rounding]
+    next_count = np.count_nonzero(below >= below.max() - rounding) if below.size else 0
+    piled_up = counts.size - below.size > _PILE_UP_RATIO * next_count
+    full_scale = level is None and round(top) in {*_FULL_SCALES, 2**8 - 1}
+    return top - rounding if piled_up or full_scale else np.inf
 
 
 def bin_frame(frame: Frame, bins: int, saturation_level: float | None) -> Frame:

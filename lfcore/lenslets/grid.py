@@ -141,15 +141,23 @@ class LensletLayout:
         right, down, _ = np.linalg.lstsq(design, self.grid.to_pixels(columns, rows))[0]
         return right, down
 
-    def pixel_positions(self) -> NDArray[np.float32]:
+    def pixel_positions(
+        self, rows: Doubles | None = None, columns: Doubles | None = None
+    ) -> NDArray[np.float32]:
         """Return the sensor position (x, y), in pixels, of each pixel of the rectified image.
 
-        The result is (rows × pixels, columns × pixels, 2).
+        The result is (rows × pixels, columns × pixels, 2). It covers the whole block, or only the
+        given `rows` and `columns` of it.
         """
         n, coefficients = self.pixels, self.grid.coefficients
+        within = (np.arange(n) + 0.5) / n - 0.5
+        chosen = (
+            first + (np.arange(count) if given is None else given)
+            for first, count, given in zip(self.first, self.lenslets, (rows, columns), strict=True)
+        )
         down, across = (
-            polyvander(first + (np.arange(count * n) + 0.5) / n - 0.5, len(coefficients) - 1)
-            for first, count in zip(self.first, self.lenslets, strict=True)
+            polyvander(np.add.outer(lenslets, within).ravel(), len(coefficients) - 1)
+            for lenslets in chosen
         )
         along_rows = np.einsum("xi,ijc->jxc", across, coefficients).reshape(len(coefficients), -1)
         return np.asarray(down @ along_rows, np.float32).reshape(len(down), -1, 2)
