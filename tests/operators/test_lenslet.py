@@ -10,6 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lfcore.operators import base
 from lfcore.operators.lenslet.fft import FftOperator
 from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.operators.lenslet.symmetric import SymmetricOperator
@@ -63,11 +64,22 @@ def test_the_symmetric_operator_equals_a_direct_convolution(pixels, voxels, memo
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("lenslets", [(17, 22), (2, 3)])
-@both_kinds
+@pytest.mark.parametrize(("lenslets", "memory"), [((17, 22), WHOLE), ((17, 22), TILED), ((2, 3), WHOLE)])
 @every_sampling
-def test_the_fft_operator_equals_a_direct_convolution(pixels, voxels, kind, lenslets, device):
-    assert_is_the_direct_convolution(FftOperator, kernel(pixels, voxels, kind), device, lenslets)
+def test_the_fft_operator_equals_a_direct_convolution(pixels, voxels, lenslets, memory, device):
+    operator = assert_is_the_direct_convolution(
+        FftOperator, kernel(pixels, voxels, FftOperator), device, lenslets, memory_bytes=memory, dropped=0
+    )
+    assert operator.tiles[0].count > 1 or memory == WHOLE
+
+
+def test_leaving_out_weak_rows_saves_memory_and_changes_a_point_s_image_little():
+    psf = lopsided(Kernel.compute(replace(SMALL, z_min_um=-18, z_max_um=18, z_step_um=6), 9, 4))
+    exact, pruned = FftOperator(psf, (9, 9), dropped=0), FftOperator(psf, (9, 9))
+    points = exact.from_zyx((rand(1, 7, 36, 36) > 0.998).float())
+    expected = exact.forward(points)
+    assert (pruned.forward(points) - expected).norm() < 0.015 * expected.norm()
+    assert pruned.nbytes < 0.9 * exact.nbytes
 
 
 def test_a_torch_without_the_private_onednn_calls_gives_the_same(monkeypatch):
@@ -83,8 +95,7 @@ def test_a_torch_without_the_private_onednn_calls_gives_the_same(monkeypatch):
     st.sampled_from([WHOLE, TILED]),
 )
 def test_backprojection_is_the_adjoint(kind, lenslets, sampling, memory):
-    options = {"memory_bytes": memory} if kind is SymmetricOperator else {}
-    operator = kind(kernel(*sampling, kind), lenslets, **options)
+    operator = kind(kernel(*sampling, kind), lenslets, memory_bytes=memory)
     x = rand(2, *operator.period, 3 * operator.voxels**2) - 0.5
     projected = operator.forward(x)
     y = rand(*projected.shape, seed=1) - 0.5
@@ -101,12 +112,13 @@ def test_white_is_the_projection_of_a_volume_of_ones(kind, pixels, voxels):
 
 
 @both_kinds
-def test_the_inverse_solves_the_regularised_normal_equations(kind, monkeypatch):
+@pytest.mark.parametrize("voxels", [2, 5])
+def test_the_inverse_solves_the_regularised_normal_equations(kind, voxels, monkeypatch):
     # (AᵀA + λ)·Wy = Aᵀy, for the A that sees the whole period.
-    psf = kernel(7, 2, kind)
+    psf = kernel(7, voxels, kind)
     monkeypatch.setattr(Kernel, "radius", 0)
-    operator = kind(psf, (13, 13))
-    power = rand(1, *operator.period, 12)
+    operator = kind(psf, (14, 14))
+    power = rand(1, *operator.period, 3 * voxels**2)
     for _ in range(30):
         power = operator.adjoint(operator.forward(power / power.norm()))
     y = rand(2, *operator.forward(power).shape[1:])
@@ -161,9 +173,14 @@ def test_a_mirrored_measurement_shows_the_mirrored_volume(axis):
     assert FftOperator(kernel(8, 4, FftOperator), (5, 7)).symmetry is None
 
 
-def test_an_fft_operator_past_the_memory_limit_is_refused():
-    with pytest.raises(InputError, match="limit is 24 GB"):
-        FftOperator(kernel(8, 4, FftOperator), (2000, 2000))
+def test_an_fft_operator_keeps_to_the_memory_budget():
+    assert FftOperator(kernel(8, 4, FftOperator), (200, 200), memory_bytes=2**24).nbytes <= 2**24
+
+
+def test_an_fft_operator_past_the_memory_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(base, "MAX_MEMORY_BYTES", 2**16)
+    with pytest.raises(InputError, match="the limit is"):
+        FftOperator(kernel(8, 4, FftOperator), (20, 20))
 
 
 def test_tiles_keep_to_the_memory_budget():

@@ -1,11 +1,14 @@
-"""The layout of measurements and volumes that the operators of a lenslet grid share."""
+"""What the operators of a lenslet grid share, above all the layout of their tensors."""
 
 from abc import ABC, abstractmethod
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
+from lfcore.common.progress import check_cancelled
+from lfcore.io.cache import cached
 from lfcore.lenslets.resample import join_cells, split_cells
 
 from ..base import LinearMap, MirrorSymmetry, Sampling
@@ -16,6 +19,7 @@ from .kernel import Kernel
 _GAIN_BOUNDS, _HALF_TRUSTED_LENSLETS = (0.2, 5), 20
 # Resampling a frame shares noise between pixels that lie closer than this.
 _RESAMPLING_REACH_PX = 2
+_FREQUENCIES_AT_ONCE = 32
 
 _FIRST, _LAST = slice(1), slice(-1, None)
 _NEIGHBOURS = (slice(1, None), slice(-1)), (slice(-1), slice(1, None))
@@ -159,6 +163,46 @@ def lenslets_first(batch: Tensor) -> Tensor:
 def batch_first(cells: Tensor) -> Tensor:
     """View (rows, columns, batch, C) as (batch, rows, columns, C)."""
     return cells.movedim(2, 0)
+
+
+def on_batches(
+    apply: Callable[[Tensor], Tensor], apply_adjoint: Callable[[Tensor], Tensor]
+) -> LinearMap:
+    """Wrap two functions of (rows, columns, batch, C) as a map of batch-first tensors."""
+
+    def call(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+        return batch_first(function(lenslets_first(batch)))
+
+    return LinearMap(partial(call, apply), partial(call, apply_adjoint))
+
+
+def inverse_grams(transposes: Tensor, lambdas: tuple[float, ...]) -> Tensor:
+    """Return (AAᵀ + λI)⁻¹ as (frequencies, λs·K, K), from Aᵀ as (frequencies, voxels, K).
+
+    The matrices may be complex. Each λ is a share of AAᵀ's largest eigenvalue, which is at the
+    first frequency, 0, because the PSF is nowhere negative.
+    """
+    largest = torch.linalg.eigvalsh(transposes[0].mH @ transposes[0])[-1]
+    frequencies, _, size = transposes.shape
+    ridge = largest * torch.eye(size, device=transposes.device)
+    inverses: Tensor = transposes.new_empty(frequencies, len(lambdas), size, size)
+    parts = (torch.split(one, _FREQUENCIES_AT_ONCE) for one in (transposes, inverses))
+    for part, out in zip(*parts, strict=True):
+        check_cancelled()
+        gram = part.mH @ part
+        for i, share in enumerate(lambdas):
+            out[:, i] = torch.cholesky_inverse(torch.linalg.cholesky(gram + share * ridge)).mH
+    return inverses.flatten(1, 2)
+
+
+def cached_on_cpu(
+    device: torch.device, key: object, compute: Callable[[], list[Tensor]]
+) -> list[Tensor]:
+    """Return an operator's tensors from the disk cache, if they have a `key`, or compute them.
+
+    A GPU computes them faster than it could load them, so it does without the cache.
+    """
+    return cached(repr(key), compute) if key and device == torch.device("cpu") else compute()
 
 
 @cache

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..base import MEMORY_BYTES
 from .cells import LensletOperator
-from .fft import FftOperator
+from .fft import DROPPED_AMPLITUDE, FftOperator
 from .kernel import Kernel
 from .symmetric import SymmetricOperator
 
@@ -22,11 +22,15 @@ def lenslet_operator(
     """Return the fastest forward model of a kernel, for frames of `lenslets` (rows, columns).
 
     `kept` is the (N, N) mask of the measured pixels under a lenslet, by default those that the
-    pupil lights. The frame is cut into tiles, so that the matrices fit in `memory_bytes`. With
-    `packed`, they are rearranged for fast products, which takes longer to set up.
+    pupil lights. The frame is cut into tiles, so that the matrices fit in `memory_bytes`. A
+    `packed` operator is made for the many projections of a reconstruction: its matrices are
+    rearranged, or lose their weakest rows. A simulation wants the plain and exact one.
     """
     if not kernel.symmetric:
-        return FftOperator(kernel, lenslets, kept=kept, device=device)
+        dropped = DROPPED_AMPLITUDE if packed else 0
+        return FftOperator(
+            kernel, lenslets, kept=kept, device=device, memory_bytes=memory_bytes, dropped=dropped
+        )
     return SymmetricOperator(
         kernel, lenslets, kept=kept, device=device, memory_bytes=memory_bytes, packed=packed
     )

@@ -24,7 +24,7 @@ from lfcore.common.progress import check_cancelled
 
 from ..products import matmul
 from .kernel import Kernel
-from .tiling import AxisTiles, ScatterSum, Tiles
+from .tiling import AxisTiles, Overlap, Tiles
 
 # oneDNN works on this many channels at a time.
 _CHANNEL_BLOCK = 16
@@ -126,12 +126,7 @@ class RealFourierTransform:
             self._waves.append(_waves(axis)[:, inside].contiguous().to(device))
             sources.append(lenslets)
         if tiles.count > 1:
-            rows, columns = sources[0][:, None, :, None], sources[1][None, :, None, :]
-            present = ((rows < shape[0]) & (columns < shape[1])).flatten()
-            cells, places = (rows * shape[1] + columns).flatten()[present], present.nonzero()[:, 0]
-            counts = shape[0] * shape[1], len(present)
-            self._spread = ScatterSum(cells, places, counts, device)
-            self._collect = ScatterSum(places, cells, counts[::-1], device)
+            self._overlap = Overlap(sources[0], sources[1], shape, device)
         if tiles.folded:
             self._halves = _halves(tiles.x.frequencies).to(device)
 
@@ -143,7 +138,7 @@ class RealFourierTransform:
         (down, across), signs = self._waves, self._basis.signs
         data, channels = self._basis.enter(cells), signs.shape[1]
         if self.tiles.count > 1:
-            data = self._spread(data)
+            data = self._overlap.spread(data)
         data = _along(down, data.view(down.shape[1], across.shape[1], -1, channels))
         # Pairing also moves the next axis to the front, so that each transform is one product.
         data = _paired(torch.unflatten(data, 0, (2, -1)), signs[0], 1, (2, 0, 1, 3, 4))
@@ -162,7 +157,7 @@ class RealFourierTransform:
         data = _paired(data.movedim(0, 2), signs[0], -1, range(5))
         data = _along(down.T, data.flatten(0, 1))
         if self.tiles.count > 1:
-            data = self._collect(data)
+            data = self._overlap.collect(data)
         return self._basis.leave(data.view(*self._shape, -1, channels))
 
     def _folded(self, spectra: Tensor) -> Tensor:

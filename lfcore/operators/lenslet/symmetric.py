@@ -1,26 +1,21 @@
 """The fast forward model, for a PSF that is mirror-symmetric in y and in x."""
 
-from collections.abc import Callable
 from functools import cache, partial
 
 import torch
 from torch import Tensor
 
 from lfcore.common.progress import check_cancelled
-from lfcore.io.cache import cached
 
 from ..base import MEMORY_BYTES, LinearMap, MirrorSymmetry, check_operator_size
 from ..products import BatchedProduct, fastest_product
-from .cells import LensletOperator, batch_first, lenslets_first
+from .cells import LensletOperator, cached_on_cpu, inverse_grams, on_batches
 from .kernel import Kernel
 from .spectrum import ParityBasis, RealFourierTransform, mirror_permutations, transfer_matrices
-from .tiling import choose_tiles
+from .tiling import GUARD_LENSLETS, choose_tiles
 
-# W reaches a little further than A. With this many more lenslets of overlap, its seams vanish.
-_GUARD_LENSLETS = 2
 # A square period can be folded, which is worth a margin that widens the short side by this factor.
 _MOST_SQUARING = 1.2
-_FREQUENCIES_AT_ONCE = 32
 
 
 class SymmetricOperator(LensletOperator):
@@ -56,17 +51,16 @@ class SymmetricOperator(LensletOperator):
         pixels = ParityBasis.of(kept).padded()
         counts = pixels.vectors.shape[1], all_voxels.numel()
         self.tiles = tiles = choose_tiles(
-            self.period, radius + _GUARD_LENSLETS, *counts, memory_bytes, may_fold=may_fold
+            self.period, radius + GUARD_LENSLETS, *counts, memory_bytes, may_fold=may_fold
         )
         self.nbytes = tiles.nbytes(*counts)
         check_operator_size(self.nbytes)
-        self._cache_key = None
-        # A GPU computes the matrices faster than it could load them.
-        if kernel.cache_key and self.device == torch.device("cpu"):
-            tiling = tiles.y.size, tiles.x.size, tiles.folded
-            self._cache_key = (kernel.cache_key, kept.tolist(), *tiling)
-        transposes = _cached(
-            self._cache_key, lambda: transfer_matrices(kernel, kept, pixels, tiles, self.device)
+        tiling = tiles.y.size, tiles.x.size, tiles.folded
+        self._cache_key = kernel.cache_key and (kernel.cache_key, kept.tolist(), *tiling)
+        (transposes,) = cached_on_cpu(
+            self.device,
+            self._cache_key,
+            lambda: [transfer_matrices(kernel, kept, pixels, tiles, self.device)],
         )
         voxels = ParityBasis.of(all_voxels[0], self.cell[0]).to(self.device)
         volume = RealFourierTransform(tiles, voxels, self.period, overlap=False)
@@ -78,7 +72,7 @@ class SymmetricOperator(LensletOperator):
         back = product(transposes.mT)
         self._parts = volume, frame, forth, back
         # The maps must not refer to the operator, or its memory would wait for the collector.
-        self.forward = _on_batches(
+        self.forward = on_batches(
             lambda cells: frame.synthesise(forth(volume.analyse(cells))),
             lambda cells: volume.synthesise(back(frame.analyse(cells))),
         )
@@ -89,7 +83,9 @@ class SymmetricOperator(LensletOperator):
         """Return W = Aᵀ(AAᵀ + λI)⁻¹ for these λ. It is cached on disk if A's matrices are."""
         if lambdas not in self._inverses:
             key, forth = self._cache_key and (self._cache_key, lambdas), self._parts[2]
-            grams = _cached(key, lambda: _inverse_grams(forth.matrices, lambdas))
+            (grams,) = cached_on_cpu(
+                self.device, key, lambda: [inverse_grams(forth.matrices, lambdas)]
+            )
             self._inverses[lambdas] = _inverse(*self._parts, grams)
         return self._inverses[lambdas]
 
@@ -108,49 +104,20 @@ class SymmetricOperator(LensletOperator):
         return mirrored[..., self._voxel_mirrors[axis]]
 
 
-def _on_batches(
-    apply: Callable[[Tensor], Tensor], apply_adjoint: Callable[[Tensor], Tensor]
-) -> LinearMap:
-    """Wrap two functions of (rows, columns, batch, C) as a map of batch-first tensors."""
-
-    def call(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-        return batch_first(function(lenslets_first(batch)))
-
-    return LinearMap(partial(call, apply), partial(call, apply_adjoint))
-
-
-def _inverse_grams(transposes: Tensor, lambdas: tuple[float, ...]) -> Tensor:
-    """Return (AAᵀ + λI)⁻¹ as (frequencies, λs·K, K), from Aᵀ as (frequencies, voxels, K).
-
-    K counts the basis vectors of a cell's pixels. Each λ is a share of AAᵀ's largest eigenvalue.
-    """
-    largest = torch.linalg.eigvalsh(transposes[0].T @ transposes[0])[-1]
-    frequencies, _, size = transposes.shape
-    ridge = largest * torch.eye(size, device=transposes.device)
-    inverses: Tensor = ridge.new_empty(frequencies, len(lambdas), size, size)
-    parts = (torch.split(one, _FREQUENCIES_AT_ONCE) for one in (transposes, inverses))
-    for part, out in zip(*parts, strict=True):
-        check_cancelled()
-        gram = part.mT @ part
-        for i, share in enumerate(lambdas):
-            out[:, i] = torch.cholesky_inverse(torch.linalg.cholesky(gram + share * ridge)).mT
-    return inverses.flatten(1, 2)
-
-
 def _inverse(
     volume: RealFourierTransform,
     frame: RealFourierTransform,
     forth: BatchedProduct,
     back: BatchedProduct,
-    inverse_grams: Tensor,
+    grams: Tensor,
 ) -> LinearMap:
-    """Return the map W = Aᵀ(AAᵀ + λI)⁻¹ for all the λ of the `inverse_grams` at once.
+    """Return the map W = Aᵀ(AAᵀ + λI)⁻¹ for all the λ of the inverse `grams` at once.
 
     `volume` and `frame` are the two sides' transforms. `forth` multiplies spectra by A, and `back`
     by Aᵀ. All the λ share one pass over those matrices.
     """
-    frequencies, outputs, size = inverse_grams.shape
-    weigh, count = fastest_product(inverse_grams.mT, frame.tiles.columns), outputs // size
+    frequencies, outputs, size = grams.shape
+    weigh, count = fastest_product(grams.mT, frame.tiles.columns), outputs // size
     weigh_back = cache(lambda: BatchedProduct(weigh.matrices.mT))
 
     def apply(cells: Tensor) -> Tensor:
@@ -161,8 +128,4 @@ def _inverse(
         spectra = torch.unflatten(forth(volume.analyse(cells)), 0, (-1, count, 4))
         return frame.synthesise(weigh_back()(spectra.movedim(1, 3).flatten(3).flatten(0, 1)))
 
-    return _on_batches(apply, apply_adjoint)
-
-
-def _cached(key: object, compute: Callable[[], Tensor]) -> Tensor:
-    return cached(repr(key), lambda: [compute()])[0] if key else compute()
+    return on_batches(apply, apply_adjoint)

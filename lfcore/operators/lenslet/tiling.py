@@ -1,4 +1,4 @@
-"""Cutting a frame into tiles, so that the symmetric operator's matrices fit in memory."""
+"""Cutting a frame into tiles, so that an operator's matrices fit in memory."""
 
 import itertools
 import math
@@ -14,6 +14,8 @@ from torch.nn.functional import embedding_bag
 # as this many more columns, and the copies around a transform as much as this many more lenslets.
 _READING_COLUMNS, _COPYING_LENSLETS, _FOLDED_COPYING_LENSLETS = 12, 120, 180
 _MOST_TILES_ALONG, _LEAST_STRIDE = 64, 4
+# W reaches a little further than A. With this many more lenslets of overlap, its seams vanish.
+GUARD_LENSLETS = 2
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class AxisTiles:
 
 @dataclass(frozen=True)
 class Tiles:
-    """The tiles of a frame along y and x.
+    """The symmetric operator's tiles of a frame, along y and x.
 
     `folded` tiles are square, and the frequencies (ky, kx) and (kx, ky) share one matrix.
     """
@@ -102,7 +104,27 @@ class Tiles:
         return 8 * self.matrices * pixels * (voxels + pixels)
 
 
-class ScatterSum:
+class Overlap:
+    """The copying of a grid of (rows, columns) cells into tiles, and its adjoint.
+
+    `rows` and `columns` are the lenslets at each tile's positions, as `AxisTiles.places` gives
+    them. `spread` takes (rows, columns, ...) cells to (positions in y, positions in x, tiles in y,
+    tiles in x, ...), with 0 beyond the grid's `shape`, and `collect` adds those up again. Both
+    return their result with the trailing axes flattened, and the leading ones too.
+    """
+
+    def __init__(
+        self, rows: Tensor, columns: Tensor, shape: tuple[int, int], device: torch.device
+    ) -> None:
+        rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+        present = ((rows < shape[0]) & (columns < shape[1])).flatten()
+        cells, places = (rows * shape[1] + columns).flatten()[present], present.nonzero()[:, 0]
+        counts = shape[0] * shape[1], len(present)
+        self.spread = _ScatterSum(cells, places, counts, device)
+        self.collect = _ScatterSum(places, cells, counts[::-1], device)
+
+
+class _ScatterSum:
     """A call adds row `sources[i]` of its input to row `targets[i]` of its output, for every i.
 
     `counts` are the numbers of rows of the input and of the output.
@@ -116,7 +138,15 @@ class ScatterSum:
         self._starts = torch.searchsorted(targets, torch.arange(counts[1])).to(device)
 
     def __call__(self, data: Tensor) -> Tensor:
-        return embedding_bag(self._sources, data.view(self._rows, -1), self._starts, mode="sum")
+        return embedding_bag(self._sources, data.reshape(self._rows, -1), self._starts, mode="sum")
+
+
+def axis_options(period: int, halo: int) -> Iterator[AxisTiles]:
+    """Yield the sensible ways to cut an axis of `period` lenslets into tiles with this `halo`."""
+    yield AxisTiles(period, 1, period)
+    # Below a stride of one halo, nearly all the work goes to the overlap.
+    for count in range(2, min(_MOST_TILES_ALONG, period // max(halo, _LEAST_STRIDE)) + 1):
+        yield AxisTiles(period, count, math.ceil(period / count) + 2 * halo)
 
 
 def choose_tiles(
@@ -134,14 +164,8 @@ def choose_tiles(
     side, all in lenslets. `pixels` and `voxels` count those of one lenslet's cell, over all planes.
     """
 
-    def along(period: int) -> Iterator[AxisTiles]:
-        yield AxisTiles(period, 1, period)
-        # Below a stride of one halo, nearly all the work goes to the overlap.
-        for count in range(2, min(_MOST_TILES_ALONG, period // max(halo, _LEAST_STRIDE)) + 1):
-            yield AxisTiles(period, count, math.ceil(period / count) + 2 * halo)
-
     def options() -> Iterator[Tiles]:
-        for y, x in itertools.product(along(periods[0]), along(periods[1])):
+        for y, x in itertools.product(*(axis_options(period, halo) for period in periods)):
             yield Tiles(y, x)
             size = max(y.size, x.size)
             if may_fold and all(axis.count > 1 or axis.size == size for axis in (y, x)):
