@@ -28,7 +28,7 @@ from .kernel import Kernel
 from .tiling import GUARD_LENSLETS, AxisTiles, Overlap, axis_options
 
 # The rows that are left out hold this share of the PSF's amplitude.
-DROPPED_AMPLITUDE = 0.01
+DROPPED_AMPLITUDE = 0.004
 # The rows' strengths are judged from about this many of the views.
 _SAMPLED_VIEWS = 20
 # The cost of a projection is counted in complex multiply-adds. Reading a matrix from memory costs
