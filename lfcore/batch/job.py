@@ -5,11 +5,17 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict
 
 import numpy as np
 
-from lfcore.calibration.derived_scopes import with_region, with_wavelength
+from lfcore.calibration.derived_scopes import (
+    Planes,
+    planes_of,
+    with_planes,
+    with_region,
+    with_wavelength,
+)
 from lfcore.calibration.optics_file import optics_from_settings
 from lfcore.calibration.scope import Scope, as_scope, recorded_scope
 from lfcore.calibration.sensor import SensorRegion
@@ -27,6 +33,9 @@ from .state import InputRecord, JobState
 
 if TYPE_CHECKING:
     import torch
+
+# The stored settings that follow from the choice of planes.
+_Z_KEYS = "z", "volume shape"
 
 _log = logging.getLogger(__name__)
 
@@ -46,8 +55,12 @@ class ReconstructorOptions(TypedDict, total=False):
 
 
 class JobOptions(ReconstructorOptions, total=False):
-    """A job's options: the reconstructor's, the frames to read, and the cluster (docs/batch.md)."""
+    """A job's options: the reconstructor's, the planes, the frames to read, and the cluster.
 
+    docs/batch.md explains them.
+    """
+
+    z: Sequence[float] | Literal["auto"] | None
     frames: slice | None
     region: Sequence[int] | None
     channels: Sequence[int] | None
@@ -68,6 +81,9 @@ class Job:
     chosen, and `scopes` has a scope for each of the chosen `channels`. `files` are all that were
     given, even those of other stage positions. `lost` gives the problem of each input that is
     missing or does not open. The job keeps files open, and is a context manager.
+
+    With `z_auto`, its planes are still to be found from its frames. It has those of its scope until
+    `use_planes` is called.
     """
 
     def __init__(
@@ -111,20 +127,43 @@ class Job:
             series.channels, options.get("channels"), wavelengths_nm, cropped
         )
         self.lost = self._lost_inputs()
-        self.scopes = [with_wavelength(cropped, channel.wavelength_nm) for channel in self.channels]
+        self._own_scopes = [with_wavelength(cropped, one.wavelength_nm) for one in self.channels]
 
         voxels = options.get("voxels_per_lenslet", choices.VOXELS_PER_LENSLET)
         check_count("voxels per lenslet", voxels, 1, choices.MAX_VOXELS_PER_LENSLET)
         rows, columns = cropped.layout(self.frame_shape).lenslets
-        volume = cropped.optics.planes, rows * voxels, columns * voxels
-        check_volume_size(volume, "; use fewer planes or voxels per lenslet")
-        self.shape: SeriesShape = (len(self.times), len(self.channels), *volume)
+        self._plane_shape = rows * voxels, columns * voxels
+        z = options.get("z")
+        if isinstance(z, str) and z != "auto":
+            raise InputError(f"z is {z!r}, but must be (min, max), (min, max, step) or 'auto'")
+        self.z_auto = isinstance(z, str)
+        self.use_planes(None if isinstance(z, str) else z)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.series.close()
+
+    def use_planes(self, z: Sequence[float] | None) -> None:
+        """Set `scopes` and `shape` for (min, max) or (min, max, step) in µm, or the scope's own.
+
+        `z_um` is then the z of the first and the last plane, and the step.
+        """
+        self.scopes = [with_planes(scope, z) for scope in self._own_scopes]
+        self.z_um: Planes = planes_of(self.scopes[0])
+        self._chosen_z_um = None if z is None else list(self.z_um)
+        volume = self.scopes[0].optics.planes, *self._plane_shape
+        check_volume_size(volume, "; use fewer planes or voxels per lenslet")
+        self.shape: SeriesShape = (len(self.times), len(self.channels), *volume)
+
+    def automatic_planes_of(self, saved: JobState) -> Planes | None:
+        """Return the planes that an earlier run found, if it had this job's scope and frames."""
+        if not saved.description.get("z_auto"):
+            return None
+        own = {key: value for key, value in self._stored_settings().items() if key not in _Z_KEYS}
+        now = replace(saved, settings=saved.settings | own, inputs=self._input_records())
+        return None if saved.difference(now) else tuple(saved.settings["z"])
 
     @property
     def result_shape(self) -> tuple[int, ...]:
@@ -136,7 +175,7 @@ class Job:
         return self.shape[:1] * is_series + self.shape[2:]
 
     def volume_info(self, engine_info: VolumeInfo) -> VolumeInfo:
-        """Return the engine's info on the volumes, with the scope, frames, region and channels."""
+        """Return the engine's info on the volumes, with the scope and what the job chose."""
         times, region = self.times, self._region
         provenance = {
             **engine_info.provenance,
@@ -144,18 +183,16 @@ class Job:
             "frames": [times.start, times.stop, times.step],
             "region": [region.x, region.y, region.width, region.height],
         }
+        if self._chosen_z_um is not None:
+            provenance |= {"z_um": self._chosen_z_um, "z_auto": self.z_auto}
         return replace(engine_info, provenance=provenance, channels=tuple(self.channels))
 
     def initial_state(self, engine_info: VolumeInfo, dtype: str) -> JobState:
         """Return the job's state before any volume is done, for an output of this `dtype`."""
-        inputs = (
-            InputRecord(one.path.name if one.path else "", one.stamp, one in self.lost)
-            for one in self.series.inputs
-        )
         return JobState(
             description=file_metadata(self.shape, self.volume_info(engine_info)),
             settings={**self._stored_settings(), **engine_info.provenance, "dtype": dtype},
-            inputs=tuple(inputs),
+            inputs=self._input_records(),
         )
 
     def origin(self, t: int, channel: int) -> tuple[int, int] | None:
@@ -182,6 +219,12 @@ class Job:
             problems += [found.problem] if found.problem and not problems else []
         raise InputError(problems[0] if problems else "the chosen time points hold no frames")
 
+    def _input_records(self) -> tuple[InputRecord, ...]:
+        return tuple(
+            InputRecord(one.path.name if one.path else "", one.stamp, one in self.lost)
+            for one in self.series.inputs
+        )
+
     def _stored_settings(self) -> dict[str, Any]:
         """Return, as JSON values, the scope's checksum and the options that choose the frames.
 
@@ -196,6 +239,7 @@ class Job:
             "region": str(self._region),
             "channels": self._input_channels,
             "wavelengths": [channel.wavelength_nm for channel in self.channels],
+            "z": self._chosen_z_um,
             "volume shape": list(self.shape[2:]),
             "axes": self._input_options.axes,
             "dataset": self._input_options.dataset,

@@ -1,17 +1,76 @@
 """Scopes derived from a calibrated one, for other planes, wavelengths, regions or binning."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lfcore.common.errors import InputError
+from lfcore.common.errors import InputError, check_range
 from lfcore.io.images import size_text
 from lfcore.lenslets.grid import LensletGrid
 from lfcore.optics.given_psf import GivenPsf
+from lfcore.optics.parameters import MAX_PLANES
 
 from .scope import Scope
 from .sensor import SensorRegion, sum_blocks
+
+# The z of the first and of the last plane, and the step between planes, in µm.
+Planes = tuple[float, float, float]
+
+# The limits that `Optics` sets to a depth and to a step.
+_MAX_DEPTH_UM, _STEP_RANGE_UM = 10_000, (0.01, 1000)
+# A typed depth means one of a given PSF's planes if it is within this share of a step of it.
+_SAME_PLANE_STEPS = 0.02
+
+
+def planes_of(scope: Scope) -> Planes:
+    """Return the z of a scope's first and last plane, and the step between its planes."""
+    depths_um = scope.optics.depths_um
+    return float(depths_um[0]), float(depths_um[-1]), float(scope.optics.z_step_um)
+
+
+def with_planes(scope: Scope, z: Sequence[float] | None) -> Scope:
+    """Return the scope for `z`, which is (min, max) or (min, max, step) in µm, or None for its own.
+
+    The planes start at min exactly, and go by the step, or else by the scope's, as far as max. A
+    PSF from a file can give only its own planes.
+    """
+    if z is None:
+        return scope
+    low, high, step = _checked_planes(z, scope.optics.z_step_um)
+    if scope.psf is None:
+        optics = replace(scope.optics, z_min_um=low, z_max_um=high, z_step_um=step)
+        return replace(scope, optics=optics)
+    own_low, own_high, own_step = planes_of(scope)
+    count = math.floor((high - low) / step + _SAME_PLANE_STEPS) + 1
+    places = (low + step * np.arange(count) - own_low) / own_step
+    kept = np.rint(places).astype(int)
+    is_between = np.abs(places - kept).max() > _SAME_PLANE_STEPS or 0 in np.diff(kept)
+    if is_between or kept[0] < 0 or kept[-1] >= scope.optics.planes:
+        raise InputError(
+            f"{scope.name}: its PSF is from a file, so z can choose only among its planes, which "
+            f"go from {own_low:g} to {own_high:g} µm in steps of {own_step:g}"
+        )
+    return _with_own_planes(scope, range(kept[0], kept[-1] + 1, max(round(step / own_step), 1)))
+
+
+def planes_covering(scope: Scope, range_um: tuple[float, float]) -> Planes:
+    """Return the fewest planes in step with the scope's own that span the (lowest, highest) z.
+
+    A PSF from a file limits them to its own planes. Where there would be too many, the step is a
+    multiple of the scope's.
+    """
+    start, _, step = planes_of(scope)
+    low, high = ((z_um - start) / step for z_um in range_um)
+    first, last = math.floor(low + 1e-6), math.ceil(high - 1e-6)
+    if scope.psf is not None:
+        first, last = (min(max(index, 0), scope.optics.planes - 1) for index in (first, last))
+    stride = max(math.ceil((last - first) / (MAX_PLANES - 1)), 1)
+    last += (first - last) % stride
+    return round(start + first * step, 9), round(start + last * step, 9), stride * step
 
 
 def with_depths(scope: Scope, range_um: tuple[float, float] | None, stride: int = 1) -> Scope:
@@ -32,13 +91,7 @@ def with_depths(scope: Scope, range_um: tuple[float, float] | None, stride: int 
     if (first, last, stride) == (0, optics.planes - 1, 1):
         return scope
     first += (last - first) % stride // 2
-    kept = range(first, last + 1, stride)
-    z_min, z_max = (round(optics.z_min_um + i * optics.z_step_um, 9) for i in (kept[0], kept[-1]))
-    return replace(
-        scope,
-        optics=replace(optics, z_min_um=z_min, z_max_um=z_max, z_step_um=stride * optics.z_step_um),
-        psf=scope.psf and GivenPsf(scope.psf.pixels, [scope.psf.planes[i] for i in kept]),
-    )
+    return _with_own_planes(scope, range(first, last + 1, stride))
 
 
 def with_wavelength(scope: Scope, wavelength_nm: float | None) -> Scope:
@@ -122,6 +175,36 @@ def with_binning(scope: Scope, frame_shape: tuple[int, int], bins: int) -> Scope
     binned, level = with_region(scope, old, new), scope.optics.dark_level
     optics = replace(binned.optics, dark_level=level and level * bins**2, saturation_level=None)
     return replace(binned, optics=optics, dark=_crop_and_bin(scope.dark, old, new), region=None)
+
+
+def _checked_planes(z: Sequence[float], usual_step_um: float) -> Planes:
+    """Return a user's (min, max) or (min, max, step) as three numbers, or raise InputError."""
+    values = list(z) if np.iterable(z) and not isinstance(z, bytes) else []
+    if len(values) not in (2, 3) or not all(isinstance(value, Real) for value in values):
+        raise InputError(f"z is {z!r}, but must be (min, max) or (min, max, step) in micrometres")
+    low, high, step = map(float, [*values, usual_step_um][:3])
+    for name, depth in (("the lowest z", low), ("the highest z", high)):
+        check_range(name, depth, -_MAX_DEPTH_UM, _MAX_DEPTH_UM, " micrometres")
+    check_range("the step in z", step, *_STEP_RANGE_UM, " micrometres")
+    if high < low:
+        raise InputError(f"z goes from {low:g} to {high:g} µm, but the lower must come first")
+    if (count := math.floor((high - low) / step + 1e-6) + 1) > MAX_PLANES:
+        raise InputError(
+            f"z from {low:g} to {high:g} µm in steps of {step:g} gives {count:,} planes, and the "
+            f"limit is {MAX_PLANES}; give a larger step"
+        )
+    return low, high, step
+
+
+def _with_own_planes(scope: Scope, kept: range) -> Scope:
+    """Return the scope with these planes, which are counted in its own steps from its first."""
+    start, _, step = planes_of(scope)
+    z_min, z_max = (round(start + index * step, 9) for index in (kept[0], kept[-1]))
+    return replace(
+        scope,
+        optics=replace(scope.optics, z_min_um=z_min, z_max_um=z_max, z_step_um=kept.step * step),
+        psf=scope.psf and GivenPsf(scope.psf.pixels, [scope.psf.planes[i] for i in kept]),
+    )
 
 
 def _crop_and_bin(
