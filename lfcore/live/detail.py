@@ -15,6 +15,8 @@ _PLANE_STRIDES = 2, 4
 _MIN_PLANES = 8
 # The draft model's time, as a share of the shipped model's.
 _DRAFT_COST = 0.45
+# The time with a symmetric PSF, as a share of that with one that has no symmetry.
+_SYMMETRIC_COST = 0.6
 # A finer level must fit in this share of the allowed time, and one that was too slow before in a
 # smaller share, so that the choice does not flip back and forth.
 _FINER_SHARE, _RETRIED_SHARE = 0.92, 0.85
@@ -27,13 +29,16 @@ class Detail:
     """A level of detail says how coarsely a frame is reconstructed. The defaults are full detail.
 
     The volume has `voxels` across each lenslet, on every `stride`-th plane. The frame's pixels are
-    first summed in blocks of `bins` × `bins`. With `draft`, TCD runs its smaller draft model.
+    first summed in blocks of `bins` × `bins`. With `draft`, TCD runs its smaller draft model. With
+    `symmetric`, the PSF has only the rotationally symmetric part of the scope's aberrations, which
+    makes its operator faster and smaller.
     """
 
     voxels: int = VOXELS_PER_LENSLET
     stride: int = 1
     bins: int = 1
     draft: bool = False
+    symmetric: bool = False
 
 
 class AutomaticDetail:
@@ -41,20 +46,29 @@ class AutomaticDetail:
 
     The scope has `planes` planes, and `pixels` pixels across a lenslet. The levels run from `full`
     down, or with `fixed` there is only that one. With `drafts`, all but `full` use the draft
-    model. It starts at the coarsest, so that a large frame shows something soon.
+    model, and for a scope with `asymmetric` aberrations they use a symmetric PSF. It starts at the
+    coarsest, so that a large frame shows something soon.
 
     `settled` says that the last timings called for no other level, and `restricted` that
     `restrict` has dropped some.
     """
 
     def __init__(
-        self, full: Detail, planes: int, pixels: int, *, fixed: bool = False, drafts: bool = False
+        self,
+        full: Detail,
+        planes: int,
+        pixels: int,
+        *,
+        fixed: bool = False,
+        drafts: bool = False,
+        asymmetric: bool = False,
     ) -> None:
         self._planes, self._pixels, self.drafts, self.restricted = planes, pixels, drafts, False
         fewest, bins = _COARSE_VOXELS[-1], [max(1, pixels // left) for left in _BINNED_PIXELS]
         lower = [full, *map(Detail, _COARSE_VOXELS), *(Detail(fewest, 1, n) for n in bins)]
         lower += [Detail(fewest, n, bins[-1]) for n in _PLANE_STRIDES if planes >= _MIN_PLANES * n]
-        self._start([full] if fixed else [full, *(replace(one, draft=drafts) for one in lower)])
+        lower = [replace(one, draft=drafts, symmetric=asymmetric) for one in lower]
+        self._start([full] if fixed else [full, *lower])
 
     def _start(self, levels: list[Detail]) -> None:
         """Begin afresh at the coarsest of these levels, which are given finest first."""
@@ -62,6 +76,7 @@ class AutomaticDetail:
         self._costs = {
             one: (one.voxels**2 * self._planes / one.stride + (self._pixels / one.bins) ** 2)
             * _DRAFT_COST**one.draft
+            * _SYMMETRIC_COST**one.symmetric
             for one in levels
         }
         self.level, self.settled = levels[-1], False

@@ -18,7 +18,7 @@ from lfcore.common.errors import InputError
 from lfcore.common.preloading import preload_torch
 from lfcore.common.progress import cancel_when
 from lfcore.io.images import Channel
-from lfcore.io.volumes.volume import Volume
+from lfcore.io.volumes.volume import Floats, Volume
 from lfcore.reconstruction.quality.verdict import PreviewVerdict, Verdict
 
 from .detail import AutomaticDetail, Detail
@@ -74,7 +74,8 @@ class PreviewResult:
     compared; a lost frame's series is None. `detail` is None at full detail. `corner_um` is the
     (y, x) of the volume's first corner on the lenslet array, so that a place keeps its coordinates
     when the frame is cropped. `latency_s` runs from the frame's arrival to the finished volume.
-    `device` is the kind that computed it, such as "cpu".
+    `device` is the kind that computed it, such as "cpu". `residual` is the map of
+    `Result.residual`, where the method tells it.
     """
 
     volume: Volume
@@ -85,6 +86,7 @@ class PreviewResult:
     corner_um: tuple[float, float] = 0.0, 0.0
     latency_s: float = 0.0
     device: str = ""
+    residual: Floats | None = None
 
     @property
     def handling(self) -> str:
@@ -159,6 +161,8 @@ class PreviewReconstructor:
         height, width = capture.pixels.shape
         scope = with_depths(capture.scope, settings.depths_um, detail.stride)
         scope = with_binning(scope, (height, width), detail.bins)
+        if detail.symmetric:
+            scope = replace(scope, aberrations=scope.aberrations.symmetric_part())
         shape = height // detail.bins, width // detail.bins
         self._detail, self.seconds = detail, 0.0
         self._model = self._model_for(settings)
@@ -207,6 +211,7 @@ class PreviewReconstructor:
             self._corner_um,
             time.monotonic() - capture.arrived,
             self._reconstructor.device.type,
+            result.residual,
         )
 
     def _model_for(self, settings: PreviewSettings) -> Path | None:
@@ -278,7 +283,12 @@ class ReconstructorCache:
             planes = with_depths(scope, settings.depths_um).optics.planes
             fixed = settings.voxels is not None
             automatic = AutomaticDetail(
-                settings.full_detail, planes, scope.pixels, fixed=fixed, drafts=drafts
+                settings.full_detail,
+                planes,
+                scope.pixels,
+                fixed=fixed,
+                drafts=drafts,
+                asymmetric=not scope.aberrations.symmetric,
             )
         self._automatic, self._model = automatic, settings.model
         return automatic

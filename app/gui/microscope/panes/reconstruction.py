@@ -55,7 +55,7 @@ class ReconstructionPane(QWidget):
         self.detail.activated.connect(lambda: change(voxels=self.detail.currentData()))
         self.rate = SpinBox(0.1, 100, "The volumes a second that automatic detail holds", "/s", 1)
         self.rate.valueChanged.connect(lambda rate: change(volumes_per_second=rate))
-        self.flagged = ComboBox(_FLAGGED, "What to show of a frame that is not to be trusted")
+        self.flagged = ComboBox(_FLAGGED, "What to show of a frame that is flagged")
         self.flagged.activated.connect(lambda: change(flagged=self.flagged.currentData()))
         self.threshold = ComboBox(
             _THRESHOLDS,
