@@ -49,6 +49,12 @@ class Health:
     pupil_error: float = 0.0
     flipped: float = 0.0
     bright_field: float = 0.0
+    # This is over 1 where the pupils are a little wider or narrower than those of the PSF, and no
+    # white frame says how wide they should be.
+    aperture_error: float = 0.0
+    # How far the pupils have moved, and the share by which they are wider than the scope's.
+    pupil_shift_px: float = 0.0
+    pupil_growth: float = 0.0
     # The pupils are so far from the scope's that no volume is worth making.
     wrong_grid: bool = False
 
