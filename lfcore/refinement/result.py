@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from lfcore.analysis.beads import BeadRow
 from lfcore.calibration.scope import Scope
 
 
@@ -20,6 +21,8 @@ class Refinement:
 
     `depths_um` is the lowest and the highest z at which the frames have light. `stage_depths_um`
     is the specimen's measured z in each frame of a stage sweep, from the first frame's.
+
+    `beads` has the beads' widths against depth, and is empty for any other specimen.
     """
 
     scope: Scope
@@ -32,3 +35,4 @@ class Refinement:
     noise_floor: float | None = None
     depths_um: tuple[float, float] | None = None
     stage_depths_um: tuple[float, ...] = ()
+    beads: tuple[BeadRow, ...] = ()

@@ -18,6 +18,7 @@ from lfcore.common.errors import check_choice, check_count, prefix_errors
 from lfcore.common.filters import resize_laterally
 from lfcore.geometry.base import Geometry
 from lfcore.geometry.selection import geometry_of
+from lfcore.io.figures import check_figure_name
 from lfcore.io.output_checks import check_output
 from lfcore.operators.base import ForwardModel
 from lfcore.reconstruction.rld import RichardsonLucy
@@ -31,7 +32,7 @@ from .data.microscopes import ScopeMicroscopes, unseen_scopes
 from .data.samples import Sample
 from .data.specimens import SpecimenGrid, plain_specimens
 from .data.stacks import StackSpecimens
-from .figure import Panel, check_figure_name, panels_through_bright_spot, write_figure
+from .figure import Panel, panels_through_bright_spot, write_figure
 from .metrics import edge_preservation, lpips_metric, psnr, ssim
 from .recipe import check_bounds
 

@@ -8,9 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from lfcore.common.errors import InputError
 from lfcore.common.filters import gaussian_blur, hann_taper
-from lfcore.io.atomic import atomic_write
+from lfcore.io.figures import save_figure
 from lfcore.io.volumes.volume import Floats
 
 # In pixels: the side of an XY plane, the height of an XZ plane and of a line of text, and a gap.
@@ -24,12 +23,6 @@ class Panel:
     caption: str
     xy: Floats
     xz: Floats
-
-
-def check_figure_name(path: Path) -> None:
-    """Refuse a name that is not a PNG's."""
-    if path.suffix.lower() != ".png":
-        raise InputError(f"{path}: the figure is a PNG, so its name must end in .png")
 
 
 def panels_through_bright_spot(truth: Tensor, volumes: Mapping[str, Tensor]) -> list[Panel]:
@@ -64,8 +57,7 @@ def write_figure(path: Path, title: str, rows: Mapping[str, Sequence[Panel]]) ->
             pen.text((x, y - _LINE), panel.caption, 0, font)
             sheet.paste(_picture(panel.xy, _WIDTH), (x, y))
             sheet.paste(_picture(panel.xz, _DEPTH), (x, y + _WIDTH + 2))
-    with atomic_write(path) as partial:
-        sheet.save(partial, "PNG", optimize=True)
+    save_figure(path, sheet)
 
 
 def _picture(plane: Floats, height: int) -> Image.Image:
