@@ -29,12 +29,14 @@ _log = logging.getLogger(__name__)
 class JobReport:
     """A report describes a finished job. Its fields are the keys of `--json`; see docs/batch.md.
 
-    Lists of frames count the output's time points from 0.
+    Lists of frames count the output's time points from 0. `z_um` is the z of the first and of the
+    last plane, and the step.
     """
 
     frames: int
     shape: tuple[int, ...]
     voxel_size_um: tuple[float, float, float]
+    z_um: tuple[float, float, float]
     setup_seconds: float
     seconds_per_frame: float
     overexposed_frames: list[int]
@@ -53,6 +55,7 @@ class JobEstimate:
     """An estimate tells what a job would take. Its fields are the keys of `--dry-run --json`.
 
     `bytes` is the size of the finished files, and `bytes_at_work` the room needed until then.
+    `z_um` is as in a `JobReport`.
     """
 
     frames: int
@@ -62,6 +65,7 @@ class JobEstimate:
     seconds: float
     failed: list[dict[str, str]]
     notes: list[str]
+    z_um: tuple[float, float, float]
 
 
 class ProgressMeter:
@@ -144,6 +148,7 @@ def job_report(
         frames=frames,
         shape=job.result_shape,
         voxel_size_um=tuple(state.description["voxel_size_um"]),
+        z_um=job.z_um,
         setup_seconds=setup_s,
         seconds_per_frame=work_s / max(frames - resumed_frames, 1),
         overexposed_frames=frames_where(_is_overexposed),

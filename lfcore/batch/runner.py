@@ -111,7 +111,9 @@ def estimate(
             notes = job.series.timeline.notes + _check_earlier_work(job, state, outputs, overwrite)
             seconds = _estimated_seconds(job, engine)
         failed = failures(job, state)
-    return JobEstimate(job.shape[0], job.result_shape, size, at_work, seconds, failed, notes)
+    return JobEstimate(
+        job.shape[0], job.result_shape, size, at_work, seconds, failed, notes, job.z_um
+    )
 
 
 @contextmanager
