@@ -3,7 +3,7 @@
 `H[:, :, i, j, z]` is the image, centred on the point, of a point over pixel (i, j) of a lenslet.
 """
 
-import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,9 @@ Images = NDArray[np.float32]
 
 # The share of each plane's light that is kept. The faint rest would only widen the operator.
 _KEPT_LIGHT = 0.998
-# A file's PSF is made mirror-symmetric, which may change up to this share of its amplitude.
-_MAX_ASYMMETRY = 0.1
+# A PSF is made mirror-symmetric, for the faster operator, if that changes no plane by more than
+# this share of its amplitude.
+_SYMMETRY_TOLERANCE = 0.01
 # The file's magnification, aperture and pitch may differ from the optics' by this share.
 _OPTICS_TOLERANCE = 0.03
 _MAX_VALUES_IN_A_PLANE = 2**29
@@ -31,8 +32,8 @@ _MAX_VALUES_IN_A_PLANE = 2**29
 def read_psf(path: Path, optics: Optics) -> tuple[GivenPsf, Optics]:
     """Read a .mat file's PSF, and return it with the optics that have the file's depths.
 
-    The PSF is made mirror-symmetric, cropped, put in ascending order of z, and scaled so that a
-    point's light averages 1.
+    The PSF is cropped, put in ascending order of z, and scaled so that a point's light averages 1.
+    Of a mirror-symmetric one, only a quarter is kept.
     """
     names = "H", "x3objspace", "M", "NA", "pixelPitch"
     with prefix_errors(path), matlab_arrays(path, names) as arrays:
@@ -45,40 +46,31 @@ def read_psf(path: Path, optics: Optics) -> tuple[GivenPsf, Optics]:
         _check_optics(arrays, optics, pixels)
         depths = np.asarray(arrays["x3objspace"], float).ravel() * 1e6
 
-        planes, asymmetry = [], np.zeros(2)
-        for z in range(shape[0]):
-            plane = np.asarray(stored[z] if len(stored.shape) == 5 else stored, np.float32)
-            if not np.isfinite(plane).all():
-                raise InputError("H holds NaN or infinite values")
-            quarter, powers = _symmetric_quarter(plane.transpose(1, 0, 3, 2).clip(0))
-            planes.append(_crop_support(quarter, pixels))
-            asymmetry += powers
-            if sum(plane.nbytes for plane in planes) > MAX_PSF_BYTES:
-                raise InputError(
-                    f"H is past the limit of {MAX_PSF_BYTES / 2**30:g} GB; use fewer planes"
-                )
+        symmetric = all(map(_is_symmetric, _planes_of(stored)))
+        planes: list[Images] = []
+        for plane in _planes_of(stored):
+            spare_bytes = MAX_PSF_BYTES - sum(done.nbytes for done in planes)
+            planes.append(
+                _on_lenslets(_quarter(plane) if symmetric else plane, pixels, spare_bytes)
+            )
         light = np.mean([plane.sum((2, 3)).mean() for plane in planes])
         if not light > 0:
             raise InputError("H holds no light")
-        if (share := np.sqrt(asymmetry[0] / asymmetry[1])) > _MAX_ASYMMETRY:
-            raise InputError(
-                f"H differs from its mirror images by {share:.0%}, and the limit is "
-                f"{_MAX_ASYMMETRY:.0%}: only PSFs that are symmetric in x and in y are supported"
-            )
         # Tools differ in which way z runs, and the PSF itself tells.
         if np.sign(depths) @ [_parallax(plane, pixels) for plane in planes] < 0:
             depths = -depths
+        for plane in planes:
+            plane /= np.float32(light)
         order = depths.argsort()
-        psf = GivenPsf(pixels, [planes[i] / np.float32(light) for i in order])
+        psf = GivenPsf(pixels, [planes[i] for i in order])
         return psf, _optics_with_depths(optics, depths[order])
 
 
 def _check_shape(shape: tuple[int, ...], depths: int) -> int:
     """Refuse an H of an unusable (z, N, N, x, y) shape, and return N, its pixels per lenslet."""
-    if len(shape) != 5 or shape[1] != shape[2] or not all(n % 2 for n in shape[1:]):
+    if len(shape) != 5 or shape[1] != shape[2] or not all(n % 2 for n in shape[3:]):
         raise InputError(
-            f"H has the size {shape[::-1]}, but must be (y, x, Nnum, Nnum, z), with odd "
-            "y, x and Nnum"
+            f"H has the size {shape[::-1]}, but must be (y, x, Nnum, Nnum, z), with odd y and x"
         )
     check_range("Nnum", shape[1], MIN_PIXELS_PER_LENSLET, MAX_PIXELS_PER_LENSLET)
     check_range("the number of planes", shape[0], 1, MAX_PLANES)
@@ -108,46 +100,76 @@ def _check_optics(arrays: dict[str, Any], optics: Optics, pixels: int) -> None:
                 )
 
 
-def _symmetric_quarter(plane: Images) -> tuple[Images, tuple[float, float]]:
-    """Turn one (N, N, y, x) plane of H into a plane of a `GivenPsf`, for N pixels per lenslet.
+def _planes_of(stored: Any) -> Iterator[Images]:
+    """Read H one (N, N, y, x) plane at a time, for N pixels per lenslet."""
+    for z in range(stored.shape[0]) if len(stored.shape) == 5 else [...]:
+        plane = np.asarray(stored[z], np.float32)
+        if not np.isfinite(plane).all():
+            raise InputError("H holds NaN or infinite values")
+        yield plane.clip(0, out=plane).transpose(1, 0, 3, 2)
 
-    Each image is averaged with its three mirror images, and centred on its lenslet. The second
-    result holds two sums of squares: of what the averaging changed, and of the images themselves.
-    """
-    n, half = len(plane), (len(plane) + 1) // 2
-    width = (2 * (max(plane.shape[2:]) // 2 // n + 1) + 1) * n
-    quarter = np.zeros((half, half, width, width), np.float32)
-    removed = whole = 0.0
-    for i, j in itertools.product(range(half), repeat=2):
-        four = np.stack([plane[::y, ::x, ::y, ::x][i, j] for y in (1, -1) for x in (1, -1)])
-        mean = four.mean(0)
-        removed += np.square(four - mean, dtype=float).sum()
+
+def _mirror_images(plane: Images) -> Iterator[Images]:
+    """Yield, for each point of a quarter, the (4, y, x) images that symmetry would make equal."""
+    half = (len(plane) + 1) // 2
+    for i, j in np.ndindex(half, half):
+        yield np.stack([plane[::y, ::x, ::y, ::x][i, j] for y in (1, -1) for x in (1, -1)])
+
+
+def _is_symmetric(plane: Images) -> bool:
+    changed = whole = 0.0
+    for four in _mirror_images(plane):
+        changed += np.square(four - four.mean(0), dtype=float).sum()
         whole += np.square(four, dtype=float).sum()
-        top, left = (
-            (width - size) // 2 + at - n // 2 for size, at in zip(mean.shape, (i, j), strict=True)
-        )
-        quarter[i, j, top : top + mean.shape[0], left : left + mean.shape[1]] = mean
-    return quarter, (removed, whole)
+    return changed <= _SYMMETRY_TOLERANCE**2 * whole
 
 
-def _crop_support(quarter: Images, pixels: int) -> Images:
-    """Crop a plane's images to the fewest lenslets that hold nearly all their light."""
-    lenslets = quarter.shape[-1] // pixels
-    light = quarter.sum((0, 1)).reshape(lenslets, pixels, lenslets, pixels).sum((1, 3))
-    offsets = np.abs(np.arange(lenslets) - lenslets // 2)
-    within = np.bincount(np.maximum.outer(offsets, offsets).ravel(), light.ravel()).cumsum()
-    cut = (lenslets // 2 - int(np.argmax(within >= _KEPT_LIGHT * within[-1]))) * pixels
-    return quarter[:, :, cut : -cut or None, cut : -cut or None].copy()
+def _quarter(plane: Images) -> Images:
+    """Return the first half of a plane's points in y and x, averaged with their mirror images."""
+    means = np.stack([four.mean(0) for four in _mirror_images(plane)])
+    return means.reshape((len(plane) + 1) // 2, -1, *plane.shape[2:])
 
 
-def _parallax(quarter: Images, pixels: int) -> float:
+def _on_lenslets(plane: Images, pixels: int, spare_bytes: int) -> Images:
+    """Turn a plane of H, or a quarter of it, into a plane of a `GivenPsf`.
+
+    Each image is centred on its point's lenslet, and all are cropped to the fewest lenslets that
+    hold nearly all their light. A result of over `spare_bytes` is refused before it is made.
+    """
+    reach = max(plane.shape[2:]) // 2 // pixels + 1
+    side, points = 2 * reach + 1, list(np.ndindex(plane.shape[:2]))
+
+    def centred(i: int, j: int) -> Images:
+        image, (height, width) = np.zeros((side * pixels,) * 2, np.float32), plane.shape[2:]
+        top, left = reach * pixels + i - height // 2, reach * pixels + j - width // 2
+        image[top : top + height, left : left + width] = plane[i, j]
+        return image
+
+    light = sum(centred(*point).reshape(side, pixels, side, pixels).sum((1, 3)) for point in points)
+    offsets = np.abs(np.arange(side) - reach)
+    within = np.bincount(np.maximum.outer(offsets, offsets).ravel(), np.ravel(light)).cumsum()
+    radius = int(np.argmax(within >= _KEPT_LIGHT * within[-1]))
+    first, width = (reach - radius) * pixels, (2 * radius + 1) * pixels
+    if len(points) * width**2 * plane.itemsize > spare_bytes:
+        raise InputError(f"H is past the limit of {MAX_PSF_BYTES / 2**30:g} GB; use fewer planes")
+    images = np.empty((*plane.shape[:2], width, width), np.float32)
+    for point in points:
+        images[point] = centred(*point)[first : first + width, first : first + width]
+    return images
+
+
+def _parallax(plane: Images, pixels: int) -> float:
     """Return a number that has the sign of z, given one plane of a `GivenPsf`.
 
     A point beyond the native plane, at a positive z, lights the outer lenslets on their outer side.
+    So the number is the covariance of the lenslet and the pixel under it, summed over y and x.
     """
-    light = quarter[-1, -1].sum(0).reshape(-1, pixels)
-    lenslet, pixel = (np.arange(n) - n // 2 for n in light.shape)
-    return float(lenslet @ light @ pixel)
+    image, total = plane[(pixels - 1) // 2, (pixels - 1) // 2], 0.0
+    for axis in (0, 1) if image.any() else ():
+        light = image.sum(axis).reshape(-1, pixels) / image.sum()
+        lenslet, pixel = map(np.arange, light.shape)
+        total += (lenslet - lenslet @ light.sum(1)) @ light @ pixel
+    return float(total)
 
 
 def _optics_with_depths(optics: Optics, depths: NDArray[np.float64]) -> Optics:

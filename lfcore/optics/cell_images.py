@@ -22,32 +22,33 @@ def symmetric_quarter(images: Tensor) -> Tensor:
 
 
 def tent_weights(points: int, voxels: int) -> Tensor:
-    """Return the (⌈S/2⌉, 3·points) weights that turn a cell's even `points` into S `voxels`.
+    """Return the (S, 3·points) weights that turn a cell's even `points` into S `voxels`.
 
-    Each row has the triangular weights of one voxel in the first half of a cell, and sums to 1. The
-    columns are the points of three cells in a row, with the voxel's own cell in the middle.
+    Each row has the triangular weights of one voxel, and sums to 1. The columns are the points of
+    three cells in a row, with the voxel's own cell in the middle.
     """
-    centres = torch.arange((voxels + 1) // 2)[:, None] + 0.5
+    centres = torch.arange(voxels)[:, None] + 0.5
     positions = (torch.arange(-points, 2 * points) + 0.5) * voxels / points
     weights = (max(1, voxels / points) - (positions - centres).abs()).clamp(min=0)
     return weights / weights.sum(1, keepdim=True)
 
 
-def mix_quarter_images(quarter: Tensor, weights: Tensor, pixels: int) -> Tensor:
+def mix_images(images: Tensor, weights: Tensor, pixels: int) -> Tensor:
     """Return weighted sums of a plane's images, such as those of blurred or coarser voxels.
 
-    Both `quarter` and the result hold a quarter of the images. `weights` has a row for each new
-    position in half a cell, as from `tent_weights`, and applies along y and along x. Its rows span
-    three cells, so the support grows by a lenslet to each side.
+    `images` are all of them, or the quarter of a mirror-symmetric PSF. `weights` has a row for each
+    new place, as from `tent_weights`, and applies along y and along x. Its rows span three cells,
+    so the support grows by a lenslet to each side.
     """
-    images, mirrored = pad(quarter, [pixels] * 4), weights.shape[1] // 3 // 2
+    images, missing = pad(images, [pixels] * 4), weights.shape[1] // 3 - len(images)
     for axis in (0, 1):
-        whole = torch.cat([images, images.narrow(axis, 0, mirrored).flip(axis, axis + 2)], axis)
-        images = mix_images_along(weights, whole, axis, pixels)
+        if missing:
+            images = torch.cat([images, images.narrow(axis, 0, missing).flip(axis, axis + 2)], axis)
+        images = _mix_along(weights, images, axis, pixels)
     return images.contiguous()
 
 
-def mix_images_along(weights: Tensor, images: Tensor, axis: int, pixels: int) -> Tensor:
+def _mix_along(weights: Tensor, images: Tensor, axis: int, pixels: int) -> Tensor:
     """Return weighted sums of the (y, x, height, width) `images` of a cell's points.
 
     The sums run over the points' y (`axis` 0) or x (`axis` 1), one for each row of `weights`. A row

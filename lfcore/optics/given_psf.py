@@ -16,24 +16,30 @@ MAX_PSF_BYTES = 4 * 2**30
 
 @dataclass(frozen=True, eq=False)
 class GivenPsf:
-    """A mirror-symmetric PSF, stored as the images of points over a quarter of a lenslet.
+    """A PSF, stored as the images of the points over the pixels of one lenslet.
 
     With N `pixels` per lenslet and a support of R lenslets to each side, each of `planes` has the
-    shape (⌈N/2⌉, ⌈N/2⌉, (2R+1)·N, (2R+1)·N): the (y, x) of the pixel that the point lies over, then
-    the sensor's (y, x). The other points' images are mirror images of these.
+    shape (N, N, (2R+1)·N, (2R+1)·N): the (y, x) of the pixel that the point lies over, then the
+    sensor's (y, x). A `symmetric` PSF holds only the first ⌈N/2⌉×⌈N/2⌉ points, as the others'
+    images are their mirror images.
     """
 
     pixels: int
     planes: list[NDArray[np.float32]]
 
     def __post_init__(self) -> None:
-        half = (self.pixels + 1) // 2
+        points = (self.pixels + 1) // 2 if self.symmetric else self.pixels
         for plane in self.planes:
             width = plane.shape[-1]
-            if plane.shape != (half, half, width, width) or width / self.pixels % 2 != 1:
+            if plane.shape != (points, points, width, width) or width / self.pixels % 2 != 1:
                 raise InputError(f"the PSF has a plane of the shape {plane.shape}")
             if not np.isfinite(plane).all():
                 raise InputError("the PSF holds NaN or infinite values")
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether the PSF is its own mirror image in y and in x, and only a quarter is stored."""
+        return all(plane.shape[:1] != (self.pixels,) for plane in self.planes)
 
     @cached_property
     def checksum(self) -> str:

@@ -12,7 +12,6 @@ from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from tqdm import tqdm
 
 from lfcore.common.errors import InputError
@@ -20,12 +19,7 @@ from lfcore.common.filters import overlap_matrix
 from lfcore.common.progress import check_cancelled
 from lfcore.io.cache import cached
 from lfcore.optics.aberrations import IDEAL, Aberrations
-from lfcore.optics.cell_images import (
-    mix_images_along,
-    mix_quarter_images,
-    symmetric_quarter,
-    tent_weights,
-)
+from lfcore.optics.cell_images import mix_images, symmetric_quarter, tent_weights
 from lfcore.optics.given_psf import MAX_PSF_BYTES, MAX_PSF_RADIUS_LENSLETS, GivenPsf
 from lfcore.optics.parameters import Optics
 from lfcore.optics.psf import FULL, Detail, PsfGrid, plane_psf, support_radius
@@ -114,15 +108,23 @@ class Kernel:
     @classmethod
     def from_given(cls, given: GivenPsf, optics: Optics, pixels: int, voxels: int) -> Self:
         """Resample a user's own PSF to these numbers of pixels and voxels across a lenslet."""
-        n, planes = given.pixels, []
+        n, places, planes = given.pixels, _stored_places(voxels, given.symmetric), []
+        size = _nbytes([plane.shape[-1] // n // 2 + 1 for plane in given.planes], pixels, places)
+        if size > MAX_PSF_BYTES:
+            raise InputError(
+                f"at {voxels} voxels per lenslet the PSF would take {size / 2**30:.1f} GB, and the "
+                f"limit is {MAX_PSF_BYTES / 2**30:g} GB; use fewer planes or voxels per lenslet"
+            )
         for plane in given.planes:
             check_cancelled()
-            images = mix_quarter_images(torch.tensor(plane), tent_weights(n, voxels), n)
+            images = mix_images(torch.tensor(plane), tent_weights(n, voxels)[:places], n)
             if n != pixels:
                 rebin = torch.kron(torch.eye(images.shape[-1] // n), overlap_matrix(n, pixels))
                 images = rebin @ images @ rebin.T
             planes.append(images)
-        return cls(optics, pixels, voxels, planes, optics.depths_um, given=given)
+        return cls(
+            optics, pixels, voxels, planes, optics.depths_um, given=given, symmetric=given.symmetric
+        )
 
     @classmethod
     def of(cls, scope: PsfSource, voxels: int, *, progress: bool = False) -> Self:
@@ -136,7 +138,7 @@ class Kernel:
                 return cls.compute(optics, pixels, voxels, aberrations, progress=progress).planes
             return cls.from_given(given, optics, pixels, voxels).planes
 
-        planes, symmetric = cached(key, compute), aberrations.symmetric
+        planes, symmetric = cached(key, compute), (given or aberrations).symmetric
         return cls(
             optics, pixels, voxels, planes, optics.depths_um, aberrations, key, given, symmetric
         )
@@ -167,11 +169,7 @@ class Kernel:
             gaussian *= offsets.abs() <= s
             places = torch.arange(len(planes[plane]))[:, None]
             weights = (gaussian / gaussian.sum())[2 * s + torch.arange(-s, 2 * s) - places]
-            if self.symmetric:
-                planes[plane] = mix_quarter_images(planes[plane], weights, n)
-            else:
-                along_y = mix_images_along(weights, pad(planes[plane], [n] * 4), 0, n)
-                planes[plane] = mix_images_along(weights, along_y, 1, n).contiguous()
+            planes[plane] = mix_images(planes[plane], weights, n)
         return replace(self, planes=planes, cache_key=self.cache_key and f"B {self.cache_key}")
 
     @property
@@ -239,8 +237,7 @@ def checked_radius(
     """Return the radius in lenslets that the computed PSF would have, or refuse one too large."""
     depths_um = depths_um or optics.depths_um
     radii = [support_radius(optics, z, aberrations) for z in depths_um]
-    places = (voxels + 1) // 2 if aberrations.symmetric else voxels
-    size = sum(4 * ((2 * r + 1) * pixels * places) ** 2 for r in radii)
+    size = _nbytes(radii, pixels, _stored_places(voxels, aberrations.symmetric))
     if max(radii) > MAX_PSF_RADIUS_LENSLETS or size > MAX_PSF_BYTES:
         raise InputError(
             f"for z from {depths_um[0]:g} to {depths_um[-1]:g} µm the PSF would reach "
@@ -249,3 +246,13 @@ def checked_radius(
             "and z_max_um, or use fewer planes or voxels per lenslet"
         )
     return max(radii)
+
+
+def _stored_places(voxels: int, symmetric: bool) -> int:
+    """Return how many of the `voxels` across a cell have their images in a kernel."""
+    return (voxels + 1) // 2 if symmetric else voxels
+
+
+def _nbytes(radii: Sequence[int], pixels: int, places: int) -> int:
+    """Return the size of a kernel whose planes reach these numbers of lenslets to either side."""
+    return sum(4 * ((2 * radius + 1) * pixels * places) ** 2 for radius in radii)
