@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tqdm import tqdm
@@ -11,6 +11,7 @@ from tqdm import tqdm
 from lfcore.common.progress import Progress
 from lfcore.common.units import format_duration
 from lfcore.io.frames.linked_files import ABSENT
+from lfcore.reconstruction.quality.verdict import Verdict
 
 from .engine import VolumeBatch
 from .job import Job
@@ -136,14 +137,10 @@ def job_report(
     frames, channels = job.shape[:2]
     points = [[state.volumes[t * channels + c] for c in range(channels)] for t in range(frames)]
 
-    def worst_verdict(point: list[VolumeRecord]) -> dict[str, Any]:
-        verdicts = [record.icd for record in point if record.icd]
-        return max(verdicts, key=lambda one: one["score"] / one["threshold"], default=NO_VERDICT)
-
     def frames_where(test: Callable[[VolumeRecord], bool]) -> list[int]:
         return [t for t, point in enumerate(points) if any(map(test, point))]
 
-    icd = [dict(worst_verdict(point)) for point in points]
+    icd = [dict(_worst([record.icd for record in point if record.icd])) for point in points]
     return JobReport(
         frames=frames,
         shape=job.result_shape,
@@ -161,6 +158,24 @@ def job_report(
         bytes=outputs.nbytes(job.shape),
         notes=[*job.series.timeline.notes, *notes],
     )
+
+
+def flagged_lines(icd: Sequence[dict[str, Any]], flagged_frames: Sequence[int]) -> list[str]:
+    """Return a line for each cause of a report's flagged frames, with the commonest first.
+
+    Each has the count, the finding of the frame with the highest score, and the remedy.
+    """
+    by_cause: dict[str, list[dict[str, Any]]] = {}
+    for frame in flagged_frames:
+        by_cause.setdefault(icd[frame]["cause"], []).append(icd[frame])
+    lines = []
+    for verdicts in sorted(by_cause.values(), key=len, reverse=True):
+        worst = Verdict(**_worst(verdicts))
+        if len(verdicts) > 1 and worst.finding:
+            worst = replace(worst, finding=f"in one of them, {worst.finding}")
+        count = f"{len(verdicts):,} of {len(icd):,} frames flagged."
+        lines.append(f"{count} {worst.summary} {worst.remedy}")
+    return lines
 
 
 def failures(job: Job, state: JobState) -> list[dict[str, str]]:
@@ -182,6 +197,10 @@ def failures(job: Job, state: JobState) -> list[dict[str, str]]:
             fate = "its time points stay empty" if has_gaps else "it is left out"
         found.append({"file": str(inputs[index]), "message": f"{problem}; {fate}"})
     return found
+
+
+def _worst(verdicts: list[dict[str, Any]]) -> dict[str, Any]:
+    return max(verdicts, key=lambda one: one["score"] / one["threshold"], default=NO_VERDICT)
 
 
 def _is_overexposed(record: VolumeRecord) -> bool:

@@ -12,7 +12,8 @@ from lfcore.common.progress import check_cancelled
 from lfcore.operators.base import ITEM_AXES, ForwardModel, item_sums
 
 from .method import Iterations, Solution, Solve
-from .quality.checks import Diagnostics, misfits
+from .quality.checks import Diagnostics
+from .quality.misfit import Misfit
 from .smoothing import smooth_planes
 from .weights import PixelWeights
 
@@ -22,6 +23,9 @@ FAINTEST = 1e-12
 _PREDICTION_FLOOR = 1e-6
 # Momentum takes a voxel's last change as a factor, within these bounds.
 _GROWTH_BOUNDS = 0.5, 2
+# The planes near the native one are blurred, so even with an exact PSF, up to 0.45 of a frame of
+# beads in those planes stays unexplained. Only more than this is blamed on the PSF.
+_MISFIT_LIMIT = 0.5
 
 
 class RichardsonLucy:
@@ -144,8 +148,13 @@ class RldMethod:
         solved = RichardsonLucy(operator, measurements, weights).after(self.iterations)
         diagnostics = [Diagnostics()] * len(solved)
         if self.iterations >= choices.RLD_ITERATIONS:  # Fewer are not meant to explain the frame.
-            shares = misfits(operator, measurements, weights, operator.forward(solved))
-            diagnostics = [Diagnostics(misfit=share, least_misfit=share) for share in shares]
+            misfit = Misfit(operator, measurements, weights, operator.forward(solved))
+            diagnostics = [
+                Diagnostics(None, share, broad, residual=residual, misfit_limit=_MISFIT_LIMIT)
+                for share, broad, residual in zip(
+                    misfit.shares(), misfit.broad_shares(), misfit.maps(), strict=True
+                )
+            ]
         # This comes last, as it may blur `solved` itself.
         volumes = smooth_planes(operator.to_zyx(solved), operator.sampling)
         return list(map(Solution, volumes[:, None], diagnostics))

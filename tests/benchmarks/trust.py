@@ -12,6 +12,7 @@ from lfcore.common import choices
 from lfcore.geometry.lenslet.health import HealthCheck
 from lfcore.reconstruction import pipeline
 from lfcore.reconstruction.quality.icd import InterClassDetector
+from lfcore.reconstruction.quality.misfit import Misfit
 from lfcore.reconstruction.tcd import live
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
 from lfcore.training.data.microscopes import UNSEEN_OPTICS, RandomMicroscopes
@@ -104,7 +105,10 @@ def cost():
     scenes |= {name: real_frame(name) for name in _REAL[:2] if DATA.is_dir()}
     parts = (
         (live, "icd_features"),
-        (live, "misfits"),
+        (Misfit, "__init__"),
+        (Misfit, "shares"),
+        (Misfit, "broad_shares"),
+        (Misfit, "maps"),
         (HealthCheck, "__call__"),
         (pipeline, "judge"),
     )

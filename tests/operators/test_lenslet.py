@@ -64,11 +64,18 @@ def test_the_symmetric_operator_equals_a_direct_convolution(pixels, voxels, memo
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("lenslets", "memory"), [((17, 22), WHOLE), ((17, 22), TILED), ((2, 3), WHOLE)])
+@pytest.mark.parametrize(
+    ("lenslets", "memory"), [((17, 22), WHOLE), ((17, 22), TILED), ((2, 3), WHOLE)]
+)
 @every_sampling
 def test_the_fft_operator_equals_a_direct_convolution(pixels, voxels, lenslets, memory, device):
     operator = assert_is_the_direct_convolution(
-        FftOperator, kernel(pixels, voxels, FftOperator), device, lenslets, memory_bytes=memory, dropped=0
+        FftOperator,
+        kernel(pixels, voxels, FftOperator),
+        device,
+        lenslets,
+        memory_bytes=memory,
+        dropped=0,
     )
     assert operator.tiles[0].count > 1 or memory == WHOLE
 

@@ -22,7 +22,7 @@ _TIP = (
 # The user is told when more than this share of the recorder's buffer waits for the disk.
 _BACKLOG_WARNING = 0.1
 
-_GOOD, _UNFAMILIAR, _FAULT, _NONE = "#2e7d32", "#a85f00", "#c62828", "#5f6368"
+_GOOD, _SHORTFALL, _FAULT, _NONE = "#2e7d32", "#a85f00", "#c62828", "#5f6368"
 # The score plot spans this factor to either side of the threshold.
 _SPAN = 5
 _MARGINS_PX = 16
@@ -82,9 +82,10 @@ class StatusBar(QStatusBar):
 
 
 class VerdictIndicator(QWidget):
-    """The verdict indicator says in words and colour whether the volume can be trusted.
+    """The verdict indicator says in words and colour what the checks have found.
 
-    Beside that `state`, it plots the scores of the last frames.
+    It is red where the frame is at fault, and amber where only its reconstruction is. Beside that
+    `state`, it plots the scores of the last frames.
     """
 
     def __init__(self, view_model: ViewModel) -> None:
@@ -104,13 +105,14 @@ class VerdictIndicator(QWidget):
     def _draw(self) -> None:
         verdict = self._view_model.preview.steady
         if verdict is None:
-            text, colour, tip = "No volume to judge", _NONE, "Tells when not to trust the volume"
+            text, colour, tip = "No volume to judge", _NONE, "Tells what the checks have found"
         else:
             text = verdict.state
-            colour = _UNFAMILIAR if verdict.calls_for_fine_tuning else _FAULT
+            colour = _SHORTFALL if verdict.frame_is_sound else _FAULT
             if not verdict.flagged:
                 colour = _GOOD if verdict.trusted else _NONE
-            tip = f"Score {verdict.score:.3g}, threshold {verdict.threshold:.3g}. {verdict.remedy}"
+            score = f"Score {verdict.score:.3g}, threshold {verdict.threshold:.3g}."
+            tip = f"{verdict.summary} {score} {verdict.remedy}"
         with_tooltip(self.state, tip).setText(text)
         if colour != self._colour:
             self._colour = colour

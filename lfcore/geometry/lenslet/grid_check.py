@@ -26,6 +26,12 @@ class GridCheckSettings:
     # A pupil may move this far, and its width may change by this share, before a frame is flagged.
     max_shift_px: float = 0.9
     max_resizing: float = 0.1
+    # Without a white frame, the width is the PSF's. It is measured if it seems off by the first
+    # share, and may be off by the second, which a typed value that is a tenth off clearly exceeds.
+    # Beyond the third, the objective is another one.
+    measured_resizing: float = 0.05
+    max_psf_resizing: float = 0.07
+    other_objective_resizing: float = 0.16
     # A specimen also shades the pupil. So one beyond those limits is believed only if it leaves
     # under this share of the residual of the best one within them, and of the whole variance.
     max_residual_ratio: float = 0.7
@@ -43,6 +49,11 @@ class GridCheckSettings:
     # The widths that are tried: so many to each side of the true one, exp(step) times apart.
     resizing_steps: int = 30
     resizing_step: float = 0.03
+    # A disc is measured by a search around the best candidate. Its steps start at these sizes, and
+    # are halved in each round.
+    search_step_px: float = 0.4
+    search_step_width: float = 0.03
+    search_rounds: int = 4
     # The edge of a fitted disc is blurred by these two widths, added in quadrature.
     edge_blur_px: float = 0.3
     edge_blur_lenslets: float = 0.02
@@ -63,19 +74,24 @@ class GridMismatch(NamedTuple):
     """How far a frame's pupils are from the scope's.
 
     `pupil_error` is their shift or change of width as a multiple of its limit, so over 1 fails.
-    `wrong_grid` says that the lenslets are clearly somewhere else altogether.
+    `aperture_error` is the same for the narrower limit on a width that only the PSF gives.
+    `shift_px` is that shift, and `growth` the share by which they are wider; both are rough unless
+    a check fails. `wrong_grid` says that the lenslets are clearly somewhere else altogether.
     """
 
     pupil_error: float
+    aperture_error: float
+    shift_px: float
+    growth: float
     wrong_grid: bool
 
 
 class GridCheck:
     """A check that a frame's pupils lie where the scope has them, and are as wide.
 
-    It fits shifted and resized discs to a frame's mean pupil. The right width is that in the
-    `white` frame, or without one in the PSF. Frames are (height, width), with 0 on their bad
-    pixels and no large offset.
+    It fits shifted and resized discs to a frame's mean pupil. The right centre and width are
+    those in the `white` frame, or without one in the PSF, with its aberrations. Frames are (height,
+    width), with 0 on their bad pixels and no large offset.
     """
 
     def __init__(
@@ -92,18 +108,35 @@ class GridCheck:
         pupil = (
             kernel.white.flatten() if white is None else self._summed_pupil(self._resample(white))
         )
-        self._bases, self._errors = _candidate_pupils(
-            _fit_width_px(pupil, kernel.optics.pupil_fill * n, n), n
+        self._is_modelled = white is None
+        self._disc = _own_disc(pupil, kernel)
+        self._candidates = _candidate_discs(self._disc, n)
+        self._bases = _disc_bases(self._candidates, n)
+        shifts_px, growths = _changes(self._candidates, self._disc)
+        limit = _SETTINGS.measured_resizing if self._is_modelled else _SETTINGS.max_resizing
+        self._errors = torch.maximum(
+            shifts_px / _SETTINGS.max_shift_px, growths.log1p().abs() / math.log1p(limit)
         )
 
     def __call__(self, image: Tensor) -> GridMismatch:
         """Measure how far a frame's pupils are from the scope's."""
         cells = self._resample(image)
-        residuals = _residuals(self._bases, self._summed_pupil(cells))
+        pupil = self._summed_pupil(cells)
+        residuals = _residuals(self._bases, pupil)
         allowed = residuals.masked_fill(self._errors > 1, math.inf)
         to_beat = min(_SETTINGS.max_residual_ratio * float(allowed.min()), _SETTINGS.max_residual)
         best = (residuals if residuals.min() < to_beat else allowed).argmin()
-        return GridMismatch(float(self._errors[best]), self._is_wrong_grid(cells))
+        disc, error = self._candidates[best], float(self._errors[best])
+        if error > 1:
+            disc = _best_disc_near(disc, pupil, self._kernel.pixels)
+        shift_px, growth = map(float, _changes(disc, self._disc))
+        aperture_error = 0.0
+        if error > 1 and self._is_modelled and self._candidates[best, 2] != self._disc[2]:
+            aperture_error, error = (
+                abs(math.log1p(growth)) / math.log1p(limit)
+                for limit in (_SETTINGS.max_psf_resizing, _SETTINGS.other_objective_resizing)
+            )
+        return GridMismatch(error, aperture_error, shift_px, growth, self._is_wrong_grid(cells))
 
     def _summed_pupil(self, cells: Tensor) -> Tensor:
         """Return the sum of the N×N images under all lenslets, as (N²,) from (rows, columns, N²).
@@ -133,19 +166,28 @@ class GridCheck:
         return bool(in_gaps > _SETTINGS.min_gap_light * in_pupils)
 
 
-def _fit_width_px(pupil: Tensor, nominal_px: float, n: int) -> Tensor:
-    """Return the diameter of the centred disc that best fits a flattened `n`×`n` `pupil` image."""
-    reach = _SETTINGS.width_range
+def _own_disc(pupil: Tensor, kernel: Kernel) -> Tensor:
+    """Return the (y, x, width) in pixels of the disc that best fits a scope's (N²,) `pupil`."""
+    n, fitted, reach = kernel.pixels, kernel.aberrations, _SETTINGS.width_range
+    nominal_px = kernel.optics.pupil_fill * n * fitted.pupil_size * fitted.sensor_distance
+    centre = torch.tensor([fitted.pupil_y, fitted.pupil_x]) * nominal_px / 2
     widths = nominal_px * torch.linspace(-reach, reach, _SETTINGS.width_candidates).exp()
-    return widths[_residuals(_disc_bases(_centred_discs(widths), n), pupil).argmin()]
+    discs = _discs(centre[None], widths)
+    return _best_disc_near(discs[_residuals(_disc_bases(discs, n), pupil).argmin()], pupil, n)
 
 
-def _candidate_pupils(width_px: Tensor, n: int) -> tuple[Tensor, Tensor]:
-    """Return the `_disc_bases` of shifted and of resized pupils, and each pupil's error.
+def _best_disc_near(disc: Tensor, pupil: Tensor, n: int) -> Tensor:
+    """Return the (y, x, width) near `disc` that best fits a flattened `n`×`n` `pupil` image."""
+    steps = torch.tensor([0.0, -1, 1])
+    for _ in range(_SETTINGS.search_rounds):
+        centres = disc[:2] + torch.cartesian_prod(steps, steps) * _SETTINGS.search_step_px
+        discs = _discs(centres, disc[2] * (steps * _SETTINGS.search_step_width).exp())
+        disc, steps = discs[_residuals(_disc_bases(discs, n), pupil).argmin()], steps / 2
+    return disc
 
-    The right pupil is `width_px` wide, under a lenslet of `n` pixels. An error is the shift or the
-    change of width as a multiple of its limit.
-    """
+
+def _candidate_discs(disc: Tensor, n: int) -> Tensor:
+    """Return (discs, 3) shifted and resized copies of a (y, x, width), for lenslets of `n` px."""
     far = (_SETTINGS.first_far_shift_px * _SETTINGS.far_shift_growth**i for i in itertools.count())
     farthest_px = _SETTINGS.max_shift_lenslets * n
     steps = [*_SETTINGS.near_shifts_px, *itertools.takewhile(lambda px: px < farthest_px, far)]
@@ -153,18 +195,19 @@ def _candidate_pupils(width_px: Tensor, n: int) -> tuple[Tensor, Tensor]:
     shifts = torch.cartesian_prod(along, along)
     count = _SETTINGS.resizing_steps
     resizings = torch.arange(-count, count + 1) * _SETTINGS.resizing_step
-    shifted = torch.cat([shifts, width_px.expand(len(shifts), 1)], 1)
-    resized = _centred_discs(width_px * resizings.exp())
-    errors = (
-        shifts.norm(dim=1) / _SETTINGS.max_shift_px,
-        resizings.abs() / math.log1p(_SETTINGS.max_resizing),
-    )
-    return _disc_bases(torch.cat([shifted, resized]), n), torch.cat(errors)
+    shifted = _discs(disc[:2] + shifts, disc[2:])
+    return torch.cat([shifted, _discs(disc[None, :2], disc[2] * resizings.exp())])
 
 
-def _centred_discs(widths_px: Tensor) -> Tensor:
-    """Return (discs, 3) rows of (y, x, width) for discs of these widths with no shift."""
-    return torch.nn.functional.pad(widths_px[:, None], (2, 0))
+def _discs(centres_px: Tensor, widths_px: Tensor) -> Tensor:
+    """Return (discs, 3) rows of (y, x, width), for each of the (y, x) centres with each width."""
+    centres = centres_px.repeat_interleave(len(widths_px), 0)
+    return torch.cat([centres, widths_px.repeat(len(centres_px))[:, None]], 1)
+
+
+def _changes(discs: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+    """Return how many pixels (..., 3) `discs` lie from `own`, and by what share they are wider."""
+    return (discs[..., :2] - own[:2]).norm(dim=-1), discs[..., 2] / own[2] - 1
 
 
 def _disc_bases(discs: Tensor, n: int) -> Tensor:

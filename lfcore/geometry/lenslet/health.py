@@ -60,14 +60,17 @@ class HealthCheck:
 
     def __call__(self, frame: CorrectedFrame) -> Health:
         scaled, (cells, weight) = ScaledImage.of(frame.light), frame.measurement
-        pupil_error, wrong_grid = self._grid(scaled.image)
+        grid = self._grid(scaled.image)
         sums = (cells * weight).sum(-1)
         return replace(
             self._exposure(frame.masked, frame.light, scaled),
             off_dark=frame.off_dark,
             negative_share=float(sums.clamp(max=0).sum().abs() / sums.abs().sum().clamp(min=1e-30)),
-            pupil_error=pupil_error,
-            wrong_grid=wrong_grid,
+            pupil_error=grid.pupil_error,
+            aperture_error=grid.aperture_error,
+            pupil_shift_px=grid.shift_px,
+            pupil_growth=grid.growth,
+            wrong_grid=grid.wrong_grid,
             flipped=self._orientation(frame.light.nan_to_num()),
             bright_field=self._bright_field(cells[0], weight[0]),
         )

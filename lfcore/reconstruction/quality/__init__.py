@@ -1,1 +1,1 @@
-"""Whether a volume can be trusted: inter-class detection (ICD), the checks and the verdict."""
+"""The checks on a volume: its misfit, inter-class detection (ICD), and the verdict."""

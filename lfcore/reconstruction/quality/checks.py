@@ -1,16 +1,24 @@
 """From what was measured of a frame and its volume to a verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from lfcore.geometry.base import Health
-from lfcore.operators.base import ITEM_AXES, ForwardModel
 
-from ..weights import PixelWeights
 from .icd import InterClassDetector
-from .verdict import BRIGHT_FIELD, CALIBRATION, DARK, LEVELS, SATURATION, UNFAMILIAR, Verdict
+from .verdict import (
+    BRIGHT_FIELD,
+    CALIBRATION,
+    DARK,
+    LEVELS,
+    PSF,
+    RANGE,
+    SATURATION,
+    UNFAMILIAR,
+    Verdict,
+)
 
 
 @dataclass(frozen=True)
@@ -24,14 +32,16 @@ class VerdictLimits:
     negative_share: float = 0.85
     # Noise alone reads up to 0.25, and the dimmest frames of the shipped model's training over 0.4.
     signal_to_noise: float = 0.35
-    # Through the most flawed microscopes of the training, a model's volume leaves up to 0.3 of a
-    # frame unexplained, and a deconvolution up to 0.12.
+    beyond_share: float = 0.3
+    # A flawed PSF leaves up to 0.12, and a grid that is turned by 1.5° about 0.25.
+    broad_misfit: float = 0.2
+    # This holds for a method that has no `Diagnostics.misfit_limit`.
     misfit: float = 0.35
-    least_misfit: float = 0.2
     # A failed check scores at most this many times the threshold.
     excess: float = 5.0
-    # A residual counts as a misfit only beyond this many standard errors of its noise.
-    standard_errors: float = 4
+    # A specimen's own shading can move or resize the pupils this much, so less is not mentioned.
+    told_shift_px: float = 0.7
+    told_growth: float = 0.05
 
 
 LIMITS = VerdictLimits()
@@ -42,18 +52,31 @@ class Diagnostics:
     """What a method measured of one volume for its verdict. A value that it cannot tell is None.
 
     `features` are those of `icd_features`. `misfit` is the share of the frame that the volume
-    leaves unexplained, from `misfits`. `least_misfit` is the lowest such share among the method's
-    volumes, a deconvolution included. A deconvolution assumes nothing of the specimen, so a high
-    value points to the calibration. `beyond_share` is the share of the frame's light that comes
-    from beyond the z range. `residual` is (rows, columns): the amplitude that stays unexplained at
-    each view pixel, as a share of the light around it.
+    leaves unexplained, from `Misfit.shares`. Beyond the method's `misfit_limit`, the PSF is to
+    blame for it. `broad_misfit` is the lowest of `Misfit.broad_shares` among the method's volumes,
+    a deconvolution included. A deconvolution assumes nothing of the specimen, so a high value
+    points to the calibration. `beyond_share` is the share of the frame's light that comes from
+    beyond the z range. `residual` is (rows, columns): the amplitude that stays unexplained at each
+    view pixel, as a share of the light around it.
     """
 
     features: Tensor | None = None
     misfit: Tensor | None = None
-    least_misfit: Tensor | None = None
+    broad_misfit: Tensor | None = None
     beyond_share: Tensor | None = None
     residual: Tensor | None = None
+    misfit_limit: float | None = None
+
+
+class _Check(NamedTuple):
+    """One check's `excess`, which is over 1 where it fails, and what it found, in words."""
+
+    excess: float
+    finding: str
+
+
+# Causes in the order in which they are tried, each with the checks that find it.
+_Checks = list[tuple[str, list[_Check]]]
 
 
 def judge(
@@ -62,59 +85,97 @@ def judge(
     detector: InterClassDetector | None = None,
     percentile: float | None = None,
 ) -> Verdict:
-    """Decide whether a frame's volume can be trusted, and name the cause if it cannot.
+    """Check a frame and its volume, and name the cause and its figure if a check fails.
 
     Each fault spoils the later checks, so the first that fails is the cause. `percentile` sets the
     detector's threshold. Without `diagnostics`, only the raw frame is judged.
     """
     found = diagnostics or Diagnostics()
-    misfit, least = (None if x is None else float(x) for x in (found.misfit, found.least_misfit))
+    misfit, beyond = (None if x is None else float(x) for x in (found.misfit, found.beyond_share))
     distance, threshold = None, 1.0
     if detector and found.features is not None:
         distance = detector.distance(found.features.cpu().numpy())
         threshold = detector.threshold(percentile)
-    unexplained = (least or 0) / LIMITS.least_misfit
-    misplaced = max(health.pupil_error, health.flipped, LIMITS.excess * health.wrong_grid)
-    saturated = health.saturated_share / LIMITS.saturated_share
-    # Light also turns negative where the pupils lie on the scope's gaps.
-    inverted = (health.negative_share - 0.5) / (LIMITS.negative_share - 0.5) * (misplaced <= 1)
-    # Each is over 1 where its check fails.
-    excess = {
-        SATURATION: max(saturated, health.clipped_share / LIMITS.clipped_share),
-        DARK: LIMITS.signal_to_noise / max(health.signal_to_noise, 1e-9),
-        LEVELS: max(health.cut_share / LIMITS.cut_share, health.off_dark, inverted),
-        CALIBRATION: max(misplaced, unexplained),
-        BRIGHT_FIELD: health.bright_field,
-        UNFAMILIAR: (misfit or 0) / LIMITS.misfit,
-    }
-    cause = next((cause for cause, value in excess.items() if value > 1), "")
-    score = threshold * min(excess[cause] if cause else max(excess.values()), LIMITS.excess)
+    strangeness = (distance or 0) / threshold
+    checks = [*_frame_checks(health), *_volume_checks(health, found, strangeness)]
+    worst = [(max(some), cause) for cause, some in checks]
+    failed = (one for one in worst if one[0].excess > 1)
+    (excess, finding), cause = next(failed, (max(worst)[0], ""))
+    score = threshold * min(excess, LIMITS.excess)
     if distance is not None:
-        score = max(score, distance) if cause else distance
-    flagged = score > threshold
-    cause = cause or (UNFAMILIAR if flagged else "")
-    return Verdict(score, threshold, flagged, cause, distance, misfit)
+        score = max(score, distance) if cause and excess > strangeness else distance
+    if not cause:
+        finding = "" if misfit is None else _unexplained(misfit)
+    verdict = Verdict(
+        score, threshold, bool(cause), cause, distance, misfit, finding=finding, beyond_share=beyond
+    )
+    if cause in (CALIBRATION, PSF) and max(health.pupil_error, health.aperture_error) > 1:
+        return replace(
+            verdict, pupil_shift_px=health.pupil_shift_px, pupil_growth=health.pupil_growth
+        )
+    return verdict
 
 
-def misfits(
-    operator: ForwardModel, measurements: Tensor, weights: PixelWeights, predictions: Tensor
-) -> Tensor:
-    """Return the (batch,) share of each measurement's amplitude that its prediction Ax misses.
+def _frame_checks(health: Health) -> _Checks:
+    """Return the checks for faults of the raw frame."""
+    grid = [
+        _Check(health.pupil_error, _pupil_change(health)),
+        _Check(health.flipped, "the lenslets fit better when the frame is flipped or turned"),
+    ]
+    if health.wrong_grid:
+        told = max(grid).finding if max(grid).excess > 1 else "the pupils lie on the scope's gaps"
+        grid = [_Check(LIMITS.excess, told)]
+    saturated, clipped, cut = health.saturated_share, health.clipped_share, health.cut_share
+    contrast, negative = health.signal_to_noise, health.negative_share
+    # Light also turns negative where the pupils lie on the scope's gaps.
+    inverted = (negative - 0.5) / (LIMITS.negative_share - 0.5) * (max(grid).excess <= 1)
+    too_bright = [
+        _Check(saturated / LIMITS.saturated_share, f"{saturated:.0%} of the frame's pixels"),
+        _Check(clipped / LIMITS.clipped_share, f"{clipped:.0%} of the specimen's pixels"),
+    ]
+    faintness = LIMITS.signal_to_noise / max(contrast, 1e-9)
+    levels = [
+        _Check(cut / LIMITS.cut_share, f"up to {cut / (1 + cut):.0%} of the light is cut off"),
+        _Check(health.off_dark, "the frame is not at the scope's dark level"),
+        _Check(inverted, f"{negative:.0%} of the light lies below the dark level"),
+    ]
+    return [
+        (SATURATION, too_bright),
+        (DARK, [_Check(faintness, f"the best contrast is {contrast:.2f} times the noise")]),
+        (LEVELS, levels),
+        (CALIBRATION, grid),
+        (BRIGHT_FIELD, [_Check(health.bright_field, "")]),
+    ]
 
-    Noise does not count, and the camera need not be known: the missed power is taken as the
-    residual's autocorrelation at one of `Sampling.correlation_lags`, where noise has none, less
-    some standard errors of it.
-    """
-    weight = weights.weight
-    measured = measurements.clamp(min=0) * weight
-    unit = measured.amax(ITEM_AXES, keepdim=True).clamp(min=1e-30)
-    measured, predicted = measured / unit, predictions.clamp(min=0).div_(unit)
-    predicted = predicted * operator.view_gains(measured, predicted, weight) * weight
-    image = operator.to_image(measured - predicted)
-    shared = []
-    for lag in operator.sampling.correlation_lags:
-        products = image[:, lag:, lag:] * (image[:, :-lag, lag:] + image[:, lag:, :-lag]) / 2
-        error = torch.linalg.vector_norm(products, dim=(1, 2))
-        shared.append(products.sum((1, 2)) - LIMITS.standard_errors * error)
-    power = measured.square().sum(ITEM_AXES).clamp(min=1e-30)
-    return (torch.stack(shared).amax(0) / power).nan_to_num(1).clamp(0, 1).sqrt()
+
+def _volume_checks(health: Health, found: Diagnostics, strangeness: float) -> _Checks:
+    """Return the checks on the reconstruction. `strangeness` is ICD's distance over its limit."""
+    misfit, broad, beyond = (
+        0.0 if x is None else float(x)
+        for x in (found.misfit, found.broad_misfit, found.beyond_share)
+    )
+    missing = _Check(
+        beyond / LIMITS.beyond_share, f"{beyond:.0%} of the light lies beyond the range"
+    )
+    inconsistent = _Check(broad / LIMITS.broad_misfit, f"{_unexplained(broad)} by any volume")
+    psf = [_Check(health.aperture_error, _pupil_change(health))]
+    unfamiliar = [_Check(strangeness, f"ICD's distance is {strangeness:.2f} times its threshold")]
+    if found.misfit_limit is None:
+        unfamiliar.append(_Check(misfit / LIMITS.misfit, _unexplained(misfit)))
+    elif strangeness <= 1:  # An unfamiliar specimen can be missed even through an exact PSF.
+        psf.append(_Check(misfit / found.misfit_limit, _unexplained(misfit)))
+    return [(RANGE, [missing]), (CALIBRATION, [inconsistent]), (PSF, psf), (UNFAMILIAR, unfamiliar)]
+
+
+def _unexplained(misfit: float) -> str:
+    return f"{misfit:.0%} of the frame is unexplained"
+
+
+def _pupil_change(health: Health) -> str:
+    """Return words for the pupils' shift or their change of width, or both if both are large."""
+    shift_px, growth = health.pupil_shift_px, health.pupil_growth
+    moved = f"have moved by {shift_px:.1f} px"
+    resized = f"are {abs(growth):.0%} {'wider' if growth > 0 else 'narrower'} than the scope's"
+    if abs(growth) < LIMITS.told_growth:
+        return f"the pupils {moved}"
+    return f"the pupils {resized}" + f", and {moved}" * (shift_px >= LIMITS.told_shift_px)

@@ -75,9 +75,12 @@ class InterClassDetector:
     """A detector of frames that are unlike those that a model was trained on.
 
     `familiar` is the (frames, features) array of the training frames, with like frames adjacent.
+    `bead_slides` is a second class of familiar frames, with a Gaussian of its own. One Gaussian
+    for both would also take in all that lies between them, such as a thin layer of cells.
     """
 
     familiar: FeatureRows
+    bead_slides: "InterClassDetector | None" = None
 
     def __post_init__(self) -> None:
         rows = self.familiar
@@ -89,9 +92,13 @@ class InterClassDetector:
 
             d = √((x − μ)ᵀ Σ⁻¹ (x − μ))
 
-        μ and Σ are the familiar frames' mean and shrunk covariance.
+        μ and Σ are the familiar frames' mean and shrunk covariance. The distance from the
+        `bead_slides` counts if it is shorter, once it is scaled to have the same default threshold.
         """
-        return float(self._gaussian.mahalanobis_distances(features))
+        distance, slides = float(self._gaussian.mahalanobis_distances(features)), self.bead_slides
+        if slides is None:
+            return distance
+        return min(distance, slides.distance(features) * self.threshold() / slides.threshold())
 
     def threshold(self, percentile: float | None = None) -> float:
         """Return the distance that this `percentile` of the familiar frames stay within.

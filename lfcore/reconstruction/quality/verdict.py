@@ -1,4 +1,4 @@
-"""The verdict on whether a frame's volume can be trusted, in figures and in words."""
+"""The verdict on a frame and its volume, in figures and in words."""
 
 from collections import Counter, deque
 from dataclasses import asdict, dataclass
@@ -6,22 +6,35 @@ from typing import Self
 
 # The causes for which a frame can be flagged.
 UNFAMILIAR, CALIBRATION, SATURATION, DARK = "unfamiliar", "calibration", "saturation", "dark"
-LEVELS, BRIGHT_FIELD = "levels", "bright-field"
+LEVELS, BRIGHT_FIELD, RANGE, PSF = "levels", "bright-field", "range", "psf"
+# With these causes the frame itself is sound, and only its reconstruction falls short.
+_OF_A_SOUND_FRAME = "", RANGE, PSF, UNFAMILIAR
 
 # A debouncer weighs at least this many verdicts, and follows a cause that has this share of them.
 _MIN_RECENT_VERDICTS, _MAJORITY = 3, 0.75
 
 # The state and the remedy of each cause.
 _STATES_AND_REMEDIES = {
-    "": ("Trusted", ""),
+    "": ("No fault found", ""),
     UNFAMILIAR: (
         "Unfamiliar specimen",
         "The model has seen nothing like it. Compare with RLD, and fine-tune on these frames.",
     ),
+    RANGE: (
+        "Reaches past the z range",
+        "That part of the specimen is missing from the volume. Choose a wider range, or have one "
+        "found with --z auto (in the window, Fit z to the frame).",
+    ),
+    PSF: (
+        "The PSF does not fit",
+        "Check the typed optics, then fit the PSF to such frames with plenoscope refine (in the "
+        "window, Calibrate and then Refine).",
+    ),
     CALIBRATION: (
         "Calibration does not fit",
         "The lenslets have drifted, the frame was flipped or turned, or the objective is not the "
-        "scope's. Check the objective and how the frames are saved, and calibrate again.",
+        "scope's. Check the objective, the typed optics and how the frames are saved, and "
+        "calibrate again.",
     ),
     SATURATION: ("Saturated", "Shorten the exposure, or lower the illumination or the gain."),
     DARK: (
@@ -52,6 +65,12 @@ class Verdict:
     is the worst physical check against a threshold of 1. `misfit` is the share of the frame that
     the volume leaves unexplained beyond its noise, where the method tells. `handling` is what
     became of the volume: "keep", "rld" (RLD's took its place) or "reject" (it is empty).
+
+    `finding` gives the measured figure behind the cause in words, such as "the pupils have moved
+    by 1.3 px". Without a cause it gives the misfit, if there is one. `beyond_share` is the share of
+    the frame's light that comes from beyond the z range. Where the check on the pupils fails,
+    `pupil_shift_px` is how far they have moved, and `pupil_growth` the share by which they are
+    wider than the scope's. Earlier releases stored none of these four.
     """
 
     score: float
@@ -61,11 +80,20 @@ class Verdict:
     distance: float | None = None
     misfit: float | None = None
     handling: str = "keep"
+    finding: str = ""
+    beyond_share: float | None = None
+    pupil_shift_px: float | None = None
+    pupil_growth: float | None = None
 
     @property
     def state(self) -> str:
-        """A short label for the user, such as "Trusted" or "Saturated"."""
+        """A short label for the user, such as "No fault found" or "Saturated"."""
         return _STATES_AND_REMEDIES[self.cause][0]
+
+    @property
+    def summary(self) -> str:
+        """The `state` and the `finding` as a sentence."""
+        return f"{self.state} ({self.finding})." if self.finding else f"{self.state}."
 
     @property
     def remedy(self) -> str:
@@ -74,13 +102,22 @@ class Verdict:
 
     @property
     def trusted(self) -> bool:
-        """Whether the frame was fully checked, and passed."""
+        """Whether all checks were made and none failed. It does not say that the volume is true."""
         return not self.flagged
 
     @property
+    def frame_is_sound(self) -> bool:
+        """Whether the raw frame can be used, if need be with other planes, PSF or model."""
+        return self.cause in _OF_A_SOUND_FRAME
+
+    @property
     def calls_for_fine_tuning(self) -> bool:
-        """Whether the frame is sound but its specimen unfamiliar, so that fine-tuning can help."""
-        return self.cause == UNFAMILIAR
+        """Whether the frame is sound but its specimen unfamiliar, so that fine-tuning can help.
+
+        An unfamiliar specimen has another cause if it also reaches past the range, for example.
+        """
+        far = self.distance is not None and self.distance > self.threshold
+        return self.cause == UNFAMILIAR or (self.frame_is_sound and far)
 
 
 class PreviewVerdict(Verdict):
@@ -124,7 +161,7 @@ class VerdictDebouncer:
 
     What is shown changes when another cause has had three quarters of the last `window_s`
     seconds' verdicts, or of the last three where frames are slow. Flagged verdicts that disagree
-    on the cause still count together against "trusted".
+    on the cause still count together against those that found no fault.
     """
 
     def __init__(self, window_s: float = 2.0) -> None:

@@ -17,14 +17,21 @@ from lfcore.common.errors import check_count
 from lfcore.operators.base import ITEM_AXES, ForwardModel
 
 from ..method import Iterations, Solution, Solve
-from ..quality.checks import Diagnostics, misfits
+from ..quality.checks import Diagnostics
 from ..quality.features import icd_features
+from ..quality.misfit import Misfit
 from ..weights import PixelWeights
 from .base import Tcd
 from .consistency import enforce_consistency
 from .first_estimate import DRAFT_BUDGET, FULL_BUDGET, Regularisation, SolverBudget, first_estimate
 from .live_step import Conditioning, DenoisingStep
 from .sampler import reverse_diffusion
+
+# With an exact PSF, a volume leaves up to 0.14 of a frame unexplained. The simulated frames that
+# left over 0.2 had lost 4 dB or more to their PSF, except for beads in the native plane.
+_MISFIT_LIMIT = 0.2
+# With fewer voxels across a view pixel than this, or in a draft, an exact PSF leaves up to 0.26.
+_FINE_VOXELS, _COARSE_MISFIT_LIMIT = 3, 0.35
 
 
 @dataclass(frozen=True)
@@ -143,15 +150,25 @@ class LiveTcd(Tcd):
         firsts, volumes = self.volumes(
             conditioning, measurements, weights, start, used, projected, last
         )
-        misfit_of = partial(misfits, operator, measurements, weights)
-        own = misfit_of(operator.forward(operator.from_zyx(volumes, start)))
-        least = own.minimum(misfit_of(projected))
+        misfit_of = partial(Misfit, operator, measurements, weights)
+        broad = misfit_of(projected).broad_shares()
+        misfit = misfit_of(operator.forward(operator.from_zyx(volumes, start)))
         features = icd_features(firsts, operator.sampling, self.budget.examined_pixels)
+        coarse = operator.sampling.voxels < _FINE_VOXELS or self.budget != FULL_BUDGET
+        limit = _COARSE_MISFIT_LIMIT if coarse else _MISFIT_LIMIT
+        diagnostics = [
+            Diagnostics(row, own, least, residual=residual, misfit_limit=limit)
+            for row, own, least, residual in zip(
+                features,
+                misfit.shares(),
+                broad.minimum(misfit.broad_shares()),
+                misfit.maps(),
+                strict=True,
+            )
+        ]
         wanted = self._last_iterations(used.psf_mismatch).ceil()
         called_for = torch.stack([used.iterations, wanted], 1)
-        return list(
-            map(Solution, volumes[:, None], map(Diagnostics, features, own, least), called_for)
-        )
+        return list(map(Solution, volumes[:, None], diagnostics, called_for))
 
 
 class DraftTcd(LiveTcd):

@@ -20,8 +20,8 @@ from .base import Tcd
 from .live import DraftTcd, LiveConfig, LiveTcd
 from .paper import PaperConfig, PaperTcd
 
-# The name of the array that holds the features to which the inter-class detector is fitted.
-_DETECTOR_FEATURES = "ICD: familiar features"
+# The names of the arrays that hold the features to which the inter-class detector is fitted.
+_DETECTOR_FEATURES, _BEAD_FEATURES = "ICD: familiar features", "ICD: features of bead slides"
 # Each preset's model class and configuration class.
 _PRESETS: dict[str, tuple[Any, Any]] = {
     LiveTcd.preset: (LiveTcd, LiveConfig),
@@ -44,7 +44,8 @@ def check_model_name(path: Path) -> None:
 def save_model(model: Tcd, path: Path, training: Mapping[str, Any]) -> None:
     """Write the model to a file, with `training` as the record of how it was made."""
     detector = model.detector
-    extra = {_DETECTOR_FEATURES: detector.familiar.astype(np.float32)} if detector else None
+    classes = {_DETECTOR_FEATURES: detector, _BEAD_FEATURES: detector and detector.bead_slides}
+    extra = {name: one.familiar.astype(np.float32) for name, one in classes.items() if one}
     settings = {
         "preset": model.preset,
         "config": asdict(model.config),
@@ -63,10 +64,14 @@ def load_model(path: Path) -> Tcd:
             owner = stored and OpticsFingerprint(str(stored["name"]), dict(stored["traits"]))
         model: Tcd = build_with_weights(lambda: model_class(config), arrays)
         model.owner = owner or None
-        if _DETECTOR_FEATURES in arrays:
-            model.detector = InterClassDetector(
-                arrays[_DETECTOR_FEATURES].reshape(-1, features.FEATURE_COUNT)
-            )
+        rows = {
+            name: arrays[name].reshape(-1, features.FEATURE_COUNT)
+            for name in (_DETECTOR_FEATURES, _BEAD_FEATURES)
+            if name in arrays
+        }
+        slides = InterClassDetector(rows[_BEAD_FEATURES]) if _BEAD_FEATURES in rows else None
+        if _DETECTOR_FEATURES in rows:
+            model.detector = InterClassDetector(rows[_DETECTOR_FEATURES], slides)
     return model
 
 

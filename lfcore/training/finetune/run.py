@@ -223,7 +223,7 @@ def _training_frames(
     truth_voxels: int,
     left_out: list[str],
 ) -> list[TrainingFrame]:
-    """Correct the frames, and return those that pass the physical checks and can hold a patch.
+    """Correct the frames, and return those that are sound and can hold a patch.
 
     `geometry` is the first frame's. Each frame that fails, and each bad true stack, adds its reason
     to `left_out`.
@@ -239,7 +239,7 @@ def _training_frames(
     for one in queued:
         measurement, health = preprocessor(one.scope, one.frame.shape)(one.frame)()
         name, view_shape, truth = f"frame {one.entry.name}", _view_shape(one, geometry), None
-        if (verdict := judge(health)).flagged:
+        if not (verdict := judge(health)).frame_is_sound:
             left_out.append(f"{name}: {verdict.state.lower()}")
         elif min(view_shape) < side:
             left_out.append(f"{name}: has fewer than {side} lenslets across")

@@ -198,12 +198,15 @@ class FineTuning:
         New weights change the features, and the familiar frames are not at hand to measure again.
         So their features are shifted by the mean change in those of the standard specimens.
         """
-        old = batch_features(model, [self._standard])
-        if model.detector is not None:
-            old = model.detector.familiar + (old - self._initial_standard_features).mean(0)
+        old, slides = batch_features(model, [self._standard]), None
+        if (detector := model.detector) is not None:
+            shift = (old - self._initial_standard_features).mean(0)
+            old = detector.familiar + shift
+            if detector.bead_slides is not None:
+                slides = InterClassDetector(detector.bead_slides.familiar + shift)
         measured = [self._held_out, *(part for batch in batches[::-1] for part in batch.measured)]
         new = batch_features(model, measured[: _MAX_NEW_FRAMES // _PATCHES])
-        model.detector = InterClassDetector(merged_features(old, new))
+        model.detector = InterClassDetector(merged_features(old, new), slides)
 
     def _patches(
         self, frames: Sequence[TrainingFrame], indices: range, rng: np.random.Generator

@@ -103,7 +103,7 @@ class ViewerTabs(QWidget):
         verdict = result.verdict if result.verdict and result.verdict.handling != "keep" else steady
         mark = ""
         if verdict is not None and verdict.flagged:
-            mark = f"{verdict.state}.{_HANDLING[verdict.handling]} {verdict.remedy}"
+            mark = f"{verdict.summary}{_HANDLING[verdict.handling]} {verdict.remedy}"
         return caption, "", mark
 
     def _why_no_volume(self) -> str:
