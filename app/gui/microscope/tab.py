@@ -1,6 +1,7 @@
 """The microscope tab: the viewers in the middle, and the panes docked around them."""
 
 import threading
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import cast
@@ -34,6 +35,7 @@ from .status import StatusBar
 from .view_model import ViewModel
 from .viewers.aperture import ApertureViewer
 from .viewers.frame import FrameViewer
+from .viewers.residual import ResidualViewer
 from .viewers.tabs import ViewerTabs
 
 _AREA = Qt.DockWidgetArea
@@ -74,6 +76,7 @@ class MicroscopeTab(QMainWindow):
         )
         self.recording = RecordingPane(view_model, actions.record)
         self.frame, self.aperture = FrameViewer(view_model), ApertureViewer(view_model)
+        self.residual = ResidualViewer(view_model)
         self.display, self.traces = DisplayPane(view_model), TracesPane(view_model, actions.export)
         self.queue = QueuePane(view_model)
         self.tuning = TuningPane(view_model, models, self.queue)
@@ -204,7 +207,8 @@ class MicroscopeTab(QMainWindow):
         source = {"Camera": self.camera, "Simulation": self.simulation, "Files": self.files}
         self._dock(left, source)
         self._dock(left, {"Reconstruction": self.preview, "Recording": self.recording})
-        self._dock(right, {"Frame": self.frame, "Sub-aperture": self.aperture}, scrolls=False)
+        pictures = {"Frame": self.frame, "Sub-aperture": self.aperture, "Residual": self.residual}
+        self._dock(right, pictures, scrolls=False)
         self._dock(right, {"Display": self.display})
         self._dock(
             _AREA.BottomDockWidgetArea,
@@ -213,7 +217,7 @@ class MicroscopeTab(QMainWindow):
         )
 
     def _dock(
-        self, area: Qt.DockWidgetArea, panes: dict[str, QWidget], scrolls: bool = True
+        self, area: Qt.DockWidgetArea, panes: Mapping[str, QWidget], scrolls: bool = True
     ) -> None:
         """Dock panes as tabs of one another."""
         docks = [QDockWidget(name, self) for name in panes]
