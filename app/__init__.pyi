@@ -20,7 +20,9 @@ from lfcore.plenoptic.evaluation import score_disparity as score_disparity
 from lfcore.plenoptic.light_field import LightField as LightField
 from lfcore.plenoptic.refocusing import all_in_focus as all_in_focus
 from lfcore.plenoptic.refocusing import refocus as refocus
+from lfcore.reconstruction.depth_survey import suggest_depths as suggest_depths
 from lfcore.reconstruction.pipeline import Reconstructor as Reconstructor
+from lfcore.refinement.refine import refine as refine
 from lfcore.simulation.simulate import simulate as simulate
 from lfcore.training.evaluation import evaluate as evaluate
 from lfcore.training.finetune.run import finetune as finetune

@@ -24,6 +24,7 @@ from . import (
     evaluate,
     finetune,
     reconstruct,
+    refine,
     simulate,
     train,
     upsample,
@@ -31,8 +32,8 @@ from . import (
 from .options import add_device
 
 # The commands that take --overwrite, in the order of the help, and those that take --device.
-_WRITERS = calibrate, reconstruct, simulate, train, finetune, evaluate, decode, upsample, depth
-_ON_A_DEVICE = reconstruct, train, finetune, evaluate, decode, upsample, depth
+_WRITERS = calibrate, refine, reconstruct, simulate, train, finetune, evaluate, decode, upsample, depth
+_ON_A_DEVICE = refine, reconstruct, train, finetune, evaluate, decode, upsample, depth
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,7 +77,7 @@ def _repeats_large_tensors(arguments: argparse.Namespace) -> bool:
     """Return whether the command is one that gains enough from keeping its freed memory."""
     if arguments.command == "evaluate":
         return bool(arguments.light_fields)
-    return arguments.command in ("reconstruct", "decode", "upsample", "depth")
+    return arguments.command in ("refine", "reconstruct", "decode", "upsample", "depth")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -116,8 +116,7 @@ class Scope:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the scope's file atomically. An existing file is replaced only with `overwrite`."""
-        if Path(path).suffix.lower() in IMAGE_SUFFIXES:
-            raise InputError(f"{path}: a scope is no image; give it a name such as my.scope")
+        check_scope_name(Path(path))
         check_output(Path(path), (), overwrite=overwrite, finished=True)
         with atomic_write(Path(path)) as partial:
             partial.write_bytes(self.encode())
@@ -167,6 +166,12 @@ class Scope:
                 region=region,
                 aberrations=aberrations,
             )
+
+
+def check_scope_name(path: Path) -> None:
+    """Refuse to give a scope the name of an image."""
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError(f"{path}: a scope is no image; give it a name such as my.scope")
 
 
 def as_scope(scope: Scope | str | Path) -> Scope:

@@ -1,0 +1,112 @@
+"""Reading the frames of a refinement, and cutting them down to the part that it looks at."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from lfcore.calibration.derived_scopes import with_binning, with_region
+from lfcore.calibration.scope import Scope
+from lfcore.calibration.sensor import SensorRegion, bin_frame, sum_blocks
+from lfcore.calibration.white_fit import WhiteCells
+from lfcore.common.errors import InputError
+from lfcore.io.frames.listing import list_frame_files
+from lfcore.io.frames.series import FrameFile
+from lfcore.io.images import Frame, check_frame, size_text
+from lfcore.lenslets.grid import Doubles
+from lfcore.lenslets.resample import Resampler
+
+FrameSource = Frame | str | Path
+
+# No more than these are looked at, so that any input takes about the same time: frames, lenslets
+# along each side of a frame, and pixels across a lenslet.
+_MOST_FRAMES, _MOST_LENSLETS, _MOST_PIXELS = 7, 72, 21
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A few `frames` of a series, cut to their brightest part and binned, and their `scope`.
+
+    `indices` has each frame's place in the series. `pupil` is the (N, N) image of the pupil at the
+    sensor's own resolution: the white frame's mean lenslet, or else that of the frames.
+    """
+
+    scope: Scope
+    frames: list[Frame]
+    indices: list[int]
+    pupil: Doubles
+
+    @classmethod
+    def of(cls, given: Sequence[FrameSource] | FrameSource, scope: Scope) -> Self:
+        """Read frames at even intervals from files, folders or arrays, and cut them down."""
+        frames, indices = _read(given)
+        height, width = frames[0].shape
+        scope.layout((height, width))
+        white = WhiteCells.of(scope)
+        window = _brightest_window(frames, scope.pixels)
+        scope = with_region(scope, SensorRegion(0, 0, width, height), window)
+        box = np.s_[window.y : window.y + window.height, window.x : window.x + window.width]
+        frames = [frame[box] for frame in frames]
+        if white is None or (pupil := white.pupil()) is None:
+            pupil = _mean_lenslet(frames, scope)
+        if (bins := math.ceil(scope.pixels / _MOST_PIXELS)) > 1:
+            frames = [bin_frame(frame, bins, scope.optics.saturation_level) for frame in frames]
+            scope = with_binning(scope, window.frame_shape, bins)
+        return cls(scope, frames, indices, pupil)
+
+
+def _read(given: Sequence[FrameSource] | FrameSource) -> tuple[list[Frame], list[int]]:
+    """Return up to `_MOST_FRAMES` frames at even intervals, and their places among all of them."""
+    sources = [given] if isinstance(given, np.ndarray | str | Path) else list(given)
+    with ExitStack() as files:
+        if all(isinstance(source, str | Path) for source in sources):
+            paths = list_frame_files(Path(str(source)) for source in sources)
+            stacks: list[FrameFile | Frame] = [files.enter_context(FrameFile(p)) for p in paths]
+        else:
+            arrays = (np.asarray(source) for source in sources)
+            stacks = [array if array.ndim == 3 else check_frame(array)[None] for array in arrays]
+        places = [(stack, index) for stack in stacks for index in range(len(stack))]
+        if not places:
+            raise InputError("there are no frames to refine the scope with")
+        indices = np.linspace(0, len(places) - 1, min(len(places), _MOST_FRAMES)).round().astype(int)
+        frames = [check_frame(stack[index]) for stack, index in (places[i] for i in indices)]
+    for frame in frames:
+        if frame.shape != frames[0].shape:
+            raise InputError(
+                f"one frame has {size_text(frame.shape)}, and the first {size_text(frames[0].shape)}"
+            )
+    return frames, indices.tolist()
+
+
+def _brightest_window(frames: Sequence[Frame], pixels: int) -> SensorRegion:
+    """Return the region of up to `_MOST_LENSLETS` each way in which the light varies most."""
+    blocks = sum(sum_blocks(np.nan_to_num(np.float32(f), posinf=0, neginf=0), pixels) for f in frames)
+    contrast = np.abs(ndimage.gaussian_laplace(np.asarray(blocks), 1.5))
+    rows, columns = (min(count, _MOST_LENSLETS) for count in contrast.shape)
+    # A smooth weight puts a small specimen in the middle of the window, and not at its edge.
+    scores = ndimage.gaussian_filter(contrast, _MOST_LENSLETS / 4, mode="constant")
+    middle = np.unravel_index(scores.argmax(), scores.shape)
+    (top, height), (left, width) = (
+        (int(np.clip(at * pixels - side // 2, 0, size - side)), side)
+        for at, count, size in zip(middle, (rows, columns), frames[0].shape, strict=True)
+        for side in [size if count < _MOST_LENSLETS else count * pixels]
+    )
+    return SensorRegion(left, top, width, height)
+
+
+def _mean_lenslet(frames: Sequence[Frame], scope: Scope) -> Doubles:
+    """Return the (N, N) mean of all the frames' lenslets.
+
+    Every emitter sends the same light in all directions, so this is the image of the pupil.
+    """
+    layout, n = scope.layout((frames[0].shape[0], frames[0].shape[1])), scope.pixels
+    total = sum(torch.from_numpy(np.float32(frame)).nan_to_num(0, 0, 0) for frame in frames)
+    cells = Resampler.of(layout, torch.ones(n, n, dtype=torch.bool))(torch.as_tensor(total))
+    inner = torch.from_numpy(ndimage.binary_erosion(layout.on_frame))
+    return cells[inner].mean(0).view(n, n).double().numpy()

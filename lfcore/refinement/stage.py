@@ -1,0 +1,90 @@
+"""Measuring the depth scale, from frames of one specimen that the stage moved along z.
+
+A frame cannot tell how many micrometres a given parallax stands for. So one frame is deconvolved,
+and its volume is moved plane by plane and projected again. The move that best predicts another
+frame is how far the PSF has that frame's specimen from the first one's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.interpolate import CubicSpline
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from lfcore.common.filters import hann_taper
+from lfcore.geometry.base import Measurement
+from lfcore.operators.base import ForwardModel
+from lfcore.optics.aberrations import BOUNDS
+
+from .model import as_cells, as_planes
+
+# A frame is found if its detail correlates this well with the moved volume's.
+_LEAST_CORRELATION = 0.3
+# The depths may miss a straight line by this share of their whole travel, in rms.
+_MOST_SCATTER = 0.06
+# The scale is known no better than this share, and than this share of a plane over the travel.
+_LEAST_ERROR, _ERROR_PLANES = 0.005, 0.03
+# A scale with a larger relative error than this is of no use.
+_MOST_ERROR = 0.05
+_STEPS_IN_A_PLANE = 200
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """How far the PSF has the specimen move for each µm of the stage, as `scale` ± `error`.
+
+    `depths_um` is the specimen's z in each frame, from the first one's, by that PSF.
+    """
+
+    scale: float
+    error: float
+    depths_um: tuple[float, ...]
+
+
+def measure_sweep(
+    operator: ForwardModel, volume: Tensor, crops: Measurement, stage_um: Sequence[float]
+) -> Sweep | str:
+    """Return the sweep that a batch of crops shows, or the reason why it shows none.
+
+    The crops are the same lenslets of frames at the stage positions `stage_um`, and `volume` is
+    the deconvolution of one of them.
+    """
+    planes, step_um = as_planes(volume), operator.sampling.z_step_um
+    count, measured = planes.shape[1], _detail(crops.values, crops.weight)
+    padded, moves = pad(planes, (0, 0, 0, 0, count, count)), np.arange(1 - count, count)
+    correlations = []
+    for move in moves.tolist():
+        prediction = operator.forward(as_cells(padded[:, count - move : 2 * count - move]))
+        correlations.append((_detail(prediction, crops.weight) * measured).sum(1))
+    if count < 3:
+        return "the specimen does not move in z"
+    finer = np.linspace(moves[0], moves[-1], len(moves) * _STEPS_IN_A_PLANE)
+    curves = CubicSpline(moves, torch.stack(correlations).cpu().numpy())(finer)
+    found = curves.max(0) > _LEAST_CORRELATION
+    if found.sum() < max(2, len(found) / 2):
+        return "the frames do not show one specimen at the same place"
+
+    depths_um, stage = finer[curves.argmax(0)][found] * step_um, np.asarray(stage_um)[found]
+    slope, offset = np.polyfit(stage, depths_um, 1)
+    scatter_um, travel_um = np.std(depths_um - slope * stage - offset), np.ptp(depths_um)
+    if travel_um < _ERROR_PLANES * step_um / _MOST_ERROR:
+        return f"the specimen moves by only {travel_um:.2g} um in all; take longer steps"
+    if scatter_um > _MOST_SCATTER * travel_um:
+        return "the specimen does not move by even steps; give the frames in the order of the sweep"
+    if not BOUNDS["depth_scale"][0] <= abs(slope) <= BOUNDS["depth_scale"][1]:
+        return f"the specimen moves {abs(slope):.2g} times as far as the stage; is the step in um?"
+    by_scatter = scatter_um / (np.std(depths_um) * max(len(stage) - 2, 1) ** 0.5)
+    error = max(by_scatter, _LEAST_ERROR, _ERROR_PLANES * step_um / travel_um)
+    return Sweep(abs(slope), abs(slope) * error, tuple((depths_um - depths_um[0]).tolist()))
+
+
+def _detail(measurements: Tensor, weight: Tensor) -> Tensor:
+    """Return the views' slopes as a row of length 1 for each weight. The crop's edge counts less."""
+    taper = torch.outer(*(hann_taper(count - 1, weight.device) for count in weight.shape[1:3]))
+    corner, measured = measurements[:, 1:, 1:], weight[:, 1:, 1:] * taper.sqrt()[..., None]
+    down = (corner - measurements[:, :-1, 1:]) * weight[:, :-1, 1:] * measured
+    across = (corner - measurements[:, 1:, :-1]) * weight[:, 1:, :-1] * measured
+    return normalize(torch.cat([down, across], 1).flatten(1), eps=1e-30)
