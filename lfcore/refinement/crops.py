@@ -1,6 +1,6 @@
 """Picking the crops of the frames that tell most about the PSF, and measuring their noise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from lfcore.geometry.base import Measurement, Preprocessor
+from lfcore.geometry.base import Measurement
 from lfcore.io.images import Frame
 
 # A crop has up to this many lenslets along each side. All crops together have up to the second
@@ -61,7 +61,7 @@ def cut(measurements: Sequence[Measurement], crops: Sequence[Crop]) -> Measureme
     return Measurement(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
 
-def noise_of(frame: Frame, measurement: Measurement, preprocess: Preprocessor) -> Measurement:
+def noise_of(frame: Frame, measurement: Measurement, correct: Callable[[Frame], Measurement]) -> Measurement:
     """Return a sample of the noise in a frame's `measurement`, with the same weights.
 
     The optics draw next to nothing at the sensor's highest frequency in both y and x, so what the
@@ -73,7 +73,7 @@ def noise_of(frame: Frame, measurement: Measurement, preprocess: Preprocessor) -
         noise = ndimage.correlate1d(noise, taps, axis)
     noise *= np.random.default_rng(0).choice(np.float32([-1, 1]), noise.shape)
     # A tenth of it is added, which leaves the frame's offset and its masks as they are.
-    plain, noisy = (preprocess(one)()[0].values for one in (counts, counts + noise / 10))
+    plain, noisy = (correct(one).values for one in (counts, counts + noise / 10))
     sample, light = 10 * (noisy - plain), measurement.values.clamp(min=0)
     usual = (light + light.mean()).sqrt()
     bound = _HOT_MEDIANS * (sample / usual).abs().median() * usual

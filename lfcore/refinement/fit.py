@@ -8,15 +8,18 @@ The residual always comes from the full PSF, so the fit ends where that explains
 derivatives need only be roughly right. Most aberrations just move each view, so theirs are the
 views' slopes times that shift, which takes four projections for all of them together.
 
-The pupil's size, centre and edge and the relay's blur are left to the image of the pupil. A volume
-can mimic them, and a fit here would find less blur than there is.
+The pupil's size, centre and edge are left to the image of the pupil. That also bounds the relay's
+blur, as a rim can be soft for other reasons too. The sensor's distance is not fitted: with the
+pupil's image as it is, another distance only stretches the volume in z.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.optimize import lsq_linear
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
@@ -34,22 +37,33 @@ from .model import CropModel, as_cells, as_planes, derivative
 
 @dataclass(frozen=True)
 class _Unknown:
-    """How far a real microscope's value is `usually` from its start, and the `least` change of it
-    that is more than the fit's own bias."""
+    """One value of the fit.
+
+    On a real microscope it is `usually` so far from its start, and at `most` so far. A change below
+    the `least` may be the fit's own bias.
+    """
 
     usually: float
     least: float
+    most: float = math.inf
 
 
+_BLUR = "relay_blur_lenslets"
 _MAIN_TERM, _HIGHER_TERM = _Unknown(60, 3), _Unknown(20, 4)
 _UNKNOWNS = {
     **{name: _MAIN_TERM if n + abs(m) <= 4 or n == 3 else _HIGHER_TERM for name, (n, m) in ZERNIKE_ORDERS.items()},
-    "axis_x": _Unknown(0.05, 0.01),
-    "axis_y": _Unknown(0.05, 0.01),
+    # The axis shears the volume, and shows only faintly, so other errors must not carry it far.
+    "axis_x": _Unknown(0.04, 0.01, 0.06),
+    "axis_y": _Unknown(0.04, 0.01, 0.06),
     "spherical_nm_per_um": _Unknown(1, 0.5),
-    "sensor_distance": _Unknown(0.05, 0.02),
+    # The unknown is the square of the blur.
+    _BLUR: _Unknown(0.003, 0.001),
 }
 _USUAL = np.array([unknown.usually for unknown in _UNKNOWNS.values()])
+_LEAST, _MOST = np.array([(one.least, one.most) for one in _UNKNOWNS.values()]).T / _USUAL
+# A deconvolution is never quite as sharp as its specimen, which makes the square of the blur seem
+# up to this much smaller than it is.
+_BLUR_BIAS = 0.001
 # A derivative is taken over this share of the usual change.
 _DIFFERENCE = 0.25
 
@@ -57,7 +71,7 @@ _DIFFERENCE = 0.25
 # gets this share of its mean added, so that light can appear where there was none.
 _FIRST_ITERATIONS, _FURTHER_ITERATIONS, _FRESH_SHARE = 20, 12, 0.1
 # The fit ends after so many steps, or once no value moves by this share of its `least` change.
-_MOST_STEPS, _SETTLED = 9, 0.15
+_MOST_STEPS, _SETTLED = 7, 0.2
 # The volume has already taken up part of each error, so steps after the first fall short by about
 # this factor.
 _OVERRELAXATION = 1.5
@@ -68,7 +82,7 @@ _VARIANCE_FLOOR, _OUTLIER_RMS = 0.03, 3
 _BLOCK_LENSLETS = 5
 # A change is kept if it is this many standard errors.
 _STANDARD_ERRORS = 2
-# The derivative by the sensor's distance does without this share of its amplitude.
+# The derivative by the blur does without this share of its amplitude.
 _ROUGH_DERIVATIVE = 0.1
 
 
@@ -87,13 +101,14 @@ class WavefrontFit:
 def fit_wavefront(
     model: CropModel, crops: Measurement, start: Aberrations, on_step: Callable[[float], None]
 ) -> WavefrontFit:
-    """Fit the wavefront, the objective's axis and the sensor's distance to a batch of crops.
+    """Fit the wavefront, the objective's axis and the blur to a batch of crops.
 
     A value stays that of `start` unless the crops clearly ask for another. `on_step` is told the
     share of the work that is done.
     """
     derivatives, change = _Derivatives(model, start), np.zeros(len(_UNKNOWNS))
-    least = np.array([unknown.least for unknown in _UNKNOWNS.values()]) / _USUAL
+    lowest, highest = -_MOST, _MOST.copy()
+    lowest[-1], highest[-1] = -start.relay_blur_lenslets**2 / _USUAL[-1], 0
     volumes: Tensor | None = None
     for step in range(_MOST_STEPS):
         on_step(step / _MOST_STEPS)
@@ -104,12 +119,14 @@ def fit_wavefront(
         deconvolution = RichardsonLucy(operator, crops.values, weights, start=volumes)
         volumes = deconvolution.after(_FURTHER_ITERATIONS if step else _FIRST_ITERATIONS)
         columns = _weighted(crops, operator.forward(volumes), derivatives(operator, volumes))
-        move, errors = _solve(columns, change)
-        change += move * (_OVERRELAXATION if step else 1)
-        if (np.abs(move) < _SETTLED * np.maximum(least, errors)).all():
+        move, errors = _solve(columns, change, (lowest - change, highest - change))
+        change = (change + move * (_OVERRELAXATION if step else 1)).clip(lowest, highest)
+        if (np.abs(move) < _SETTLED * np.maximum(_LEAST, errors)).all():
             break
-    change *= np.abs(change) > np.maximum(least, _STANDARD_ERRORS * errors)
+    change[:-1] *= (np.abs(change) > np.maximum(_LEAST, _STANDARD_ERRORS * errors))[:-1]
+    change[-1] = min(change[-1] + _BLUR_BIAS / _USUAL[-1], 0)
     named = dict(zip(_UNKNOWNS, (errors * _USUAL).tolist(), strict=True))
+    del named[_BLUR]  # Its bias outweighs its noise.
     assert volumes is not None
     return WavefrontFit(_changed(start, change), named, operator.to_zyx(volumes))
 
@@ -122,7 +139,7 @@ class _Derivatives:
     """
 
     def __init__(self, model: CropModel, start: Aberrations) -> None:
-        *by_rays, by_distance = (_changed(start, row) for row in _DIFFERENCE * np.eye(len(_UNKNOWNS)))
+        *by_rays, by_blur = (_changed(start, row) for row in _DIFFERENCE * np.eye(len(_UNKNOWNS)))
         rays = _ray_shifts(model, start)
         fitted = torch.stack([_ray_shifts(model, one) - rays for one in by_rays]) / _DIFFERENCE
         parallax, none = rays[2:], torch.zeros_like(rays[2:])
@@ -130,10 +147,10 @@ class _Derivatives:
         axial = torch.stack([torch.cat([parallax, none]), torch.cat([none, parallax])])
         self._shifts = torch.cat([fitted, lateral, axial]).to(model.device)
         self._depths = torch.tensor(model.optics.depths_um, device=model.device)[:, None, None]
-        # A sensor off the focus moves the light by where it meets its lenslet, so this one is exact.
-        kernel, moved = model.kernel(start), model.kernel(by_distance)
+        # The blur moves no view, so its derivative is taken from the PSF itself.
+        kernel, moved = model.kernel(start), model.kernel(by_blur)
         planes = [(a - b) / _DIFFERENCE for a, b in zip(moved.planes, kernel.planes, strict=True)]
-        self._by_distance = model.operator(replace(kernel, planes=planes), _ROUGH_DERIVATIVE)
+        self._by_blur = model.operator(replace(kernel, planes=planes), _ROUGH_DERIVATIVE)
 
     def __call__(self, operator: ForwardModel, volumes: Tensor) -> Tensor:
         along = [derivative(as_planes(volumes), axis) for axis in (2, 3)]
@@ -141,7 +158,7 @@ class _Derivatives:
         slopes = torch.stack([operator.forward(as_cells(one)) for one in along])
         columns = -torch.einsum("usp,sbyxp->ubyxp", self._shifts, slopes)
         count = len(_UNKNOWNS) - 1
-        return torch.cat([columns[:count], self._by_distance.forward(volumes)[None], columns[count:]])
+        return torch.cat([columns[:count], self._by_blur.forward(volumes)[None], columns[count:]])
 
 
 def _ray_shifts(model: CropModel, aberrations: Aberrations) -> Tensor:
@@ -156,13 +173,11 @@ def _ray_shifts(model: CropModel, aberrations: Aberrations) -> Tensor:
 
 def _changed(start: Aberrations, change: Doubles) -> Aberrations:
     """Return the aberrations after a change of the `_UNKNOWNS`, in units of their usual ones."""
-    values = {
-        name: float(np.clip(getattr(start, name) + amount, *BOUNDS[name]))
-        for name, amount in zip(_UNKNOWNS, change * _USUAL, strict=True)
-    }
-    # The pupil's image keeps the size that was measured.
-    size = start.pupil_size * start.sensor_distance / values["sensor_distance"]
-    return replace(start, **values, pupil_size=float(np.clip(size, *BOUNDS["pupil_size"])))
+    amounts = dict(zip(_UNKNOWNS, change * _USUAL, strict=True))
+    values = {name: getattr(start, name) + amount for name, amount in amounts.items()}
+    if amounts[_BLUR]:
+        values[_BLUR] = max(start.relay_blur_lenslets**2 + amounts[_BLUR], 0) ** 0.5
+    return replace(start, **{k: float(np.clip(v, *BOUNDS[k])) for k, v in values.items()})
 
 
 def _weighted(crops: Measurement, prediction: Tensor, derivatives: Tensor) -> Tensor:
@@ -183,10 +198,10 @@ def _weighted(crops: Measurement, prediction: Tensor, derivatives: Tensor) -> Te
     return columns.mul_((_OUTLIER_RMS / columns[-1].abs()).clamp(max=1).sqrt())
 
 
-def _solve(columns: Tensor, change: Doubles) -> tuple[Doubles, Doubles]:
+def _solve(columns: Tensor, change: Doubles, bounds: tuple[Doubles, Doubles]) -> tuple[Doubles, Doubles]:
     """Return the Gauss-Newton step of the unknowns from their `change`, and their standard errors.
 
-    What a real frame leaves over is no white noise. So the data count for as much as the scatter
+    The step stays within the lower and upper `bounds`. What a real frame leaves over is no white noise. So the data count for as much as the scatter
     between blocks of lenslets says, against the usual size of each unknown.
     """
     flat, count = columns.flatten(1), len(change)
@@ -200,8 +215,12 @@ def _solve(columns: Tensor, change: Doubles) -> tuple[Doubles, Doubles]:
     inflation = np.square(moves).sum(1) / inverse.diagonal().clip(1e-30)
     typical = max(float(np.median(inflation[:count])), 1)
 
-    prior = np.pad(np.ones(count), (0, len(gradient) - count))
-    covariance = np.linalg.pinv(normal / typical + np.diag(prior), hermitian=True)
-    move = covariance @ (gradient / typical - np.pad(change, (0, len(gradient) - count)))
+    gauges = 0, len(gradient) - count
+    prior = np.pad(np.ones(count), gauges, constant_values=1e-6)
+    covariance = np.linalg.inv(precision := normal / typical + np.diag(prior))
+    root = np.linalg.cholesky(precision).T
+    free = covariance @ (gradient / typical - np.pad(change, gauges))
+    low, high = (np.pad(b + s * 1e-9, gauges, constant_values=s * np.inf) for b, s in zip(bounds, (-1, 1), strict=True))
+    move = lsq_linear(root, root @ free, (low, high), method="bvls").x
     variances = covariance.diagonal() * np.maximum(inflation / typical, 1)
     return move[:count], np.sqrt(variances[:count]).clip(max=1)

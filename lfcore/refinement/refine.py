@@ -14,8 +14,9 @@ from lfcore.calibration.scope import Scope, as_scope
 from lfcore.calibration.white_fit import MOST_MISFIT, fit_cell
 from lfcore.common.devices import choose_device
 from lfcore.common.errors import InputError, check_range
-from lfcore.geometry.base import Measurement
+from lfcore.geometry.base import Health, Measurement
 from lfcore.geometry.lenslet.geometry import LensletGeometry
+from lfcore.io.images import Frame
 from lfcore.optics.aberrations import BOUNDS, Aberrations
 from lfcore.optics.psf import view_rays
 from lfcore.reconstruction.depth_survey import suggest_depths
@@ -37,6 +38,8 @@ Reporter = Callable[[float, str], None]
 _STAGE_STEPS_UM = 0.01, 1000
 # Frames that leave the coma less certain than this, in nm, have too little structure.
 _MOST_COMA_ERROR_NM = 15
+# Of more views than this, every other is used. The optics then draw little detail between them.
+_MOST_VIEWS = 140
 _SWEEP_ITERATIONS = 30
 # A depth scale is changed if the sweep misses it by this many standard errors.
 _STANDARD_ERRORS = 2
@@ -94,7 +97,12 @@ class _Run:
         in_focus = replace(scope, optics=replace(scope.optics, z_min_um=0, z_max_um=0))
         geometry = LensletGeometry(in_focus, VOXELS, device)
         height, width = excerpt.frames[0].shape
-        self._preprocess, self._kept = geometry.preprocessor((height, width)), geometry.kernel.lit
+        self._correct, self._kept = geometry.preprocessor((height, width)), geometry.kernel.lit
+        self._used = torch.ones(int(self._kept.sum()), dtype=torch.bool)
+        if len(self._used) > _MOST_VIEWS:
+            places = torch.arange(len(self._kept))
+            checkers = (places[:, None] + places) % 2 == 0
+            self._kept, self._used = self._kept & checkers, checkers[self._kept]
 
     def refine(self, stage_step_um: float | None) -> Refinement:
         before = self._before
@@ -118,9 +126,8 @@ class _Run:
         if max(fit.errors["coma_x_nm"], fit.errors["coma_y_nm"]) > _MOST_COMA_ERROR_NM:
             return Refinement(before, before, False, _TOO_LITTLE, depths_um=depths_um)
         fitted, errors = fit.aberrations, self._errors | fit.errors
-        if fitted.sensor_distance != self._start.sensor_distance:
-            # A sensor off the focus softens the pupil's edge, which had all gone to the blur.
-            fitted, _ = self._with_pupil(fitted)
+        if fitted.relay_blur_lenslets != self._start.relay_blur_lenslets:
+            errors.pop("relay_blur_lenslets", None)
 
         self._report(0.75, "Predicting hidden pixels")
         old = self._misses(model, batch, before.aberrations)
@@ -133,7 +140,7 @@ class _Run:
         self._report(0.85, "Measuring the beads and the noise")
         beads = _bead_table(model, fit.volumes) and self._beads(batch, depths_um, fitted)
         noise = {
-            index: noise_of(self._frames[index], self._measurements[index], self._preprocess)
+            index: noise_of(self._frames[index], self._measurements[index], lambda one: self._examine(one)[0])
             for index in {crop.index for crop in crops}
         }
         floor = held_out.powers(torch.cat([cut([noise[c.index]], [c._replace(index=0)]).values for c in crops]))
@@ -157,13 +164,18 @@ class _Run:
         fit = fit_cell(self._before.optics, self._excerpt.pupil, known, centre=True)
         return (known, {}) if fit.misfit > MOST_MISFIT else (fit.aberrations, fit.errors)
 
+    def _examine(self, frame: Frame) -> tuple[Measurement, Health]:
+        """Correct a frame, and return the views that are used, and its health."""
+        (values, weight), health = self._correct(frame)()
+        return Measurement(values[..., self._used], weight[..., self._used]), health
+
     def _measure(self) -> str:
         """Correct the frames, and keep those that are fit for use. If none is, return why."""
         # Without a white frame, a pupil that is off its place is what the fit is for.
         unfit = (DARK, LEVELS) if self._scope.white is None else (DARK, LEVELS, CALIBRATION)
         self._frames, self._measurements, self._indices, problem = [], [], [], ""
         for index, frame in zip(self._excerpt.indices, self._excerpt.frames, strict=True):
-            measurement, health = self._preprocess(frame)()
+            measurement, health = self._examine(frame)
             health.check_grid()
             if (verdict := judge(health)).cause in unfit:
                 problem = f'{_KEPT}the frames\' verdict is "{verdict.state}". {verdict.remedy}'
