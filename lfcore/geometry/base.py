@@ -74,6 +74,54 @@ PendingFrame = Callable[[], tuple[Measurement, Health]]
 Preprocessor = Callable[[Frame], PendingFrame]
 
 
+class EpipolarViews(NamedTuple):
+    """A row and a column of views through the pupil's centre, which show depth as a slope.
+
+    `mixing` is (2, all views, U): the weights that merge a measurement's views into the U of the
+    row, and into the U of the column. `white` is the light that a uniform specimen gives each of
+    all views. A plane appears moved along the row or column by `shifts` + `slopes`·parallax view
+    pixels, where both are (U,) and the parallax is that of the outermost ray.
+    """
+
+    mixing: Tensor
+    white: Tensor
+    shifts: Tensor
+    slopes: Tensor
+    # Rearranges a measurement as (batch, all views, rows, columns).
+    to_views: Callable[[Tensor], Tensor]
+
+
+class WideModel(NamedTuple):
+    """A rough forward model, whose planes need not be the scope's own or evenly spaced.
+
+    `plane_index` holds the number of each voxel's plane, in a shape that broadcasts against a
+    volume. The `operator` has the geometry's own measurements.
+    """
+
+    operator: ForwardModel
+    plane_index: Tensor
+
+
+class OtherDepths(Protocol):
+    """What a geometry knows of any depth, and not only of its scope's planes."""
+
+    @property
+    def parallax_per_um(self) -> float:
+        """The view pixels by which the outermost ray moves for each micrometre of defocus."""
+
+    @property
+    def farthest_um(self) -> float:
+        """The greatest distance from the native focal plane at which a plane may lie."""
+
+    def epipolar_views(self) -> EpipolarViews:
+        """Return the views from which the depths of a frame's structure can be read."""
+
+    def wide_model(
+        self, depths_um: Sequence[float], view_shape: tuple[int, int], memory_bytes: int
+    ) -> WideModel:
+        """Build a model with planes at these ascending depths, for views of (rows, columns)."""
+
+
 class Geometry(Protocol):
     """One scope as the pipeline and training see it: its preprocessing, checks and forward model.
 
@@ -86,6 +134,10 @@ class Geometry(Protocol):
     voxels: int
     device: torch.device
     depths_um: Sequence[float]
+
+    @property
+    def other_depths(self) -> OtherDepths | None:
+        """Its optics at any depth, or None if it knows the PSF in its own planes alone."""
 
     def voxel_size_um(self, voxels: int) -> tuple[float, float, float]:
         """Return the (z, y, x) size of a voxel, with this many of them across a view pixel."""

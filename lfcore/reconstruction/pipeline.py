@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lfcore.calibration.derived_scopes import with_planes
 from lfcore.calibration.scope import Scope, as_scope
 from lfcore.common import choices
 from lfcore.common.devices import choose_device
@@ -57,9 +58,12 @@ class Result:
 class Reconstructor:
     """A reconstructor sets up once for a scope and a frame size, then turns frames into volumes.
 
-    `iterations` is for `rld`, and `model` for `tcd`. `memory_bytes` bounds the operator's matrices.
-    Volumes are ZYX, and a voxel's value is its light, in the camera's counts. A volume depends on
-    its own frame and the scope, and on no other frame.
+    `iterations` is for `rld`, and `model` for `tcd`. `z` is (min, max) or (min, max, step) in µm,
+    for other planes than the scope's. `memory_bytes` bounds the operator's matrices.
+
+    Volumes are ZYX, and a voxel's value is its light, in the camera's counts. Light from beyond
+    their z range is left out. A volume depends on its own frame and the scope, and on no other
+    frame.
 
     While `refuse_wrong_grid` is on, it is an InputError if the lenslets of a batch's first frame
     are clearly not where the scope has them. The setting turns itself off once a frame has shown
@@ -72,6 +76,7 @@ class Reconstructor:
         frame_shape: tuple[int, int],
         *,
         method: str = "tcd",
+        z: Sequence[float] | None = None,
         iterations: int | None = None,
         voxels_per_lenslet: int = choices.VOXELS_PER_LENSLET,
         model: str | Path | None = None,
@@ -83,9 +88,15 @@ class Reconstructor:
         progress: bool = False,
     ) -> None:
         _check_options(method, iterations, voxels_per_lenslet, model)
+        if isinstance(z, str):
+            raise InputError(
+                f"z is {z!r}, but a Reconstructor has no frames to find a range in; give "
+                "(min, max), such as `suggest_depths` returns"
+            )
         self.flagged, self.percentile = flagged, percentile
         self.refuse_wrong_grid = refuse_wrong_grid
-        self._scope, self.frame_shape = as_scope(scope), (frame_shape[0], frame_shape[1])
+        self._scope = with_planes(as_scope(scope), z)
+        self.frame_shape = frame_shape[0], frame_shape[1]
         self.device = choose_device(device)
         self._method_name, self._voxels = method, voxels_per_lenslet
         self._memory_bytes, self._progress = memory_bytes, progress

@@ -1,6 +1,7 @@
 """Running a method on a device: within its memory, and as a CUDA graph where that is possible."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
@@ -12,6 +13,7 @@ from lfcore.common.gpu_memory import is_gpu_full
 from lfcore.geometry.base import Geometry, Measurement
 from lfcore.operators.base import MAX_MEMORY_BYTES, MEMORY_BYTES, ForwardModel
 
+from .beyond_range import BeyondRange
 from .method import Iterations, Method, Solution, Solve
 from .weights import PixelWeights
 
@@ -28,7 +30,8 @@ class Solver:
     """A solver holds a method and its forward model, and solves measurements of one size.
 
     `view_shape` is the (rows, columns) of their views, and `voxels` the number that the user wants
-    across a view pixel. `memory_bytes` bounds the operator's matrices. No frame affects another.
+    across a view pixel. `memory_bytes` bounds the operator's matrices. The method is given each
+    measurement less its light from beyond the z range. No frame affects another.
     """
 
     operator: ForwardModel
@@ -48,6 +51,7 @@ class Solver:
         self._short_of_memory = False
         self._replay = GraphReplay[list[Solution]]() if geometry.device.type == "cuda" else None
         self._iterations: Iterations | None = None
+        self._beyond: BeyondRange | None = None
         self._within_memory(lambda _: None)
 
     def serves(self, method: Method) -> bool:
@@ -65,16 +69,25 @@ class Solver:
         """Solve the frames as one batch. The next call may overwrite the solutions' tensors."""
 
         def solve_all(solve: Solve) -> list[Solution]:
-            if self._short_of_memory:
-                return [solution for one in frames for solution in self._directly(solve, *one)]
-            values, weights = zip(*frames, strict=True)
-            shared = all(weight is weights[0] for weight in weights)
-            batch = torch.cat(values), weights[0] if shared else torch.cat(weights)
-            if self._replay is None or not self.method.replayable:
-                return self._directly(solve, *batch)
-            return self._replayed(self._replay, solve, *batch)
+            if self._beyond is None:
+                return self._as_batch(solve, frames)
+            within, shares = zip(*map(self._beyond.remove, frames), strict=True)
+            return [
+                replace(one, diagnostics=replace(one.diagnostics, beyond_share=share))
+                for one, share in zip(self._as_batch(solve, within), shares, strict=True)
+            ]
 
         return self._within_memory(solve_all)
+
+    def _as_batch(self, solve: Solve, frames: Sequence[Measurement]) -> list[Solution]:
+        if self._short_of_memory:
+            return [solution for one in frames for solution in self._directly(solve, *one)]
+        values, weights = zip(*frames, strict=True)
+        shared = all(weight is weights[0] for weight in weights)
+        batch = torch.cat(values), weights[0] if shared else torch.cat(weights)
+        if self._replay is None or not self.method.replayable:
+            return self._directly(solve, *batch)
+        return self._replayed(self._replay, solve, *batch)
 
     def _replayed(
         self, replay: GraphReplay[list[Solution]], solve: Solve, values: Tensor, weight: Tensor
@@ -127,7 +140,7 @@ class Solver:
                     ) from error
             # Only out here has the error let go of the tensors that were in use.
             self._prepared, self._weights, self._short_of_memory = None, None, True
-            self._replay = None
+            self._replay = self._beyond = None
             vars(self).pop("operator", None)
             torch.cuda.empty_cache()
 
@@ -140,6 +153,8 @@ class Solver:
                 smoothed=self.method.smoothed_operator,
                 memory_bytes=self._memory_bytes,
             )
+        if self._beyond is None and (other_depths := self._geometry.other_depths):
+            self._beyond = BeyondRange(other_depths, self.operator, self._memory_bytes)
         self._prepared = self.method.prepare(self.operator)
         return self._prepared
 

@@ -106,7 +106,7 @@ class ToyOperator:
 class ToyGeometry:
     """It takes only the camera's levels from its scope."""
 
-    depths_um = DEPTHS_UM
+    depths_um, other_depths = DEPTHS_UM, None
 
     def __init__(self, scope, voxels, device, *, progress=False):
         assert voxels == _BLOCK

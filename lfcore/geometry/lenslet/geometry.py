@@ -14,6 +14,7 @@ from lfcore.operators.lenslet.selection import lenslet_operator
 
 from ..base import Preprocessor
 from .correction import FrameCorrector
+from .other_depths import LensletOtherDepths
 
 
 class LensletGeometry:
@@ -34,6 +35,11 @@ class LensletGeometry:
     def kernel(self) -> Kernel:
         """The scope's PSF on the geometry's own grid of voxels."""
         return self._kernel_at(self.voxels)
+
+    @property
+    def other_depths(self) -> LensletOtherDepths:
+        """The optics at any depth. That PSF is computed, even if the scope's own is from a file."""
+        return LensletOtherDepths(self.kernel, self.device)
 
     def voxel_size_um(self, voxels: int) -> tuple[float, float, float]:
         """Return the (z, y, x) size of a voxel, with this many of them across a lenslet."""
