@@ -16,7 +16,7 @@ _MIN_PLANES = 8
 # The draft model's time, as a share of the shipped model's.
 _DRAFT_COST = 0.45
 # The time with a symmetric PSF, as a share of that with one that has no symmetry.
-_SYMMETRIC_COST = 0.6
+_SYMMETRIC_COST = 0.7
 # A finer level must fit in this share of the allowed time, and one that was too slow before in a
 # smaller share, so that the choice does not flip back and forth.
 _FINER_SHARE, _RETRIED_SHARE = 0.92, 0.85
@@ -98,6 +98,10 @@ class AutomaticDetail:
             return False
         self.restricted = True
         return True
+
+    def use_whole_psf(self) -> None:
+        """Give no level a symmetric PSF from now on. Call it when one does not fit a frame."""
+        self._start([replace(level, symmetric=False) for level in self._costs])
 
     def add_timing(self, seconds: float, allowed_s: float) -> None:
         """Note that a volume at the present level took `seconds`, and choose the level anew.

@@ -19,7 +19,7 @@ from lfcore.common.preloading import preload_torch
 from lfcore.common.progress import cancel_when
 from lfcore.io.images import Channel
 from lfcore.io.volumes.volume import Floats, Volume
-from lfcore.reconstruction.quality.verdict import PreviewVerdict, Verdict
+from lfcore.reconstruction.quality.verdict import CALIBRATION, PSF, PreviewVerdict, Verdict
 
 from .detail import AutomaticDetail, Detail
 
@@ -260,6 +260,11 @@ class ReconstructorCache:
                     raise
         max_voxels = MAX_VOXELS_SHOWN if settings.voxels is None else None
         result = reconstructor.reconstruct(request, max_voxels)
+        cause = result.verdict and result.verdict.cause
+        if automatic.level.symmetric and cause in (PSF, CALIBRATION):
+            # What the PSF has lost may be to blame, and not the microscope.
+            automatic.use_whole_psf()
+            return self.at_preview_detail(request, frames_per_second, hold_detail=hold_detail)
         if result.verdict is not None and automatic.level != settings.full_detail:
             result = replace(result, verdict=PreviewVerdict.of(result.verdict))
         if not (hold_detail and automatic.settled):
