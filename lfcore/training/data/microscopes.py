@@ -20,9 +20,10 @@ from lfcore.geometry.lenslet.geometry import LensletGeometry
 from lfcore.lenslets.resample import split_cells
 from lfcore.operators.lenslet.cells import LensletOperator, batch_first
 from lfcore.operators.lenslet.kernel import Kernel, checked_radius
-from lfcore.operators.lenslet.symmetric import SymmetricOperator
+from lfcore.operators.lenslet.selection import lenslet_operator
 from lfcore.operators.lenslet.tiling import Tiles
-from lfcore.optics.aberrations import Aberrations
+from lfcore.optics.aberrations import ZERNIKE_ORDERS, Aberrations
+from lfcore.optics.given_psf import GivenPsf
 from lfcore.optics.parameters import Optics
 from lfcore.preprocessing.flat_field import flat_field_gains
 from lfcore.reconstruction.weights import PixelWeights
@@ -65,6 +66,8 @@ _MARGIN_LENSLETS = 3
 _ALWAYS_FINER, _MAX_FINER, _MAX_COUPLINGS = 4, 6, 1_000_000
 # The operator that makes frames is built again and again, and may take this much.
 _MAX_OPERATOR_BYTES = 6 * 2**30
+# Without symmetry, an operator takes up to about this many times the memory.
+_ASYMMETRIC_BYTES_FACTOR = 2
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,9 @@ class FlawSettings:
     spherical_waves: float = 1.0
     pupil_edge_loss: float = 0.7
     relay_blur_px: float = 0.9
+    # The rms of each of the `_ASYMMETRIC_TERMS`, and the pupil's shift along x and y in its radii.
+    asymmetric_waves: float = 0.08
+    pupil_shift: float = 0.06
     # The σ of the grid's misplacement in half pixels: at the frame's edge by stretching, and by a
     # shift.
     grid_stretch: float = 0.2
@@ -104,6 +110,8 @@ class FlawSettings:
 
 
 _FLAWS = FlawSettings()
+# The Zernike terms of astigmatism, coma and trefoil.
+_ASYMMETRIC_TERMS = [name for name, (n, _) in ZERNIKE_ORDERS.items() if n <= 3]
 
 
 @dataclass(frozen=True)
@@ -164,7 +172,7 @@ class ScopeMicroscopes:
 
     All these microscopes share the forward model `operator`, which the `geometry` builds for square
     frames of `side` view pixels. Their truths have `truth_voxels` across a view pixel, by default
-    as many as the geometry has.
+    as many as the geometry has. The flaws are added to any aberrations that the scope has.
     """
 
     def __init__(self, geometry: Geometry, side: int, truth_voxels: int | None = None) -> None:
@@ -209,7 +217,7 @@ class RandomMicroscopes:
         kernel = Kernel.compute(optics, round(optics.pitch_px), voxels)
         side = patch_side(optics.planes, voxels)
         lenslets = side, side + int(rng.integers(-1, 2))
-        operator = SymmetricOperator(kernel, lenslets, device=self.device)
+        operator = lenslet_operator(kernel, lenslets, device=self.device)
         split = optics.planes <= _MAX_PLANES_TO_SPLIT and rng.random() < _SPLIT_PLANES_CHANCE
         return _with_flaws(operator, kernel, flaws, rng, voxels, sheets=2 if split else 1)
 
@@ -271,32 +279,40 @@ def _with_flaws(
     affordable = (2 * truth_voxels * pixels) ** 2 * optics.planes * sheets < _MAX_COUPLINGS
     finer = 2 if truth_voxels <= (_MAX_FINER if affordable else _ALWAYS_FINER) else 1
     lenslets = operator.lenslets[0] + _MARGIN_LENSLETS, operator.lenslets[1] + _MARGIN_LENSLETS
-    deeper = round(flaws * rng.uniform(0, _FLAWS.extra_depth) * optics.planes)
-    *errors, spherical, pupil_edge = (flaws * rng.uniform(-1, 1, 6)).tolist()
+    # A user's own PSF stays exact, and has no planes beyond its own.
+    optical = 0 if given else flaws
+    deeper = round(optical * rng.uniform(0, _FLAWS.extra_depth) * optics.planes)
+    wavelength_nm, symmetric = _symmetric_flaws(kernel, optical, rng)
+    # With a generator of their own, the number of these flaws has no effect on later draws.
+    lopsided = _asymmetric_flaws(symmetric, optics, optical, *rng.spawn(1))
 
-    # Where the model is near the limits, the extra planes go first, and then the finer voxels.
-    true_optics, extra_planes, voxels = optics, 0, truth_voxels
-    for extra, factor in ((deeper, finer), (0, finer), (0, 1)):
+    # Where the model is near the limits, the asymmetric flaws go first, then the extra planes, then
+    # the finer voxels, and last the other flaws of the optics.
+    true_optics, aberrations, extra_planes, voxels = optics, kernel.aberrations, 0, truth_voxels
+    for tried, extra, factor in (
+        (lopsided, deeper, finer),
+        (symmetric, deeper, finer),
+        (symmetric, 0, finer),
+        (symmetric, 0, 1),
+    ):
         with suppress(InputError):
-            flawed = optics if given else _flawed_optics(optics, flaws, errors, extra, sheets)
-            if _is_affordable(flawed, pixels, factor * truth_voxels, lenslets):
-                true_optics, extra_planes = flawed, 0 if given else extra
+            flawed = replace(_with_more_planes(optics, extra, sheets), wavelength_nm=wavelength_nm)
+            if _is_affordable(flawed, tried, given, pixels, factor * truth_voxels, lenslets):
+                true_optics, aberrations, extra_planes = flawed, tried, extra
                 voxels = factor * truth_voxels
                 break
     if given is None:
-        transmission = 1 - _FLAWS.pupil_edge_loss * abs(pupil_edge)
-        spherical_nm = _FLAWS.spherical_waves * spherical * optics.wavelength_nm / 180**0.5
-        aberration = Aberrations(spherical_nm=spherical_nm, edge_transmission=transmission)
-        true_kernel = Kernel.compute(true_optics, pixels, voxels, aberration)
+        true_kernel = Kernel.compute(true_optics, pixels, voxels, aberrations)
     else:
         true_kernel = Kernel.from_given(given, optics, pixels, voxels)
-    true_operator = SymmetricOperator(
+    true_operator = lenslet_operator(
         true_kernel,
         lenslets,
         kept=torch.ones_like(true_kernel.lit),
         device=operator.device,
         memory_bytes=_MAX_OPERATOR_BYTES,
-        packed=False,
+        # Without symmetry, packing halves the time and the memory. Frames change by under 0.1%.
+        packed=not true_kernel.symmetric,
     )
 
     canvas = canvas_for(true_optics, true_operator.period, voxels, rng)
@@ -316,41 +332,65 @@ def _with_flaws(
     return LensletMicroscope(operator, model_white, true_operator, true_white, grid, flaws)
 
 
-def _flawed_optics(
-    optics: Optics, flaws: float, errors: list[float], extra_planes: int, sheets: int
-) -> Optics:
-    """Return the optics with flaws, as the simulated microscope really has them.
-
-    The four random `errors`, within ±`flaws`, are those of the aperture, the wavelength, the
-    sensor's distance and the fill factor. The result has `extra_planes` more at each end, and each
-    plane is then split into `sheets` thinner ones.
-    """
-    aperture, wavelength, distance, fill = errors
-    beyond_um = (extra_planes + 0.5 - 0.5 / sheets) * optics.z_step_um
+def _symmetric_flaws(
+    kernel: Kernel, flaws: float, rng: np.random.Generator
+) -> tuple[float, Aberrations]:
+    """Return a wrong wavelength in nm, and the kernel's aberrations with symmetric flaws added."""
+    own, typed_nm = kernel.aberrations, kernel.optics.wavelength_nm
+    aperture, wavelength, distance, fill, spherical, edge = (flaws * rng.uniform(-1, 1, 6)).tolist()
     aperture_share = 1 - _FLAWS.aperture_loss * flaws + _FLAWS.aperture * aperture
+    flawed = replace(
+        own,
+        pupil_size=own.pupil_size * aperture_share,
+        sensor_distance=own.sensor_distance * (1 + _FLAWS.sensor_distance * distance),
+        lenslet_fill=own.lenslet_fill * (1 - _FLAWS.fill_factor_loss * abs(fill)),
+        spherical_nm=own.spherical_nm + _FLAWS.spherical_waves * spherical * typed_nm / 180**0.5,
+        edge_transmission=own.edge_transmission * (1 - _FLAWS.pupil_edge_loss * abs(edge)),
+    )
+    return typed_nm * (1 + _FLAWS.wavelength * wavelength), flawed
+
+
+def _asymmetric_flaws(
+    own: Aberrations, optics: Optics, flaws: float, rng: np.random.Generator
+) -> Aberrations:
+    """Return the aberrations with random astigmatism, coma, trefoil and a shifted pupil added.
+
+    The objective's axis stays where it is, so each pixel still sees the angle that the model gives
+    it. Moving the axis would shear the volume, which no method could know from a frame.
+    """
+    bounds = dict.fromkeys(_ASYMMETRIC_TERMS, _FLAWS.asymmetric_waves * optics.wavelength_nm)
+    bounds |= dict.fromkeys(("pupil_x", "pupil_y"), _FLAWS.pupil_shift)
+    errors = {name: flaws * rng.uniform(-bound, bound) for name, bound in bounds.items()}
+    return replace(own, **{name: getattr(own, name) + error for name, error in errors.items()})
+
+
+def _with_more_planes(optics: Optics, extra_planes: int, sheets: int) -> Optics:
+    """Return the optics with `extra_planes` more at each end, each plane split into `sheets`."""
+    beyond_um = (extra_planes + 0.5 - 0.5 / sheets) * optics.z_step_um
     return replace(
         optics,
-        numerical_aperture=min(
-            optics.numerical_aperture * aperture_share,
-            (optics.numerical_aperture + optics.medium_index) / 2,
-        ),
-        wavelength_nm=optics.wavelength_nm * (1 + _FLAWS.wavelength * wavelength),
-        sensor_distance_um=optics.sensor_gap_um * (1 + _FLAWS.sensor_distance * distance),
-        lenslet_fill_factor=optics.lenslet_fill_factor - _FLAWS.fill_factor_loss * abs(fill),
         z_min_um=optics.z_min_um - beyond_um,
         z_max_um=optics.depths_um[-1] + beyond_um,
         z_step_um=optics.z_step_um / sheets,
     )
 
 
-def _is_affordable(optics: Optics, pixels: int, voxels: int, lenslets: tuple[int, int]) -> bool:
+def _is_affordable(
+    optics: Optics,
+    aberrations: Aberrations,
+    given: GivenPsf | None,
+    pixels: int,
+    voxels: int,
+    lenslets: tuple[int, int],
+) -> bool:
     """Return whether these optics' operator stays within `_MAX_OPERATOR_BYTES`.
 
     Raise `InputError` if the PSF itself would be too large.
     """
-    radius = checked_radius(optics, pixels, voxels)
+    radius = checked_radius(optics, pixels, voxels, aberrations)
     tiles = Tiles.whole((lenslets[0] + radius, lenslets[1] + radius))
-    return tiles.nbytes(pixels**2, optics.planes * voxels**2) <= _MAX_OPERATOR_BYTES
+    factor = 1 if (given or aberrations).symmetric else _ASYMMETRIC_BYTES_FACTOR
+    return factor * tiles.nbytes(pixels**2, optics.planes * voxels**2) <= _MAX_OPERATOR_BYTES
 
 
 def _misregistered(images: Tensor, flaws: float, rng: np.random.Generator) -> Tensor:

@@ -90,7 +90,8 @@ class PairSamples:
             )
         # Rectified frames have been rescaled, so the camera's levels no longer hold.
         optics = replace(scope.optics, dark_level=None, saturation_level=None)
-        self._scope = replace(Scope.rectified(optics, scope.pixels), psf=scope.psf)
+        rectified = Scope.rectified(optics, scope.pixels)
+        self._scope = replace(rectified, psf=scope.psf, aberrations=scope.aberrations)
         self._geometry = LensletGeometry(self._scope, voxels, device, progress=progress)
         self._operator, self._truth_voxels = (
             self._geometry.forward_model((side, side)),

@@ -9,6 +9,7 @@ import pytest
 import tifffile
 import torch
 
+from lfcore.optics.aberrations import Aberrations
 from lfcore.training.data.pairs import PairFiles, PairSamples
 from plenoscope import InputError, Scope, train
 from tests.support.microscopes import TINY, TINY_PIXELS
@@ -34,6 +35,16 @@ def test_pairs_are_scaled_to_their_light_and_turned_the_right_way(pair_folder, m
         both = operator.forward(operator.from_zyx(sample.truth)), sample.measurement
         again, frame = (operator.to_views(one)[..., 3:-3, 3:-3] for one in both)
         assert (again - frame).norm() < 0.1 * frame.norm()
+
+
+def test_pairs_keep_a_refined_scopes_aberrations(pair_folder):
+    aberrations = Aberrations(coma_x_nm=20, depth_scale=1.05)
+    scope = replace(Scope.rectified(TINY, TINY_PIXELS), aberrations=aberrations)
+    files, device = PairFiles(pair_folder, TINY_PIXELS), torch.device("cpu")
+    pairs = PairSamples(files, scope, device, side=10, voxels=4, truth_voxels=4)
+    operator, _ = pairs.draw(np.random.default_rng(0), 1, held_out=False)
+    assert operator.symmetry is None
+    assert operator.sampling.parallax_per_um == pytest.approx(1.05 * TINY.parallax_lenslets_per_um)
 
 
 @pytest.mark.parametrize(
