@@ -32,7 +32,18 @@ from . import (
 from .options import add_device
 
 # The commands that take --overwrite, in the order of the help, and those that take --device.
-_WRITERS = calibrate, refine, reconstruct, simulate, train, finetune, evaluate, decode, upsample, depth
+_WRITERS = (
+    calibrate,
+    refine,
+    reconstruct,
+    simulate,
+    train,
+    finetune,
+    evaluate,
+    decode,
+    upsample,
+    depth,
+)
 _ON_A_DEVICE = refine, reconstruct, train, finetune, evaluate, decode, upsample, depth
 
 

@@ -18,7 +18,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the frames are one specimen, moved in z by this much each time; fixes the depth scale",
     )
     parser.add_argument(
-        "--figure", type=Path, metavar="F.png", help="default: the new scope's name, with .png added"
+        "--figure",
+        type=Path,
+        metavar="F.png",
+        help="default: the new scope's name, with .png added",
     )
 
 

@@ -133,11 +133,11 @@ class Scope:
         if self.psf is not None:
             arrays |= {f"psf {i}": plane for i, plane in enumerate(self.psf.planes)}
             settings["psf_pixels"] = self.psf.pixels
-        # Version 2 adds the aberrations. A scope without any keeps the bytes of version 1, by whose
-        # checksum unfinished jobs know it.
-        file_format = replace(_FORMAT, version=1)
+        # Version 2 adds the aberrations, and a PSF with no symmetry. Any other scope keeps the bytes
+        # of version 1, by whose checksum unfinished jobs know it.
+        plain = self.aberrations == IDEAL and (self.psf is None or self.psf.symmetric)
+        file_format = replace(_FORMAT, version=1) if plain else _FORMAT
         if self.aberrations != IDEAL:
-            file_format = _FORMAT
             settings["aberrations"] = {k: float(v) for k, v in asdict(self.aberrations).items()}
         return file_format.encode({k: v for k, v in arrays.items() if v is not None}, settings)
 

@@ -94,6 +94,15 @@ class Aberrations:
         """Whether the optics keep their rotational symmetry about the centre of the grid."""
         return self == self.symmetric_part()
 
+    def changed(self, **values: float) -> Self:
+        """Return the aberrations with these values, each held within its `BOUNDS`."""
+        bounded = {k: float(min(max(v, BOUNDS[k][0]), BOUNDS[k][1])) for k, v in values.items()}
+        return replace(self, **bounded)
+
+    def scaled(self, **factors: float) -> Self:
+        """Return the aberrations with the named values multiplied by these factors."""
+        return self.changed(**{name: getattr(self, name) * by for name, by in factors.items()})
+
     def symmetric_part(self) -> Self:
         """Return the aberrations without those that break the rotational symmetry."""
         return replace(self, **dict.fromkeys(_ASYMMETRIC, 0.0))

@@ -46,22 +46,29 @@ def pick_crops(measurements: Sequence[Measurement], kept: Tensor) -> list[Crop]:
     scores = scores.where(scores > _STANDARD_ERRORS * squares.sqrt(), 0)
     least = _LEAST_DETAIL_SHARE * float(scores.max())
     crops: list[Crop] = []
-    while len(crops) < min(_MOST_LENSLETS // (rows * columns), _MOST_CROPS) and scores.max() > least:
+    while (
+        len(crops) < min(_MOST_LENSLETS // (rows * columns), _MOST_CROPS) and scores.max() > least
+    ):
         index, top, left = map(int, np.unravel_index(int(scores.argmax()), scores.shape))
         crops.append(Crop(index, slice(top, top + rows), slice(left, left + columns)))
-        scores[index, max(top - rows + 1, 0) : top + rows, max(left - columns + 1, 0) : left + columns] = 0
+        scores[
+            index, max(top - rows + 1, 0) : top + rows, max(left - columns + 1, 0) : left + columns
+        ] = 0
     return crops
 
 
 def cut(measurements: Sequence[Measurement], crops: Sequence[Crop]) -> Measurement:
     """Return the crops of the frames' measurements as one batch."""
     parts = [
-        [tensor[:, crop.rows, crop.columns] for tensor in measurements[crop.index]] for crop in crops
+        [tensor[:, crop.rows, crop.columns] for tensor in measurements[crop.index]]
+        for crop in crops
     ]
     return Measurement(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
 
-def noise_of(frame: Frame, measurement: Measurement, correct: Callable[[Frame], Measurement]) -> Measurement:
+def noise_of(
+    frame: Frame, measurement: Measurement, correct: Callable[[Frame], Measurement]
+) -> Measurement:
     """Return a sample of the noise in a frame's `measurement`, with the same weights.
 
     The optics draw next to nothing at the sensor's highest frequency in both y and x, so what the
@@ -91,7 +98,9 @@ def _detail(measurement: Measurement, kept: Tensor) -> Tensor:
     total, lag = torch.zeros_like(light), _NOISE_REACH_PX
     for axis in (0, 1):
         count = values.shape[axis] - 1
-        slope = values.diff(dim=axis) * weight.narrow(axis, 0, count) * weight.narrow(axis, 1, count)
+        slope = (
+            values.diff(dim=axis) * weight.narrow(axis, 0, count) * weight.narrow(axis, 1, count)
+        )
         shared = (slope[:, :, lag:] * slope[:, :, :-lag]).sum((2, 3))
         shared += (slope[..., lag:] * slope[..., :-lag]).sum((2, 3))
         shared /= light.narrow(axis, 0, count) + light.narrow(axis, 1, count) + light.mean() + 1e-30

@@ -26,7 +26,7 @@ from torch.nn.functional import avg_pool2d
 from lfcore.geometry.base import Measurement
 from lfcore.lenslets.grid import Doubles
 from lfcore.operators.base import ITEM_AXES, ForwardModel
-from lfcore.optics.aberrations import BOUNDS, ZERNIKE_ORDERS, Aberrations
+from lfcore.optics.aberrations import ZERNIKE_ORDERS, Aberrations
 from lfcore.optics.psf import view_rays
 from lfcore.optics.pupil import parallax_lenslets_per_um
 from lfcore.reconstruction.rld import RichardsonLucy
@@ -51,7 +51,10 @@ class _Unknown:
 _BLUR = "relay_blur_lenslets"
 _MAIN_TERM, _HIGHER_TERM = _Unknown(60, 3), _Unknown(20, 4)
 _UNKNOWNS = {
-    **{name: _MAIN_TERM if n + abs(m) <= 4 or n == 3 else _HIGHER_TERM for name, (n, m) in ZERNIKE_ORDERS.items()},
+    **{
+        name: _MAIN_TERM if n + abs(m) <= 4 or n == 3 else _HIGHER_TERM
+        for name, (n, m) in ZERNIKE_ORDERS.items()
+    },
     # The axis shears the volume, and shows only faintly, so other errors must not carry it far.
     "axis_x": _Unknown(0.04, 0.01, 0.06),
     "axis_y": _Unknown(0.04, 0.01, 0.06),
@@ -69,7 +72,7 @@ _DIFFERENCE = 0.25
 
 # The iterations of the first deconvolution, and of each that goes on from the one before. That one
 # gets this share of its mean added, so that light can appear where there was none.
-_FIRST_ITERATIONS, _FURTHER_ITERATIONS, _FRESH_SHARE = 20, 12, 0.1
+_FIRST_ITERATIONS, _FURTHER_ITERATIONS, _FRESH_SHARE = 24, 16, 0.1
 # The fit ends after so many steps, or once no value moves by this share of its `least` change.
 _MOST_STEPS, _SETTLED = 7, 0.2
 # The volume has already taken up part of each error, so steps after the first fall short by about
@@ -108,7 +111,7 @@ def fit_wavefront(
     """
     derivatives, change = _Derivatives(model, start), np.zeros(len(_UNKNOWNS))
     lowest, highest = -_MOST, _MOST.copy()
-    lowest[-1], highest[-1] = -start.relay_blur_lenslets**2 / _USUAL[-1], 0
+    lowest[-1], highest[-1] = -(start.relay_blur_lenslets**2) / _USUAL[-1], 0
     volumes: Tensor | None = None
     for step in range(_MOST_STEPS):
         on_step(step / _MOST_STEPS)
@@ -177,7 +180,7 @@ def _changed(start: Aberrations, change: Doubles) -> Aberrations:
     values = {name: getattr(start, name) + amount for name, amount in amounts.items()}
     if amounts[_BLUR]:
         values[_BLUR] = max(start.relay_blur_lenslets**2 + amounts[_BLUR], 0) ** 0.5
-    return replace(start, **{k: float(np.clip(v, *BOUNDS[k])) for k, v in values.items()})
+    return start.changed(**values)
 
 
 def _weighted(crops: Measurement, prediction: Tensor, derivatives: Tensor) -> Tensor:
@@ -198,7 +201,9 @@ def _weighted(crops: Measurement, prediction: Tensor, derivatives: Tensor) -> Te
     return columns.mul_((_OUTLIER_RMS / columns[-1].abs()).clamp(max=1).sqrt())
 
 
-def _solve(columns: Tensor, change: Doubles, bounds: tuple[Doubles, Doubles]) -> tuple[Doubles, Doubles]:
+def _solve(
+    columns: Tensor, change: Doubles, bounds: tuple[Doubles, Doubles]
+) -> tuple[Doubles, Doubles]:
     """Return the Gauss-Newton step of the unknowns from their `change`, and their standard errors.
 
     The step stays within the lower and upper `bounds`. What a real frame leaves over is no white noise. So the data count for as much as the scatter
@@ -220,7 +225,10 @@ def _solve(columns: Tensor, change: Doubles, bounds: tuple[Doubles, Doubles]) ->
     covariance = np.linalg.inv(precision := normal / typical + np.diag(prior))
     root = np.linalg.cholesky(precision).T
     free = covariance @ (gradient / typical - np.pad(change, gauges))
-    low, high = (np.pad(b + s * 1e-9, gauges, constant_values=s * np.inf) for b, s in zip(bounds, (-1, 1), strict=True))
+    low, high = (
+        np.pad(b + s * 1e-9, gauges, constant_values=s * np.inf)
+        for b, s in zip(bounds, (-1, 1), strict=True)
+    )
     move = lsq_linear(root, root @ free, (low, high), method="bvls").x
     variances = covariance.diagonal() * np.maximum(inflation / typical, 1)
     return move[:count], np.sqrt(variances[:count]).clip(max=1)

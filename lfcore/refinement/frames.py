@@ -74,7 +74,9 @@ def _read(given: Sequence[FrameSource] | FrameSource) -> tuple[list[Frame], list
         places = [(stack, index) for stack in stacks for index in range(len(stack))]
         if not places:
             raise InputError("there are no frames to refine the scope with")
-        indices = np.linspace(0, len(places) - 1, min(len(places), _MOST_FRAMES)).round().astype(int)
+        indices = (
+            np.linspace(0, len(places) - 1, min(len(places), _MOST_FRAMES)).round().astype(int)
+        )
         frames = [check_frame(stack[index]) for stack, index in (places[i] for i in indices)]
     for frame in frames:
         if frame.shape != frames[0].shape:
@@ -86,7 +88,9 @@ def _read(given: Sequence[FrameSource] | FrameSource) -> tuple[list[Frame], list
 
 def _brightest_window(frames: Sequence[Frame], pixels: int) -> SensorRegion:
     """Return the region of up to `_MOST_LENSLETS` each way in which the light varies most."""
-    blocks = sum(sum_blocks(np.nan_to_num(np.float32(f), posinf=0, neginf=0), pixels) for f in frames)
+    blocks = sum(
+        sum_blocks(np.nan_to_num(np.float32(f), posinf=0, neginf=0), pixels) for f in frames
+    )
     contrast = np.abs(ndimage.gaussian_laplace(np.asarray(blocks), 1.5))
     rows, columns = (min(count, _MOST_LENSLETS) for count in contrast.shape)
     # A smooth weight puts a small specimen in the middle of the window, and not at its edge.

@@ -58,11 +58,20 @@ class CropModel:
         finest = _LEAST_PARALLAX_STEP / parallax_lenslets_per_um(scope.optics, aberrations)
         step = max(finest, (high - low) / (_MOST_PLANES - 1)) / (2 if fine else 1)
         first, last = np.floor(low / step + 0.5) * step, np.ceil(high / step - 0.5) * step
-        optics = replace(scope.optics, z_min_um=float(first), z_max_um=float(max(first, last)), z_step_um=step)
+        optics = replace(
+            scope.optics, z_min_um=float(first), z_max_um=float(max(first, last)), z_step_um=step
+        )
         return cls.at_planes(optics, aberrations, kept, lenslets, device)
 
     @classmethod
-    def at_planes(cls, optics: Optics, aberrations: Aberrations, kept: Tensor, lenslets: tuple[int, int], device: torch.device) -> Self:
+    def at_planes(
+        cls,
+        optics: Optics,
+        aberrations: Aberrations,
+        kept: Tensor,
+        lenslets: tuple[int, int],
+        device: torch.device,
+    ) -> Self:
         """Return the model with the planes of these optics, for aberrations near these."""
         checked_radius(optics, len(kept), VOXELS, aberrations)
         grids = [
@@ -79,11 +88,15 @@ class CropModel:
             plane_psf(optics, z_um, pixels, VOXELS, aberrations, grid)
             for z_um, grid in zip(optics.depths_um, self.grids, strict=True)
         ]
-        return Kernel(optics, pixels, VOXELS, planes, optics.depths_um, aberrations, symmetric=False)
+        return Kernel(
+            optics, pixels, VOXELS, planes, optics.depths_um, aberrations, symmetric=False
+        )
 
     def operator(self, kernel: Kernel, dropped: float = DROPPED_AMPLITUDE) -> LensletOperator:
         """Return the forward model of one of this model's kernels."""
-        return FftOperator(kernel, self.lenslets, kept=self.kept, device=self.device, dropped=dropped)
+        return FftOperator(
+            kernel, self.lenslets, kept=self.kept, device=self.device, dropped=dropped
+        )
 
 
 def as_planes(volumes: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from lfcore.common.errors import InputError, check_range
 from lfcore.geometry.base import Health, Measurement
 from lfcore.geometry.lenslet.geometry import LensletGeometry
 from lfcore.io.images import Frame
-from lfcore.optics.aberrations import BOUNDS, Aberrations
+from lfcore.optics.aberrations import Aberrations
 from lfcore.optics.psf import view_rays
 from lfcore.reconstruction.depth_survey import suggest_depths
 from lfcore.reconstruction.quality.checks import judge
@@ -25,7 +25,7 @@ from lfcore.reconstruction.quality.verdict import CALIBRATION, DARK, LEVELS
 from lfcore.reconstruction.rld import RichardsonLucy, RldMethod
 from lfcore.reconstruction.weights import PixelWeights
 
-from .crops import Crop, cut, noise_of, pick_crops
+from .crops import cut, noise_of, pick_crops
 from .fit import fit_wavefront
 from .frames import Excerpt, FrameSource
 from .model import VOXELS, CropModel
@@ -88,7 +88,9 @@ class _Run:
     It starts from that scope with the pupil that the excerpt shows.
     """
 
-    def __init__(self, before: Scope, excerpt: Excerpt, device: torch.device, report: Reporter) -> None:
+    def __init__(
+        self, before: Scope, excerpt: Excerpt, device: torch.device, report: Reporter
+    ) -> None:
         self._before, self._excerpt, self._device, self._report = before, excerpt, device, report
         report(0, "Measuring the pupil")
         self._start, self._errors = self._with_pupil(before.aberrations)
@@ -137,27 +139,70 @@ class _Run:
         else:
             fitted = before.aberrations
             message = f"{_KEPT}no other PSF predicts the hidden pixels clearly better."
-        self._report(0.85, "Measuring the beads and the noise")
-        beads = _bead_table(model, fit.volumes) and self._beads(batch, depths_um, fitted)
         noise = {
-            index: noise_of(self._frames[index], self._measurements[index], lambda one: self._examine(one)[0])
+            index: noise_of(
+                self._frames[index], self._measurements[index], lambda one: self._examine(one)[0]
+            )
             for index in {crop.index for crop in crops}
         }
-        floor = held_out.powers(torch.cat([cut([noise[c.index]], [c._replace(index=0)]).values for c in crops]))
+        floor = held_out.powers(
+            torch.cat([cut([noise[c.index]], [c._replace(index=0)]).values for c in crops])
+        )
+        error_before, error_after, noise_floor = (
+            float(one.sum().sqrt()) for one in (old, new, floor)
+        )
         result = Refinement(
             replace(before, aberrations=fitted),
             before,
             accepted,
             message,
             errors,
-            *(float(one.sum().sqrt()) for one in (old, new, floor)),
+            error_before,
+            error_after,
+            # Where the optics are sharper than the pixels, some of the specimen passes for noise.
+            min(noise_floor, error_before, error_after),
             depths_um=depths_um,
-            beads=beads,
         )
-        if stage_step_um is None:
-            return result
-        self._report(0.92, "Following the stage")
-        return _with_sweep(result, self._sweep(model, fitted, stage_step_um))
+        if stage_step_um is not None:
+            self._report(0.82, "Following the stage")
+            result = self._with_depth_scale(result, model, stage_step_um)
+        if _bead_table(model, fit.volumes):
+            self._report(0.9, "Measuring the beads")
+            result = replace(result, beads=self._beads(batch, depths_um, result.scope.aberrations))
+        return result
+
+    def _with_depth_scale(self, result: Refinement, model: CropModel, step_um: float) -> Refinement:
+        """Return a refinement with the depth scale that the frames show as a stage sweep."""
+        found = result.scope.aberrations
+        if isinstance(sweep := self._sweep(model, found, step_um), str):
+            return replace(
+                result, message=f"{result.message} The depth scale was not measured: {sweep}."
+            )
+        errors = {**result.uncertainties, "depth_scale": found.depth_scale * sweep.error}
+        if abs((scale := sweep.scale) - 1) < _STANDARD_ERRORS * sweep.error:
+            message = f"{result.message} The stage confirms the depth scale."
+            return replace(
+                result, message=message, uncertainties=errors, stage_depths_um=sweep.depths_um
+            )
+        # A sensor that is further off widens the pupil's image and makes depths seem smaller. As far
+        # as both are seen, that is taken to be the cause.
+        if (further := sorted([1, found.pupil_size, 1 / scale])[1]) != 1:
+            moved = found.scaled(sensor_distance=further, pupil_size=1 / further)
+            if isinstance(again := self._sweep(model, moved, step_um), Sweep):
+                found, sweep = moved, again
+                errors["sensor_distance"] = moved.sensor_distance * sweep.error
+        found = found.scaled(depth_scale=sweep.scale, spherical_nm_per_um=sweep.scale)
+        news = f"The stage shows that depths were {scale:.3g} times the true ones, which is now corrected."
+        low, high = model.optics.z_min_um, model.optics.z_max_um
+        return replace(
+            result,
+            scope=replace(result.scope, aberrations=found),
+            accepted=True,
+            message=f"{result.message} {news}" if result.accepted else news,
+            uncertainties=errors,
+            depths_um=(low / scale, high / scale),
+            stage_depths_um=tuple(z / sweep.scale for z in sweep.depths_um),
+        )
 
     def _with_pupil(self, known: Aberrations) -> tuple[Aberrations, dict[str, float]]:
         """Return these aberrations with the pupil that the excerpt shows, and its errors."""
@@ -199,14 +244,18 @@ class _Run:
         return Measurement(crops.values * (own / start).to(self._device), crops.weight)
 
     def _model_for(self, aberrations: Aberrations, model: CropModel) -> CropModel:
-        return CropModel.at_planes(model.optics, aberrations, model.kept, model.lenslets, model.device)
+        return CropModel.at_planes(
+            model.optics, aberrations, model.kept, model.lenslets, model.device
+        )
 
     def _misses(self, model: CropModel, crops: Measurement, aberrations: Aberrations) -> Tensor:
         model = self._model_for(aberrations, model)
         held_out = HeldOut.of(self._as_corrected_for(crops, aberrations))
         return held_out.misses(model.operator(model.kernel(aberrations)))
 
-    def _beads(self, crops: Measurement, depths_um: tuple[float, float], fitted: Aberrations) -> tuple[BeadRow, ...]:
+    def _beads(
+        self, crops: Measurement, depths_um: tuple[float, float], fitted: Aberrations
+    ) -> tuple[BeadRow, ...]:
         """Measure the crops' beads as `rld` shows them, with the `fitted` PSF and with the old."""
         lenslets = crops.values.shape[1], crops.values.shape[2]
         fine = CropModel.of(self._scope, self._kept, lenslets, depths_um, self._device, fine=True)
@@ -226,15 +275,21 @@ class _Run:
         middle = len(self._measurements) // 2
         if not middle or not (best := pick_crops([self._measurements[middle]], self._kept)):
             return "too few of the frames show the specimen"
-        crops = cut(self._measurements, [best[0]._replace(index=i) for i in range(len(self._frames))])
+        crops = cut(
+            self._measurements, [best[0]._replace(index=i) for i in range(len(self._frames))]
+        )
         model = self._model_for(aberrations, model)
         operator = model.operator(model.kernel(aberrations))
         values, weight = (one[middle : middle + 1] for one in crops)
-        volume = RichardsonLucy(operator, values, PixelWeights.of(operator, weight)).after(_SWEEP_ITERATIONS)
+        volume = RichardsonLucy(operator, values, PixelWeights.of(operator, weight)).after(
+            _SWEEP_ITERATIONS
+        )
         return measure_sweep(operator, volume, crops, [index * step_um for index in self._indices])
 
 
-def _bead_table(model: CropModel, volumes: Tensor, before: Tensor | None = None) -> tuple[BeadRow, ...]:
+def _bead_table(
+    model: CropModel, volumes: Tensor, before: Tensor | None = None
+) -> tuple[BeadRow, ...]:
     """Measure the beads in a model's (batch, z, y, x) volumes. Other specimens give no rows."""
     optics = model.optics
     earlier = [None] * len(volumes) if before is None else before.cpu().numpy()
@@ -245,33 +300,11 @@ def _bead_table(model: CropModel, volumes: Tensor, before: Tensor | None = None)
     return bead_table(crops, lenslet_um=optics.sample_pitch_um)
 
 
-def _with_sweep(result: Refinement, sweep: Sweep | str) -> Refinement:
-    """Return a refinement with the depth scale that a stage sweep has measured, if it has."""
-    if isinstance(sweep, str):
-        return replace(result, message=f"{result.message} The depth scale was not measured: {sweep}.")
-    old = result.scope.aberrations
-    errors = {**result.uncertainties, "depth_scale": old.depth_scale * sweep.error}
-    if abs(sweep.scale - 1) < _STANDARD_ERRORS * sweep.error:
-        message = f"{result.message} The stage confirms its depth scale."
-        return replace(result, message=message, uncertainties=errors, stage_depths_um=sweep.depths_um)
-    values = {name: getattr(old, name) * sweep.scale for name in ("depth_scale", "spherical_nm_per_um")}
-    bounded = {name: min(max(v, BOUNDS[name][0]), BOUNDS[name][1]) for name, v in values.items()}
-    found = f"The stage shows that depths were {sweep.scale:.3g} times the true ones, and they are corrected."
-    assert result.depths_um
-    return replace(
-        result,
-        scope=replace(result.scope, aberrations=replace(old, **bounded)),
-        accepted=True,
-        message=f"{result.message} {found}" if result.accepted else found,
-        uncertainties=errors,
-        depths_um=(result.depths_um[0] / sweep.scale, result.depths_um[1] / sweep.scale),
-        stage_depths_um=tuple(z / sweep.scale for z in sweep.depths_um),
-    )
-
-
 def _bar(stack: ExitStack, *, shown: bool) -> Reporter:
     """Return a reporter that draws a progress bar until the `stack` is closed."""
-    bar = stack.enter_context(tqdm(total=100, bar_format="{l_bar}{bar}| {elapsed}", delay=2, disable=not shown))
+    bar = stack.enter_context(
+        tqdm(total=100, bar_format="{l_bar}{bar}| {elapsed}", delay=2, disable=not shown)
+    )
 
     def report(share: float, step: str) -> None:
         bar.set_description(step, refresh=False)

@@ -34,9 +34,9 @@ _STEPS_IN_A_PLANE = 200
 
 @dataclass(frozen=True)
 class Sweep:
-    """How far the PSF has the specimen move for each µm of the stage, as `scale` ± `error`.
+    """How far the PSF has the specimen move for each µm of the stage, as a `scale`.
 
-    `depths_um` is the specimen's z in each frame, from the first one's, by that PSF.
+    `error` is its standard error, as a share of it. `depths_um` is the specimen's z in each frame, from the first one's, by that PSF.
     """
 
     scale: float
@@ -78,7 +78,7 @@ def measure_sweep(
         return f"the specimen moves {abs(slope):.2g} times as far as the stage; is the step in um?"
     by_scatter = scatter_um / (np.std(depths_um) * max(len(stage) - 2, 1) ** 0.5)
     error = max(by_scatter, _LEAST_ERROR, _ERROR_PLANES * step_um / travel_um)
-    return Sweep(abs(slope), abs(slope) * error, tuple((depths_um - depths_um[0]).tolist()))
+    return Sweep(abs(float(slope)), float(error), tuple((depths_um - depths_um[0]).tolist()))
 
 
 def _detail(measurements: Tensor, weight: Tensor) -> Tensor:

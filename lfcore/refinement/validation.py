@@ -39,7 +39,9 @@ class HeldOut:
     def misses(self, operator: ForwardModel) -> Tensor:
         """Deconvolve the shown pixels, and return the `powers` by which that misses the others."""
         values, weight = self.shown
-        volumes = RichardsonLucy(operator, values, PixelWeights.of(operator, weight)).after(_ITERATIONS)
+        volumes = RichardsonLucy(operator, values, PixelWeights.of(operator, weight)).after(
+            _ITERATIONS
+        )
         prediction, unit = operator.forward(volumes), values.mean(ITEM_AXES, keepdim=True)
         prediction *= operator.view_gains(values * weight / unit, prediction / unit, weight)
         return self.powers(prediction - values)

@@ -16,7 +16,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -57,7 +56,7 @@ class FftOperator(LensletOperator):
         dropped: float = DROPPED_AMPLITUDE,
     ) -> None:
         kept, radius = kernel.lit if kept is None else kept, kernel.radius
-        period = next_fast_len(lenslets[0] + radius), next_fast_len(lenslets[1] + radius)
+        period = _fast_length(lenslets[0] + radius), _fast_length(lenslets[1] + radius)
         super().__init__(kernel, lenslets, period, kept, device)
         views, key = self.sampling.views, kernel.cache_key and (kernel.cache_key, kept.tolist())
         cache = partial(cached_on_cpu, self.device)
@@ -247,12 +246,12 @@ def _plane_spectra(
         side = images.shape[-1] // n
         # A tap lies at its lenslet's offset from the voxel, on the grid of voxels.
         taps = images.reshape(s, s, side, n, side, n).permute(3, 5, 2, 0, 4, 1)[kept]
-        taps = taps.to(device).flip(2, 4).reshape(-1, side * s, side * s)
+        taps = taps.to(device).flip(2, 4).reshape(-1, side * s, side * s) / s
         offsets = torch.arange(side * s, device=device) - side // 2 * s - (s - 1)
         for axis, length in zip((2, 1), fine_shape[::-1], strict=True):
             wrapped = taps.new_zeros(*taps.shape[:axis], length, *taps.shape[axis + 1 :])
             taps = wrapped.index_add_(axis, offsets % length, taps)
-        yield torch.fft.rfft2(taps).flatten(1) / s
+        yield torch.fft.rfft2(taps).flatten(1)
 
 
 def _row_powers(kernel: Kernel, kept: Tensor, aliases: _Aliases) -> Tensor:
@@ -264,7 +263,7 @@ def _row_powers(kernel: Kernel, kept: Tensor, aliases: _Aliases) -> Tensor:
     spectra = _plane_spectra(
         kernel, sample.view_as(kept), aliases.fine_shape, aliases.places.device
     )
-    powers = (torch.view_as_real(one).square().sum((0, 2)) for one in spectra)
+    powers = (torch.view_as_real(one).square_().sum(0).sum(1) for one in spectra)
     return torch.cat([power[aliases.places] for power in powers], 1)
 
 
@@ -293,13 +292,14 @@ def _transfer_matrices(
     places, mirrored = (
         one.gather(1, chosen % in_plane) for one in (aliases.places, aliases.mirrored)
     )
-    matrices = torch.zeros(*chosen.shape, int(kept.sum()), 2, device=device)
+    planes = (chosen // in_plane).where(clear, -1).flatten()
+    matrices = torch.zeros(chosen.numel(), int(kept.sum()), dtype=torch.complex64, device=device)
     for plane, spectra in enumerate(_plane_spectra(kernel, kept, aliases.fine_shape, device)):
-        here = clear & (chosen // in_plane == plane)
-        values = torch.view_as_real(spectra[:, places[here]].T)
-        values[..., 1] *= 1 - 2 * mirrored[here][:, None]
-        matrices[here] = values
-    return [chosen.float(), matrices]
+        here = (planes == plane).nonzero()[:, 0]
+        values = spectra.gather(1, places.flatten()[here].expand(len(spectra), -1))
+        values.imag.mul_(1 - 2 * mirrored.flatten()[here])
+        matrices.index_copy_(0, here, values.T.contiguous())
+    return [chosen.float(), torch.view_as_real(matrices.view(*chosen.shape, -1))]
 
 
 def _choose_tiles(
@@ -321,10 +321,17 @@ def _choose_tiles(
 
     along_y, along_x = (
         [
-            replace(axis, size=next_fast_len(axis.size))
+            replace(axis, size=_fast_length(axis.size))
             for axis in axis_options(length, halo)
             if (axis.count - 1) * axis.stride < length
         ]
         for length in period
     )
     return min(itertools.product(along_y, along_x), key=rank)
+
+
+def _fast_length(least: int) -> int:
+    """Return the first length from `least` on that has only small prime factors, for a fast FFT."""
+    return next(
+        length for length in itertools.count(least) if (2 * 3 * 5 * 7 * 11) ** 16 % length == 0
+    )
