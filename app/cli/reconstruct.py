@@ -2,12 +2,12 @@
 
 import json
 import logging
+import re
 import sys
 import time
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
-from collections import Counter
+from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,15 @@ from lfcore.common.units import format_bytes, format_duration
 
 # The arguments that are options of the library's functions, by the same names.
 _OPTIONS = """overwrite dtype projections movie method iterations voxels_per_lenslet model flagged
-percentile frames region channels wavelengths_nm axes dataset position in_order lost_frames
+percentile z frames region channels wavelengths_nm axes dataset position in_order lost_frames
 frame_interval_s scheduler device"""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments to its parser."""
     add = parser.add_argument
-    add("inputs", type=Path, nargs="+", metavar="INPUT", help="files, folders or patterns")
+    about = "files, folders or patterns"
+    inputs = add("inputs", type=Path, nargs="+", action="extend", metavar="INPUT", help=about)
     add("--scope", type=Path, help="made by `calibrate`; a recording carries its own")
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="ends in .tif or .zarr")
     add("--scheduler", metavar="ADDRESS", help="spread the frames over this Dask scheduler")
@@ -34,6 +35,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("method").add_argument
     add("--method", choices=choices.METHODS, default="tcd", help="default: tcd")
+    add(
+        "--z",
+        action=_PlanesAction,
+        inputs=inputs,
+        nargs="+",
+        metavar=("MIN MAX", "STEP"),
+        help="the planes in µm, or `auto` to find their range in the frames; default: the scope's",
+    )
+    # Before Python 3.14, argparse takes -1e2 or -4. for an option.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     add("--iterations", type=int, metavar="N", help=f"for rld; default: {choices.RLD_ITERATIONS}")
     voxels = choices.VOXELS_PER_LENSLET
     add("--voxels-per-lenslet", type=int, default=voxels, metavar="S", help=f"default: {voxels}")
@@ -79,7 +90,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
     """Run the job or its dry run. Return a line for people, and the keys of `--json`."""
+    from lfcore.batch.report import flagged_lines
     from lfcore.batch.runner import estimate, reconstruct_to_file
+    from lfcore.calibration.derived_scopes import describe_planes
 
     files = arguments.inputs, arguments.scope, arguments.output
     options = {name: getattr(arguments, name) for name in _OPTIONS.split()}
@@ -91,24 +104,14 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
         with _printing_json() if arguments.progress_as_json else nullcontext() as watcher:
             result = asdict(report := reconstruct_to_file(*files, watcher=watcher, **options))
         verb, took = "Wrote", f"{report.seconds_per_frame:.2f} s a frame"
-        took += _flagged_lines([report.icd[t] for t in report.flagged_frames], report.frames)
+        took += "".join(f"\n{line}" for line in flagged_lines(report.icd, report.flagged_frames))
     for failure in result["failed"]:
         print(f"plenoscope: {failure['message']}", file=sys.stderr)
     if result["failed"] and not arguments.dry_run:
         print("Mend or replace those files, and the same command fills them in.", file=sys.stderr)
     size = " x ".join(map(str, result["shape"]))
-    return f"{verb} {arguments.output}: {size} voxels, {took}", result
-
-
-def _flagged_lines(verdicts: list[dict[str, Any]], frames: int) -> str:
-    """Return a line for each cause of flagged frames, with its count and its remedy."""
-    from lfcore.reconstruction.quality.verdict import Verdict
-
-    causes = Counter((one.state, one.remedy) for one in (Verdict(**fields) for fields in verdicts))
-    return "".join(
-        f"\n{count:,} of {frames:,} frames flagged. {state}. {remedy}"
-        for (state, remedy), count in causes.most_common()
-    )
+    planes = f"{describe_planes(result['z_um'])}, " if arguments.z else ""
+    return f"{verb} {arguments.output}: {size} voxels, {planes}{took}", result
 
 
 def _slice(text: str) -> slice:
@@ -119,6 +122,35 @@ def _slice(text: str) -> slice:
     except ValueError:
         pass
     raise ArgumentTypeError(f"{text!r} is no range, such as 0:100, 500: or ::10")
+
+
+class _PlanesAction(Action):
+    """This action reads `--z MIN MAX [STEP]` or `--z auto`.
+
+    argparse hands it every word up to the next option, so it passes the rest on to the `inputs`.
+    """
+
+    def __init__(self, inputs: Action, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._inputs = inputs
+
+    def __call__(self, _: ArgumentParser, arguments: Namespace, words: Any, *__: Any) -> None:
+        numbers: list[float] = []
+        with suppress(ValueError):
+            for word in words[:3]:
+                numbers.append(float(word.replace("\N{MINUS SIGN}", "-")))
+        is_auto = words[0] == "auto"
+        rest = [Path(word) for word in words[1 if is_auto else len(numbers) :]]
+        # A mistyped number must not pass for a missing file, without which a job would go on.
+        is_stray = bool(rest) and not (
+            rest[0].exists() or re.search(r"[*?[]|\.[a-zA-Z]", rest[0].name)
+        )
+        if is_stray or not (is_auto or len(numbers) >= 2):
+            problem = f"give MIN MAX, MIN MAX STEP or auto, such as -4 4 0.5; not {' '.join(words)}"
+            raise ArgumentError(self, problem)
+        arguments.z = "auto" if is_auto else tuple(numbers)
+        if rest:
+            arguments.inputs, self._inputs.required = [*(arguments.inputs or ()), *rest], False
 
 
 class _JsonProgress(Progress):

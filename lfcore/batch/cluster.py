@@ -14,9 +14,10 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError
@@ -45,6 +46,7 @@ _DASK_CONFIG = {
     "distributed.comm.timeouts.connect": "10s",
 }
 
+_T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 
@@ -65,7 +67,7 @@ class ClusterEngine:
 
     def __init__(self, client: Any, job: Job) -> None:
         self._client, self._workers, self._counted_s = client, 0, -_COUNT_EVERY_S
-        model, self._pauses = None, 0
+        model, self._waiter = None, _Waiter(client)
         if path := job.settings.get("model"):
             with reading(path):
                 model = Path(path).read_bytes()
@@ -74,9 +76,7 @@ class ClusterEngine:
             key, version("plenoscope"), job.scopes, job.frame_shape, settings, model
         )
         self._setup = client.submit(_SetupTask(setup), key=key)
-        if not client.nthreads():
-            _log.warning("Waiting for a worker to join %s", client.scheduler.address)
-        self.info, self.batch_size = self._waiter(client.submit(_describe, self._setup))()
+        self.info, self.batch_size = self._waiter.result(client.submit(_describe, self._setup))
 
     @property
     def queue_depth(self) -> int:
@@ -90,31 +90,34 @@ class ClusterEngine:
     ) -> Callable[[], ChannelVolumes]:
         """Send one channel's YX frames off, and return a function that waits for their volumes."""
         task = self._client.submit(_process, self._setup, channel, frames, first, pure=False)
-        return self._waiter(task)
+        return partial(self._waiter.result, task)
 
-    def _waiter(self, future: Any) -> Callable[[], Any]:
-        """Return a function that waits for a task's result. A cluster's fault is an InputError."""
 
-        def wait() -> Any:
-            try:
-                while not future.done():
-                    with suppress(TimeoutError):
-                        return future.result(_STALLED_S)
-                    self._check_workers()
-                return future.result()
-            except (ImportError, RuntimeError) as error:
-                if isinstance(error, ImportError) or "deserialization" in str(error):
-                    raise InputError(
-                        "the scheduler and every worker need this same Plenoscope, and Python "
-                        f"{sys.version_info.major}.{sys.version_info.minor}"
-                    ) from error
-                raise
-            except distributed.KilledWorker as error:
+class _Waiter:
+    """A waiter waits for the results of a client's tasks, and watches the workers meanwhile."""
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._pauses = client, 0
+
+    def result(self, future: Any) -> Any:
+        """Wait for a task's result, and return it. A cluster's fault is an InputError."""
+        try:
+            while not future.done():
+                with suppress(TimeoutError):
+                    return future.result(_STALLED_S)
+                self._check_workers()
+            return future.result()
+        except (ImportError, RuntimeError) as error:
+            if isinstance(error, ImportError) or "deserialization" in str(error):
                 raise InputError(
-                    "several workers died on the same frames; give them more memory"
+                    "the scheduler and every worker need this same Plenoscope, and Python "
+                    f"{sys.version_info.major}.{sys.version_info.minor}"
                 ) from error
-
-        return wait
+            raise
+        except distributed.KilledWorker as error:
+            raise InputError(
+                "several workers died on the same frames; give them more memory"
+            ) from error
 
     def _check_workers(self) -> None:
         """Raise InputError once all the workers have stayed paused for too long.
@@ -134,6 +137,19 @@ class ClusterEngine:
 @contextmanager
 def connect(address: str, job: Job) -> Iterator[ClusterEngine]:
     """Yield an engine for a job on the Dask scheduler at `address`. Losing it is an InputError."""
+    with _client(address) as client:
+        yield ClusterEngine(client, job)
+
+
+def run_on_a_worker(address: str, work: Callable[[], _T]) -> _T:
+    """Return what `work()` gives on one of the workers of the Dask scheduler at `address`."""
+    with _client(address) as client:
+        result: _T = _Waiter(client).result(client.submit(work, pure=False))
+    return result
+
+
+@contextmanager
+def _client(address: str) -> Iterator[Any]:
     with dask.config.set(_DASK_CONFIG):
         try:
             client = distributed.Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
@@ -141,7 +157,9 @@ def connect(address: str, job: Job) -> Iterator[ClusterEngine]:
             raise InputError(f"{address}: no Dask scheduler answers there ({error})") from error
         with client:
             try:
-                yield ClusterEngine(client, job)
+                if not client.nthreads():  # type: ignore[no-untyped-call]
+                    _log.warning("Waiting for a worker to join %s", address)
+                yield client
             except (
                 distributed.client.FutureCancelledError,
                 distributed.client.ClosedClientError,

@@ -21,6 +21,7 @@ from lfcore.io.frames.series import InputChanged
 from lfcore.io.volumes.volume import Volume
 
 from . import recovery
+from .automatic_planes import earlier_states, find_planes
 from .engine import Engine, LocalEngine, VolumeBatch, reconstruct_batches
 from .job import Job, JobOptions
 from .journal import Journal, WorkFolder, check_space, unfinished_folder, unfinished_states
@@ -45,6 +46,8 @@ def reconstruct(
     with Job(inputs, scope, options) as job:
         _raise_first([*job.lost.values()])
         job.first_readable()
+        if job.z_auto:
+            find_planes(job)
         with _open_engine(job) as engine:
             data = np.empty(job.result_shape, np.float32)
             volumes, verdicts = data.reshape(-1, *job.shape[2:]), []
@@ -83,10 +86,11 @@ def reconstruct_to_file(
     if output is None:
         raise TypeError("reconstruct_to_file() needs an output")
     start_s, outputs = time.perf_counter(), OutputFiles(Path(output), dtype, projections, movie)
-    with _checked_job(inputs, scope, outputs, overwrite, options) as job:
+    watcher = watcher or Progress()
+    with _checked_job(inputs, scope, outputs, overwrite, options, watcher) as job:
         for problem in job.lost.values():
             _log.warning("Going on without %s", problem)
-        return _run(job, outputs, overwrite, watcher or Progress(), start_s)
+        return _run(job, outputs, overwrite, watcher, start_s)
 
 
 def estimate(
@@ -102,7 +106,7 @@ def estimate(
 ) -> JobEstimate:
     """Check a job of `reconstruct_to_file`, and time one batch of it. Nothing is written."""
     outputs = OutputFiles(Path(output), dtype, projections, movie)
-    with _checked_job(inputs, scope, outputs, overwrite, options) as job:
+    with _checked_job(inputs, scope, outputs, overwrite, options, Progress()) as job:
         size, at_work = outputs.nbytes(job.shape), outputs.bytes_at_work(job.shape)
         if not unfinished_folder(outputs.path).exists():  # The engine is slow to set up.
             check_space(outputs.path, at_work)
@@ -123,8 +127,9 @@ def _checked_job(
     outputs: OutputFiles,
     overwrite: bool,
     options: JobOptions,
+    watcher: Progress,
 ) -> Iterator[Job]:
-    """Open a job, after the checks of its inputs and its outputs that need no engine."""
+    """Open a job, make the checks of its files that need no engine, and settle its planes."""
     with Job(inputs, scope, options) as job:
         used: list[object] = [scope, options.get("model"), *job.files]
         outputs.check_writable(overwrite or _may_be_own(outputs.path), used)
@@ -132,6 +137,9 @@ def _checked_job(
             if outputs.path.resolve().is_relative_to(store.resolve()):
                 raise InputError(f"{outputs.path}: lies in the input {store}; put it elsewhere")
         job.first_readable()
+        if job.z_auto:
+            watcher.report(None, "Finding the range of z")
+            find_planes(job, earlier_states(outputs.path, overwrite))
         yield job
 
 

@@ -32,6 +32,11 @@ def planes_of(scope: Scope) -> Planes:
     return float(depths_um[0]), float(depths_um[-1]), float(scope.optics.z_step_um)
 
 
+def describe_planes(planes: Sequence[float]) -> str:
+    """Return words for the z of a first and a last plane and their step, for the user."""
+    return "z from {:g} to {:g} µm in steps of {:g}".format(*planes)
+
+
 def with_planes(scope: Scope, z: Sequence[float] | None) -> Scope:
     """Return the scope for `z`, which is (min, max) or (min, max, step) in µm, or None for its own.
 
@@ -190,8 +195,8 @@ def _checked_planes(z: Sequence[float], usual_step_um: float) -> Planes:
         raise InputError(f"z goes from {low:g} to {high:g} µm, but the lower must come first")
     if (count := math.floor((high - low) / step + 1e-6) + 1) > MAX_PLANES:
         raise InputError(
-            f"z from {low:g} to {high:g} µm in steps of {step:g} gives {count:,} planes, and the "
-            f"limit is {MAX_PLANES}; give a larger step"
+            f"{describe_planes((low, high, step))} gives {count:,} planes, and the limit is "
+            f"{MAX_PLANES}; give a larger step"
         )
     return low, high, step
 

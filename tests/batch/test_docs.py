@@ -29,6 +29,7 @@ def test_commands():
         assert main(command.split()[1:]) == 0
     assert volumes("night.ome.zarr").shape == volumes("recording.ome.tif").shape == (2, 5, 40, 48)
     assert volumes("two.ome.tif").shape == (2, 2, 5, 40, 48)
+    assert volumes("thin.ome.tif").shape == (2, 7, 40, 48)
 
 
 def test_the_slurm_recipe_with_a_local_cluster_in_its_place(tmp_path, monkeypatch):

@@ -27,6 +27,7 @@ from .job_file import QueuedJob
 
 # The options that are typed as on the command line: title, placeholder and tooltip.
 _TYPED_OPTIONS = {
+    "--z": ("z, µm", "the scope's, or auto", "MIN MAX or MIN MAX STEP. auto finds the range."),
     "--frames": ("Frames", "all", "START:STOP or START:STOP:STEP, from 0 and short of STOP"),
     "--region": ("Region", "whole frame", "X Y WIDTH HEIGHT, in the frame's pixels"),
     "--channels": ("Channels", "all", "Their numbers, from 0"),
@@ -41,7 +42,7 @@ _TYPED_OPTIONS = {
 }
 _SUFFIXES = *FRAME_SUFFIXES, ".nd"
 # The typed options that take several values.
-_LIST_OPTIONS = "--region", "--channels", "--wavelengths"
+_LIST_OPTIONS = "--z", "--region", "--channels", "--wavelengths"
 
 
 class JobForm(QWidget):
@@ -65,7 +66,7 @@ class JobForm(QWidget):
         handlings = zip(
             ("Keep", "Redo with RLD", "Leave empty"), choices.FLAGGED_HANDLINGS, strict=True
         )
-        self.flagged = ComboBox(dict(handlings), "What becomes of a frame that is not trusted")
+        self.flagged = ComboBox(dict(handlings), "What becomes of a frame that is flagged")
         self.ending = ComboBox({"OME-TIFF": ".ome.tif", "OME-Zarr": ".ome.zarr"}, "The format")
         self.dtype = ComboBox({"float32": "float32", "uint16": "uint16"}, "uint16 is half the size")
         self.switches = {
@@ -152,6 +153,7 @@ class JobForm(QWidget):
             button("Folder…", "Choose a folder of frames, or a Zarr store", take_folder),
             self.apart,
         )
+        typed = {flag: (_TYPED_OPTIONS[flag][0], line) for flag, line in self.typed.items()}
         bodies = {
             "Input": form(
                 choose,
@@ -162,6 +164,7 @@ class JobForm(QWidget):
                 ("Method", self.method),
                 ("Model", _with_browse_button(self.model, file("Model", ".safetensors"))),
                 ("Iterations", self.iterations),
+                typed.pop("--z"),
                 ("Voxels", self.voxels),
                 ("Flagged", self.flagged),
             ),
@@ -171,10 +174,7 @@ class JobForm(QWidget):
                 ("Format", row(self.ending, self.dtype)),
                 row(*self.switches.values()),
             ),
-            "More": form(
-                *((_TYPED_OPTIONS[flag][0], line) for flag, line in self.typed.items()),
-                self.in_order,
-            ),
+            "More": form(*typed.values(), self.in_order),
         }
         return [group_box(title, body) for title, body in bodies.items()]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from lfcore.calibration.derived_scopes import describe_planes
 from lfcore.common.errors import InputError
 
 from .job_file import JobFile, JobStatus, QueuedJob
@@ -159,7 +160,7 @@ class JobQueue(QObject):
         with self._editing():
             job, self._estimating = self._estimating, None
             if job is not None and job.state is JobStatus.WAITING and not self._estimate_cancelled:
-                job.estimate, job.notes = result, why or _notes(result)
+                job.estimate, job.notes = result, why or _notes(job, result)
                 job.state = JobStatus.WAITING if result else JobStatus.FAILED
             self._start_next()
 
@@ -184,7 +185,7 @@ class JobQueue(QObject):
             self.file.end_turn()
             if result is not None:  # It may have ended just before it was stopped.
                 job.state = JobStatus.INCOMPLETE if result["failed"] else JobStatus.DONE
-                job.share, job.notes = None, _notes(result)
+                job.share, job.notes = None, _notes(job, result)
                 flagged = len(result["flagged_frames"])
                 job.text = f"{flagged:,} of {result['frames']:,} frames flagged" * bool(flagged)
                 job.estimate = {key: result[key] for key in ("frames", "bytes")}
@@ -203,8 +204,16 @@ class JobQueue(QObject):
             self.abandoned.emit(job.output)
 
 
-def _notes(result: dict[str, Any] | None) -> str:
-    """Return the messages on bad files in a command's JSON result and its notes, a line each."""
+def _notes(job: QueuedJob, result: dict[str, Any] | None) -> str:
+    """Return the messages on bad files in a job's JSON result and its notes, a line each.
+
+    Then come the causes of flagged frames, and the planes if the job chose them.
+    """
+    from lfcore.batch.report import flagged_lines  # It would delay the window's first paint.
+
     if result is None:
         return ""
-    return "\n".join([*(one["message"] for one in result["failed"]), *result["notes"]])
+    planes = [describe_planes(result["z_um"])] if "--z" in job.arguments else []
+    failures = [one["message"] for one in result["failed"]]
+    flagged = flagged_lines(result["icd"], result["flagged_frames"]) if "icd" in result else []
+    return "\n".join([*failures, *result["notes"], *flagged, *planes])

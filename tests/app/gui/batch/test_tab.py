@@ -41,12 +41,14 @@ def test_a_job_is_timed_paused_finished_and_opened(tab, qtbot, tmp_path):
     record(path := tmp_path / "l'été & <b>.tif", np.concatenate([series(27)] * 30))
     tab.open_paths([path])
     tab.form.typed["--region"].setText("0, 0, 70, 63")
+    tab.form.typed["--z"].setText("-4.5 8")
     press(tab, "Add job")
     (job,) = tab.jobs.all
     qtbot.waitUntil(lambda: job.estimate is not None, timeout=PATIENCE_MS)
     row = tab.table.topLevelItem(0)
     assert [row.text(i) for i in range(3)] == ["l'été & <b>-volumes.ome.tif", "810", "24.9 MB"]
     assert row.text(3).endswith(" s") and not tab.unfinished_work()
+    assert row.text(4) == "Waiting: z from -4.5 to 7.5 µm in steps of 3"
 
     press(tab, "Run")
     # A batch is reported while it is still being written.
