@@ -5,17 +5,25 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, TypeVar
 
 from lfcore.acquisition.sources import CapturedFrame
 from lfcore.analysis.traces import TraceStore
-from lfcore.common.errors import error_message
-from lfcore.common.progress import Cancelled, Progress
+from lfcore.calibration.derived_scopes import planes_covering
+from lfcore.common.errors import InputError, error_message
+from lfcore.common.preloading import preload_torch
+from lfcore.common.progress import Cancelled, Progress, cancel_when
 from lfcore.reconstruction.quality.verdict import Verdict, VerdictDebouncer
 
 from .reconstructors import PreviewRequest, PreviewResult, PreviewSettings, ReconstructorCache
+
+# The z of the first and of the last plane, in µm.
+DepthRange = tuple[float, float]
+_T = TypeVar("_T")
 
 _PREPARING, _REFINING = "Preparing the reconstruction", "Computing full detail"
 
@@ -24,7 +32,7 @@ _PREPARING, _REFINING = "Preparing the reconstruction", "Computing full detail"
 _REFINE_PAUSED_S, _REFINE_PLAYING_S = 0.25, 2.0
 # After a failure, frames with the same settings and scope are passed over for this long.
 _RETRY_S = 5.0
-# How often a caller who waits for full detail checks that it still wants it.
+# How often a caller who waits for the worker checks that it still wants it.
 _POLL_S = 0.05
 # How many of the last frames' scores are kept for the verdict's plot.
 _MAX_SCORES = 100
@@ -68,6 +76,25 @@ class RateMeter:
         return (len(times) - 1) / (now - times[0]) if now > times[0] else 0.0
 
 
+@dataclass(frozen=True)
+class _Errand:
+    """An errand is `work` that another thread has asked of the worker, and its future `answer`."""
+
+    work: Callable[[], Any]
+    is_cancelled: Callable[[], bool]
+    answer: Future[Any]
+
+    def run(self) -> None:
+        if self.is_cancelled():
+            self.answer.cancel()
+        elif self.answer.set_running_or_notify_cancel():
+            try:
+                with cancel_when(self.is_cancelled):
+                    self.answer.set_result(self.work())
+            except Exception as error:
+                self.answer.set_exception(error)
+
+
 class PreviewWorker:
     """A preview worker reconstructs the newest frame on its own `thread`, and samples its `traces`.
 
@@ -83,7 +110,7 @@ class PreviewWorker:
         self._newest: CapturedFrame | None = None
         self._pending: CapturedFrame | None = None  # The newest frame, until work on it begins.
         self._left_coarse: PreviewResult | None = None  # The user cancelled its full detail.
-        self._requests: list[tuple[PreviewRequest, Future[PreviewResult]]] = []
+        self._errands: list[_Errand] = []
         self._paused, self._closed = True, False
         self._rate, self._debouncer = RateMeter(), VerdictDebouncer()
         self._reconstructors = ReconstructorCache()
@@ -149,22 +176,52 @@ class PreviewWorker:
         request = PreviewRequest(
             result.capture, settings, lambda: progress.cancelled or self._closed
         )
-        answer: Future[PreviewResult] = Future()
-        with self._changed:
-            self._requests.append((request, answer))
-            self._changed.notify_all()
-        while not answer.done():
-            if request.is_cancelled():
-                answer.cancel()
-                raise Cancelled("the volume is no longer wanted, or the preview is closed")
-            wait([answer], _POLL_S)
-        return answer.result()
+        return self._wait_for(
+            lambda: self._reconstructors.at_full_detail(request), request.is_cancelled
+        )
+
+    def suggest_depths(self, capture: CapturedFrame, progress: Progress) -> DepthRange:
+        """Return the z of the first and the last plane that span a frame's light.
+
+        It waits for the worker, and can be cancelled, as `full_detail` does.
+        """
+        return self._wait_for(
+            partial(_suggested_depths, capture), lambda: progress.cancelled or self._closed
+        )
+
+    def suggest_depths_when_idle(self, capture: CapturedFrame) -> Future[DepthRange]:
+        """Return the future result of `suggest_depths`. Any other work breaks the search off."""
+
+        def is_cancelled() -> bool:
+            return (
+                self._closed or self._newest is not capture or bool(self._pending or self._errands)
+            )
+
+        return self._submit(partial(_suggested_depths, capture), is_cancelled)
 
     def close(self) -> None:
         """Cancel the work under way, and ask the thread to end."""
         with self._changed:
             self._closed = True
             self._restart(self.state)
+
+    def _submit(self, work: Callable[[], _T], is_cancelled: Callable[[], bool]) -> Future[_T]:
+        """Have the worker's thread call `work` before its next frame, unless it is cancelled."""
+        answer: Future[_T] = Future()
+        with self._changed:
+            self._errands.append(_Errand(work, is_cancelled, answer))
+            self._changed.notify_all()
+        return answer
+
+    def _wait_for(self, work: Callable[[], _T], is_cancelled: Callable[[], bool]) -> _T:
+        """Return what `work` gives on the worker's thread, or raise `Cancelled`."""
+        answer = self._submit(work, is_cancelled)
+        while not answer.done() or answer.cancelled():
+            if is_cancelled():
+                answer.cancel()
+                raise Cancelled("the result is no longer wanted, or the preview is closed")
+            wait([answer], _POLL_S)
+        return answer.result()
 
     def _restart(self, state: PreviewState) -> None:
         """Begin a new generation with this state. The caller holds the lock."""
@@ -186,15 +243,15 @@ class PreviewWorker:
         self._reconstructors = ReconstructorCache()  # This frees the operators.
 
     def _step(self) -> None:
-        """Wait for work, and do it. A call of `full_detail` comes before the newest frame."""
+        """Wait for work, and do it. An errand comes before the newest frame."""
         with self._changed:
             capture, refining = self._wait_for_frame()
             generation, settings = self._generation, self.settings
-            request = self._requests.pop(0) if self._requests else None
-            if request is None:
+            errand = self._errands.pop(0) if self._errands else None
+            if errand is None:
                 self._pending = None
-        if request is not None:
-            self._answer(*request)
+        if errand is not None:
+            errand.run()
             return
         if capture is None:
             return
@@ -213,10 +270,10 @@ class PreviewWorker:
     def _wait_for_frame(self) -> tuple[CapturedFrame | None, bool]:
         """Return the frame to work on, and whether it is the one on show, due for full detail.
 
-        The frame may be None after a request or `close`. The caller holds the lock.
+        The frame may be None after an errand or `close`. The caller holds the lock.
         """
         since = time.monotonic()
-        while not (self._closed or self._requests or self._pending):
+        while not (self._closed or self._errands or self._pending):
             result, wait_s = self.state.result, None
             if result is not None and result.detail is not None and result is not self._left_coarse:
                 delay_s = _REFINE_PAUSED_S if self._paused else _REFINE_PLAYING_S
@@ -224,14 +281,6 @@ class PreviewWorker:
                     return result.capture, True
             self._changed.wait(wait_s)
         return None if self._closed else self._pending, False
-
-    def _answer(self, request: PreviewRequest, answer: Future[PreviewResult]) -> None:
-        if request.is_cancelled() or not answer.set_running_or_notify_cancel():
-            return
-        try:
-            answer.set_result(self._reconstructors.at_full_detail(request))
-        except Exception as error:
-            answer.set_exception(error)
 
     def _reconstruct(
         self, capture: CapturedFrame, settings: PreviewSettings, generation: int, *, refining: bool
@@ -282,3 +331,13 @@ class PreviewWorker:
                 steady=steady,
                 scores=scores,
             )
+
+
+def _suggested_depths(capture: CapturedFrame) -> DepthRange:
+    preload_torch()
+    from lfcore.reconstruction.depth_survey import specimen_depths
+
+    assert capture.scope is not None and capture.pixels is not None
+    if (range_um := specimen_depths(capture.scope, [capture.pixels])) is None:
+        raise InputError("This frame is too dark or too featureless to find a range of z in.")
+    return planes_covering(capture.scope, range_um)[:2]

@@ -13,6 +13,7 @@ from ...stable_layout import ElidedLabel, action_button
 from ...widgets import ComboBox, SpinBox, button, fill, form, row, set_silently
 from ..remembered import ModelChoice
 from ..view_model import ViewModel
+from .depth_suggestion import DepthSuggestion
 
 _METHODS = {label: method for method, label in METHOD_LABELS.items()} | {"Off": None}
 _DETAILS = {"Automatic": None} | {f"{count} voxels/lenslet": count for count in (2, 3, 4, 6)}
@@ -47,6 +48,7 @@ class ReconstructionPane(QWidget):
             number.valueChanged.connect(self._set_depths)
         reset = button("↺", "Back to the scope's own planes", lambda: change(depths_um=None))
         reset.setFixedWidth(24)
+        self.suggestion = DepthSuggestion(view_model)
         self.detail = ComboBox(
             _DETAILS,
             "Automatic lowers the detail as far as needed to hold the rate, and shows full detail "
@@ -69,6 +71,7 @@ class ReconstructionPane(QWidget):
             ("Method", self.method),
             ("Model", self.model),
             ("z", self._range),
+            ("", self.suggestion),
             ("Detail", row(self.detail, self.rate, stretch=0)),
             ("Flagged", row(self.flagged, self.threshold)),
         )
