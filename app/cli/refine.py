@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--stage-step",
         type=float,
         metavar="UM",
-        help="the frames are one specimen, moved in z by this much each time; fixes the depth scale",
+        help="the frames are one specimen, moved in z by this much each time; fixes depths",
     )
     parser.add_argument(
         "--figure",

@@ -133,8 +133,8 @@ class Scope:
         if self.psf is not None:
             arrays |= {f"psf {i}": plane for i, plane in enumerate(self.psf.planes)}
             settings["psf_pixels"] = self.psf.pixels
-        # Version 2 adds the aberrations, and a PSF with no symmetry. Any other scope keeps the bytes
-        # of version 1, by whose checksum unfinished jobs know it.
+        # Version 2 adds the aberrations, and a PSF with no symmetry. Any other scope keeps the
+        # bytes of version 1, by whose checksum unfinished jobs know it.
         plain = self.aberrations == IDEAL and (self.psf is None or self.psf.symmetric)
         file_format = replace(_FORMAT, version=1) if plain else _FORMAT
         if self.aberrations != IDEAL:

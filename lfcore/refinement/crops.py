@@ -26,9 +26,9 @@ _HOT_MEDIANS = 8
 
 
 class Crop(NamedTuple):
-    """A crop is a block of lenslets in the frame with this `index`."""
+    """A crop is a block of lenslets in the frame with the index `frame`."""
 
-    index: int
+    frame: int
     rows: slice
     columns: slice
 
@@ -60,7 +60,7 @@ def pick_crops(measurements: Sequence[Measurement], kept: Tensor) -> list[Crop]:
 def cut(measurements: Sequence[Measurement], crops: Sequence[Crop]) -> Measurement:
     """Return the crops of the frames' measurements as one batch."""
     parts = [
-        [tensor[:, crop.rows, crop.columns] for tensor in measurements[crop.index]]
+        [tensor[:, crop.rows, crop.columns] for tensor in measurements[crop.frame]]
         for crop in crops
     ]
     return Measurement(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
@@ -74,11 +74,11 @@ def noise_of(
     The optics draw next to nothing at the sensor's highest frequency in both y and x, so what the
     frame has there is noise. That is given random signs, and corrected as the frame was.
     """
-    counts = np.nan_to_num(np.float32(frame), posinf=0, neginf=0)
+    counts = np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0)
     taps, noise = np.array([1, -4, 6, -4, 1]) / 70**0.5, counts
     for axis in (0, 1):
         noise = ndimage.correlate1d(noise, taps, axis)
-    noise *= np.random.default_rng(0).choice(np.float32([-1, 1]), noise.shape)
+    noise *= np.random.default_rng(0).choice([-1, 1], noise.shape)
     # A tenth of it is added, which leaves the frame's offset and its masks as they are.
     plain, noisy = (correct(one).values for one in (counts, counts + noise / 10))
     sample, light = 10 * (noisy - plain), measurement.values.clamp(min=0)

@@ -165,7 +165,7 @@ class _Derivatives:
 
 
 def _ray_shifts(model: CropModel, aberrations: Aberrations) -> Tensor:
-    """Return each view's (y, x) shift at the focus, then its (y, x) shift for each µm, as (4, P)."""
+    """Return (4, P): each view's (y, x) shift at the focus, then its shift for each µm."""
     z_um = 1 / parallax_lenslets_per_um(model.optics, aberrations)
     near, far = (
         view_rays(model.optics, aberrations, len(model.kept), z)[1][:, model.kept]
@@ -206,8 +206,9 @@ def _solve(
 ) -> tuple[Doubles, Doubles]:
     """Return the Gauss-Newton step of the unknowns from their `change`, and their standard errors.
 
-    The step stays within the lower and upper `bounds`. What a real frame leaves over is no white noise. So the data count for as much as the scatter
-    between blocks of lenslets says, against the usual size of each unknown.
+    The step stays within the lower and upper `bounds`. What a real frame leaves over is no
+    white noise. So the data count for as much as the scatter between blocks of lenslets says,
+    against the usual size of each unknown.
     """
     flat, count = columns.flatten(1), len(change)
     gram = (flat @ flat.T).double().cpu().numpy()

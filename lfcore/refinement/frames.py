@@ -80,18 +80,14 @@ def _read(given: Sequence[FrameSource] | FrameSource) -> tuple[list[Frame], list
         frames = [check_frame(stack[index]) for stack, index in (places[i] for i in indices)]
     for frame in frames:
         if frame.shape != frames[0].shape:
-            raise InputError(
-                f"one frame has {size_text(frame.shape)}, and the first {size_text(frames[0].shape)}"
-            )
+            first, other = size_text(frames[0].shape), size_text(frame.shape)
+            raise InputError(f"the first frame has {first}, and another {other}")
     return frames, indices.tolist()
 
 
 def _brightest_window(frames: Sequence[Frame], pixels: int) -> SensorRegion:
     """Return the region of up to `_MOST_LENSLETS` each way in which the light varies most."""
-    blocks = sum(
-        sum_blocks(np.nan_to_num(np.float32(f), posinf=0, neginf=0), pixels) for f in frames
-    )
-    contrast = np.abs(ndimage.gaussian_laplace(np.asarray(blocks), 1.5))
+    contrast = np.abs(ndimage.gaussian_laplace(sum_blocks(_summed(frames), pixels), 1.5))
     rows, columns = (min(count, _MOST_LENSLETS) for count in contrast.shape)
     # A smooth weight puts a small specimen in the middle of the window, and not at its edge.
     scores = ndimage.gaussian_filter(contrast, _MOST_LENSLETS / 4, mode="constant")
@@ -110,7 +106,16 @@ def _mean_lenslet(frames: Sequence[Frame], scope: Scope) -> Doubles:
     Every emitter sends the same light in all directions, so this is the image of the pupil.
     """
     layout, n = scope.layout((frames[0].shape[0], frames[0].shape[1])), scope.pixels
-    total = sum(torch.from_numpy(np.float32(frame)).nan_to_num(0, 0, 0) for frame in frames)
-    cells = Resampler.of(layout, torch.ones(n, n, dtype=torch.bool))(torch.as_tensor(total))
+    cells = Resampler.of(layout, torch.ones(n, n, dtype=torch.bool))(
+        torch.from_numpy(_summed(frames))
+    )
     inner = torch.from_numpy(ndimage.binary_erosion(layout.on_frame))
     return cells[inner].mean(0).view(n, n).double().numpy()
+
+
+def _summed(frames: Sequence[Frame]) -> Frame:
+    """Return the sum of the frames, with 0 for pixels that are not numbers."""
+    total = np.zeros(frames[0].shape, np.float32)
+    for frame in frames:
+        total += np.nan_to_num(frame, posinf=0, neginf=0)
+    return total

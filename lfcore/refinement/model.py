@@ -30,7 +30,7 @@ class CropModel:
     """All but the aberrations that fixes the forward model of crops of (rows, columns) `lenslets`.
 
     `kept` is the (N, N) mask of the measured pixels under a lenslet. The `optics` give the planes,
-    and each plane keeps one of the `grids`, so that the model changes smoothly with its aberrations.
+    and each keeps one of the `grids`, so that the model changes smoothly with its aberrations.
     """
 
     optics: Optics

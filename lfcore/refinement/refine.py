@@ -143,10 +143,10 @@ class _Run:
             index: noise_of(
                 self._frames[index], self._measurements[index], lambda one: self._examine(one)[0]
             )
-            for index in {crop.index for crop in crops}
+            for index in {crop.frame for crop in crops}
         }
         floor = held_out.powers(
-            torch.cat([cut([noise[c.index]], [c._replace(index=0)]).values for c in crops])
+            torch.cat([cut([noise[c.frame]], [c._replace(frame=0)]).values for c in crops])
         )
         error_before, error_after, noise_floor = (
             float(one.sum().sqrt()) for one in (old, new, floor)
@@ -184,15 +184,17 @@ class _Run:
             return replace(
                 result, message=message, uncertainties=errors, stage_depths_um=sweep.depths_um
             )
-        # A sensor that is further off widens the pupil's image and makes depths seem smaller. As far
-        # as both are seen, that is taken to be the cause.
+        # A sensor that is further off widens the pupil's image and makes depths seem smaller. As
+        # far as both are seen, that is taken to be the cause.
         if (further := sorted([1, found.pupil_size, 1 / scale])[1]) != 1:
             moved = found.scaled(sensor_distance=further, pupil_size=1 / further)
             if isinstance(again := self._sweep(model, moved, step_um), Sweep):
                 found, sweep = moved, again
                 errors["sensor_distance"] = moved.sensor_distance * sweep.error
         found = found.scaled(depth_scale=sweep.scale, spherical_nm_per_um=sweep.scale)
-        news = f"The stage shows that depths were {scale:.3g} times the true ones, which is now corrected."
+        news = (
+            f"The stage shows that depths were {scale:.3g} times the true ones; they are now right."
+        )
         low, high = model.optics.z_min_um, model.optics.z_max_um
         return replace(
             result,
@@ -276,7 +278,7 @@ class _Run:
         if not middle or not (best := pick_crops([self._measurements[middle]], self._kept)):
             return "too few of the frames show the specimen"
         crops = cut(
-            self._measurements, [best[0]._replace(index=i) for i in range(len(self._frames))]
+            self._measurements, [best[0]._replace(frame=i) for i in range(len(self._frames))]
         )
         model = self._model_for(aberrations, model)
         operator = model.operator(model.kernel(aberrations))

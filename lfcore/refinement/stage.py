@@ -36,7 +36,8 @@ _STEPS_IN_A_PLANE = 200
 class Sweep:
     """How far the PSF has the specimen move for each µm of the stage, as a `scale`.
 
-    `error` is its standard error, as a share of it. `depths_um` is the specimen's z in each frame, from the first one's, by that PSF.
+    `error` is its standard error, as a share of it. `depths_um` is the specimen's z in each frame,
+    from the first one's, by that PSF.
     """
 
     scale: float
@@ -75,7 +76,7 @@ def measure_sweep(
     if scatter_um > _MOST_SCATTER * travel_um:
         return "the specimen does not move by even steps; give the frames in the order of the sweep"
     if not BOUNDS["depth_scale"][0] <= abs(slope) <= BOUNDS["depth_scale"][1]:
-        return f"the specimen moves {abs(slope):.2g} times as far as the stage; is the step in um?"
+        return f"the specimen moves {abs(slope):.2g} times as far as the stage; check the step"
     by_scatter = scatter_um / (np.std(depths_um) * max(len(stage) - 2, 1) ** 0.5)
     error = max(by_scatter, _LEAST_ERROR, _ERROR_PLANES * step_um / travel_um)
     return Sweep(abs(float(slope)), float(error), tuple((depths_um - depths_um[0]).tolist()))
