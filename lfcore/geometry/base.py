@@ -77,18 +77,16 @@ Preprocessor = Callable[[Frame], PendingFrame]
 class EpipolarViews(NamedTuple):
     """A row and a column of views through the pupil's centre, which show depth as a slope.
 
-    `mixing` is (2, all views, U): the weights that merge a measurement's views into the U of the
-    row, and into the U of the column. `white` is the light that a uniform specimen gives each of
-    all views. A plane appears moved along the row or column by `shifts` + `slopes`·parallax view
-    pixels, where both are (U,) and the parallax is that of the outermost ray.
+    `merge` sums a measurement into (2, rows, columns, U): the U views of the row, and those of the
+    column. `white` is the measurement of a uniform specimen, for one view pixel. A plane appears
+    moved along the row or the column by `shifts` + `slopes`·parallax view pixels, where the
+    parallax is that of the outermost ray. Those two are (U,), and on the CPU.
     """
 
-    mixing: Tensor
+    merge: Callable[[Tensor], Tensor]
     white: Tensor
     shifts: Tensor
     slopes: Tensor
-    # Rearranges a measurement as (batch, all views, rows, columns).
-    to_views: Callable[[Tensor], Tensor]
 
 
 class WideModel(NamedTuple):

@@ -1,12 +1,12 @@
 """How a frame's structure is spread over depth, read from its epipolar images in milliseconds.
 
 An epipolar image is one line of view pixels, as a row of views sees it. Each plane of the specimen
-draws stripes in it, whose slope is the plane's parallax. So if the planes are independent textures,
-the images' covariance is Σ pⱼ·Cⱼ, where Cⱼ follows from the rays and pⱼ is a plane's power. Further
-terms stand for noise and for views of the wrong brightness. The powers are fitted to the measured
-covariance S by maximum likelihood, with the iteration
+draws stripes in it, whose slope is the plane's parallax. So if slabs of the specimen are
+independent textures, the images' covariance is Σ = Σⱼ pⱼ·Cⱼ, where Cⱼ follows from the rays and pⱼ
+is a texture's power. Further terms stand for noise and for views of the wrong brightness. The
+powers are fitted to the measured covariance S by maximum likelihood, with the iteration
 
-    pⱼ ← pⱼ · tr(Σ⁻¹·S·Σ⁻¹·Cⱼ) / tr(Σ⁻¹·Cⱼ),   Σ = Σⱼ pⱼ·Cⱼ
+    pⱼ ← pⱼ · tr(Σ⁻¹·S·Σ⁻¹·Cⱼ) / tr(Σ⁻¹·Cⱼ)
 
 No volume is made. An even glow has no structure, so it counts for no depth.
 """
@@ -24,22 +24,29 @@ from lfcore.geometry.base import EpipolarViews, Measurement
 
 # Lines are cut into pieces of up to this many view pixels, of which the slowest share of cosine
 # waves is kept. The faster ones are aliased, and defocus blurs them away.
-_PIECE_PIXELS, _KEPT_WAVES = 24, 0.5
+_PIECE_PIXELS, _KEPT_WAVES = 24, 0.4
 # Slabs are compared by their power in this many of the slowest waves, which defocus hardly dims.
 _SLOW_WAVES = 4
 # A view pixel with less than this weight is a gap, and is filled in from its neighbours within this
 # σ. Each gap multiplies its piece by this factor, so that whole pieces count most.
 _LEAST_WEIGHT, _FILL_SIGMA, _GAP_FACTOR = 0.3, 1.5, 0.5
-# Each plane has a fine texture and a coarse one, with grains of these σ in view pixels.
-_GRAINS = 0.5, 2.5
+# A real pupil is never filled quite as modelled, so the views are brought to one brightness. Their
+# gains lie within these bounds, and take half their effect with this many view pixels lit.
+_GAIN_BOUNDS, _HALF_TRUSTED_PIXELS = (0.2, 5), 20
+# All pieces with well over this share of the mean power count alike, so that a few bright beads
+# cannot outweigh the rest of the specimen.
+_EQUAL_POWER = 0.1
+# Each slab has textures with grains of these σ in view pixels, on so many planes.
+_GRAINS, _PLANES_IN_SLAB = (0.4, 1.2, 4.0), 6
 # Defocus blurs a view by this σ, as a share of the distance to the next view's image.
-_BLUR_SHARE = 0.4
-# The share of the frame's power that the fit need not explain, as the rays are no exact PSF.
-_TOLERANCE = 1e-3
+_BLUR_SHARE = 0.6
+# The fit need not explain this share of the power, as the rays are no exact PSF. The terms for
+# noise and gains start with the second share each.
+_TOLERANCE, _START_SHARE = 1e-3, 0.02
 # A texture must show this much more than its power predicts, over the root of the number of
 # samples. Otherwise it fades, so that noise alone fills no slab.
 _PENALTY = 1.2
-# Structure counts as half as sure when it has this share of the noise's power, or when its contrast
+# Structure counts as half certain when it has this share of the noise's power, or when its contrast
 # is this share of the frame's mean light.
 _NOISE_SHARE, _LEAST_CONTRAST = 0.1, 0.003
 
@@ -74,91 +81,94 @@ class Structure(NamedTuple):
 class DepthSpectrum:
     """A depth spectrum shares the structure of frames among slabs of the specimen.
 
-    The frames' views have `view_shape` (rows, columns), and they lie on the `device`. `faces` are
-    the ascending parallaxes, in view pixels, at which the slabs begin and end.
+    The frames' views have `view_shape` (rows, columns). `faces` are the ascending parallaxes, in
+    view pixels, at which the slabs begin and end.
     """
 
     def __init__(
-        self,
-        views: EpipolarViews,
-        view_shape: tuple[int, int],
-        faces: Sequence[float],
-        device: torch.device,
+        self, views: EpipolarViews, view_shape: tuple[int, int], faces: Sequence[float]
     ) -> None:
-        self._to_views, self._white = views.to_views, views.white.to(device)
-        self._mixing = views.mixing.to(device)
+        self._views, device = views, views.white.device
         # The outermost view pixels are often cut off, so the pieces keep clear of them.
-        length = max(2, min(_PIECE_PIXELS, max(view_shape) - 2))
+        length = max(1, min(_PIECE_PIXELS, max(view_shape) - 2))
         self._pieces = [_pieces(size, length).to(device) for size in view_shape[::-1]]
         places = torch.arange(length)
         waves = torch.arange(1, math.ceil(_KEPT_WAVES * length) + 1)[:, None]
         cosines = (math.pi / length * waves * (places + 0.5)).cos() * math.sqrt(2 / length)
         self._cosines = cosines.to(device)
         self._fill = gaussian_weights(places[:, None] - places, _FILL_SIGMA).to(device)
+        self._full = views.merge(views.white).clamp(min=1e-12)
 
-        slabs = torch.tensor(faces).unfold(0, 2, 1)
-        planes = torch.cat([_covariances(views, slabs, grain, cosines) for grain in _GRAINS])
-        count = len(views.slopes)
-        same_view = torch.eye(count).repeat(len(cosines), len(cosines))
+        slabs, count = torch.tensor(faces).unfold(0, 2, 1), len(views.slopes)
+        textures = torch.stack([_textures(views, slabs, grain, cosines) for grain in _GRAINS])
+        gains = textures.mean(1) * torch.eye(count).repeat(len(cosines), len(cosines))
         # Resampling and merging share noise between neighbouring views.
         neighbours = torch.eye(count) + torch.ones(count, count).triu(-1).tril(1)
-        noise = torch.eye(len(same_view)), torch.kron(torch.eye(len(cosines)), neighbours)
-        gains = [part.mean(0) * same_view for part in planes.chunk(len(_GRAINS))]
-        terms = torch.cat([planes, torch.stack([*gains, *noise])])
-        self._terms = terms / terms.diagonal(dim1=1, dim2=2).mean(1)[:, None, None]
-        slow = self._terms[: len(planes)].diagonal(dim1=1, dim2=2)[:, : _SLOW_WAVES * count]
+        noise = [torch.kron(torch.eye(len(cosines)), one) for one in (torch.eye(count), neighbours)]
+        terms = torch.cat([textures.flatten(0, 1), gains, torch.stack(noise)])
+        diagonals = terms.diagonal(dim1=1, dim2=2)
+        scales = diagonals.mean(1, keepdim=True).clamp(min=1e-30)
+        self._terms = terms.flatten(1) / scales
+        slow = (diagonals / scales)[: len(_GRAINS) * len(slabs), : _SLOW_WAVES * count]
         self._slow_power = slow.mean(1).view(len(_GRAINS), -1)
 
     def covariance(self, measurement: Measurement) -> Covariance:
         """Return the covariance of a frame's epipolar images, along its rows and its columns."""
-        values, weight = (self._to_views(part)[0].movedim(0, 2) for part in measurement)
-        values = values * weight
-        samples, levels = [], []
-        for axis, (mixing, pieces) in enumerate(zip(self._mixing, self._pieces, strict=True)):
-            mixing = mixing / (self._white @ mixing).clamp(min=1e-12)
-            light, seen = (
-                merged.transpose(0, axis)[:, pieces]
-                for merged in (values @ mixing, weight @ (self._white[:, None] * mixing))
-            )
-            gaps = (1 - seen / _LEAST_WEIGHT).clamp_(min=0)
-            images = (light + gaps * (self._fill @ light)) / (
-                seen + gaps * (self._fill @ seen)
-            ).clamp(min=1e-6)
-            images *= _GAP_FACTOR ** gaps.amax(3, keepdim=True).sum(2, keepdim=True)
-            if len(images) > 1:
-                images = images[1:] + images[:-1]
-            samples.append((self._cosines @ images).flatten(2).flatten(0, 1))
-            levels.append(images.mean((2, 3)).flatten())
-        sample, level = torch.cat(samples).double(), torch.cat(levels).double()
-        covariance = sample.T @ sample
-        faint = _LEAST_CONTRAST**2 * level.square().sum() * len(self._fill) / len(self._cosines)
-        covariance.diagonal().add_(faint / _NOISE_SHARE)
-        energies = sample.square().sum(1)
-        evenness = (energies / energies.sum().clamp(min=1e-300)).square().sum()
-        matrix = covariance / covariance.diagonal().mean().clamp(min=1e-300)
-        return Covariance(matrix.float().cpu(), 1 / (float(evenness) or 1))
+        values, weight = measurement
+        light = self._views.merge(values * weight) / self._full
+        light /= light.abs().amax().clamp(min=1e-30)
+        seen = self._views.merge(weight * self._views.white) / self._full
+        images = torch.cat([self._images(light[axis], seen[axis], axis) for axis in (0, 1)])
+        samples = (self._cosines @ images).flatten(1)
+        # Contrast that is too faint to matter is hidden under a floor of white noise.
+        faint = images.mean((1, 2)).square() * _LEAST_CONTRAST**2 / _NOISE_SHARE / _KEPT_WAVES
+        powers = samples.square().mean(1) + faint
+        weights = 1 / (powers + _EQUAL_POWER * powers.mean()).clamp(min=1e-20)
+        shares = weights * powers
+        weights /= shares.sum().clamp(min=1e-10)
+        matrix = samples.T @ (samples * weights[:, None])
+        matrix.diagonal().add_(weights @ faint)
+        count = shares.sum().square() / shares.square().sum().clamp(min=1e-20)
+        return Covariance(matrix.cpu(), max(float(count), 1))
 
     def fit(self, covariance: Covariance, prior: Tensor, iterations: int) -> Structure:
         """Share out the structure of a `covariance`, starting from the (slabs,) shares `prior`."""
-        terms, size = self._terms.flatten(1), len(covariance.matrix)
-        floor = _TOLERANCE * torch.eye(size)
+        terms, count = self._terms, self._slow_power.numel()
+        floor = _TOLERANCE * torch.eye(len(covariance.matrix))
         measured = covariance.matrix + floor
-        powers = torch.full((len(terms),), 0.02)
-        count = len(_GRAINS) * len(prior)
+        powers = torch.full((len(terms),), _START_SHARE)
         powers[:count] = (prior / prior.sum()).repeat(len(_GRAINS)) / len(_GRAINS)
         penalty = torch.ones_like(powers)
         penalty[:count] += _PENALTY / math.sqrt(covariance.samples)
         for _ in range(iterations):
             check_cancelled()
-            inverse = torch.linalg.inv((powers @ terms).view(size, size) + floor)
-            found, expected = (
-                torch.stack([inverse @ measured @ inverse, inverse]).flatten(1) @ terms.T
-            )
+            inverse = torch.linalg.inv((powers @ terms).view_as(floor) + floor)
+            found = terms @ (inverse @ measured @ inverse).flatten()
+            expected = (terms @ inverse.flatten()).clamp_(min=1e-30)
             powers = (powers * found / (penalty * expected)).clamp_(min=1e-12)
-        textures, noise = powers[:count].view(len(_GRAINS), -1), powers[-2:].sum() + _TOLERANCE
-        slabs = (textures * self._slow_power).sum(0)
+        textures, noise = powers[:count].view_as(self._slow_power), powers[-2:].sum() + _TOLERANCE
+        slabs = (textures * self._slow_power).sum(0).clamp(min=1e-30)
         certainty = 1 / (1 + (_NOISE_SHARE * noise / textures.sum()) ** 2)
         return Structure(slabs / slabs.sum(), float(certainty))
+
+    def _images(self, light: Tensor, seen: Tensor, axis: int) -> Tensor:
+        """Cut the lines along x (axis 0) or y (axis 1) into (pieces, length, U) epipolar images.
+
+        `light` is the weighted (rows, columns, U) views, and `seen` is the weight of their pixels.
+        """
+        light, seen = (one.transpose(0, axis)[:, self._pieces[axis]] for one in (light, seen))
+        gaps = (1 - seen / _LEAST_WEIGHT).clamp_(min=0)
+        light, seen = (one.addcmul(gaps, self._fill @ one) for one in (light, seen))
+        images = light / seen.clamp(min=1e-6)
+        images *= _GAP_FACTOR ** gaps.amax(3, keepdim=True).sum(2, keepdim=True)
+
+        # Most view pixels lie in two pieces, unless one piece spans the line.
+        pixels, views = images.mean(3).clamp(min=0), images.sum((0, 1, 2))
+        lit = pixels.sum().square() / (2 * pixels.square().sum()).clamp(min=1e-20)
+        gains = (views / views.mean()).nan_to_num(1).clamp(*_GAIN_BOUNDS)
+        images /= gains ** (lit / (lit + _HALF_TRUSTED_PIXELS))
+        # The sum of two neighbouring lines has the same slopes, and less noise.
+        return (images[1:] + images[:-1] if len(images) > 1 else images).flatten(0, 1)
 
 
 def _pieces(size: int, length: int) -> Tensor:
@@ -171,18 +181,19 @@ def _pieces(size: int, length: int) -> Tensor:
     return torch.linspace(margin, last, count).round().long()[:, None] + torch.arange(length)
 
 
-def _covariances(views: EpipolarViews, slabs: Tensor, grain: float, cosines: Tensor) -> Tensor:
+def _textures(views: EpipolarViews, slabs: Tensor, grain: float, cosines: Tensor) -> Tensor:
     """Return the (slabs, waves·U, waves·U) covariances of textures with grains of this σ.
 
     `slabs` is (slabs, 2): the parallax of each one's faces. `cosines` is (waves, piece's length).
     """
     length = cosines.shape[1]
-    parallax = slabs[:, :1] + slabs.diff() * (torch.arange(6) + 0.5) / 6
+    parallax = slabs[:, :1] + slabs.diff() * (torch.arange(_PLANES_IN_SLAB) + 0.5) / _PLANES_IN_SLAB
     moved = views.shifts + parallax[..., None] * views.slopes
     lags = torch.arange(1 - length, length) - (moved[..., None] - moved[..., None, :])[..., None]
     spacing = (views.slopes.max() - views.slopes.min()) / max(len(views.slopes) - 1, 1)
     variance = 2 * (grain**2 + (_BLUR_SHARE * spacing * parallax) ** 2)[..., None, None, None]
-    correlation = ((-lags.square() / (2 * variance)).clamp(min=-40).exp() / variance.sqrt()).mean(1)
+    # The tails are cut off well above the subnormal numbers, which are slow to compute with.
+    correlation = ((-lags.square() / (2 * variance)).clamp(min=-25).exp() / variance.sqrt()).mean(1)
     places = torch.arange(length)
     spatial = correlation[..., places[:, None] - places + length - 1]
     return (cosines @ spatial @ cosines.T).permute(0, 3, 1, 4, 2).flatten(3).flatten(1, 2)

@@ -56,7 +56,7 @@ def specimen_depths(
         return None
     faces = _slab_faces(min(_DEEPEST, other.farthest_um * other.parallax_per_um))
     rows, columns = geometry.field_of_view((height, width)).shape
-    spectrum = DepthSpectrum(other.epipolar_views(), (rows, columns), faces, device)
+    spectrum = DepthSpectrum(other.epipolar_views(), (rows, columns), faces)
     preprocess, covariances = geometry.preprocessor((height, width)), []
     for frame in frames:
         if check_frame(frame).shape != (height, width):

@@ -60,12 +60,12 @@ class LensletOtherDepths:
             return (light * along_x).sum((1, 2)) / light.sum((1, 2))
 
         in_focus = shifts(0)
+        weights = torch.cat([row, row.mT])[:, own.lit].T.contiguous().to(self.device)
         return EpipolarViews(
-            mixing=torch.stack([row, row.mT])[..., own.lit].mT,
-            white=own.white[own.lit],
+            merge=lambda cells: torch.stack((cells[0] @ weights).chunk(2, 2)),
+            white=own.white[own.lit].view(1, 1, 1, -1).to(self.device),
             shifts=in_focus,
             slopes=shifts(1 / self.parallax_per_um) - in_focus,
-            to_views=lambda measurement: measurement.movedim(3, 1),
         )
 
     def wide_model(
@@ -80,6 +80,8 @@ class LensletOtherDepths:
         kernel = Kernel(
             *grid, planes, depths_um, own.aberrations, key, symmetric=own.aberrations.symmetric
         )
+        # A PSF from a file may light pixels that have no mirror image.
+        kernel = kernel if own.symmetric else kernel.unfolded()
         operator = lenslet_operator(
             kernel, view_shape, kept=own.lit, device=self.device, memory_bytes=memory_bytes
         )
