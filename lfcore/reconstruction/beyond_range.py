@@ -26,14 +26,14 @@ from .weights import PixelWeights
 # Depths are counted here as the parallax of the outermost ray, in view pixels.
 # The spectrum's range is wider by this parallax and this share, as an unrefined PSF misplaces a
 # plane by that much. It is cut into slabs of this thickness, but into no more than so many.
-_SLACK, _SLACK_SHARE, _SLAB, _MOST_SLABS = 0.3, 0.07, 1.5, 8
+_SLACK, _SLACK_SHARE, _SLAB, _MOST_SLABS = 0.1, 0.05, 1.5, 8
 # The thicknesses of the slabs beyond each end, which thicken as defocus blurs the views.
 _OUTER_SLABS = 1.5, 2.5, 4.5, 7.5
 # The spectrum's fit starts with this share beyond the range, and makes so many iterations.
 _OUTER_PRIOR, _FIT_ITERATIONS = 0.05, 10
 # No light is removed while the structure beyond the range has under the first share, and all of it
 # from the second on.
-_GATE_SHARES = 0.025, 0.06
+_GATE_SHARES = 0.018, 0.036
 # The wide model's planes are this far apart within the range. Beyond it, they start this far apart,
 # and each step is longer by this factor.
 _INNER_STEP, _FIRST_STEP, _STEP_GROWTH = 0.8, 0.6, 1.3

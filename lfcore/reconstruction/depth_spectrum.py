@@ -24,7 +24,7 @@ from lfcore.geometry.base import EpipolarViews, Measurement
 
 # Lines are cut into pieces of up to this many view pixels, of which the slowest share of cosine
 # waves is kept. The faster ones are aliased, and defocus blurs them away.
-_PIECE_PIXELS, _KEPT_WAVES = 24, 0.4
+_PIECE_PIXELS, _KEPT_WAVES = 24, 0.5
 # Slabs are compared by their power in this many of the slowest waves, which defocus hardly dims.
 _SLOW_WAVES = 4
 # A view pixel with less than this weight is a gap, and is filled in from its neighbours within this
@@ -35,17 +35,21 @@ _LEAST_WEIGHT, _FILL_SIGMA, _GAP_FACTOR = 0.3, 1.5, 0.5
 _GAIN_BOUNDS, _HALF_TRUSTED_PIXELS = (0.2, 5), 20
 # All pieces with well over this share of the mean power count alike, so that a few bright beads
 # cannot outweigh the rest of the specimen.
-_EQUAL_POWER = 0.1
+_EQUAL_POWER = 0.5
 # Each slab has textures with grains of these σ in view pixels, on so many planes.
-_GRAINS, _PLANES_IN_SLAB = (0.4, 1.2, 4.0), 6
+_GRAINS, _PLANES_IN_SLAB = (0.33, 1.1, 4.0), 6
 # Defocus blurs a view by this σ, as a share of the distance to the next view's image.
 _BLUR_SHARE = 0.6
+# Within this parallax of the focus the views alias the finest texture, and up to this share of it
+# then passes for structure at other depths.
+_ALIASED_PARALLAX, _ALIASED_SHARE = 1.4, 0.08
 # The fit need not explain this share of the power, as the rays are no exact PSF. The terms for
 # noise and gains start with the second share each.
 _TOLERANCE, _START_SHARE = 1e-3, 0.02
 # A texture must show this much more than its power predicts, over the root of the number of
-# samples. Otherwise it fades, so that noise alone fills no slab.
-_PENALTY = 1.2
+# samples. Otherwise it fades, so that noise alone fills no slab. More samples than this do not make
+# it surer, since the errors of the PSF and of the flat field do not average out.
+_PENALTY, _MOST_SAMPLES = 1.2, 60
 # Structure counts as half certain when it has this share of the noise's power, or when its contrast
 # is this share of the frame's mean light.
 _NOISE_SHARE, _LEAST_CONTRAST = 0.1, 0.003
@@ -62,9 +66,12 @@ class Covariance(NamedTuple):
 
     @classmethod
     def pooled(cls, parts: Sequence[Self]) -> Self:
-        """Return the covariance of several frames together."""
+        """Return the covariance of several frames together.
+
+        They may all show the same specimen, so they count for no more samples than one of them.
+        """
         matrix = torch.stack([part.matrix for part in parts]).mean(0)
-        return cls(matrix, sum(part.samples for part in parts))
+        return cls(matrix, max(part.samples for part in parts))
 
 
 class Structure(NamedTuple):
@@ -111,6 +118,7 @@ class DepthSpectrum:
         self._terms = terms.flatten(1) / scales
         slow = (diagonals / scales)[: len(_GRAINS) * len(slabs), : _SLOW_WAVES * count]
         self._slow_power = slow.mean(1).view(len(_GRAINS), -1)
+        self._in_focus = (slabs[:, 0] < _ALIASED_PARALLAX) & (slabs[:, 1] > -_ALIASED_PARALLAX)
 
     def covariance(self, measurement: Measurement) -> Covariance:
         """Return the covariance of a frame's epipolar images, along its rows and its columns."""
@@ -139,7 +147,7 @@ class DepthSpectrum:
         powers = torch.full((len(terms),), _START_SHARE)
         powers[:count] = (prior / prior.sum()).repeat(len(_GRAINS)) / len(_GRAINS)
         penalty = torch.ones_like(powers)
-        penalty[:count] += _PENALTY / math.sqrt(covariance.samples)
+        penalty[:count] += _PENALTY / math.sqrt(min(covariance.samples, _MOST_SAMPLES))
         for _ in range(iterations):
             check_cancelled()
             inverse = torch.linalg.inv((powers @ terms).view_as(floor) + floor)
@@ -147,7 +155,9 @@ class DepthSpectrum:
             expected = (terms @ inverse.flatten()).clamp_(min=1e-30)
             powers = (powers * found / (penalty * expected)).clamp_(min=1e-12)
         textures, noise = powers[:count].view_as(self._slow_power), powers[-2:].sum() + _TOLERANCE
-        slabs = (textures * self._slow_power).sum(0).clamp(min=1e-30)
+        slow = (textures * self._slow_power).clamp(min=1e-30)
+        slabs, aliased = slow.sum(0), _ALIASED_SHARE * slow[0, self._in_focus].sum()
+        slabs[~self._in_focus] *= (1 - aliased / slabs[~self._in_focus].sum()).clamp(min=1e-3)
         certainty = 1 / (1 + (_NOISE_SHARE * noise / textures.sum()) ** 2)
         return Structure(slabs / slabs.sum(), float(certainty))
 
