@@ -55,9 +55,8 @@ _UNKNOWNS = {
         name: _MAIN_TERM if n + abs(m) <= 4 or n == 3 else _HIGHER_TERM
         for name, (n, m) in ZERNIKE_ORDERS.items()
     },
-    # The axis shears the volume, and shows only faintly, so other errors must not carry it far.
-    "axis_x": _Unknown(0.04, 0.01, 0.06),
-    "axis_y": _Unknown(0.04, 0.01, 0.06),
+    "axis_x": _Unknown(0.04, 0.01, 0.08),
+    "axis_y": _Unknown(0.04, 0.01, 0.08),
     "spherical_nm_per_um": _Unknown(1, 0.5),
     # The unknown is the square of the blur.
     _BLUR: _Unknown(0.003, 0.001),
@@ -126,12 +125,18 @@ def fit_wavefront(
         change = (change + move * (_OVERRELAXATION if step else 1)).clip(lowest, highest)
         if (np.abs(move) < _SETTLED * np.maximum(_LEAST, errors)).all():
             break
+    runaway = (np.abs(change) > 0.99 * _MOST).any()
     change[:-1] *= (np.abs(change) > np.maximum(_LEAST, _STANDARD_ERRORS * errors))[:-1]
     change[-1] = min(change[-1] + _BLUR_BIAS / _USUAL[-1], 0)
     named = dict(zip(_UNKNOWNS, (errors * _USUAL).tolist(), strict=True))
     del named[_BLUR]  # Its bias outweighs its noise.
     assert volumes is not None
-    return WavefrontFit(_changed(start, change), named, operator.to_zyx(volumes))
+    fitted = _changed(start, change)
+    if runaway:
+        # The axis shows only faintly, so other errors can carry it off. That would shear the volume.
+        fitted = replace(fitted, axis_x=start.pupil_x, axis_y=start.pupil_y)
+        del named["axis_x"], named["axis_y"]
+    return WavefrontFit(fitted, named, operator.to_zyx(volumes))
 
 
 class _Derivatives:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Self
 
@@ -65,12 +66,15 @@ def _read(given: Sequence[FrameSource] | FrameSource) -> tuple[list[Frame], list
     """Return up to `_MOST_FRAMES` frames at even intervals, and their places among all of them."""
     sources = [given] if isinstance(given, np.ndarray | str | Path) else list(given)
     with ExitStack() as files:
-        if all(isinstance(source, str | Path) for source in sources):
-            paths = list_frame_files(Path(str(source)) for source in sources)
-            stacks: list[FrameFile | Frame] = [files.enter_context(FrameFile(p)) for p in paths]
-        else:
-            arrays = (np.asarray(source) for source in sources)
-            stacks = [array if array.ndim == 3 else check_frame(array)[None] for array in arrays]
+        stacks: list[FrameFile | Frame] = []
+        # Files are listed together, which puts the names that a shell has sorted in their order.
+        for are_files, run in groupby(sources, lambda source: isinstance(source, str | Path)):
+            if are_files:
+                paths = list_frame_files(Path(str(source)) for source in run)
+                stacks += [files.enter_context(FrameFile(path)) for path in paths]
+            else:
+                arrays = map(np.asarray, run)
+                stacks += [one if one.ndim == 3 else check_frame(one)[None] for one in arrays]
         places = [(stack, index) for stack in stacks for index in range(len(stack))]
         if not places:
             raise InputError("there are no frames to refine the scope with")

@@ -21,6 +21,8 @@ from lfcore.optics.pupil import parallax_lenslets_per_um
 VOXELS = 4
 # Planes lie at least this far apart, in lenslets of parallax, and are at most so many.
 _LEAST_PARALLAX_STEP, _MOST_PLANES = 0.4, 29
+# The planes reach past the specimen by up to this share of its depth.
+_MARGIN_SHARE = 0.5
 # The sum over the pupil has room for one that the fit widens by this many samples to each side.
 _SPARE_PUPIL_STEPS = 2
 
@@ -56,7 +58,11 @@ class CropModel:
         """
         (low, high), aberrations = depths_um, scope.aberrations
         finest = _LEAST_PARALLAX_STEP / parallax_lenslets_per_um(scope.optics, aberrations)
+        # Spare planes take up the smooth light around the specimen's structure.
+        spare = max(finest * (_MOST_PLANES - 1) - (high - low), 0)
+        margin = 0 if fine else min(spare / 2, _MARGIN_SHARE * (high - low))
         step = max(finest, (high - low) / (_MOST_PLANES - 1)) / (2 if fine else 1)
+        low, high = low - margin, high + margin
         first, last = np.floor(low / step + 0.5) * step, np.ceil(high / step - 0.5) * step
         optics = replace(
             scope.optics, z_min_um=float(first), z_max_um=float(max(first, last)), z_step_um=step

@@ -76,7 +76,7 @@ def measure_sweep(
     if scatter_um > _MOST_SCATTER * travel_um:
         return "the specimen does not move by even steps; give the frames in the order of the sweep"
     if not BOUNDS["depth_scale"][0] <= abs(slope) <= BOUNDS["depth_scale"][1]:
-        return f"the specimen moves {abs(slope):.2g} times as far as the stage; check the step"
+        return f"the specimen moves {abs(slope):.2g} times as far as the stage did"
     by_scatter = scatter_um / (np.std(depths_um) * max(len(stage) - 2, 1) ** 0.5)
     error = max(by_scatter, _LEAST_ERROR, _ERROR_PLANES * step_um / travel_um)
     return Sweep(abs(float(slope)), float(error), tuple((depths_um - depths_um[0]).tolist()))

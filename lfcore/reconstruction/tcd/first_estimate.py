@@ -2,8 +2,8 @@
 
 Left to itself, Richardson-Lucy turns noise and the errors of the PSF into spikes long before it has
 separated the depths. A little diffusion in every iteration lets it run on. The strength of that
-smoothing is read from the frame: from the share of it that stays unexplained, and from how unevenly
-its pupil is lit.
+smoothing is read from the frame: from the share of it that stays unexplained, and from how far its
+views still differ from the PSF's, in their places and in their brightness.
 
 Each frame of a batch has its own regularisation, so its volume does not depend on the others. The
 regularisation is a continuous function of the frame, so noise cannot make a steady series jump.
@@ -64,9 +64,14 @@ class FirstEstimateSettings:
     # The share of a voxel's light that diffuses is the smoothing less the offset, over the scale.
     diffusion_offset: float = 0.002
     diffusion_scale: float = 1.2
-    # How far the views' gains scatter where the PSF is exact, and on a real microscope.
-    exact_pupil: float = 0.03
-    real_pupil: float = 0.13
+    # A wrong wavefront moves each view. These rms shifts, in view pixels, count as no mismatch and
+    # as a whole one. They are read in this iteration, once the volume has the specimen's shape.
+    view_shifts: tuple[float, float] = (0.025, 0.09)
+    shifts_iteration: int = 7
+    # A wrong pupil scatters the views' gains. The gains make up for most of that, so even the
+    # second of these scatters counts only as `pupil_mismatch`.
+    gain_scatters: tuple[float, float] = (0.03, 0.2)
+    pupil_mismatch: float = 0.5
 
 
 SETTINGS = FirstEstimateSettings()
@@ -94,6 +99,36 @@ class _HeavyBall(RichardsonLucy):
     Nesterov's, so it takes half the iterations. But it converges less evenly, so it must not be
     stopped early.
     """
+
+    def view_shifts(self) -> Tensor:
+        """Return the (batch,) rms distance of the views from their last prediction, in view pixels.
+
+        Each view's residual is fitted by its slopes. The shift is multiplied by that of a nearby
+        view, and not by itself, so that noise averages to 0.
+        """
+        residual, measured, weight = map(
+            self._operator.to_views, (self._residual, self._measured, self._weights.weight)
+        )
+        prediction, moved, power = (
+            measured - residual,
+            residual.new_zeros(()),
+            residual.new_zeros(()),
+        )
+        for axis in (2, 3):
+            inner = residual.shape[axis] - 2
+            (ahead, behind), (before, after) = (
+                (one.narrow(axis, 2, inner), one.narrow(axis, 0, inner))
+                for one in (prediction, weight)
+            )
+            # The prediction is weighted, and a step in the weights is no slope of the specimen.
+            slopes = (ahead * after).sub_(behind * before).div_(2)
+            steepness = slopes.square().sum((2, 3))
+            along = slopes.mul_(residual.narrow(axis, 1, inner)).sum((2, 3))
+            along /= steepness.sqrt().clamp(min=1e-15)
+            lag = self._operator.sampling.correlation_lags[0]
+            moved = moved + (along[:, lag:] * along[:, :-lag]).sum(1)
+            power = power + steepness.sum(1)
+        return (moved / power.clamp(min=1e-30)).clamp(min=0).sqrt()
 
     def smoothed_step(self, smoothing: Tensor, share: Tensor) -> None:
         """Make one iteration with diffusion and momentum. The first must have been a `step`.
@@ -136,12 +171,14 @@ def first_estimate(
     deconvolution = _HeavyBall(operator, measurements, weights)
     deconvolution.step()
     measured_share = operator.to_views(weights.weight).mean((2, 3))
-    smoothing = mismatch = measurements.new_zeros(len(measurements))
+    smoothing = mismatch = by_shifts = measurements.new_zeros(len(measurements))
     share = misfit = torch.ones_like(mismatch)
     called_for = 2 * share
     for done in range(2, min(iterations or budget.most_iterations, budget.most_iterations) + 1):
         gains = operator.to_views(deconvolution.view_gains.expand_as(measurements))[:, :, 0, 0]
-        mismatch = mismatch.lerp(_psf_mismatch(gains * measured_share), share)
+        if done == SETTINGS.shifts_iteration:
+            by_shifts = _ramp(deconvolution.view_shifts(), SETTINGS.view_shifts)
+        mismatch = mismatch.lerp(_psf_mismatch(gains * measured_share, by_shifts), share)
         misfit = misfit.lerp(deconvolution.misfit, share)
         wanted = SETTINGS.smoothing * misfit**SETTINGS.misfit_power
         wanted *= 1 + SETTINGS.mismatch_smoothing * mismatch
@@ -158,10 +195,16 @@ def first_estimate(
     return deconvolution.volume, Regularisation(smoothing, mismatch, informed, called_for)
 
 
-def _psf_mismatch(pupils: Tensor) -> Tensor:
-    """Return how wrong the PSF seems, from 0 to 1, from how unevenly the real pupil is lit.
+def _psf_mismatch(pupils: Tensor, by_shifts: Tensor) -> Tensor:
+    """Return how wrong the PSF seems, from 0 to 1, given the mismatch that the views' shifts show.
 
-    `pupils` is (batch, views): each view's fitted gain, times the mean weight of its pixels.
+    `pupils` is (batch, views): each view's fitted gain, times the mean weight of its pixels. It is
+    even where the PSF has the microscope's own pupil, however far from the ideal that is.
     """
-    exact, real = SETTINGS.exact_pupil, SETTINGS.real_pupil
-    return ((pupils.std(1) / pupils.mean(1) - exact) / (real - exact)).nan_to_num().clamp(0, 1)
+    by_pupil = _ramp(pupils.std(1) / pupils.mean(1), SETTINGS.gain_scatters)
+    return torch.hypot(by_shifts, SETTINGS.pupil_mismatch * by_pupil).clamp(max=1)
+
+
+def _ramp(values: Tensor, ends: tuple[float, float]) -> Tensor:
+    """Return 0 up to the first of the `ends`, 1 from the second, and a straight line between."""
+    return ((values - ends[0]) / (ends[1] - ends[0])).nan_to_num().clamp(0, 1)
