@@ -133,7 +133,7 @@ def fit_wavefront(
     assert volumes is not None
     fitted = _changed(start, change)
     if runaway:
-        # The axis shows only faintly, so other errors can carry it off. That would shear the volume.
+        # The axis shows only faintly, so other errors can carry it off and shear the volume.
         fitted = replace(fitted, axis_x=start.pupil_x, axis_y=start.pupil_y)
         del named["axis_x"], named["axis_y"]
     return WavefrontFit(fitted, named, operator.to_zyx(volumes))

@@ -74,7 +74,7 @@ def measure_sweep(
     if travel_um < _ERROR_PLANES * step_um / _MOST_ERROR:
         return f"the specimen moves by only {travel_um:.2g} um in all; take longer steps"
     if scatter_um > _MOST_SCATTER * travel_um:
-        return "the specimen does not move by even steps; give the frames in the order of the sweep"
+        return "the specimen does not move by even steps; give the frames in their order"
     if not BOUNDS["depth_scale"][0] <= abs(slope) <= BOUNDS["depth_scale"][1]:
         return f"the specimen moves {abs(slope):.2g} times as far as the stage did"
     by_scatter = scatter_um / (np.std(depths_um) * max(len(stage) - 2, 1) ** 0.5)

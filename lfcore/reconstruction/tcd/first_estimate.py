@@ -66,7 +66,7 @@ class FirstEstimateSettings:
     diffusion_scale: float = 1.2
     # A wrong wavefront moves each view. These rms shifts, in view pixels, count as no mismatch and
     # as a whole one. They are read in this iteration, once the volume has the specimen's shape.
-    view_shifts: tuple[float, float] = (0.025, 0.09)
+    view_shifts: tuple[float, float] = (0.02, 0.065)
     shifts_iteration: int = 7
     # A wrong pupil scatters the views' gains. The gains make up for most of that, so even the
     # second of these scatters counts only as `pupil_mismatch`.
