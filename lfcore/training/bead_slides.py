@@ -10,6 +10,7 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ from .data.microscopes import RandomMicroscopes
 from .data.simulated import SimulatedSamples
 from .data.specimens import SpecimenGrid
 from .presets import PRESET_TRAINING
-from .tcd_batches import batch_features
+from .tcd_batches import TcdBatch, batch_features
 from .tcd_setup import tcd_task
 
 # These give about four frames for each of ICD's features, which is enough for a covariance.
@@ -67,7 +68,7 @@ def add_bead_slides(path: Path, microscopes: int = _MICROSCOPES) -> None:
         model, SimulatedSamples(bead_slides, any_microscope), _FRAMES_PER_MICROSCOPE, seed=0
     )
     batches = map(task.make_batch, tqdm(range(microscopes), unit="microscope", disable=None))
-    slides = InterClassDetector(batch_features(model, batches))
+    slides = InterClassDetector(batch_features(model, cast(Iterator[TcdBatch], batches)))
     model.detector = replace(model.detector, bead_slides=slides)
     save_model(model, path, training)
 

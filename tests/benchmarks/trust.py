@@ -3,10 +3,12 @@
 import time
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import torch
+from numpy.random import default_rng
 
 from lfcore.common import choices
 from lfcore.geometry.lenslet.health import HealthCheck
@@ -20,10 +22,12 @@ from lfcore.training.data.simulated import SimulatedSamples
 from lfcore.training.data.specimens import RandomSpecimens
 from lfcore.training.tcd_batches import batch_features
 from lfcore.training.tcd_setup import tcd_task
-from plenoscope import Reconstructor
+from plenoscope import Reconstructor, Scope
 from tests.benchmarks.tuning import SCOPE, field
+from tests.support import reference
 from tests.support.faults import OBJECTIVES, FaultyMicroscope
 from tests.support.microscopes import DATA, real_frame
+from tests.support.slides import bead_slide, expose
 
 # The features of the paper come first.
 PUBLISHED = 5
@@ -34,6 +38,7 @@ def run(folder):
     yield from false_alarms()
     for optics in (SCOPE.optics, UNSEEN_OPTICS[2]):
         yield from faults(optics)
+    yield from bead_slides()
     yield from real_frames()
     yield from cost()
 
@@ -79,6 +84,24 @@ def faults(optics):
         yield label, 100 * causes[cause] / len(frames), target
 
 
+def bead_slides():
+    """Points from the independent simulator, alone and in one layer, near and far from focus."""
+    optics, rng = replace(UNSEEN_OPTICS[0], z_min_um=-20, z_max_um=20, z_step_um=2), default_rng(3)
+    shape = optics.planes, 220, 220
+    slides = [bead_slide(shape, count, rng) for count in (1, 2, 4, 15, 60)]
+    slides += [bead_slide(shape, 25, rng, plane) for plane in (1, 5, 10, 12, 15)]
+    frames = list(map(expose, reference.project(optics, np.stack(slides))))
+    for name, factor, cause, target in (
+        ("the right optics", 1, "", (">=", 100)),
+        ("f typed 10% long", 1.1, "psf", (">=", 80)),
+        ("f typed 10% short", 0.9, "psf", (">=", 80)),
+    ):
+        typed = replace(optics, lenslet_focal_length_um=factor * optics.lenslet_focal_length_um)
+        results = Reconstructor(Scope.rectified(typed, 11), shape[1:]).process(frames)
+        share = np.mean([result.verdict.cause == cause for result in results])
+        yield f"{len(frames)} bead slides, {name}: right cause, %", 100 * share, target
+
+
 def real_frames():
     for name in _REAL if DATA.is_dir() else ():
         frame, scope = real_frame(name)
@@ -86,6 +109,7 @@ def real_frames():
         label = f"{name} ({verdict.state.lower()})"
         yield f"{label}: distance over the threshold", verdict.distance / verdict.threshold, None
         yield f"{label}: misfit", verdict.misfit, None
+        yield f"{label}: light from beyond the range", verdict.beyond_share, None
 
 
 def cost():

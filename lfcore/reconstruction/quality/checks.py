@@ -32,7 +32,9 @@ class VerdictLimits:
     negative_share: float = 0.85
     # Noise alone reads up to 0.25, and the dimmest frames of the shipped model's training over 0.4.
     signal_to_noise: float = 0.35
-    beyond_share: float = 0.3
+    # A specimen within the range reads up to 0.1, where it touches the last plane or the PSF is
+    # flawed. From here on, the share is measured to within about 0.05.
+    beyond_share: float = 0.2
     # A flawed PSF leaves up to 0.12, and a grid that is turned by 1.5° about 0.25.
     broad_misfit: float = 0.2
     # This holds for a method that has no `Diagnostics.misfit_limit`.

@@ -75,8 +75,8 @@ class InterClassDetector:
     """A detector of frames that are unlike those that a model was trained on.
 
     `familiar` is the (frames, features) array of the training frames, with like frames adjacent.
-    `bead_slides` is a second class of familiar frames, with a Gaussian of its own. One Gaussian
-    for both would also take in all that lies between them, such as a thin layer of cells.
+    `bead_slides` is a second class of familiar frames, with a Gaussian of its own, because
+    they lie at the rim of the first. It leaves the threshold as it is.
     """
 
     familiar: FeatureRows

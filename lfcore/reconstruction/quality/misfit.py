@@ -5,10 +5,12 @@ autocorrelation at one of `Sampling.correlation_lags`, where noise has none, les
 errors of it.
 """
 
+import math
+
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
+from lfcore.common.filters import gaussian_blur
 from lfcore.operators.base import ITEM_AXES, ForwardModel
 
 from ..weights import PixelWeights
@@ -16,8 +18,9 @@ from ..weights import PixelWeights
 # A residual counts only beyond this many standard errors of its noise. A verdict must be sure,
 # whereas a map may show a faint speckle.
 _STANDARD_ERRORS, _MAP_STANDARD_ERRORS = 4, 2
-# Each value of the map is of a square of this many view pixels across.
-_MAP_SIDE = 3
+# The map is averaged by a Gaussian with this σ, which takes in about so many view pixels.
+_MAP_SIGMA = 0.9
+_MAP_PIXELS = 4 * math.pi * _MAP_SIGMA**2
 # In the map, every place has at least this share of the frame's mean power. Else a dark background
 # would show as wholly unexplained, although it has no light to explain.
 _MAP_FLOOR = 0.1
@@ -73,7 +76,7 @@ class Misfit:
 
         missed = []
         for lag, products in self._products.items():
-            error = around(products.square().flatten(1), lag).sqrt() / _MAP_SIDE
+            error = (around(products.square().flatten(1), lag) / _MAP_PIXELS).sqrt()
             missed.append(around(products.flatten(1), lag) - _MAP_STANDARD_ERRORS * error)
         floor = _MAP_FLOOR * power.mean((1, 2), keepdim=True)
         return _amplitude_share(torch.stack(missed).amax(0), power + floor)
@@ -94,7 +97,7 @@ class Misfit:
 
 
 def _local_mean(maps: Tensor) -> Tensor:
-    return avg_pool2d(maps, _MAP_SIDE, stride=1, padding=_MAP_SIDE // 2)
+    return gaussian_blur(maps, (_MAP_SIGMA,) * 2)
 
 
 def _amplitude_share(missed_power: Tensor, power: Tensor) -> Tensor:

@@ -191,7 +191,7 @@ def test_a_model_without_a_detector_still_gets_the_physical_check():
     assert (good.distance, good.threshold, good.cause, dark.cause) == (None, 1, "", "dark")
 
 
-def test_a_real_frame_is_trusted_until_it_is_shifted(data):
+def test_a_real_frame_passes_until_it_is_shifted(data):
     frame, scope = real_frame("vesicle")
     found = verdicts(scope, [frame, np.roll(frame, 2, 0), scope.dark], voxels_per_lenslet=3)
     assert [verdict.cause for verdict in found] == ["", "calibration", "dark"]

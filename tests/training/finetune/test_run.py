@@ -178,6 +178,21 @@ def test_blank_and_corrupt_frames_are_named_and_stay(scope, made):
     assert contents(queue) == before
 
 
+def test_frames_that_only_call_for_a_better_psf_are_not_left_out(made):
+    mistyped = Scope.rectified(replace(SMALL, lenslet_focal_length_um=2750), 9)
+    frames = [one.frame for one in made[:2]]
+    results = Reconstructor(mistyped, SHAPE, method="refocus").process(frames)
+    assert "psf" in [result.verdict.cause for result in results]
+
+    def stop_before_training(update):
+        if "Scoring" in update.message:
+            raise TimeoutError
+
+    # It would be an InputError if under two frames were left.
+    with pytest.raises(TimeoutError):
+        finetune(mistyped, frames, watch=stop_before_training)
+
+
 def test_a_wrong_stack_and_frames_of_other_depths_are_left_out(
     scope, made, queue, quick, tmp_path, monkeypatch
 ):

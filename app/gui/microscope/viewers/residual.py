@@ -25,13 +25,13 @@ class ResidualViewer(QWidget):
         super().__init__()
         self._view_model, self._shape = view_model, (0, 0)
         self.view, self.about = with_tooltip(ImageView(), _TIP), ElidedLabel()
-        colours, bar = colour_table(_COLOUR_MAP), QLabel(scaledContents=True)
+        colours, self.scale = colour_table(_COLOUR_MAP), QLabel()
         self.view.image.setLookupTable(colours)
-        bar.setPixmap(to_pixmap(colours[None]))
-        bar.setMinimumWidth(1)
-        bar.setFixedHeight(8)
+        self.scale.setFixedSize(100, 8)
+        self.scale.setPixmap(to_pixmap(colours[None]).scaled(self.scale.size()))
         low, high = (plain_label(text, wrap=False) for text in ("0", f"{_FULL_SCALE:.0%}"))
-        fill(self, column(self.view, row(low, bar, high, stretch=1), self.about, stretch=0), 2)
+        legend = row(QWidget(), low, self.scale, high, stretch=0)
+        fill(self, column(self.view, legend, self.about, stretch=0), 2)
         view_model.watch(self, lambda: view_model.preview.result, self._draw)
 
     def _draw(self) -> None:

@@ -27,7 +27,11 @@ def test_the_indicator_names_the_cause_and_flagged_frames_are_handled_as_chosen(
     tab = user.open(*frame_and_scope, method="TCD")
     state = user.window.indicator.state
     user.wait_for_full_detail()
-    assert (state.text(), colour(user)) == ("Trusted", "green") and not tab.viewers.mark.isVisible()
+    assert (state.text(), colour(user)) == ("No fault found", "green")
+    assert not tab.viewers.mark.isVisible() and "of the frame is unexplained" in state.toolTip()
+    tab.docks["Residual"].raise_()
+    user.wait(lambda: "% is unexplained" in tab.residual.about.text())
+    assert glowing(tab.residual.view).mean() < 0.01
 
     tifffile.imwrite(
         tmp_path / "bright.tif", np.minimum(beads.frame * 30.0, 4095).astype(np.uint16)
@@ -35,6 +39,7 @@ def test_the_indicator_names_the_cause_and_flagged_frames_are_handled_as_chosen(
     user.drop(tmp_path / "bright.tif")
     user.wait(lambda: state.text() == "Saturated")
     assert colour(user) == "red" and "Shorten the exposure" in tab.viewers.mark.text()
+    assert "% of the" in tab.viewers.mark.text()
     assert (pixels(user.window.indicator.plot)[:10] > 128).all(-1).any()
     user.choose(tab.preview.flagged, "Show RLD")
     user.wait(lambda: "Richardson-Lucy is shown" in tab.viewers.mark.text())
@@ -44,6 +49,15 @@ def test_the_indicator_names_the_cause_and_flagged_frames_are_handled_as_chosen(
     assert not glowing(tab.viewers.volume).any() and not user.view_model.queue.entries
     user.save(tab.commands.save_volume, tmp_path / "none.tif")
     assert "rejected" in user.window.message.text() and not (tmp_path / "none.tif").exists()
+
+    # Each lenslet of this frame shows another one's light, which no volume explains.
+    cells = beads.frame.reshape(18, 9, 20, 9).swapaxes(1, 2).reshape(-1, 9, 9)
+    cells = np.random.default_rng(0).permutation(cells).reshape(18, 20, 9, 9)
+    tifffile.imwrite(tmp_path / "mixed.tif", cells.swapaxes(1, 2).reshape(beads.frame.shape))
+    user.drop(tmp_path / "mixed.tif")
+    user.wait(lambda: "unexplained" in tab.viewers.mark.text())
+    assert glowing(tab.residual.view).mean() > 0.05
+    assert glowing(tab.residual.scale).mean() > 0.3
     user.window.tabs.setCurrentIndex(1)
     assert state.isVisible()
 
