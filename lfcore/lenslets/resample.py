@@ -52,6 +52,15 @@ class Resampler:
         frames = frame.expand(len(self.positions), 1, -1, -1)
         return grid_sample(frames, self.positions, align_corners=False)[:, 0]
 
+    def noise_share(self, frame_shape: tuple[int, int]) -> Tensor:
+        """Return the (rows, columns, kept pixels) share of noise variance that resampling keeps.
+
+        It is 1 on a sensor pixel's centre, and ¼ midway between four of them.
+        """
+        between = ((self.positions + 1) * self.positions.new_tensor(frame_shape[::-1]) - 1) / 2 % 1
+        along_x, along_y = (1 - 2 * between * (1 - between)).unbind(-1)
+        return along_x * along_y
+
 
 def to_sensor(layout: LensletLayout, image: Tensor) -> Tensor:
     """Resample a rectified image to the (height, width) sensor frame, keeping its total light."""

@@ -12,6 +12,9 @@ _MIN_RESPONSE = 0.1
 # A lenslet counts as lit if it has this share of the light of the brightest ones. Those are taken
 # at a quantile, so that a few outliers do not count.
 _MIN_LIT_SHARE, _BRIGHT_QUANTILE = 0.25, 0.98
+# A saturated lenslet's brightness is read from its other pixels if it has this many, and the
+# pupil's shape from the unsaturated lenslets if they are this share of all.
+_LEAST_UNCLIPPED_PIXELS, _LEAST_UNCLIPPED_SHARE = 4, 0.2
 
 
 def relative_response(white: Tensor, model: Tensor) -> Tensor:
@@ -20,6 +23,25 @@ def relative_response(white: Tensor, model: Tensor) -> Tensor:
     brightest = by_lenslet.quantile(_BRIGHT_QUANTILE).clamp(min=0)
     typical = by_lenslet[by_lenslet >= _MIN_LIT_SHARE * brightest].median()
     return white / model / typical.clamp(min=1e-20)
+
+
+def unclipped(white: Tensor, clipped: Tensor, model: Tensor) -> Tensor:
+    """Return `white` with its `clipped` pixels raised to the light that the others imply.
+
+    Left as they are, they would make the pupil's rim seem too bright. The pupil's shape is that of
+    the lit lenslets without such pixels, or the `model`'s if those are few.
+    """
+    by_lenslet = white.sum(-1)
+    lit = by_lenslet >= _MIN_LIT_SHARE * by_lenslet.quantile(_BRIGHT_QUANTILE)
+    intact = lit & ~clipped.any(-1)
+    enough = intact.sum() >= _LEAST_UNCLIPPED_SHARE * lit.sum()
+    pupil = white[intact].mean(0) if enough else model
+    good = ~clipped & (white != 0)
+    level = (white * good).sum(-1) / (pupil * good).sum(-1).clamp(min=1e-30)
+    # Without good pixels, the least light that saturates all of the model's is taken.
+    read = good.sum(-1, keepdim=True) >= _LEAST_UNCLIPPED_PIXELS
+    implied = (level[..., None] * pupil).where(read, (white / model).amax(-1, True) * model)
+    return white.maximum(implied).where(clipped, white)
 
 
 def flat_field_gains(white: Tensor, model: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from lfcore.calibration.scope import Scope
-from lfcore.calibration.sensor import saturated_pixels
+from lfcore.calibration.sensor import MOST_SATURATED_IN_WHITE, clipping_level, saturated_pixels
 from lfcore.common.transfers import DeviceTransfer
 from lfcore.io.images import Frame
 
@@ -19,6 +19,9 @@ from .bad_pixels import count_floored_pixels, find_zeroed_pixels, hot_pixels
 _LEAST_DARK_NOISE = 0.5
 # A hot pixel stands this many times as high above the frame's floor as its neighbours do.
 _SPIKE_CONTRAST = 4
+# In a white frame that floor is the light itself, so a hot pixel must also be this many times as
+# bright as its neighbours. Otherwise the highest peaks of the shot noise would count.
+_WHITE_SPIKE_RATIO = 1.4
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class PixelMasker:
     ) -> None:
         self._device, self._transfer = device, DeviceTransfer(device)
         self._saturation = scope.optics.saturation_level
+        level = np.float32(scope.optics.dark_level or 0)
+        self._dark_counts = level if scope.dark is None else scope.dark
         self._find_spikes = wide_spots and scope.dark is None
         self.dark: Tensor | None = None
         self.hot = torch.zeros(frame_shape, dtype=torch.bool, device=device)
@@ -67,8 +72,15 @@ class PixelMasker:
     def learn_from_white(self, white: Frame) -> Tensor:
         """Add a white frame's lone bright pixels to `hot`, and return it with NaN on all `hot`."""
         image = self._transfer.send(white)()
-        self.hot |= _spikes(image)
+        self.hot |= _spikes(image, _WHITE_SPIKE_RATIO)
         return image.masked_fill_(self.hot, torch.nan)
+
+    def saturated_in_white(self, white: Frame) -> Tensor | None:
+        """Return a mask of the saturated pixels in a white frame, or None if they are few."""
+        counts = white + self._dark_counts
+        mask = counts >= clipping_level(counts[::3, ::3], self._saturation)
+        many = mask.mean() > MOST_SATURATED_IN_WHITE
+        return torch.from_numpy(mask).to(self._device) if many else None
 
     def send(self, frame: Frame) -> Callable[[], MaskedFrame]:
         """Start copying a frame to the device, and return a call that waits for it and masks it."""
@@ -97,10 +109,15 @@ class PixelMasker:
         return MaskedFrame(raw, image, bad, saturated, padding, cut, threshold)
 
 
-def _spikes(image: Tensor) -> Tensor:
-    """Return a mask of single pixels that outshine both their neighbours and every wider spot."""
+def _spikes(image: Tensor, ratio: float | None = None) -> Tensor:
+    """Return a mask of single pixels that outshine both their neighbours and every wider spot.
+
+    With a `ratio`, they must also be so many times as bright as their brightest neighbour.
+    """
     padded = pad(image[None], (1, 1, 1, 1), "reflect")[0]
     around = torch.maximum(padded[:-2, 1:-1], padded[2:, 1:-1])
     around.clamp_(min=padded[1:-1, :-2]).clamp_(min=padded[1:-1, 2:])
     floor, widest = image[::8, ::8].median().clamp(min=0), image.minimum(around).amax()
+    if ratio is not None:
+        widest = widest.maximum(ratio * around)
     return image > around.sub_(floor).abs_().mul_(_SPIKE_CONTRAST).add_(floor).clamp_(min=widest)

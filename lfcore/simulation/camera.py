@@ -8,6 +8,7 @@ from lfcore.lenslets.resample import Resampler, to_sensor
 from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.operators.lenslet.selection import lenslet_operator
 from lfcore.preprocessing.flat_field import relative_response
+from lfcore.preprocessing.white_noise import denoised_white
 
 
 class SimulatedCamera:
@@ -24,7 +25,9 @@ class SimulatedCamera:
         )
         self._response = torch.ones(())
         if scope.white is not None:
-            white = Resampler.of(self.layout, every_pixel)(torch.tensor(scope.white))
+            resample = Resampler.of(self.layout, every_pixel)
+            white = resample(torch.tensor(scope.white))
+            white = denoised_white(white, white != 0, resample.noise_share(frame_shape))
             model = kernel.white.flatten().clamp(min=0.01 * float(kernel.white.max()))
             self._response = relative_response(white, model).clamp(min=0)
 

@@ -9,8 +9,9 @@ from lfcore.lenslets.grid import LensletLayout
 from lfcore.lenslets.resample import Resampler
 from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.preprocessing.dark_pattern import dark_pattern_scale, magnified_pattern_score
-from lfcore.preprocessing.flat_field import flat_field_gains
+from lfcore.preprocessing.flat_field import flat_field_gains, unclipped
 from lfcore.preprocessing.masking import MaskedFrame, PixelMasker
+from lfcore.preprocessing.white_noise import denoised_white
 
 from ..base import Health, Measurement, PendingFrame
 from .health import CorrectedFrame, HealthCheck
@@ -41,8 +42,9 @@ class FrameCorrector:
         white = None if scope.white is None else self._masker.learn_from_white(scope.white)
         self._usual_weight = self._clear_of(self._masker.hot)
         self._gain: Tensor | float = layout.pixel_area
-        if white is not None:
-            white = self._use_white(white, kernel.white[kernel.lit].to(device))
+        if white is not None and scope.white is not None:
+            saturated = self._masker.saturated_in_white(scope.white)
+            white = self._use_white(white, saturated, kernel.white[kernel.lit].to(device))
         self._bad, self._weight = self._masker.hot, self._usual_weight[None]
         self._examine = HealthCheck(layout, kernel, white, self._dark, device)
 
@@ -93,16 +95,23 @@ class FrameCorrector:
             off_dark = max(2 * certainty, magnified_pattern_score(image, self._dark))
         return light.sub_(offset), cells.sub_(offset), off_dark
 
-    def _use_white(self, image: Tensor, model: Tensor) -> Tensor:
+    def _use_white(self, image: Tensor, saturated: Tensor | None, model: Tensor) -> Tensor:
         """Take the flat field from a white frame, and return that frame less its offset.
 
-        `model` is the (P,) light that the PSF predicts on a lenslet's lit pixels.
+        `saturated` masks its clipped pixels, if it has any. `model` is the (P,) light that the PSF
+        predicts on a lenslet's lit pixels.
         """
         cells, weight = self._resample(image.nan_to_num()), self._usual_weight
         if self._dark is None:
             offset = max(self._offset(image, cells, weight).level, 0)
             image, cells = image - offset, cells - offset
-        gain, self._usual_weight = flat_field_gains(cells * weight, model)
+        if saturated is not None:
+            cells = unclipped(
+                cells * weight, (weight > 0) & (self._clear_of(saturated) == 0), model
+            )
+        noise_share = self._resample.noise_share((image.shape[0], image.shape[1]))
+        quiet = denoised_white(cells, weight > 0, noise_share)
+        gain, self._usual_weight = flat_field_gains(quiet, model)
         self._gain = self._gain * gain
         self._offset.learn_spill(image, cells, self._usual_weight)
         return image
