@@ -1,4 +1,4 @@
-"""Fit the lenslet grid, and save a scope."""
+"""Fit the lenslet grid and the pupil, and save a scope."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -48,5 +48,14 @@ def run(arguments: Namespace) -> tuple[str, dict[str, Any]]:
     lines += [
         f"  {optics.planes} planes from z = {optics.z_min_um:g} to {optics.depths_um[-1]:g} um"
     ]
-    lines += filter(None, [f_number_mismatch(optics)])
-    return "\n".join(lines), {**grid, "error_px": scope.grid_error_px, "planes": optics.planes}
+    result = {**grid, "error_px": scope.grid_error_px, "planes": optics.planes}
+    pupil_size = 1.0
+    if scope.white is not None:
+        from lfcore.calibration.white_report import white_report  # It loads torch.
+
+        if (report := white_report(scope)) is not None:
+            lines += report.lines()
+            result |= report.summary()
+            pupil_size = report.pupil.fit.aberrations.pupil_size if report.pupil else 1.0
+    lines += filter(None, [f_number_mismatch(optics, pupil_size)])
+    return "\n".join(lines), result

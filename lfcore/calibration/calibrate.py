@@ -59,6 +59,9 @@ def calibrate(
     `dark`, a frame without light, goes with any of them. So does `psf`, a Prevedel or VCD-Net .mat
     file, whose depths replace those of the optics. Frames are files or (height, width) arrays, and
     `optics` may be a file or a dictionary of its keys.
+
+    The pupil is fitted to a white frame, whether given or imported. `white_report` compares what
+    that frame shows with the typed optics.
     """
     if sum(given is not None for given in (white, sample, rectified, imported)) != 1:
         raise InputError("give exactly one of white, sample, rectified and imported")
@@ -75,7 +78,9 @@ def calibrate(
     else:
         with prefix_errors(imported):
             scope = _import_scope(optics, Path(imported or ""), dark)
-    return scope if psf is None else with_psf(scope, Path(psf))
+    if psf is not None:
+        return with_psf(scope, Path(psf))
+    return scope if scope.white is None else _fit_pupil(scope)
 
 
 def with_psf(scope: Scope, path: Path) -> Scope:
@@ -86,12 +91,29 @@ def with_psf(scope: Scope, path: Path) -> Scope:
     return replace(scope, optics=optics, psf=given, aberrations=IDEAL)
 
 
+def _fit_pupil(scope: Scope) -> Scope:
+    """Return the scope with its white frame's pupil, and warn if the optics cannot give that."""
+    # These load torch, which takes seconds.
+    from .slips import is_usual
+    from .white_fit import with_fitted_pupil
+
+    scope = with_fitted_pupil(scope)
+    if not is_usual(scope.aberrations):
+        _log.warning(
+            "the white frame's pupil has %.0f%% of the width that the optics give; check "
+            "numerical_aperture, lenslet_focal_length_um and magnification",
+            100 * scope.aberrations.pupil_size,
+        )
+    return scope
+
+
 def _fit_scope(optics: Optics, source: FrameLike, dark: FrameLike | None, *, white: bool) -> Scope:
     """Fit the grid to a frame. A `white` frame is also kept, as the flat field."""
     image = _load_frame(source)
     if white and (share := _saturated_share(image, optics)) > MOST_SATURATED_IN_WHITE:
         _log.warning(
-            "%s: %.0f%% of it is saturated, and corrects no vignetting; expose it for less time",
+            "%s: %.0f%% of it is saturated, which hides the pupil and the vignetting; expose it "
+            "for less time",
             _source_name(source),
             100 * share,
         )

@@ -49,6 +49,8 @@ _STANDARD_ERRORS, _MODEL_ACCURACY = 3, 0.008
 _SAME_SIZE = 0.01
 # A cell that the fit misses by more than this rms share of its contrast does not show a pupil.
 MOST_MISFIT = 0.35
+# With fewer pixels across, a symmetric cell holds fewer values than the fit has unknowns.
+LEAST_PIXELS = 5
 
 
 @dataclass(frozen=True)
@@ -144,9 +146,8 @@ def fit_cell(
     cell = np.asarray(cell, np.float64)
     names = [*_WIDTH_AND_EDGE, *(("pupil_x", "pupil_y") if centre else ())]
     typed = _with_ideal(known, names)
-    typed_misfit = _misfit(optics, typed, cell)
-    if not cell.std():
-        return CellFit(typed, {}, typed_misfit, typed_misfit)
+    if len(cell) < LEAST_PIXELS or not cell.std():
+        return CellFit(typed, {}, misfit=1, typed_misfit=1)
     starts = [
         replace(typed, pupil_size=float(size), relay_blur_lenslets=_START_BLUR_LENSLETS)
         for size in _START_SIZES
@@ -159,7 +160,12 @@ def fit_cell(
     if abs(fit.aberrations.pupil_size - 1) < _SAME_SIZE:
         errors = {name: error for name, error in fit.errors.items() if name != "pupil_size"}
         fit = replace(fit, aberrations=replace(fit.aberrations, pupil_size=1.0), errors=errors)
-    return CellFit(fit.aberrations, fit.errors, fit.misfit, typed_misfit)
+    return CellFit(fit.aberrations, fit.errors, fit.misfit, _misfit(optics, typed, cell))
+
+
+def misfit_at_best_size(optics: Optics, aberrations: Aberrations, cell: Doubles) -> float:
+    """Return the misfit to an (N, N) cell when nothing but the pupil's size is free to change."""
+    return _Solution.of(optics, cell, aberrations, ["pupil_size"]).misfit
 
 
 def cell_residual(optics: Optics, aberrations: Aberrations, cell: Doubles) -> Doubles:
@@ -170,10 +176,10 @@ def cell_residual(optics: Optics, aberrations: Aberrations, cell: Doubles) -> Do
     model = view_rays(optics, aberrations, len(cell))[0].double().numpy()
     y, x = np.indices(cell.shape) - (len(cell) - 1) / 2
     terms = np.stack([model, model * x, model * y, np.ones_like(model)], -1).reshape(-1, 4)
-    centred = (cell - cell.mean()) / cell.std() if cell.std() else np.ones_like(cell)
+    centred = np.asarray((cell - cell.mean()) / (cell.std() or 1))
     factors = np.linalg.lstsq(terms, centred.ravel())[0]
     # Overlapping pupils look like the negative of separate ones, which must not count as a match.
-    if factors[0] <= 0 or not cell.std():
+    if factors[0] <= 0:
         return centred
     return np.asarray(centred - (terms @ factors).reshape(cell.shape))
 
@@ -219,7 +225,8 @@ class _Solution:
 
         def jacobian(unknowns: Doubles) -> Doubles:
             here, signs = residual(unknowns), np.where(unknowns + 1 > high, -1, 1)
-            return np.transpose([residual(unknowns + s) - here for s in np.diag(signs)]) * signs
+            changes = [residual(unknowns + step) - here for step in np.diag(signs)]
+            return np.asarray(np.transpose(changes) * signs)
 
         solved = optimize.least_squares(
             residual, first.clip(low, high), jacobian, (low, high), ftol=1e-3, max_nfev=_MOST_STEPS

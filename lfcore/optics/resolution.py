@@ -49,19 +49,23 @@ def field_of_view_um(optics: Optics, frame_shape: tuple[int, ...]) -> tuple[floa
     return frame_shape[1] * scale, frame_shape[0] * scale
 
 
-def f_number_mismatch(optics: Optics) -> str:
-    """Return advice if the objective's and the lenslets' f-numbers do not match, and else ""."""
-    objective = optics.magnification / (2 * optics.numerical_aperture)
+def f_number_mismatch(optics: Optics, pupil_size: float = 1) -> str:
+    """Return advice if the objective's and the lenslets' f-numbers do not match, and else "".
+
+    `pupil_size` is the measured width of the pupil over the typed one.
+    """
+    fill = optics.pupil_fill * pupil_size
+    objective = optics.magnification / (2 * optics.numerical_aperture * pupil_size)
     lenslets = optics.sensor_gap_um / optics.lenslet_pitch_um
     both = f"The objective works at f/{objective:.3g} and the lenslets at f/{lenslets:.3g}."
-    if optics.pupil_fill > _MAX_MATCHED_FILL:
+    if fill > _MAX_MATCHED_FILL:
         return (
             f"{both} Neighbouring pupils overlap on the sensor, which blurs depth. Stop the "
             "objective down, or use lenslets of a shorter focal length."
         )
-    if optics.pupil_fill < _MIN_MATCHED_FILL:
+    if fill < _MIN_MATCHED_FILL:
         return (
-            f"{both} Each pupil spans only {optics.pupil_fill:.0%} of its lenslet, so pixels go "
+            f"{both} Each pupil spans only {fill:.0%} of its lenslet, so pixels go "
             "unused. Lenslets of a longer focal length would give more views."
         )
     return ""

@@ -22,7 +22,9 @@ class SubApertureViews:
 
     def __init__(self, scope: Scope, frame_shape: tuple[int, int]) -> None:
         self.scope, self.layout = scope, scope.layout(frame_shape)
-        self._reach = _REACH * min(scope.optics.pupil_fill, 1)
+        # The diameter of the typed pupil's image, and the reach within the real one, in lenslets.
+        self._typed_fill = scope.optics.pupil_fill * scope.aberrations.sensor_distance
+        self._reach = _REACH * min(self._typed_fill * scope.aberrations.pupil_size, 1)
 
     def view(self, frame: Frame, across: float, down: float) -> NDArray[np.float32]:
         """Return the (rows, columns) view through one place of the pupil, a pixel per lenslet.
@@ -56,5 +58,6 @@ class SubApertureViews:
         `radius` is the distance of the view's (across, down) from the pupil's centre, from 0 to 1.
         """
         optics = self.scope.optics
-        share = 2 * self._reach * radius / optics.pupil_fill
-        return math.degrees(math.asin(share * optics.numerical_aperture / optics.medium_index))
+        share = 2 * self._reach * radius / self._typed_fill
+        sine = share * optics.numerical_aperture / optics.medium_index
+        return math.degrees(math.asin(min(sine, 1)))

@@ -142,6 +142,15 @@ def test_commands_import_no_qt_and_nothing_heavy_that_they_do_not_need(run, comm
     assert not {"PySide6", "vispy", "pyqtgraph", heavy} & set(loaded.split())
 
 
+def test_calibrate_names_a_mistyped_value(run, scope):
+    tifffile.imwrite("white.tif", white_frame(scope))
+    Path("optics.yaml").write_text(as_yaml(SMALL_KEYS | {"numerical_aperture": 0.88}))
+    result = run("calibrate optics.yaml --white white.tif -o a.scope")
+    assert result["doubts_optics"] and result["likely_slip"] == "numerical_aperture"
+    assert result["candidates"][0]["needed"] == pytest.approx(0.8, abs=0.01)
+    assert plenoscope.Scope.load("a.scope").aberrations.pupil_size == result["pupil"]["size"]
+
+
 def test_a_saturated_white_frame_and_unmatched_f_numbers_are_told_of(run, scope, caplog, capsys):
     tifffile.imwrite("white.tif", (white_frame(scope) // 9).clip(0, 255).astype(np.uint8))
     Path("optics.yaml").write_text(as_yaml(SMALL_KEYS | {"numerical_aperture": 0.5}))
