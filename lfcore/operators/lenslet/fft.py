@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lfcore.common.filters import batched_matmul
 from lfcore.common.progress import check_cancelled
 
 from ..base import MEMORY_BYTES, LinearMap, check_operator_size
@@ -125,31 +126,43 @@ class FftOperator(LensletOperator):
 class _FrameTransform:
     """The transform from a frame's cells to the spectra of its tiles, and its adjoint.
 
-    Cells are (rows, columns, batch, P), and spectra are (frequencies, tiles·batch, P).
+    Cells are (rows, columns, batch, P), and spectra are (frequencies, tiles·batch, P). It is an
+    orthonormal `rfft2` over the lenslets. With the channels innermost, products with the waves take
+    a fraction of the FFT's time.
     """
 
     def __init__(self, tiles: _AxisPair, lenslets: tuple[int, int], device: torch.device) -> None:
-        self._size, self._lenslets = (tiles[0].size, tiles[1].size), lenslets
-        self._count = tiles[0].count * tiles[1].count
-        if self._count > 1:
+        self._lenslets, self._overlap, (y, x) = lenslets, None, tiles
+        self._used = lenslets
+        if y.count * x.count > 1:
             # A tile begins with its middle, and the halo before that wraps around to its end.
             rows, columns = (
                 axis.places(axis.period, overlap=True)[1].roll(-axis.halo, 0) for axis in tiles
             )
-            self._overlap = Overlap(rows, columns, lenslets, device)
+            self._overlap, self._used = Overlap(rows, columns, lenslets, device), (y.size, x.size)
+        down, across = (
+            torch.fft.fft(torch.eye(axis.size, device=device), norm="ortho")[:, :used]
+            for axis, used in zip(tiles, self._used, strict=True)
+        )
+        across = across[: x.frequencies]
+        # On the way back, each frequency along x stands for its negative too, unless it is its own.
+        copies = torch.where(2 * torch.arange(x.frequencies, device=device) % x.size == 0, 1, 2)
+        self._down, self._up = down.contiguous(), down.mH.resolve_conj().contiguous()
+        self._across = torch.cat([across.real, across.imag])
+        self._back = (self._across.T * copies.repeat(2)).contiguous()
 
     def analyse(self, cells: Tensor) -> Tensor:
-        if self._count > 1:
-            cells = self._overlap.spread(cells).view(*self._size, -1, cells.shape[3])
-        spectra: Tensor = torch.fft.rfft2(cells, self._size, (0, 1), norm="ortho")
-        return spectra.flatten(0, 1).contiguous()
+        views = cells.shape[3]
+        cells = self._overlap.spread(cells) if self._overlap else cells
+        rows = torch.complex(*batched_matmul(self._across, cells.reshape(*self._used, -1)).chunk(2, 1))
+        return (self._down @ rows.flatten(1)).view(len(self._down) * rows.shape[1], -1, views)
 
     def synthesise(self, spectra: Tensor) -> Tensor:
-        spectra = torch.unflatten(spectra, 0, (self._size[0], -1))
-        cells: Tensor = torch.fft.irfft2(spectra, self._size, (0, 1), norm="ortho")
-        if self._count > 1:
-            return self._overlap.collect(cells).view(*self._lenslets, -1, cells.shape[3])
-        return cells[: self._lenslets[0], : self._lenslets[1]].contiguous()
+        views = spectra.shape[2]
+        rows = (self._up @ spectra.reshape(len(self._down), -1)).view(self._used[0], -1, spectra[0].numel())
+        cells = batched_matmul(self._back, torch.cat([rows.real, rows.imag], 1))
+        cells = self._overlap.collect(cells) if self._overlap else cells
+        return cells.view(*self._lenslets, -1, views)
 
 
 class _VolumeTransform:
