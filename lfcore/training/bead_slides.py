@@ -29,7 +29,7 @@ from .presets import PRESET_TRAINING
 from .tcd_batches import TcdBatch, batch_features
 from .tcd_setup import tcd_task
 
-# These give about four frames for each of ICD's features, which is enough for a covariance.
+# Frames that show no specimen are left out. These leave two to four for each of ICD's features.
 _MICROSCOPES, _FRAMES_PER_MICROSCOPE = 16, 8
 # The beads on 20×20 lenslets, and their σ in lenslets.
 _COUNTS, _RADII = (1, 150), (0.02, 0.25)

@@ -141,8 +141,6 @@ def test_bead_slides_are_added_to_a_model_file_and_nothing_else_changes(tmp_path
     path = shutil.copy(shipped_model("draft"), tmp_path / "draft.safetensors")
     bead_slides.add_bead_slides(path, microscopes=1)
     old, new = load_model(shipped_model("draft")), load_model(path)
-    assert (
-        len(new.detector.bead_slides.familiar) <= 8 < 100 < len(old.detector.bead_slides.familiar)
-    )
+    assert len(new.detector.bead_slides.familiar) <= 8 < len(old.detector.bead_slides.familiar)
     assert np.array_equal(new.detector.familiar, old.detector.familiar)
     assert all(map(torch.equal, new.parameters(), old.parameters()))
