@@ -51,6 +51,7 @@ def open_window(paths: Sequence[Path] = ()) -> int:
     runtime.tune_process()
     gc.disable()  # The GarbageCollector takes over.
     from .garbage import GarbageCollector
+    from .tasks import is_any_task_running
     from .window import Window
 
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
@@ -68,7 +69,7 @@ def open_window(paths: Sequence[Path] = ()) -> int:
     window.shut_down()
     ended = session.close(timeout_s=_CLOSING_TIMEOUT_S)
     session.finish_recording()
-    if not ended:
+    if not ended or is_any_task_running():
         # Python's own shutdown would crash a thread that is still inside torch.
         logging.shutdown()
         os._exit(status)

@@ -110,6 +110,11 @@ class TaskBar(QWidget):
         self.ended.emit()
 
 
+def is_any_task_running() -> bool:
+    """Return whether some task's thread is still at work, even though it was cancelled."""
+    return any(isinstance(thread, _Task) for thread in threading.enumerate())
+
+
 class _Task(threading.Thread):
     """This thread runs one piece of work, and keeps its `result` or the message of its `error`."""
 

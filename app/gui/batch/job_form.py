@@ -27,7 +27,7 @@ from .job_file import QueuedJob
 
 # The options that are typed as on the command line: title, placeholder and tooltip.
 _TYPED_OPTIONS = {
-    "--z": ("z, µm", "the scope's, or auto", "MIN MAX or MIN MAX STEP. auto finds the range."),
+    "--z": ("z, µm", "the scope's", "MIN MAX, MIN MAX STEP, or auto to find them in the frames"),
     "--frames": ("Frames", "all", "START:STOP or START:STOP:STEP, from 0 and short of STOP"),
     "--region": ("Region", "whole frame", "X Y WIDTH HEIGHT, in the frame's pixels"),
     "--channels": ("Channels", "all", "Their numbers, from 0"),

@@ -108,6 +108,8 @@ class MicroscopeTab(QMainWindow):
             "A movie is not finished, and would be lost.": self.movie_maker.tasks.busy,
             "The traces have not been exported.": self.view_model.unsaved_traces,
             "Fine-tuning is running, and would be cancelled.": self.tuning.running,
+            "A refinement of the PSF is not saved, and would be lost.": self.calibration
+            and self.calibration.has_unsaved_refinement,
         }
         return " ".join(sentence for sentence, under_way in work.items() if under_way)
 
@@ -118,6 +120,8 @@ class MicroscopeTab(QMainWindow):
         self.saving.tasks.cancel()
         self.movie_maker.tasks.cancel()
         self.tuning.cancel()
+        if self.calibration is not None:
+            self.calibration.refinement.tasks.cancel()
         self.view_model.stop()
 
     def reset_layout(self) -> None:

@@ -1,15 +1,18 @@
-"""Guided calibration: optics, a white and a dark frame, the fitted grid, and a scope file."""
+"""Guided calibration: optics, a white and a dark frame, the fitted grid, and a refined PSF."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QTimer
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QDialog, QWidget
+from PySide6.QtGui import QShowEvent, QTextCursor
+from PySide6.QtWidgets import QDialog, QPlainTextEdit, QTabWidget, QWidget
 
 from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError
+from lfcore.common.preloading import preload_torch
 from lfcore.common.progress import Progress
 from lfcore.io.images import Frame
 from lfcore.optics.parameters import Optics
@@ -23,7 +26,12 @@ from ..sources import SourceController
 from ..view_model import ViewModel
 from .frame_picker import FramePicker
 from .optics_form import OpticsForm
-from .scope_builder import build_scope, lenslet_centres, stored_frames
+from .refinement_page import RefinementPage
+from .scope_builder import build_scope, lenslet_centres, shares_aberrations, stored_frames
+
+if TYPE_CHECKING:
+    from lfcore.calibration.white_report import WhiteReport
+    from lfcore.refinement.result import Refinement
 
 _WHITE_KINDS = {
     "It is an evenly bright field (best)": "white",
@@ -36,13 +44,23 @@ _DARK_ADVICE = "Block the light, and keep the exposure. It is optional, and show
 _GOOD_FIT_PITCHES = 0.03
 # The fit begins after a pause this long, and so not at every key that is typed.
 _FIT_DELAY_MS = 400
+_WARNING_STYLE = "QPlainTextEdit { background: #f9a825; color: black }"
+
+
+class _Fit(NamedTuple):
+    """A fitted scope, its lenslets' (n, 2) `centres`, and the report on its white frame."""
+
+    scope: Scope
+    centres: Frame
+    report: "WhiteReport | None"
 
 
 class CalibrationDialog(QDialog):
     """This dialog makes a scope from the optics, a white frame and a dark frame, and saves it.
 
     It begins with the scope in use, and fits anew whenever an entry changes. `scope` is the result,
-    or None while the entries give none. The main window stays usable meanwhile.
+    or None while the entries give none. As a last step, its PSF can be refined. The main window
+    stays usable meanwhile.
     """
 
     def __init__(self, view_model: ViewModel, sources: SourceController, parent: QWidget) -> None:
@@ -53,6 +71,8 @@ class CalibrationDialog(QDialog):
         self.scope: Scope | None = None
         self._base: Scope | None = None  # The scope that the entries began as.
         self._base_as_typed: Optics | None = None
+        self._last_fit: _Fit | None = None
+        self._refined: Refinement | None = None  # The last one that was accepted.
         self._frame: Frame | None = None
         self._edited = False
         self.in_use, self.optics = ElidedLabel(), OpticsForm()
@@ -66,8 +86,35 @@ class CalibrationDialog(QDialog):
         self._crosses = pg.PlotCurveItem(pen="#ff3d3d", connect="pairs")
         self.view.box.addItem(self._crosses, ignoreBounds=True)
         self.outcome, self.problem, self.tasks = ElidedLabel(lines=3), Banner(), TaskBar()
-        self.tasks.failed.connect(self.problem.show_text)
+        self.tasks.failed.connect(self._show_problem)
+        self.pupil = with_tooltip(
+            QPlainTextEdit(readOnly=True), "What the white frame shows, beside what you typed"
+        )
+        self.pupil.setPlaceholderText("A white frame also checks the optics that you typed.")
+        self.pupil.setFixedHeight(7 * self.pupil.fontMetrics().lineSpacing())
+        self.refinement, self.pages = RefinementPage(view_model), QTabWidget()
         self.save_button = button("Save and use…", "Write the scope file", self._save)
+        self._lay_out()
+
+        self._fit_timer = QTimer(self, singleShot=True, interval=_FIT_DELAY_MS)
+        self._fit_timer.timeout.connect(self._fit)
+        for signal in (self.optics.changed, self.dark.changed, self.kind.activated):
+            signal.connect(self._changed)
+        self.white.changed.connect(self._show_frame)
+        self.refinement.frames.changed.connect(self._mark_edited)
+        self.refinement.busy_changed.connect(self._enable_saving)
+        self.refinement.accepted.connect(self._take_refinement)
+        view_model.watch(
+            self, lambda: (view_model.feed.scope, self._edited), self._follow_scope_in_use
+        )
+        self.start_afresh()
+
+    @property
+    def has_unsaved_refinement(self) -> bool:
+        """Return whether a refinement is running, or has been accepted and is not saved yet."""
+        return self.refinement.tasks.busy or (self._refined is not None and self._edited)
+
+    def _lay_out(self) -> None:
         steps = column(
             group_box("1. Optics", self.optics),
             group_box("2. White frame", column(self.white, self.kind)),
@@ -78,24 +125,15 @@ class CalibrationDialog(QDialog):
         (left := scroll_area(steps)).setFixedWidth(max(430, steps.minimumSizeHint().width() + 24))
         close = button("Close", "Your entries stay while the same scope is in use", self.reject)
         footer = row(TaskRow(QWidget(), [self.tasks]), close, self.save_button, stretch=0)
-        grid = group_box(
-            "4. Grid", column(MessageArea(self.view, self.problem), self.outcome, stretch=0)
-        )
+        body = column(MessageArea(self.view, self.problem), self.outcome, self.pupil, stretch=0)
+        fill(grid := QWidget(), body, 6)
+        self.pages.addTab(grid, "4. Grid")
+        self.pages.addTab(self.refinement, "5. Refine the PSF")
         right = column(
-            self.optics.figures, retain_size(self.optics.warning), grid, footer, stretch=2
+            self.optics.figures, retain_size(self.optics.warning), self.pages, footer, stretch=2
         )
         heading = row(self.in_use, self.reset_button, stretch=0)
         fill(self, column(heading, row(left, right, stretch=1), stretch=1), 8)
-
-        self._fit_timer = QTimer(self, singleShot=True, interval=_FIT_DELAY_MS)
-        self._fit_timer.timeout.connect(self._fit)
-        for signal in (self.optics.changed, self.dark.changed, self.kind.activated):
-            signal.connect(self._changed)
-        self.white.changed.connect(self._show_frame)
-        view_model.watch(
-            self, lambda: (view_model.feed.scope, self._edited), self._follow_scope_in_use
-        )
-        self.start_afresh()
 
     def showEvent(self, event: QShowEvent) -> None:
         in_use = self._view_model.feed.scope
@@ -115,6 +153,8 @@ class CalibrationDialog(QDialog):
         self.kind.setCurrentIndex(0)
         self.white.pick(white)
         self.dark.pick(dark)
+        self._refined = None
+        self.refinement.clear()
         self._edited = False
         self._follow_scope_in_use()
 
@@ -148,10 +188,27 @@ class CalibrationDialog(QDialog):
         self.optics.use_frame_shape(None if self._frame is None else self._frame.shape)
         self._changed()
 
+    def _show_problem(self, text: str) -> None:
+        self.pages.setCurrentIndex(0)
+        self.problem.show_text(text)
+
+    def _mark_edited(self) -> None:
+        self._edited = True
+
+    def _set_scope(self, scope: Scope | None) -> None:
+        self.scope = scope
+        self.refinement.use_scope(scope)
+        self._enable_saving()
+
+    def _enable_saving(self) -> None:
+        self.save_button.setEnabled(self.scope is not None and not self.refinement.tasks.busy)
+
     def _changed(self, *_: object) -> None:
         self.tasks.cancel()
-        self.scope, self._edited = None, True
-        self.save_button.setEnabled(False)
+        self._mark_edited()
+        self._set_scope(None)
+        self.pupil.clear()
+        self.pupil.setStyleSheet("")
         self.kind.setEnabled(self.white.picked is None or not self.white.picked.in_scope)
         self._crosses.clear()
         self.problem.hide()
@@ -166,42 +223,47 @@ class CalibrationDialog(QDialog):
         if base is not None and optics == self._base_as_typed:
             optics = base.optics  # The form rounds them.
 
-        def fit(_: Progress) -> tuple[Scope, Frame]:
+        def fit(_: Progress) -> _Fit:
+            preload_torch()
+            from lfcore.calibration.white_report import white_report
+
             scope = build_scope(optics, kind, white, dark, base)
-            return scope, np.empty((0, 2)) if frame is None else lenslet_centres(scope, frame.shape)
+            centres = np.empty((0, 2)) if frame is None else lenslet_centres(scope, frame.shape)
+            return _Fit(scope, centres, white_report(scope))
 
         self.tasks.run("Fitting", fit, self._show_fit)
 
-    def _show_fit(self, found: tuple[Scope, Frame]) -> None:
+    def _show_fit(self, fit: _Fit) -> None:
         """Take a new scope, draw a cross at each of its lenslets' centres, and describe the fit."""
-        self.scope, centres = scope, _ = found
-        pitch = scope.grid.pitch_px
-        arms = 0.2 * pitch * np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
-        self._crosses.setData(*(centres[:, None] + 0.5 + arms).reshape(-1, 2).T)
-        right = scope.grid.steps_px[0]
-        count = f"{len(centres):,}" if len(centres) else "The"
-        text = (
-            f"{count} lenslets lie {pitch:.3f} px apart, turned by "
-            f"{np.degrees(np.arctan2(right[1], right[0])):.2f}°. "
-        )
-        if (error := scope.grid_error_px) is not None:
-            rough = "rough; an even, brighter field would give a better one"
-            text += f"The measured centres lie {error:.2f} px from the grid: "
-            text += f"the fit is {'good' if error <= _GOOD_FIT_PITCHES * pitch else rough}. "
-        if scope.psf is not None:
-            text += "The PSF is from a file."
-        elif self._base is not None and self._base.psf is not None:
-            text += f"The PSF is computed, because that of {self._base.name} is for other optics."
-        self.outcome.setText(text)
-        self.save_button.setEnabled(True)
+        self._last_fit, scope, about_psf = fit, fit.scope, _describe_psf(fit.scope, self._base)
+        if self._refined is not None and shares_aberrations(scope, self._refined.scope):
+            scope = replace(scope, aberrations=self._refined.scope.aberrations)
+            about_psf = "The PSF is refined."
+        self._set_scope(scope)
+        arms = 0.2 * fit.scope.grid.pitch_px * np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
+        self._crosses.setData(*(fit.centres[:, None] + 0.5 + arms).reshape(-1, 2).T)
+        self.outcome.setText(_describe_grid(fit) + about_psf)
+        if fit.report is not None:
+            self.pupil.setPlainText("\n".join(fit.report.lines()))
+            if fit.report.doubts_optics:  # The likely slip comes last.
+                self.pupil.setStyleSheet(_WARNING_STYLE)
+                self.pupil.moveCursor(QTextCursor.MoveOperation.End)
+
+    def _take_refinement(self, refinement: "Refinement") -> None:
+        """Give a refined PSF to this fit and to later ones, as far as it holds for them."""
+        self._refined = refinement
+        self._mark_edited()
+        if self.scope is not None and self._last_fit is not None:
+            self._show_fit(self._last_fit)
 
     def _save(self) -> None:
-        inputs = [picker.picked.path for picker in (self.white, self.dark) if picker.picked]
+        picked = filter(None, (self.white.picked, self.dark.picked, *self.refinement.frames.picked))
+        inputs = [one if isinstance(one, Path) else one.path for one in picked]
         scope = self.scope
         try:
             path = dialogs.ask_where_to_save(self, "Save the scope", "my.scope", [".scope"], inputs)
         except InputError as error:
-            self.problem.show_text(str(error))
+            self._show_problem(str(error))
             return
         if scope is None or path is None:
             return
@@ -214,3 +276,33 @@ class CalibrationDialog(QDialog):
             self.accept()
 
         self.tasks.run("Saving", lambda _: scope.save(path, overwrite=True), saved)
+
+
+def _describe_grid(fit: _Fit) -> str:
+    pitch, right = fit.scope.grid.pitch_px, fit.scope.grid.steps_px[0]
+    count = f"{len(fit.centres):,}" if len(fit.centres) else "The"
+    text = (
+        f"{count} lenslets lie {pitch:.3f} px apart, turned by "
+        f"{np.degrees(np.arctan2(right[1], right[0])):.2f}°. "
+    )
+    is_doubted = fit.report is not None and fit.report.doubts_optics
+    if (error := fit.scope.grid_error_px) is not None:
+        text += f"The measured centres lie {error:.2f} px from the grid"
+        if error > _GOOD_FIT_PITCHES * pitch:
+            text += ": the fit is rough; an even, brighter field would give a better one. "
+        else:
+            text += ". " if is_doubted else ": the fit is good. "
+    return text + "The pupils do not fit the optics that you typed. " * is_doubted
+
+
+def _describe_psf(scope: Scope, base: Scope | None) -> str:
+    """Return a sentence on what has become of the PSF of the scope `base`, or "" for none."""
+    if scope.psf is not None:
+        return "The PSF is from a file."
+    if base is not None and base.psf is not None:
+        return f"The PSF is computed, because that of {base.name} is for other optics."
+    if base is None or not base.aberrations.wavefront_rms_nm:  # A white frame shows no wavefront.
+        return ""
+    if scope.aberrations == base.aberrations:
+        return f"The refined PSF of {base.name} is kept."
+    return f"The refined PSF of {base.name} is dropped: it is for other optics or another grid."

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from lfcore.calibration.fingerprint import OpticsFingerprint
 from lfcore.calibration.scope import Scope
 from lfcore.calibration.sensor import SensorRegion
 from lfcore.common.errors import InputError
 from lfcore.io.images import Frame
+from lfcore.optics.aberrations import IDEAL
 from lfcore.optics.parameters import Optics
 
 
@@ -51,18 +53,40 @@ def build_scope(
 
     The grid is fitted to `white` if that frame is new, and is otherwise that of `base`. `kind` says
     what a new frame shows: "white", "sample" or "rectified". A PSF that `base` has from a file is
-    kept, unless the optics that shape it have changed.
+    kept, unless the optics that shape it have changed. Its aberrations are kept as long as
+    `shares_aberrations` holds, and otherwise the white frame's pupil is all that is known of them.
     """
+    from lfcore.calibration.white_fit import with_fitted_pupil
+
     if dark and white and dark.region and white.region and dark.region != white.region:
         raise InputError("the white and the dark frame show different regions of the sensor")
-    if white is not None and not white.in_scope:
+    is_new = white is not None and not white.in_scope
+    if white is not None and is_new:
         scope = _fit_new_grid(optics, kind, white, dark)
     else:
         assert base is not None
         scope = _keep_grid(base, optics, white, dark)
-    if base is not None and replace(base, psf=None).psf_traits == scope.psf_traits:
-        scope = replace(scope, psf=base.psf)
-    return scope
+    if base is None:
+        return scope
+    if base.psf is not None and replace(base, psf=None).psf_traits == scope.psf_traits:
+        return replace(scope, psf=base.psf, aberrations=IDEAL)
+    if base.aberrations != IDEAL and shares_aberrations(scope, base):
+        return replace(scope, aberrations=base.aberrations)
+    return scope if is_new else with_fitted_pupil(scope)
+
+
+def shares_aberrations(scope: Scope, fitted: Scope) -> bool:
+    """Return whether the aberrations that were fitted for one scope hold for another too.
+
+    They are departures from the typed optics, measured about the centres of the grid. So they hold
+    at other depths and wavelengths, and with other camera levels, but not with other lenses.
+    """
+    own, other = (
+        OpticsFingerprint.at_any_depths(one).traits | {"wavelength_nm": None}
+        for one in (scope, fitted)
+    )
+    same_grid = np.array_equal(scope.grid.coefficients, fitted.grid.coefficients)
+    return scope.psf is None and own == other and same_grid
 
 
 def lenslet_centres(scope: Scope, frame_shape: tuple[int, ...]) -> Frame:
@@ -88,7 +112,7 @@ def _fit_new_grid(optics: Optics, kind: str, white: PickedFrame, dark: PickedFra
 def _keep_grid(
     base: Scope, optics: Optics, white: PickedFrame | None, dark: PickedFrame | None
 ) -> Scope:
-    """Return `base` with other optics or another dark frame, and with the grid that it has."""
+    """Return `base` with other optics or another dark frame, its own grid, and an ideal PSF."""
     from lfcore.calibration.calibrate import calibrate
     from lfcore.lenslets.fit import PITCH_TOLERANCE
 
@@ -97,7 +121,9 @@ def _keep_grid(
             f"these optics imply a pitch of {optics.pitch_px:.1f} px, and the grid of {base.name} "
             f"has {base.grid.pitch_px:.1f} px; give a white frame to fit a new grid to"
         )
-    scope = replace(base, optics=optics, psf=None, dark=base.dark if dark else None)
+    scope = replace(
+        base, optics=optics, psf=None, aberrations=IDEAL, dark=base.dark if dark else None
+    )
     if dark is not None and not dark.in_scope:
         if dark.region and base.region and dark.region != base.region:
             raise InputError(f"the dark frame and {base.name} show different regions of the sensor")

@@ -71,7 +71,7 @@ class ReconstructionPane(QWidget):
             ("Method", self.method),
             ("Model", self.model),
             ("z", self._range),
-            ("", self.suggestion),
+            self.suggestion,
             ("Detail", row(self.detail, self.rate, stretch=0)),
             ("Flagged", row(self.flagged, self.threshold)),
         )
