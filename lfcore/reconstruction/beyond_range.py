@@ -4,16 +4,18 @@ A method can only put light into the planes that it has, so light from further a
 through all of them. Each frame's `DepthSpectrum` tells whether there is structure beyond the range.
 Only if there is, the frame is deconvolved with a rough model that has planes far beyond both ends.
 That predicts each pixel's light from within the range, a, and from beyond it, b. The method is then
-given y·a/(a + b), which is the expected share of the pixel's photons that came from within. Unlike
-y − b it is never negative, and where b is large it keeps little of that light's noise.
+given y·a/(a + b), which is the expected part of the pixel's light y that came from within. Unlike
+y − b it keeps the sign of y, and where b is large it keeps little of that light's noise.
+
+Depths are counted here as the parallax of the outermost ray, in view pixels.
 """
 
 import math
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lfcore.geometry.base import Measurement, OtherDepths, WideModel
@@ -23,24 +25,34 @@ from .depth_spectrum import DepthSpectrum
 from .rld import RichardsonLucy
 from .weights import PixelWeights
 
-# Depths are counted here as the parallax of the outermost ray, in view pixels.
-# The spectrum's range is wider by this parallax and this share, as an unrefined PSF misplaces a
-# plane by that much. It is cut into slabs of this thickness, but into no more than so many.
-_SLACK, _SLACK_SHARE, _SLAB, _MOST_SLABS = 0.1, 0.05, 1.5, 8
-# The thicknesses of the slabs beyond each end, which thicken as defocus blurs the views.
-_OUTER_SLABS = 1.5, 2.5, 4.5, 7.5
+# The spectrum spreads a plane over some depth, and the more so the further it is out of focus. So
+# it counts each end of the range as further out, by this polynomial of the end's own parallax.
+_SLACK = np.polynomial.Polynomial([0.1, 0.02, 0.007])
+# The range is cut into slabs of this thickness, but into no more than so many. The slabs beyond
+# each end thicken as defocus blurs the views.
+_SLAB, _MOST_SLABS, _OUTER_SLABS = 1.5, 8, (1.5, 2.5, 4.5, 7.5)
 # The spectrum's fit starts with this share beyond the range, and makes so many iterations.
 _OUTER_PRIOR, _FIT_ITERATIONS = 0.05, 10
-# No light is removed while the structure beyond the range has under the first share, and all of it
-# from the second on.
-_GATE_SHARES = 0.018, 0.036
-# The wide model's planes are this far apart within the range. Beyond it, they start this far apart,
-# and each step is longer by this factor.
-_INNER_STEP, _FIRST_STEP, _STEP_GROWTH = 0.8, 0.6, 1.3
-# Its deconvolution starts with light in each plane by this power of the structure there, and makes
-# so many iterations.
-_START_POWER, _ITERATIONS = 0.1, 16
-# Its matrices may take this share of the memory that those of the method's operator may.
+# Specimens within the range show up to the first share of their structure beyond it, through
+# aliasing or an unrefined PSF. From there to the second share, more and more of the far light is
+# removed.
+_GATE_SHARES = 0.011, 0.022
+# The range ends half a step past its last plane, where a step counts as no longer than this.
+_LONGEST_STEP = 4
+# Within the range, the wide model has the range's own step, but within these bounds.
+_INNER_STEPS = 0.8, 1.5
+# Beyond it, the first step is the range's own. The later ones are at least this long, and grow by
+# this factor, until they reach this far.
+_OUTER_STEP, _STEP_GROWTH, _REACH = 0.6, 1.3, 12
+# Views hardly tell the depth of a haze, so it stays where a deconvolution starts. The start is even
+# over the slabs with well over the first share of the densest one's structure, and the others get
+# the second share of that. With less than the third share of the structure beyond the range, the
+# planes there start fainter still.
+_OCCUPIED_SHARE, _EMPTY_START, _SURE_SHARE = 0.003, 0.02, 0.055
+# Finer volumes need a sharper split. So the deconvolution makes this many iterations for each of
+# their voxels across a view pixel, up to this many in all.
+_ITERATIONS_PER_VOXEL, _MOST_ITERATIONS = 10, 40
+# The wide model's matrices may take this share of the memory that the method's may.
 _MEMORY_SHARE = 0.25
 
 
@@ -53,6 +65,7 @@ class BeyondRange:
     def __init__(self, other: OtherDepths, operator: ForwardModel, memory_bytes: int) -> None:
         self._other, self._sampling = other, operator.sampling
         self._memory_bytes = int(_MEMORY_SHARE * memory_bytes)
+        self._step = min(self._sampling.z_step_um * other.parallax_per_um, _LONGEST_STEP)
         self._faces = self._slab_faces()
         self._spectrum = DepthSpectrum(
             other.epipolar_views(), self._sampling.view_shape, self._faces.tolist()
@@ -66,55 +79,66 @@ class BeyondRange:
         """Return a measurement less its light from beyond the range, and the share of that light.
 
         A frame whose specimen lies within the range is returned as it is, with a share of 0. Both
-        results are continuous in the frame, and do not depend on its scale.
+        results are continuous in the frame, and the share does not depend on its scale.
         """
         covariance = self._spectrum.covariance(measurement)
-        structure = self._spectrum.fit(covariance, self._prior, _FIT_ITERATIONS)
-        outside = structure.certainty * (1 - float(structure.shares[self._inner].sum()))
-        closed, opened = _GATE_SHARES
-        gate = min((outside - closed) / (opened - closed), 1)
-        if not gate > 0:
+        structure, certainty = self._spectrum.fit(covariance, self._prior, _FIT_ITERATIONS)
+        outside = certainty * (1 - float(structure[self._inner].sum()))
+        if not (gate := float(np.interp(outside, _GATE_SHARES, (0, 1)))) > 0:
             return measurement, torch.zeros(())
         values, weight = measurement
-        beyond = self._beyond_shares(measurement, structure.shares).mul_(gate).mul_(values)
-        share = (beyond * weight).sum() / (values * weight).sum().clamp(min=1e-30)
-        return Measurement(values - beyond, weight), share.clamp(0, 1)
+        beyond = self._pixel_shares(measurement, self._start(structure, outside)).mul_(gate)
+        light = values.clamp(min=0) * weight
+        light /= light.amax().clamp(min=1e-30)
+        share = (beyond * light).sum() / light.sum().clamp(min=1)
+        return Measurement(values * (1 - beyond), weight), share
 
-    def _beyond_shares(self, measurement: Measurement, structure: Tensor) -> Tensor:
-        """Return b/(a + b) for each pixel, given each slab's share of the frame's `structure`."""
-        operator, plane_index = self._wide
-        depths, own = self._wide_depths_um, self._sampling.depths_um
-        # Views cannot tell the depth of an even haze. It stays where the iteration starts, so that
-        # start is made to follow the structure.
-        density = (structure.numpy() / np.diff(self._faces)) ** _START_POWER
+    def _start(self, structure: Tensor, outside: float) -> Tensor:
+        """Return the (planes,) light that the wide deconvolution starts from, in any unit.
+
+        `structure` has each slab's share of the frame's structure, and `outside` is the share that
+        lies beyond the range.
+        """
+        density = structure.numpy() / np.diff(self._faces)
+        occupied = density / (density + _OCCUPIED_SHARE * density.max())
         middles = (self._faces[1:] + self._faces[:-1]) / 2
-        light = np.interp(depths * self._other.parallax_per_um, middles, density)
-        by_plane = np.stack([light * np.gradient(depths), (depths < own[0]) | (depths > own[-1])])
-        start, outer = torch.from_numpy(by_plane).float().to(operator.device)[:, plane_index]
+        parallax = self._depths_um * self._other.parallax_per_um
+        light = (np.interp(parallax, middles, occupied) + _EMPTY_START) * np.gradient(parallax)
+        light[self._is_outer] *= min(outside / _SURE_SHARE, 1) ** 2
+        return torch.from_numpy(light).float()
 
-        values, weight = measurement
-        weights = PixelWeights.of(operator, weight)
-        start = start * (values.clamp(min=0) * weight).sum() / (start * weights.sensitivity).sum()
-        deconvolution = RichardsonLucy(
+    def _pixel_shares(self, measurement: Measurement, start: Tensor) -> Tensor:
+        """Return b/(a + b) for each pixel, from a deconvolution with this (planes,) `start`."""
+        operator, plane_index = self._wide
+        by_plane = torch.stack([start, torch.from_numpy(self._is_outer).float()])
+        start, outer = by_plane.to(operator.device)[:, plane_index]
+        weights = PixelWeights.of(operator, measurement.weight)
+        # The frame's scale is taken out, so that no sum overflows.
+        values = measurement.values.clamp(min=0) * (weights.weight > 0)
+        values /= values.amax().clamp(min=1e-30)
+        start = start * (values * weights.weight).sum() / (start * weights.sensitivity).sum()
+        iterations = min(_ITERATIONS_PER_VOXEL * self._sampling.voxels, _MOST_ITERATIONS)
+        volume = RichardsonLucy(
             operator, values, weights, start=start.expand_as(weights.sensitivity)
-        )
-        volume = deconvolution.after(_ITERATIONS)
+        ).after(iterations)
         beyond, whole = (operator.forward(one).clamp_(min=0) for one in (volume * outer, volume))
         return beyond.div_(whole.clamp_(min=1e-30)).clamp_(max=1)
 
     @cached_property
     def _wide(self) -> WideModel:
-        depths_um = self._wide_depths_um.tolist()
+        depths_um = self._depths_um.tolist()
         return self._other.wide_model(depths_um, self._sampling.view_shape, self._memory_bytes)
 
     @cached_property
-    def _wide_depths_um(self) -> np.ndarray:
+    def _depths_um(self) -> NDArray[np.float64]:
         """The wide model's planes, among which are the first and the last of the range."""
         own, per_um = self._sampling.depths_um, self._other.parallax_per_um
-        count = min(len(own), math.ceil((own[-1] - own[0]) * per_um / _INNER_STEP) + 1)
-        steps = [max(_FIRST_STEP, self._sampling.z_step_um * per_um)]
-        while sum(steps) < sum(_OUTER_SLABS) - _OUTER_SLABS[-1] / 2:
-            steps.append(steps[-1] * _STEP_GROWTH)
+        count = (
+            math.ceil((own[-1] - own[0]) * per_um / np.clip(self._step, *_INNER_STEPS) - 1e-6) + 1
+        )
+        steps = [self._step]
+        while sum(steps) < _REACH:
+            steps.append(max(steps[-1] * _STEP_GROWTH, _OUTER_STEP))
         offsets = np.cumsum(steps) / per_um
         below, above = (
             outer[np.abs(outer) <= self._other.farthest_um]
@@ -122,14 +146,16 @@ class BeyondRange:
         )
         return np.concatenate([below, np.linspace(own[0], own[-1], count), above])
 
-    def _slab_faces(self) -> np.ndarray:
+    @property
+    def _is_outer(self) -> NDArray[np.bool_]:
+        own = self._sampling.depths_um
+        return (self._depths_um < own[0]) | (self._depths_um > own[-1])
+
+    def _slab_faces(self) -> NDArray[np.float64]:
         """Return the parallaxes at which the spectrum's slabs begin and end."""
-        own, per_um = self._sampling.depths_um, self._other.parallax_per_um
-        half_step = self._sampling.z_step_um / 2
-        low, high = (
-            (z_um + side * (half_step + _SLACK_SHARE * abs(z_um))) * per_um + side * _SLACK
-            for z_um, side in ((own[0], -1), (own[-1], 1))
-        )
-        offsets = np.array(list(accumulate(_OUTER_SLABS)))
+        own, sides = self._sampling.depths_um, np.array([-1, 1])
+        ends = np.array([own[0], own[-1]]) * self._other.parallax_per_um + sides * self._step / 2
+        low, high = ends + sides * _SLACK(np.abs(ends))
+        offsets = np.cumsum(_OUTER_SLABS)
         inner = np.linspace(low, high, min(_MOST_SLABS, math.ceil((high - low) / _SLAB)) + 1)
         return np.concatenate([low - offsets[::-1], inner, high + offsets])

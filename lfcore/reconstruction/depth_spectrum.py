@@ -25,8 +25,8 @@ from lfcore.geometry.base import EpipolarViews, Measurement
 # Lines are cut into pieces of up to this many view pixels, of which the slowest share of cosine
 # waves is kept. The faster ones are aliased, and defocus blurs them away.
 _PIECE_PIXELS, _KEPT_WAVES = 24, 0.5
-# Slabs are compared by their power in this many of the slowest waves, which defocus hardly dims.
-_SLOW_WAVES = 4
+# Slabs are compared by their shares of this many of the slowest waves, which defocus dims least.
+_SLOW_WAVES = 7
 # A view pixel with less than this weight is a gap, and is filled in from its neighbours within this
 # σ. Each gap multiplies its piece by this factor, so that whole pieces count most.
 _LEAST_WEIGHT, _FILL_SIGMA, _GAP_FACTOR = 0.3, 1.5, 0.5
@@ -50,6 +50,8 @@ _TOLERANCE, _START_SHARE = 1e-3, 0.02
 # samples. Otherwise it fades, so that noise alone fills no slab. More samples than this do not make
 # it surer, since the errors of the PSF and of the flat field do not average out.
 _PENALTY, _MOST_SAMPLES = 1.2, 60
+# What is still left of the noise in each slab is under this share of it, over that same root.
+_NOISE_LEAK = 0.15
 # Structure counts as half certain when it has this share of the noise's power, or when its contrast
 # is this share of the frame's mean light.
 _NOISE_SHARE, _LEAST_CONTRAST = 0.1, 0.003
@@ -116,8 +118,10 @@ class DepthSpectrum:
         diagonals = terms.diagonal(dim1=1, dim2=2)
         scales = diagonals.mean(1, keepdim=True).clamp(min=1e-30)
         self._terms = terms.flatten(1) / scales
-        slow = (diagonals / scales)[: len(_GRAINS) * len(slabs), : _SLOW_WAVES * count]
-        self._slow_power = slow.mean(1).view(len(_GRAINS), -1)
+        by_wave = (diagonals / scales)[: len(_GRAINS) * len(slabs)]
+        self._wave_powers = by_wave.view(len(_GRAINS), len(slabs), -1, count).mean(3)[
+            ..., :_SLOW_WAVES
+        ]
         self._in_focus = (slabs[:, 0] < _ALIASED_PARALLAX) & (slabs[:, 1] > -_ALIASED_PARALLAX)
 
     def covariance(self, measurement: Measurement) -> Covariance:
@@ -141,25 +145,37 @@ class DepthSpectrum:
 
     def fit(self, covariance: Covariance, prior: Tensor, iterations: int) -> Structure:
         """Share out the structure of a `covariance`, starting from the (slabs,) shares `prior`."""
-        terms, count = self._terms, self._slow_power.numel()
+        terms, count = self._terms, self._wave_powers[..., 0].numel()
         floor = _TOLERANCE * torch.eye(len(covariance.matrix))
         measured = covariance.matrix + floor
         powers = torch.full((len(terms),), _START_SHARE)
         powers[:count] = (prior / prior.sum()).repeat(len(_GRAINS)) / len(_GRAINS)
-        penalty = torch.ones_like(powers)
-        penalty[:count] += _PENALTY / math.sqrt(min(covariance.samples, _MOST_SAMPLES))
+        penalty, scatter = torch.ones_like(powers), min(covariance.samples, _MOST_SAMPLES) ** -0.5
+        penalty[:count] += _PENALTY * scatter
         for _ in range(iterations):
             check_cancelled()
             inverse = torch.linalg.inv((powers @ terms).view_as(floor) + floor)
             found = terms @ (inverse @ measured @ inverse).flatten()
             expected = (terms @ inverse.flatten()).clamp_(min=1e-30)
             powers = (powers * found / (penalty * expected)).clamp_(min=1e-12)
-        textures, noise = powers[:count].view_as(self._slow_power), powers[-2:].sum() + _TOLERANCE
-        slow = (textures * self._slow_power).clamp(min=1e-30)
-        slabs, aliased = slow.sum(0), _ALIASED_SHARE * slow[0, self._in_focus].sum()
+        textures, noise = powers[:count].view(len(_GRAINS), -1), powers[-2:].sum() + _TOLERANCE
+        certainty = 1 / (1 + float(_NOISE_SHARE * noise / textures.sum()) ** 4)
+        return Structure(self._shares(textures, noise, scatter), certainty)
+
+    def _shares(self, textures: Tensor, noise: Tensor, scatter: float) -> Tensor:
+        """Return the slabs' shares, from the powers of their (grains, slabs) `textures`.
+
+        What `noise` and aliasing have added is taken off. `scatter` is the covariance's relative
+        standard error.
+        """
+        by_wave = textures[..., None] * self._wave_powers
+        weights = 1 / (by_wave.sum((0, 1)) + noise)
+        by_grain = (by_wave @ weights).clamp(min=1e-30)
+        slabs = by_grain.sum(0)
+        slabs = (slabs - _NOISE_LEAK * scatter * noise * weights.sum()).maximum(1e-4 * slabs)
+        aliased = _ALIASED_SHARE * by_grain[0, self._in_focus].sum()
         slabs[~self._in_focus] *= (1 - aliased / slabs[~self._in_focus].sum()).clamp(min=1e-3)
-        certainty = 1 / (1 + (_NOISE_SHARE * noise / textures.sum()) ** 2)
-        return Structure(slabs / slabs.sum(), float(certainty))
+        return slabs / slabs.sum()
 
     def _images(self, light: Tensor, seen: Tensor, axis: int) -> Tensor:
         """Cut the lines along x (axis 0) or y (axis 1) into (pieces, length, U) epipolar images.

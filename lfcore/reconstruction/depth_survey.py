@@ -20,7 +20,7 @@ _SLAB, _SLAB_SHARE, _DEEPEST = 1.0, 0.12, 40
 _FIT_ITERATIONS = 40
 # The range may leave this share of the structure beyond each end, and then has a margin of this
 # parallax and this share of its width.
-_LEFT_OUT, _MARGIN, _MARGIN_SHARE = 0.015, 0.5, 0.05
+_LEFT_OUT, _MARGIN, _MARGIN_SHARE = 0.01, 0.5, 0.05
 # A frame whose structure is less certain than this shows no specimen.
 _LEAST_CERTAINTY = 0.5
 

@@ -37,9 +37,13 @@ class LensletGeometry:
         return self._kernel_at(self.voxels)
 
     @property
-    def other_depths(self) -> LensletOtherDepths:
-        """The optics at any depth. That PSF is computed, even if the scope's own is from a file."""
-        return LensletOtherDepths(self.kernel, self.device)
+    def other_depths(self) -> LensletOtherDepths | None:
+        """The optics at any depth. That PSF is computed, even if the scope's own is from a file.
+
+        It is None if such a file has planes further out than a computed PSF may lie.
+        """
+        other = LensletOtherDepths(self.kernel, self.device)
+        return other if max(map(abs, self.depths_um)) <= other.farthest_um else None
 
     def voxel_size_um(self, voxels: int) -> tuple[float, float, float]:
         """Return the (z, y, x) size of a voxel, with this many of them across a lenslet."""

@@ -154,12 +154,16 @@ class _FrameTransform:
     def analyse(self, cells: Tensor) -> Tensor:
         views = cells.shape[3]
         cells = self._overlap.spread(cells) if self._overlap else cells
-        rows = torch.complex(*batched_matmul(self._across, cells.reshape(*self._used, -1)).chunk(2, 1))
+        rows = torch.complex(
+            *batched_matmul(self._across, cells.reshape(*self._used, -1)).chunk(2, 1)
+        )
         return (self._down @ rows.flatten(1)).view(len(self._down) * rows.shape[1], -1, views)
 
     def synthesise(self, spectra: Tensor) -> Tensor:
         views = spectra.shape[2]
-        rows = (self._up @ spectra.reshape(len(self._down), -1)).view(self._used[0], -1, spectra[0].numel())
+        rows = (self._up @ spectra.reshape(len(self._down), -1)).view(
+            self._used[0], -1, spectra[0].numel()
+        )
         cells = batched_matmul(self._back, torch.cat([rows.real, rows.imag], 1))
         cells = self._overlap.collect(cells) if self._overlap else cells
         return cells.view(*self._lenslets, -1, views)
