@@ -20,6 +20,8 @@ from lfcore.common.units import format_bytes, format_duration
 _OPTIONS = """overwrite dtype projections movie method iterations voxels_per_lenslet model flagged
 percentile z frames region channels wavelengths_nm axes dataset position in_order lost_frames
 frame_interval_s scheduler device"""
+# A word with a wildcard, a folder or a file's ending names an input, even one that is not there.
+_PATH_LIKE = re.compile(r"[*?[/\\]|\.[a-zA-Z]")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -142,9 +144,7 @@ class _PlanesAction(Action):
         is_auto = words[0] == "auto"
         rest = [Path(word) for word in words[1 if is_auto else len(numbers) :]]
         # A mistyped number must not pass for a missing file, without which a job would go on.
-        is_stray = bool(rest) and not (
-            rest[0].exists() or re.search(r"[*?[]|\.[a-zA-Z]", rest[0].name)
-        )
+        is_stray = any(not (path.exists() or _PATH_LIKE.search(str(path))) for path in rest[:1])
         if is_stray or not (is_auto or len(numbers) >= 2):
             problem = f"give MIN MAX, MIN MAX STEP or auto, such as -4 4 0.5; not {' '.join(words)}"
             raise ArgumentError(self, problem)

@@ -119,12 +119,13 @@ class RefinementPage(QWidget):
             self.accepted.emit(outcome.refinement)
 
     def _enlarge(self) -> None:
-        picture, window = self.figure.image.image, QDialog(self, windowTitle="Refinement")
+        picture, window = self.figure.image.image, QDialog(self)
+        window.setWindowTitle("Refinement")
         window.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         fill(window, view := with_tooltip(ImageView(), _FIGURE_TIP))
         view.image.setImage(picture, levels=(0, 255))
         size = QSize(picture.shape[1], picture.shape[0])
-        window.resize(size.boundedTo(0.9 * self.screen().availableSize()))
+        window.resize(size.boundedTo(self.screen().availableSize() * 0.9))
         window.show()
 
     def _draw(self) -> None:
