@@ -28,10 +28,13 @@ class GridCheckSettings:
     max_resizing: float = 0.1
     # Without a white frame, the width is the PSF's. It is measured if it seems off by the first
     # share, and may be off by the second, which a typed value that is a tenth off clearly exceeds.
-    # Beyond the third, the objective is another one.
+    # Real pupils are up to 18% narrower than typed. Beyond the third, the objective is another one.
     measured_resizing: float = 0.05
     max_psf_resizing: float = 0.07
-    other_objective_resizing: float = 0.16
+    other_objective_resizing: float = 0.23
+    # Sparse beads leave a speckle that no disc explains. Shading seldom looks like another width,
+    # so a width that is not the PSF's need only beat the others by this ratio.
+    max_psf_residual_ratio: float = 0.9
     # A specimen also shades the pupil. So one beyond those limits is believed only if it leaves
     # under this share of the residual of the best one within them, and of the whole variance.
     max_residual_ratio: float = 0.7
@@ -124,14 +127,17 @@ class GridCheck:
         pupil = self._summed_pupil(cells)
         residuals = _residuals(self._bases, pupil)
         allowed = residuals.masked_fill(self._errors > 1, math.inf)
-        to_beat = min(_SETTINGS.max_residual_ratio * float(allowed.min()), _SETTINGS.max_residual)
-        best = (residuals if residuals.min() < to_beat else allowed).argmin()
+        best = residuals.argmin()
+        of_psf = self._is_modelled and self._candidates[best, 2] != self._disc[2]
+        ratio = _SETTINGS.max_psf_residual_ratio if of_psf else _SETTINGS.max_residual_ratio
+        if not residuals[best] < min(ratio * float(allowed.min()), _SETTINGS.max_residual):
+            best = allowed.argmin()
         disc, error = self._candidates[best], float(self._errors[best])
         if error > 1:
             disc = _best_disc_near(disc, pupil, self._kernel.pixels)
         shift_px, growth = map(float, _changes(disc, self._disc))
         aperture_error = 0.0
-        if error > 1 and self._is_modelled and self._candidates[best, 2] != self._disc[2]:
+        if error > 1 and of_psf:
             aperture_error, error = (
                 abs(math.log1p(growth)) / math.log1p(limit)
                 for limit in (_SETTINGS.max_psf_resizing, _SETTINGS.other_objective_resizing)

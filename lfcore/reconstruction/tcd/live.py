@@ -28,7 +28,7 @@ from .live_step import Conditioning, DenoisingStep
 from .sampler import reverse_diffusion
 
 # With an exact PSF, a volume leaves up to 0.14 of a frame unexplained. The simulated frames that
-# left over 0.2 had lost 4 dB or more to their PSF, except for beads in the native plane.
+# left over 0.2 had lost 4 dB or more to their PSF, except for beads near the native plane.
 _MISFIT_LIMIT = 0.2
 # With fewer voxels across a view pixel than this, or in a draft, an exact PSF leaves up to 0.26.
 _FINE_VOXELS, _COARSE_MISFIT_LIMIT = 3, 0.35

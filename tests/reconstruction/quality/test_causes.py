@@ -80,7 +80,7 @@ def test_a_moved_or_turned_grid_is_blamed_on_the_calibration(scope, light):
     assert moved.finding == f"the pupils have moved by {moved.pupil_shift_px:.1f} px"
 
 
-@pytest.mark.parametrize(("size", "x", "y"), [(0.8, 0, 0), (1, 0.3, -0.1)])
+@pytest.mark.parametrize(("size", "x", "y"), [(0.75, 0, 0), (1, 0.3, -0.1)])
 def test_the_pupils_are_compared_with_those_of_the_fitted_psf(size, x, y):
     true = replace(SMALL, numerical_aperture=size * SMALL.numerical_aperture)
     cell = reference.pupil_image(true, reference.Flaws(shift=(x, y)))
