@@ -4,6 +4,7 @@ from lfcore.batch.runner import reconstruct as reconstruct
 from lfcore.batch.runner import reconstruct_to_file as reconstruct_to_file
 from lfcore.calibration.calibrate import calibrate as calibrate
 from lfcore.calibration.scope import Scope as Scope
+from lfcore.calibration.white_report import white_report as white_report
 from lfcore.common.errors import InputError as InputError
 from lfcore.io.volumes.volume import Volume as Volume
 from lfcore.optics.parameters import Optics as Optics

@@ -25,7 +25,7 @@ from torch.nn.functional import avg_pool2d
 
 from lfcore.geometry.base import Measurement
 from lfcore.lenslets.grid import Doubles
-from lfcore.operators.base import ITEM_AXES, ForwardModel
+from lfcore.operators.base import ITEM_AXES, ForwardModel, item_sums
 from lfcore.optics.aberrations import ZERNIKE_ORDERS, Aberrations
 from lfcore.optics.psf import view_rays
 from lfcore.optics.pupil import parallax_lenslets_per_um
@@ -48,7 +48,7 @@ class _Unknown:
     most: float = math.inf
 
 
-_BLUR = "relay_blur_lenslets"
+_WITH_DEPTH, _BLUR = "spherical_nm_per_um", "relay_blur_lenslets"
 _MAIN_TERM, _HIGHER_TERM = _Unknown(60, 3), _Unknown(20, 4)
 _UNKNOWNS = {
     **{
@@ -57,7 +57,8 @@ _UNKNOWNS = {
     },
     "axis_x": _Unknown(0.04, 0.01, 0.08),
     "axis_y": _Unknown(0.04, 0.01, 0.08),
-    "spherical_nm_per_um": _Unknown(1, 0.5),
+    # The unknown is the spherical aberration in nm that this adds at the farthest plane.
+    _WITH_DEPTH: _Unknown(40, 10),
     # The unknown is the square of the blur.
     _BLUR: _Unknown(0.003, 0.001),
 }
@@ -74,14 +75,16 @@ _DIFFERENCE = 0.25
 _FIRST_ITERATIONS, _FURTHER_ITERATIONS, _FRESH_SHARE = 24, 16, 0.1
 # The fit ends after so many steps, or once no value moves by this share of its `least` change.
 _MOST_STEPS, _SETTLED = 7, 0.2
-# The volume has already taken up part of each error, so steps after the first fall short by about
-# this factor.
-_OVERRELAXATION = 1.5
+# The conjugate-gradient iterations that find what a volume can mimic, and the volumes in a batch.
+_MIMICKING_ITERATIONS, _VOLUMES_AT_ONCE = 10, 8
 # A pixel's variance is its prediction plus this share of the mean one. Residuals beyond so many
 # times their rms count less.
 _VARIANCE_FLOOR, _OUTLIER_RMS = 0.03, 3
 # The errors come from how far blocks of this many lenslets disagree.
 _BLOCK_LENSLETS = 5
+# A value is also in doubt by this share of its change, by which the fit falls short in simulations,
+# and by so many times its last step.
+_SHORTFALL, _FURTHER_STEPS = 0.05, 3
 # A change is kept if it is this many standard errors.
 _STANDARD_ERRORS = 2
 # The derivative by the blur does without this share of its amplitude.
@@ -114,24 +117,32 @@ def fit_wavefront(
     volumes: Tensor | None = None
     for step in range(_MOST_STEPS):
         on_step(step / _MOST_STEPS)
-        operator = model.operator(model.kernel(_changed(start, change)))
+        operator = model.operator(model.kernel(_changed(model, start, change)))
         if volumes is not None:
             volumes += _FRESH_SHARE * volumes.mean(ITEM_AXES, keepdim=True)
         weights = PixelWeights.of(operator, crops.weight)
         deconvolution = RichardsonLucy(operator, crops.values, weights, start=volumes)
         volumes = deconvolution.after(_FURTHER_ITERATIONS if step else _FIRST_ITERATIONS)
-        columns = _weighted(crops, operator.forward(volumes), derivatives(operator, volumes))
-        move, errors = _solve(columns, change, (lowest - change, highest - change))
-        change = (change + move * (_OVERRELAXATION if step else 1)).clip(lowest, highest)
+        prediction = operator.forward(volumes).clamp_(min=0)
+        if step <= 1:
+            columns = derivatives(operator, volumes)
+        if step == 1:
+            _remove_mimicked(
+                columns[: len(_UNKNOWNS) - 1], operator, volumes, _inverse_noise(crops, prediction)
+            )
+        weighted = _weighted(crops, prediction, columns)
+        move, errors = _solve(weighted, change, (lowest - change, highest - change))
+        change += move
         if (np.abs(move) < _SETTLED * np.maximum(_LEAST, errors)).all():
             break
     runaway = (np.abs(change) > 0.99 * _MOST).any()
     change[:-1] *= (np.abs(change) > np.maximum(_LEAST, _STANDARD_ERRORS * errors))[:-1]
     change[-1] = min(change[-1] + _BLUR_BIAS / _USUAL[-1], 0)
-    named = dict(zip(_UNKNOWNS, (errors * _USUAL).tolist(), strict=True))
+    doubts = errors, _LEAST / 2, _SHORTFALL * change, _FURTHER_STEPS * move
+    named = _in_own_units(model, np.linalg.norm(doubts, axis=0))
     del named[_BLUR]  # Its bias outweighs its noise.
     assert volumes is not None
-    fitted = _changed(start, change)
+    fitted = _changed(model, start, change)
     if runaway:
         # The axis shows only faintly, so other errors can carry it off and shear the volume.
         fitted = replace(fitted, axis_x=start.pupil_x, axis_y=start.pupil_y)
@@ -147,7 +158,9 @@ class _Derivatives:
     """
 
     def __init__(self, model: CropModel, start: Aberrations) -> None:
-        *by_rays, by_blur = (_changed(start, row) for row in _DIFFERENCE * np.eye(len(_UNKNOWNS)))
+        *by_rays, by_blur = (
+            _changed(model, start, row) for row in _DIFFERENCE * np.eye(len(_UNKNOWNS))
+        )
         rays = _ray_shifts(model, start)
         fitted = torch.stack([_ray_shifts(model, one) - rays for one in by_rays]) / _DIFFERENCE
         parallax, none = rays[2:], torch.zeros_like(rays[2:])
@@ -179,13 +192,48 @@ def _ray_shifts(model: CropModel, aberrations: Aberrations) -> Tensor:
     return torch.cat([(near + far) / 2, (far - near) / (2 * z_um)])
 
 
-def _changed(start: Aberrations, change: Doubles) -> Aberrations:
+def _in_own_units(model: CropModel, change: Doubles) -> dict[str, float]:
+    """Return changes of the `_UNKNOWNS`, given in units of their usual ones, by their names."""
+    amounts = dict(zip(_UNKNOWNS, (change * _USUAL).tolist(), strict=True))
+    optics = model.optics
+    amounts[_WITH_DEPTH] /= max(-optics.z_min_um, optics.z_max_um, optics.z_step_um)
+    return amounts
+
+
+def _changed(model: CropModel, start: Aberrations, change: Doubles) -> Aberrations:
     """Return the aberrations after a change of the `_UNKNOWNS`, in units of their usual ones."""
-    amounts = dict(zip(_UNKNOWNS, change * _USUAL, strict=True))
+    amounts = _in_own_units(model, change)
     values = {name: getattr(start, name) + amount for name, amount in amounts.items()}
     if amounts[_BLUR]:
         values[_BLUR] = max(start.relay_blur_lenslets**2 + amounts[_BLUR], 0) ** 0.5
     return start.changed(**values)
+
+
+def _inverse_noise(crops: Measurement, prediction: Tensor) -> Tensor:
+    """Return 1/σ of each pixel's photon noise, up to a factor, and 0 for unmeasured pixels."""
+    floor = _VARIANCE_FLOOR * prediction.mean(ITEM_AXES, keepdim=True)
+    return (crops.weight / (prediction + floor)).sqrt()
+
+
+def _remove_mimicked(
+    derivatives: Tensor, operator: ForwardModel, volumes: Tensor, scale: Tensor
+) -> None:
+    """Take from each derivative, in place, the part that a change of the volumes would give too.
+
+    Astigmatism, say, only moves a straight fibre in z. The deconvolution has taken up that part of
+    an error, so it tells nothing. Counted, it would make the steps too short and the errors too
+    small. It is found by conjugate gradients, with each voxel free in proportion to its light.
+    """
+    for part in derivatives.split(max(1, _VOLUMES_AT_ONCE // len(volumes))):
+        freedom, weight = (one.repeat(len(part), 1, 1, 1) for one in (volumes, scale.square()))
+        left, direction, last = part.flatten(0, 1), torch.zeros_like(freedom), None
+        for _ in range(_MIMICKING_ITERATIONS):
+            gradient = operator.adjoint(left * weight)
+            downhill = gradient * freedom
+            power = item_sums(gradient.mul_(downhill))
+            direction = downhill if last is None else downhill.addcmul_(direction, power / last)
+            projected, last = operator.forward(direction), power.clamp(min=1e-30)
+            left -= projected * (power / item_sums(projected.square() * weight).clamp(min=1e-30))
 
 
 def _weighted(crops: Measurement, prediction: Tensor, derivatives: Tensor) -> Tensor:
@@ -196,9 +244,7 @@ def _weighted(crops: Measurement, prediction: Tensor, derivatives: Tensor) -> Te
     values, weight = crops
     seen, expected = ((one * weight).sum((1, 2), keepdim=True) for one in (values, prediction))
     gain = seen.clamp(min=0) / expected.clamp(min=1e-30)
-    prediction = prediction.clamp(min=0) * gain
-    floor = _VARIANCE_FLOOR * prediction.mean(ITEM_AXES, keepdim=True)
-    scale = (weight / (prediction + floor)).sqrt()
+    scale = _inverse_noise(crops, prediction := prediction * gain)
     columns = torch.cat([derivatives * gain, (values - prediction)[None]]).mul_(scale)
     by_gain = torch.nn.functional.normalize(prediction * scale, dim=(1, 2))  # type: ignore[arg-type]
     columns -= by_gain * (columns * by_gain).sum((2, 3), keepdim=True)

@@ -19,10 +19,10 @@ from lfcore.geometry.lenslet.geometry import LensletGeometry
 from lfcore.io.images import Frame
 from lfcore.optics.aberrations import Aberrations
 from lfcore.optics.psf import view_rays
-from lfcore.reconstruction.depth_survey import suggest_depths
+from lfcore.reconstruction.depth_survey import specimen_depths
 from lfcore.reconstruction.quality.checks import judge
 from lfcore.reconstruction.quality.verdict import CALIBRATION, DARK, LEVELS
-from lfcore.reconstruction.rld import RichardsonLucy, RldMethod
+from lfcore.reconstruction.rld import RldMethod
 from lfcore.reconstruction.weights import PixelWeights
 
 from .crops import cut, noise_of, pick_crops
@@ -40,7 +40,6 @@ _STAGE_STEPS_UM = 0.01, 1000
 _MOST_COMA_ERROR_NM = 15
 # Of more views than this, every other is used. The optics then draw little detail between them.
 _MOST_VIEWS = 140
-_SWEEP_ITERATIONS = 30
 # A depth scale is changed if the sweep misses it by this many standard errors.
 _STANDARD_ERRORS = 2
 _KEPT = "The scope is unchanged: "
@@ -113,7 +112,8 @@ class _Run:
         if not (crops := pick_crops(self._measurements, self._kept)):
             return Refinement(before, before, False, _TOO_LITTLE)
         self._report(0.05, "Finding the specimen's depths")
-        depths_um = suggest_depths(self._scope, self._frames, device=self._device)
+        if not (depths_um := specimen_depths(self._scope, self._frames, device=self._device)):
+            return Refinement(before, before, False, _TOO_LITTLE)
         batch = cut(self._measurements, crops)
         lenslets = batch.values.shape[1], batch.values.shape[2]
         model = CropModel.of(self._scope, self._kept, lenslets, depths_um, self._device)
@@ -280,13 +280,8 @@ class _Run:
         crops = cut(
             self._measurements, [best[0]._replace(frame=i) for i in range(len(self._frames))]
         )
-        model = self._model_for(aberrations, model)
-        operator = model.operator(model.kernel(aberrations))
-        values, weight = (one[middle : middle + 1] for one in crops)
-        volume = RichardsonLucy(operator, values, PixelWeights.of(operator, weight)).after(
-            _SWEEP_ITERATIONS
-        )
-        return measure_sweep(operator, volume, crops, [index * step_um for index in self._indices])
+        stage_um = [index * step_um for index in self._indices]
+        return measure_sweep(self._model_for(aberrations, model), aberrations, crops, stage_um)
 
 
 def _bead_table(

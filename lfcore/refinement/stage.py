@@ -5,8 +5,9 @@ and its volume is moved plane by plane and projected again. The move that best p
 frame is how far the PSF has that frame's specimen from the first one's.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,11 +16,14 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from lfcore.common.filters import hann_taper
+from lfcore.common.progress import check_cancelled
 from lfcore.geometry.base import Measurement
-from lfcore.operators.base import ForwardModel
-from lfcore.optics.aberrations import BOUNDS
+from lfcore.lenslets.grid import Doubles
+from lfcore.optics.aberrations import BOUNDS, Aberrations
+from lfcore.reconstruction.rld import RichardsonLucy
+from lfcore.reconstruction.weights import PixelWeights
 
-from .model import as_cells, as_planes
+from .model import CropModel, as_cells, as_planes
 
 # A frame is found if its detail correlates this well with the moved volume's.
 _LEAST_CORRELATION = 0.3
@@ -29,7 +33,7 @@ _MOST_SCATTER = 0.06
 _LEAST_ERROR, _ERROR_PLANES = 0.005, 0.03
 # A scale with a larger relative error than this is of no use.
 _MOST_ERROR = 0.05
-_STEPS_IN_A_PLANE = 200
+_ITERATIONS, _INTERPOLATED_STEPS = 30, 100
 
 
 @dataclass(frozen=True)
@@ -46,24 +50,16 @@ class Sweep:
 
 
 def measure_sweep(
-    operator: ForwardModel, volume: Tensor, crops: Measurement, stage_um: Sequence[float]
+    model: CropModel, aberrations: Aberrations, crops: Measurement, stage_um: Sequence[float]
 ) -> Sweep | str:
     """Return the sweep that a batch of crops shows, or the reason why it shows none.
 
-    The crops are the same lenslets of frames at the stage positions `stage_um`, and `volume` is
-    the deconvolution of one of them.
+    The crops are the same lenslets of frames at the stage positions `stage_um`.
     """
-    planes, step_um = as_planes(volume), operator.sampling.z_step_um
-    count, measured = planes.shape[1], _detail(crops.values, crops.weight)
-    padded, moves = pad(planes, (0, 0, 0, 0, count, count)), np.arange(1 - count, count)
-    correlations = []
-    for move in moves.tolist():
-        prediction = operator.forward(as_cells(padded[:, count - move : 2 * count - move]))
-        correlations.append((_detail(prediction, crops.weight) * measured).sum(1))
-    if count < 3:
-        return "the specimen does not move in z"
-    finer = np.linspace(moves[0], moves[-1], len(moves) * _STEPS_IN_A_PLANE)
-    curves = CubicSpline(moves, torch.stack(correlations).cpu().numpy())(finer)
+    step_um = model.optics.z_step_um
+    moves, correlations = _correlations(model, aberrations, crops, float(np.ptp(stage_um)))
+    finer = np.linspace(moves[0], moves[-1], len(moves) * _INTERPOLATED_STEPS)
+    curves = CubicSpline(moves, correlations)(finer)
     found = curves.max(0) > _LEAST_CORRELATION
     if found.sum() < max(2, len(found) / 2):
         return "the frames do not show one specimen at the same place"
@@ -82,8 +78,34 @@ def measure_sweep(
     return Sweep(abs(float(slope)), float(error), tuple((depths_um - depths_um[0]).tolist()))
 
 
+def _correlations(
+    model: CropModel, aberrations: Aberrations, crops: Measurement, travel_um: float
+) -> tuple[Doubles, Doubles]:
+    """Return moves of the middle crop's volume, in planes, and how well each predicts each crop."""
+    operator, middle = model.operator(model.kernel(aberrations)), len(crops.values) // 2
+    values, weight = (one[middle : middle + 1] for one in crops)
+    volume = RichardsonLucy(operator, values, PixelWeights.of(operator, weight)).after(_ITERATIONS)
+    # Whole planes are too coarse to interpolate between, so a second model has its planes midway.
+    optics, step_um = model.optics, model.optics.z_step_um
+    shifted = replace(
+        optics, z_min_um=optics.z_min_um + step_um / 2, z_max_um=optics.z_max_um + step_um / 2
+    )
+    midway = model.operator(replace(model, optics=shifted).kernel(aberrations))
+
+    count, measured = optics.planes, _detail(crops.values, crops.weight)
+    most = min(math.ceil(BOUNDS["depth_scale"][1] * travel_um / step_um) + 1, count)
+    padded = pad(as_planes(volume), (0, 0, 0, 0, most, most))
+    correlations = []
+    for move in range(-most, most):
+        check_cancelled()
+        moved = as_cells(padded.narrow(1, most - move, count))
+        for one in (operator, midway):
+            correlations.append((_detail(one.forward(moved), crops.weight) * measured).sum(1))
+    return np.arange(-most, most, 0.5), torch.stack(correlations).double().cpu().numpy()
+
+
 def _detail(measurements: Tensor, weight: Tensor) -> Tensor:
-    """Return the views' slopes as a row of length 1 for each weight. The crop's edge counts less."""
+    """Return the views' slopes as a row of length 1 for each weight, fading at the edge."""
     taper = torch.outer(*(hann_taper(count - 1, weight.device) for count in weight.shape[1:3]))
     corner, measured = measurements[:, 1:, 1:], weight[:, 1:, 1:] * taper.sqrt()[..., None]
     down = (corner - measurements[:, :-1, 1:]) * weight[:, :-1, 1:] * measured

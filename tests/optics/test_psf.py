@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy import special
 
 from lfcore.calibration.scope import Scope
@@ -12,8 +13,10 @@ from lfcore.common.progress import Cancelled, cancel_when
 from lfcore.io import cache
 from lfcore.operators.lenslet import kernel as kernel_module
 from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.optics.psf import plane_psf
-from tests.support.microscopes import SMALL, VESICLE
+from lfcore.optics.aberrations import NAMES, Aberrations
+from lfcore.optics.psf import PsfGrid, plane_psf
+from tests.support import reference
+from tests.support.microscopes import SMALL, VESICLE, distance
 
 N = 15
 
@@ -147,3 +150,45 @@ def test_an_unwritable_cache_does_no_harm(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("PLENOSCOPE_CACHE", str(tmp_path / "file" / "cache"))
     assert stored_kernel(ONE_PLANE).planes[0].sum() == pytest.approx(1, abs=0.01)
+
+
+FLAWED = Aberrations(
+    *(520 * waves for waves in (0.05, -0.04, 0.07, 0.03, -0.03, 0.04, 0.05)),
+    pupil_size=0.9,
+    pupil_x=0.05,
+    pupil_y=-0.03,
+    edge_transmission=0.62,
+    relay_blur_lenslets=0.5 / 9,
+    sensor_distance=1.05,
+)
+
+
+@pytest.mark.parametrize("z_um", [-6, 0, 3])
+def test_a_flawed_pupil_matches_the_second_simulator(z_um):
+    true = replace(SMALL, numerical_aperture=0.72, sensor_distance_um=2625)
+    flaws = reference.Flaws(
+        (0.05, -0.04), (0.07, 0.03), (-0.03, 0.04), 0.05, (0.05, -0.03), 0.6, 0.5
+    )
+    expected = reference.plane_of_h(true, z_um, flaws)[:, :, 4, 4]
+    image = plane_psf(SMALL, z_um, 9, 15, FLAWED)[7, 7].numpy()
+    side = max(len(image), len(expected))
+    assert distance(*(np.pad(one, (side - len(one)) // 2) for one in (image, expected))) < 0.04
+
+
+def test_a_round_lenslet_passes_less_of_a_point_in_its_corner():
+    light = plane_psf(replace(SMALL, lenslet_shape="round"), 0, 9, 8).sum((2, 3))
+    assert light[3, 3] > 0.9 and light[0, 0] < 0.25 and 0.5 < light[0, 3] < 0.9
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_gradients_reach_every_aberration(name):
+    flawed = replace(FLAWED, lenslet_fill=0.93)
+    grid, value = PsfGrid.of(SMALL, 3, 9, 2, flawed), getattr(flawed, name)
+
+    def psf(value):
+        return plane_psf(SMALL, 3, 9, 2, replace(flawed, **{name: value}), grid)
+
+    step = 0.5 if "_nm" in name else 0.002
+    slope = (psf(value + step) - psf(value - step)) / (2 * step)
+    (psf(tensor := torch.tensor(value, requires_grad=True)) * slope).sum().backward()
+    assert float(tensor.grad) == pytest.approx(float(slope.square().sum()), 0.03)

@@ -157,7 +157,8 @@ class _FrameTransform:
         rows = torch.complex(
             *batched_matmul(self._across, cells.reshape(*self._used, -1)).chunk(2, 1)
         )
-        return (self._down @ rows.flatten(1)).view(len(self._down) * rows.shape[1], -1, views)
+        spectra: Tensor = self._down @ rows.flatten(1)
+        return spectra.view(len(self._down) * rows.shape[1], -1, views)
 
     def synthesise(self, spectra: Tensor) -> Tensor:
         views = spectra.shape[2]

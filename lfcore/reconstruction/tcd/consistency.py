@@ -9,7 +9,7 @@ from lfcore.common.filters import gaussian_blur
 from lfcore.operators.base import ITEM_AXES, ForwardModel, item_sums, per_item
 
 from ..rld import RichardsonLucy
-from ..smoothing import smooth_planes
+from ..smoothing import smooth_planes, smooth_ridges
 from ..weights import PixelWeights
 
 
@@ -51,7 +51,8 @@ def enforce_consistency(
     The networks leave out light that they cannot place, the more so the greater the `psf_mismatch`.
     That light is put back as an even haze, which Richardson-Lucy then moves to where the frame has
     it. In the planes of `Sampling.blur_voxels`, the finest detail rests on diffraction that only an
-    exact PSF predicts, so they are blurred in proportion to the mismatch.
+    exact PSF predicts, so they are blurred in proportion to the mismatch. Their ridges are
+    smoothed lengthwise in any case.
 
     `start` is the first estimate, in the operator's layout. `psf_mismatch` and `wanted_iterations`
     are (batch,). The whole batch goes through `iterations`, but each frame takes only its
@@ -77,7 +78,8 @@ def enforce_consistency(
     volumes += haze
     # The correction has the views' pixel grid in it, so it is smoothed once more than the volume.
     gain = operator.to_zyx(corrected) / volumes.clamp(min=1e-30)
-    return volumes.mul_(smoothed(smoothed(gain.clamp_(max=SETTINGS.most_gain))))
+    volumes *= smoothed(smoothed(gain.clamp_(max=SETTINGS.most_gain)))
+    return smooth_ridges(volumes, operator.sampling)
 
 
 def _edge_gain(volumes: Tensor, start: Tensor) -> Tensor:
