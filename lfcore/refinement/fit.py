@@ -224,7 +224,7 @@ def _remove_mimicked(
     an error, so it tells nothing. Counted, it would make the steps too short and the errors too
     small. It is found by conjugate gradients, with each voxel free in proportion to its light.
     """
-    for part in derivatives.split(max(1, _VOLUMES_AT_ONCE // len(volumes))):
+    for part in torch.split(derivatives, max(1, _VOLUMES_AT_ONCE // len(volumes))):
         freedom, weight = (one.repeat(len(part), 1, 1, 1) for one in (volumes, scale.square()))
         left, direction, last = part.flatten(0, 1), torch.zeros_like(freedom), None
         for _ in range(_MIMICKING_ITERATIONS):

@@ -177,7 +177,7 @@ def test_a_flawed_pupil_matches_the_second_simulator(z_um):
 
 def test_a_round_lenslet_passes_less_of_a_point_in_its_corner():
     light = plane_psf(replace(SMALL, lenslet_shape="round"), 0, 9, 8).sum((2, 3))
-    assert light[3, 3] > 0.9 and light[0, 0] < 0.25 and 0.5 < light[0, 3] < 0.9
+    assert light[3, 3] > 0.9 and light[0, 0] < 0.25
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -61,7 +61,8 @@ def test_the_command_finds_the_flaws_and_gives_other_frames_better_volumes(
         report["accepted"]
         and report["noise_floor"] <= report["error_after"] < report["error_before"]
     )
-    assert Image.open(report["figure"]).width > 500
+    with Image.open(report["figure"]) as figure:
+        assert figure.width > 500
     assert main(arguments) == 2 and "already exists" in capsys.readouterr().err
 
     found = refined.aberrations
@@ -87,7 +88,12 @@ def test_the_command_finds_the_flaws_and_gives_other_frames_better_volumes(
     assert after > before + 3
 
 
-def test_a_flawless_microscope_keeps_its_psf_and_its_work_stays_on_the_device():
+@pytest.fixture
+def few_planes(monkeypatch):
+    monkeypatch.setattr("lfcore.refinement.model._MOST_PLANES", 11)
+
+
+def test_a_flawless_microscope_keeps_its_psf_and_its_work_stays_on_the_device(few_planes):
     frames, _ = expose(specimens(["vessels"], 2))
     with PretendGpu():
         found = refine(frames[0], SCOPE, device=CARD)
@@ -107,7 +113,7 @@ def test_noise_and_an_even_glow_change_nothing_and_say_so(light):
 @pytest.mark.parametrize(
     ("fault", "order"), [({"sensor_distance_um": 2700}, 1), ({"medium_index": 1.5}, -1)]
 )
-def test_a_stage_sweep_gives_true_depths(fault, order):
+def test_a_stage_sweep_gives_true_depths(fault, order, few_planes):
     (specimen,) = specimens(["beads"], 3)
     specimen[:2] = specimen[-2:] = 0
     lone = np.zeros_like(specimen)
@@ -125,8 +131,9 @@ def test_a_stage_sweep_gives_true_depths(fault, order):
     assert np.average(np.linspace(4.5, 10.5, 13), weights=profile) == pytest.approx(7.5, 0.03)
 
 
-def test_frames_that_are_no_sweep_leave_the_depth_scale(flawed):
-    found = refine(flawed[0][:, : 8 * N, : 8 * N], SCOPE, stage_step_um=3)
+def test_frames_that_are_no_sweep_leave_the_depth_scale(few_planes):
+    frames, _ = expose(specimens(["vessels", "beads"], 2))
+    found = refine(frames, SCOPE, stage_step_um=3)
     assert found.scope.aberrations.depth_scale == 1 and not found.stage_depths_um
     assert "not measured" in found.message
 
