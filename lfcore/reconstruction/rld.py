@@ -14,7 +14,7 @@ from lfcore.operators.base import ITEM_AXES, ForwardModel, item_sums
 from .method import Iterations, Solution, Solve
 from .quality.checks import Diagnostics
 from .quality.misfit import Misfit
-from .smoothing import smooth_planes
+from .smoothing import smooth_planes, smooth_ridges
 from .weights import PixelWeights
 
 # No voxel falls below this, in units of the mean pixel, as a voxel of 0 could never grow again.
@@ -157,6 +157,8 @@ class RldMethod:
             ]
         # This comes last, as it may blur `solved` itself.
         volumes = smooth_planes(operator.to_zyx(solved), operator.sampling)
+        if self.iterations > 1:  # Refocusing stays linear.
+            volumes = smooth_ridges(volumes, operator.sampling)
         return list(map(Solution, volumes[:, None], diagnostics))
 
 
