@@ -14,6 +14,8 @@ from tests.support.deep_specimens import DEEP, agreement, images_of, layer
 from tests.support.microscopes import DATA, real_frame
 
 _OPTICS = replace(DEEP.optics, z_min_um=-30, z_max_um=30, z_step_um=2.5)
+# Planes with less of the light hold only the blur of the others, so there is nothing to compare.
+_LEAST_SHARE = 0.03
 
 
 def compared(label, scope, frames, z, method):
@@ -21,9 +23,12 @@ def compared(label, scope, frames, z, method):
     wide, narrow = (
         Reconstructor(scope, frames[0].shape, method=method, z=one) for one in (None, z)
     )
-    lights, correlations = zip(
-        *(agreement(narrow(frame), wide(frame)[first : last + 1]) for frame in frames), strict=True
-    )
+    pairs = []
+    for frame in frames:
+        whole = wide(frame)
+        if whole[first : last + 1].sum() > _LEAST_SHARE * whole.sum():
+            pairs.append(agreement(narrow(frame), whole[first : last + 1]))
+    lights, correlations = zip(*pairs, strict=True)
     label = f"{label}, {z[0]:g} to {z[1]:g} µm, {method}"
     yield f"{label}: light off by, %", 100 * np.abs(np.array(lights) - 1).max(), ("<=", 20)
     yield f"{label}: correlation", min(correlations), (">=", 0.9)

@@ -55,9 +55,8 @@ class LensletOtherDepths:
         row = high[:, None] * merging[:, None]
 
         def shifts(z_um: float) -> Tensor:
-            white, (_, along_x) = view_rays(own.optics, aberrations, own.pixels, z_um)
-            light: Tensor = row * white
-            return (light * along_x).sum((1, 2)) / light.sum((1, 2))
+            white, moved = view_rays(own.optics, aberrations, own.pixels, z_um)
+            return (row * white * moved[1]).sum((1, 2)) / (row * white).sum((1, 2))
 
         in_focus = shifts(0)
         weights = torch.cat([row, row.mT])[:, own.lit].T.contiguous().to(self.device)
