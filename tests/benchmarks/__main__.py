@@ -27,6 +27,10 @@ PARTS = {
     "gpu": "gpu:run",
     "quality": "quality:run",
     "independent": "quality:run_independent",
+    "refinement": "refinement:run",
+    "refined-depths": "refinement:run_depths",
+    "refined-real": "refinement:run_real",
+    "z-range": "z_range:run",
     "honesty": "honesty:run",
     "trust": "trust:run",
     "separation": "separation:run",
@@ -53,7 +57,7 @@ tune_process()
 print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
 missed = False
 for part in parts:
-    if part in ("commands", "peer") and not DATA.is_dir():
+    if part in ("commands", "peer", "refined-real") and not DATA.is_dir():
         print(f"\n{part}: skipped, because the real frames are not in {DATA}")
         continue
     if part == "gpu" and not torch.cuda.is_available():

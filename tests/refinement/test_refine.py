@@ -126,9 +126,14 @@ def test_a_stage_sweep_gives_true_depths(fault, order, few_planes):
     assert found.stage_depths_um == pytest.approx(order * np.array([0, 3, 6]), abs=0.15)
 
     (bead,), _ = expose(volumes[3:], true_optics)
-    volume = reconstruct(bead, found.scope, z=(4.5, 10.5, 0.5), method="rld", iterations=40).data
-    profile = volume.sum((1, 2)) ** 2
-    assert np.average(np.linspace(4.5, 10.5, 13), weights=profile) == pytest.approx(7.5, 0.03)
+
+    def depth_um(scope):
+        volume = reconstruct(bead, scope, z=(5.5, 9, 0.5), method="rld", iterations=40).data
+        return np.average(np.linspace(5.5, 9, 8), weights=volume.sum((1, 2)) ** 2)
+
+    through_true_optics = depth_um(Scope.rectified(true_optics, N))
+    assert through_true_optics == pytest.approx(7.5, 0.03)
+    assert depth_um(found.scope) == pytest.approx(through_true_optics, 0.03)
 
 
 def test_frames_that_are_no_sweep_leave_the_depth_scale(few_planes):

@@ -1,5 +1,7 @@
 """Small microscopes and real data sets that several tests share."""
 
+from dataclasses import replace
+
 import numpy as np
 import tifffile
 
@@ -39,6 +41,8 @@ URCHIN_DARK = "seaurchin/dark_frame.tif"
 
 # Their optics are only partly known.
 WORM = Optics(40, 0.8, 1.33, 520, 150, 3000, 10, -26, 26, 2)
+HEART = Optics(22.222, 0.5, 1.33, 520, 125, 3125, 6.5, -100, 140, 8)
+BEADS = replace(HEART, z_min_um=-140, z_max_um=140, z_step_um=7, dark_level=100)
 MITOCHONDRIA = Optics(60, 1.1, 1.4, 520, 100, 2800, 6.67, -5.1, 3.4, 0.34)
 
 
@@ -56,11 +60,20 @@ def real_frame(name):
         box = np.s_[:, :] if name == "vesicle" else np.s_[700:1400, 700:1400]
         frame, white, dark = (tifffile.imread(DATA / file)[box] for file in files)
         return frame, calibrate(optics, white=white, dark=dark)
+    if name == "beads":
+        frame, white = (
+            tifffile.imread(DATA / "beads" / file)[340:880, 530:1070]
+            for file in ("beads.tif", "white.tif")
+        )
+        return frame, calibrate(BEADS, white=white)
     optics, file, box = {
+        "heart": (HEART, "heart_N19.tif", np.s_[380:912, 380:912]),
         "worm": (WORM, "worm_N15.tif", np.s_[750:1200, 345:795]),
         "mitochondria": (MITOCHONDRIA, "alpha_mito_N15.tif", np.s_[150:600, 150:600]),
     }[name]
-    return tifffile.imread(DATA / "rectified" / file)[box], calibrate(optics, rectified=15)
+    return tifffile.imread(DATA / "rectified" / file)[box], calibrate(
+        optics, rectified=19 if name == "heart" else 15
+    )
 
 
 def distance(a, b):
