@@ -32,6 +32,11 @@ class Crop(NamedTuple):
     rows: slice
     columns: slice
 
+    @property
+    def lenslets(self) -> tuple[int, int]:
+        """The crop's numbers of lenslets, as (rows, columns)."""
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
 
 def pick_crops(measurements: Sequence[Measurement], kept: Tensor) -> list[Crop]:
     """Return crops of one size that hold the most detail, best first, or none if there is none.
@@ -66,10 +71,8 @@ def cut(measurements: Sequence[Measurement], crops: Sequence[Crop]) -> Measureme
     return Measurement(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
 
-def noise_of(
-    frame: Frame, measurement: Measurement, correct: Callable[[Frame], Measurement]
-) -> Measurement:
-    """Return a sample of the noise in a frame's `measurement`, with the same weights.
+def noise_of(frame: Frame, correct: Callable[[Frame], Tensor]) -> Tensor:
+    """Return a sample of the noise in the values that `correct` makes of a frame.
 
     The optics draw next to nothing at the sensor's highest frequency in both y and x, so what the
     frame has there is noise. That is given random signs, and corrected as the frame was.
@@ -80,11 +83,11 @@ def noise_of(
         noise = ndimage.correlate1d(noise, taps, axis)
     noise *= np.random.default_rng(0).choice([-1, 1], noise.shape)
     # A tenth of it is added, which leaves the frame's offset and its masks as they are.
-    plain, noisy = (correct(one).values for one in (counts, counts + noise / 10))
-    sample, light = 10 * (noisy - plain), measurement.values.clamp(min=0)
+    plain, noisy = (correct(one) for one in (counts, counts + noise / 10))
+    sample, light = 10 * (noisy - plain), plain.clamp(min=0)
     usual = (light + light.mean()).sqrt()
     bound = _HOT_MEDIANS * (sample / usual).abs().median() * usual
-    return Measurement(sample.clamp(-bound, bound), measurement.weight)
+    return sample.clamp(-bound, bound)
 
 
 def _detail(measurement: Measurement, kept: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from lfcore.calibration.scope import Scope
 from lfcore.lenslets.resample import join_cells, split_cells
 from lfcore.operators.lenslet.cells import LensletOperator, batch_first, lenslets_first
 from lfcore.operators.lenslet.fft import DROPPED_AMPLITUDE, FftOperator
-from lfcore.operators.lenslet.kernel import Kernel, checked_radius
+from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.optics.aberrations import Aberrations
 from lfcore.optics.parameters import Optics
 from lfcore.optics.psf import ROUGH, PsfGrid, plane_psf
@@ -21,6 +21,8 @@ from lfcore.optics.pupil import parallax_lenslets_per_um
 VOXELS = 4
 # Planes lie at least this far apart, in lenslets of parallax, and are at most so many.
 _LEAST_PARALLAX_STEP, _MOST_PLANES = 0.4, 29
+# Planes beyond this parallax would take too long, and hold little detail.
+_MOST_PARALLAX = 20
 # The planes reach past the specimen by up to this share of its depth.
 _MARGIN_SHARE = 0.5
 # The sum over the pupil has room for one that the fit widens by this many samples to each side.
@@ -56,8 +58,10 @@ class CropModel:
 
         A `fine` model has planes that are half as far apart.
         """
-        (low, high), aberrations = depths_um, scope.aberrations
-        finest = _LEAST_PARALLAX_STEP / parallax_lenslets_per_um(scope.optics, aberrations)
+        aberrations = scope.aberrations
+        lenslet_um = 1 / parallax_lenslets_per_um(scope.optics, aberrations)
+        finest, farthest = _LEAST_PARALLAX_STEP * lenslet_um, _MOST_PARALLAX * lenslet_um
+        low, high = np.clip(depths_um, -farthest, farthest)
         # Spare planes take up the smooth light around the specimen's structure.
         spare = max(finest * (_MOST_PLANES - 1) - (high - low), 0)
         margin = 0 if fine else min(spare / 2, _MARGIN_SHARE * (high - low))
@@ -67,25 +71,16 @@ class CropModel:
         optics = replace(
             scope.optics, z_min_um=float(first), z_max_um=float(max(first, last)), z_step_um=step
         )
-        return cls.at_planes(optics, aberrations, kept, lenslets, device)
+        return cls(optics, kept, lenslets, [], device).near(aberrations)
 
-    @classmethod
-    def at_planes(
-        cls,
-        optics: Optics,
-        aberrations: Aberrations,
-        kept: Tensor,
-        lenslets: tuple[int, int],
-        device: torch.device,
-    ) -> Self:
-        """Return the model with the planes of these optics, for aberrations near these."""
-        checked_radius(optics, len(kept), VOXELS, aberrations)
-        grids = [
-            PsfGrid.of(optics, z_um, len(kept), VOXELS, aberrations, ROUGH)
-            for z_um in optics.depths_um
-        ]
-        grids = [replace(one, pupil_steps=one.pupil_steps + _SPARE_PUPIL_STEPS) for one in grids]
-        return cls(optics, kept, lenslets, grids, device)
+    def near(self, aberrations: Aberrations) -> Self:
+        """Return the model with the grids that suit these aberrations, and others near them."""
+        optics, pixels = self.optics, len(self.kept)
+        grids = (
+            PsfGrid.of(optics, z, pixels, VOXELS, aberrations, ROUGH) for z in optics.depths_um
+        )
+        roomy = [replace(one, pupil_steps=one.pupil_steps + _SPARE_PUPIL_STEPS) for one in grids]
+        return replace(self, grids=roomy)
 
     def kernel(self, aberrations: Aberrations) -> Kernel:
         """Compute the PSF for these aberrations."""

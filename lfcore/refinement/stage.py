@@ -6,7 +6,6 @@ frame is how far the PSF has that frame's specimen from the first one's.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,7 +22,10 @@ from lfcore.optics.aberrations import BOUNDS, Aberrations
 from lfcore.reconstruction.rld import RichardsonLucy
 from lfcore.reconstruction.weights import PixelWeights
 
+from .crops import pick_crops
 from .model import CropModel, as_cells, as_planes
+from .observations import Observations
+from .result import Refinement
 
 # A frame is found if its detail correlates this well with the moved volume's.
 _LEAST_CORRELATION = 0.3
@@ -33,11 +35,13 @@ _MOST_SCATTER = 0.06
 _LEAST_ERROR, _ERROR_PLANES = 0.005, 0.03
 # A scale with a larger relative error than this is of no use.
 _MOST_ERROR = 0.05
+# A depth scale is changed if the sweep misses it by this many standard errors.
+_STANDARD_ERRORS = 2
 _ITERATIONS, _INTERPOLATED_STEPS = 30, 100
 
 
 @dataclass(frozen=True)
-class Sweep:
+class _Sweep:
     """How far the PSF has the specimen move for each µm of the stage, as a `scale`.
 
     `error` is its standard error, as a share of it. `depths_um` is the specimen's z in each frame,
@@ -49,14 +53,52 @@ class Sweep:
     depths_um: tuple[float, ...]
 
 
-def measure_sweep(
-    model: CropModel, aberrations: Aberrations, crops: Measurement, stage_um: Sequence[float]
-) -> Sweep | str:
-    """Return the sweep that a batch of crops shows, or the reason why it shows none.
+def with_depth_scale(
+    result: Refinement, seen: Observations, model: CropModel, step_um: float
+) -> Refinement:
+    """Return a refinement with the depth scale that its frames show, if they are a stage sweep."""
+    found = result.scope.aberrations
+    if isinstance(sweep := _measure(seen, model, found, step_um), str):
+        return replace(
+            result, message=f"{result.message} The depth scale was not measured: {sweep}."
+        )
+    errors = {**result.uncertainties, "depth_scale": found.depth_scale * sweep.error}
+    if abs((scale := sweep.scale) - 1) < _STANDARD_ERRORS * sweep.error:
+        message = f"{result.message} The stage confirms the depth scale."
+        return replace(
+            result, message=message, uncertainties=errors, stage_depths_um=sweep.depths_um
+        )
 
-    The crops are the same lenslets of frames at the stage positions `stage_um`.
-    """
-    step_um = model.optics.z_step_um
+    # A sensor that is further off widens the pupil's image and makes depths seem smaller. As far as
+    # both are seen, that is taken to be the cause.
+    if (further := sorted([1, found.pupil_size, 1 / scale])[1]) != 1:
+        moved = found.scaled(sensor_distance=further, pupil_size=1 / further)
+        if isinstance(again := _measure(seen, model, moved, step_um), _Sweep):
+            found, sweep = moved, again
+            errors["sensor_distance"] = moved.sensor_distance * sweep.error
+    found = found.scaled(depth_scale=sweep.scale, spherical_nm_per_um=sweep.scale)
+    news = f"The stage shows that depths were {scale:.3g} times the true ones, which is corrected."
+    return replace(
+        result,
+        scope=replace(result.scope, aberrations=found),
+        accepted=True,
+        message=f"{result.message} {news}" if result.accepted else news,
+        uncertainties=errors,
+        depths_um=result.depths_um and (result.depths_um[0] / scale, result.depths_um[1] / scale),
+        stage_depths_um=tuple(z / sweep.scale for z in sweep.depths_um),
+    )
+
+
+def _measure(
+    seen: Observations, model: CropModel, aberrations: Aberrations, stage_step_um: float
+) -> _Sweep | str:
+    """Follow the middle frame's best crop through the others, or return why that fails."""
+    count = len(seen.frames)
+    if count < 2 or not (best := pick_crops([seen.measurements[count // 2]], seen.kept)):
+        return "too few of the frames show the specimen"
+    crops = seen.batch([best[0]._replace(frame=frame) for frame in range(count)])
+    stage_um, step_um = np.multiply(seen.indices, stage_step_um), model.optics.z_step_um
+    model = model.near(aberrations)
     moves, correlations = _correlations(model, aberrations, crops, float(np.ptp(stage_um)))
     finer = np.linspace(moves[0], moves[-1], len(moves) * _INTERPOLATED_STEPS)
     curves = CubicSpline(moves, correlations)(finer)
@@ -64,7 +106,7 @@ def measure_sweep(
     if found.sum() < max(2, len(found) / 2):
         return "the frames do not show one specimen at the same place"
 
-    depths_um, stage = finer[curves.argmax(0)][found] * step_um, np.asarray(stage_um)[found]
+    depths_um, stage = finer[curves.argmax(0)][found] * step_um, stage_um[found]
     slope, offset = np.polyfit(stage, depths_um, 1)
     scatter_um, travel_um = np.std(depths_um - slope * stage - offset), np.ptp(depths_um)
     if travel_um < _ERROR_PLANES * step_um / _MOST_ERROR:
@@ -75,7 +117,7 @@ def measure_sweep(
         return f"the specimen moves {abs(slope):.2g} times as far as the stage did"
     by_scatter = scatter_um / (np.std(depths_um) * max(len(stage) - 2, 1) ** 0.5)
     error = max(by_scatter, _LEAST_ERROR, _ERROR_PLANES * step_um / travel_um)
-    return Sweep(abs(float(slope)), float(error), tuple((depths_um - depths_um[0]).tolist()))
+    return _Sweep(abs(float(slope)), float(error), tuple((depths_um - depths_um[0]).tolist()))
 
 
 def _correlations(
