@@ -24,6 +24,9 @@ Planes = tuple[float, float, float]
 _MAX_DEPTH_UM, _STEP_RANGE_UM = 10_000, (0.01, 1000)
 # A typed depth means one of a given PSF's planes if it is within this share of a step of it.
 _SAME_PLANE_STEPS = 0.02
+# A grid has a pitch of whole pixels if it keeps within this many pixels of such a grid. Within the
+# second distance of the pixels' centres, resampling does no harm.
+_WHOLE_PITCH_PX, _HARMLESS_OFFSET_PX = 0.1, 0.02
 
 
 def planes_of(scope: Scope) -> Planes:
@@ -112,6 +115,38 @@ def with_wavelength(scope: Scope, wavelength_nm: float | None) -> Scope:
             f"{wavelength_nm:g}; reconstruct each channel with its own scope, by --channels"
         )
     return replace(scope, optics=replace(scope.optics, wavelength_nm=wavelength_nm))
+
+
+def with_grid_on_pixels(scope: Scope) -> Scope:
+    """Return the same microscope with its grid on the sensor's pixels, if its pitch allows that.
+
+    Frames that were rectified have a whole number of pixels to a lenslet, but a grid that is fitted
+    to their pupils lies a little off the pixels. Resampling would then blur them for nothing. So
+    the grid is moved onto the pixels, and the PSF's pupil and axis move the other way. Any other
+    scope is returned as it is.
+    """
+    if scope.frame_shape is None or scope.psf is not None:
+        return scope
+    layout, n = scope.layout(scope.frame_shape), scope.pixels
+    rows, columns = np.indices(layout.lenslets) + np.reshape(layout.first, (2, 1, 1))
+    origins = scope.grid.to_pixels(columns, rows) - n * np.stack([columns, rows], -1)
+    origin = origins.mean((0, 1))
+    on_pixels = np.round(origin - (n - 1) / 2) + (n - 1) / 2
+    offset = origin - on_pixels
+    if (
+        np.abs(origins - origin).max() > _WHOLE_PITCH_PX
+        or np.abs(offset).max() < _HARMLESS_OFFSET_PX
+    ):
+        return scope
+    old = scope.aberrations
+    x, y = offset / (n / 2 * scope.optics.pupil_fill * old.pupil_size * old.sensor_distance)
+    moved = old.changed(
+        pupil_x=old.pupil_x + x,
+        pupil_y=old.pupil_y + y,
+        axis_x=old.axis_x + x,
+        axis_y=old.axis_y + y,
+    )
+    return replace(scope, grid=LensletGrid.regular(on_pixels, (n, 0), (0, n)), aberrations=moved)
 
 
 def locate_on_sensor(scope: Scope, current: SensorRegion, sensor_shape: tuple[int, int]) -> Scope:

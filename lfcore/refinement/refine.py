@@ -10,6 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lfcore.analysis.beads import BeadCrop, BeadRow, bead_table
+from lfcore.calibration.derived_scopes import with_grid_on_pixels
 from lfcore.calibration.scope import Scope, as_scope
 from lfcore.common.devices import choose_device
 from lfcore.common.errors import InputError, check_range
@@ -63,7 +64,7 @@ def refine(
         )
     if stage_step_um is not None:
         check_range("the stage step", abs(stage_step_um), *_STAGE_STEPS_UM, " micrometres")
-    excerpt = Excerpt.of(frames, scope)
+    excerpt = Excerpt.of(frames, replace(scope, grid=with_grid_on_pixels(scope).grid))
     if stage_step_um and len(excerpt.frames) < 2:
         raise InputError("a stage sweep needs two or more frames, and there is only one")
     layout = "{l_bar}{bar}| {elapsed}"
@@ -127,7 +128,8 @@ def _judged(
             own.operator(own.kernel(aberrations))
         )
 
-    old, new = misses(before.aberrations), misses(fit.aberrations)
+    on_pixels = with_grid_on_pixels(before)
+    old, new = misses(on_pixels.aberrations), misses(fit.aberrations)
     noise = HeldOut.of(seen.batch(crops)).powers(seen.noise(crops))
     error_before, error_after, floor = (float(one.sum().sqrt()) for one in (old, new, noise))
     if accepted := is_better(new, than=old):
@@ -138,7 +140,7 @@ def _judged(
     if fit.aberrations.relay_blur_lenslets != seen.scope.aberrations.relay_blur_lenslets:
         errors.pop("relay_blur_lenslets", None)  # The frames have only bounded it.
     return Refinement(
-        replace(before, aberrations=fit.aberrations) if accepted else before,
+        replace(on_pixels, aberrations=fit.aberrations) if accepted else before,
         before,
         accepted,
         message,
@@ -155,7 +157,7 @@ def _bead_widths(
 ) -> tuple[BeadRow, ...]:
     """Measure the crops' beads as `rld` shows them, with the new PSF and with the old."""
     assert result.depths_um
-    new, old = result.scope.aberrations, result.before.aberrations
+    new, old = (with_grid_on_pixels(one).aberrations for one in (result.scope, result.before))
     scope = replace(seen.scope, aberrations=new)
     model = CropModel.of(
         scope, seen.kept, crops[0].lenslets, result.depths_um, seen.device, fine=True

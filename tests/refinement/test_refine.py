@@ -53,7 +53,8 @@ def test_the_command_finds_the_flaws_and_gives_other_frames_better_volumes(
 ):
     frames, truths = flawed
     tifffile.imwrite(frame := tmp_path / "frame.tif", frames[0])
-    SCOPE.save(typed := tmp_path / "typed.scope")
+    white = np.tile(reference.pupil_image(TRUE_OPTICS, FLAWS), (SIDE, SIDE))
+    (calibrated := calibrate(OPTICS, white=3000 * white)).save(typed := tmp_path / "typed.scope")
     arguments = ["refine", str(frame), "--scope", str(typed), "-o", str(tmp_path / "new.scope")]
     assert main([*arguments, "--json"]) == 0
     report, refined = json.loads(capsys.readouterr().out), Scope.load(tmp_path / "new.scope")
@@ -80,10 +81,12 @@ def test_the_command_finds_the_flaws_and_gives_other_frames_better_volumes(
     assert waves == pytest.approx(true, abs=0.012)
     assert (found.pupil_x, found.pupil_y) == pytest.approx(FLAWS.shift, abs=0.012)
     assert found.pupil_size == pytest.approx(0.75 / 0.8, abs=0.02)
+    assert np.all(refined.grid.coefficients[0, 0] % N == N // 2)
     assert refined.optics == OPTICS and found.depth_scale == 1
 
     before, after = (
-        psnr(torch.tensor(reconstruct(frames[1], one).data), truths[1]) for one in (SCOPE, refined)
+        psnr(torch.tensor(reconstruct(frames[1], one).data), truths[1])
+        for one in (calibrated, refined)
     )
     assert after > before + 3
 

@@ -237,7 +237,8 @@ class CalibrationDialog(QDialog):
         """Take a new scope, draw a cross at each of its lenslets' centres, and describe the fit."""
         self._last_fit, scope, about_psf = fit, fit.scope, _describe_psf(fit.scope, self._base)
         if self._refined is not None and shares_aberrations(scope, self._refined.scope):
-            scope = replace(scope, aberrations=self._refined.scope.aberrations)
+            refined = self._refined.scope
+            scope = replace(scope, grid=refined.grid, aberrations=refined.aberrations)
             about_psf = "The PSF is refined."
         self._set_scope(scope)
         arms = 0.2 * fit.scope.grid.pitch_px * np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lfcore.calibration.derived_scopes import with_grid_on_pixels
 from lfcore.calibration.fingerprint import OpticsFingerprint
 from lfcore.calibration.scope import Scope
 from lfcore.calibration.sensor import SensorRegion
@@ -71,7 +72,7 @@ def build_scope(
     if base.psf is not None and replace(base, psf=None).psf_traits == scope.psf_traits:
         return replace(scope, psf=base.psf, aberrations=IDEAL)
     if base.aberrations != IDEAL and shares_aberrations(scope, base):
-        return replace(scope, aberrations=base.aberrations)
+        return replace(scope, grid=base.grid, aberrations=base.aberrations)
     return scope if is_new else with_fitted_pupil(scope)
 
 
@@ -79,13 +80,16 @@ def shares_aberrations(scope: Scope, fitted: Scope) -> bool:
     """Return whether the aberrations that were fitted for one scope hold for another too.
 
     They are departures from the typed optics, measured about the centres of the grid. So they hold
-    at other depths and wavelengths, and with other camera levels, but not with other lenses.
+    at other depths and wavelengths, and with other camera levels, but not with other lenses. A
+    refinement may have moved the grid onto the pixels, so the grid must be taken along with them.
     """
     own, other = (
         OpticsFingerprint.at_any_depths(one).traits | {"wavelength_nm": None}
         for one in (scope, fitted)
     )
-    same_grid = np.array_equal(scope.grid.coefficients, fitted.grid.coefficients)
+    same_grid = np.array_equal(
+        *(with_grid_on_pixels(one).grid.coefficients for one in (scope, fitted))
+    )
     return scope.psf is None and own == other and same_grid
 
 
