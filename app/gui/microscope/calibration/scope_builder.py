@@ -87,9 +87,8 @@ def shares_aberrations(scope: Scope, fitted: Scope) -> bool:
         OpticsFingerprint.at_any_depths(one).traits | {"wavelength_nm": None}
         for one in (scope, fitted)
     )
-    same_grid = np.array_equal(
-        *(with_grid_on_pixels(one).grid.coefficients for one in (scope, fitted))
-    )
+    grids = [with_grid_on_pixels(one).grid.coefficients for one in (scope, fitted)]
+    same_grid = np.array_equal(grids[0], grids[1])
     return scope.psf is None and own == other and same_grid
 
 
