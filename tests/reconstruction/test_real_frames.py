@@ -52,11 +52,15 @@ def test_the_vesicle_is_a_smooth_ring(data, vesicle_scope, method):
         assert ring.ripple < 0.15
         assert ring.border < 0.15
 
-    # napari-LF's volume has the same voxels, and one row of lenslets fewer.
+    # napari-LF's volume has the same voxels, and one row of lenslets fewer. Its wall is about a
+    # lenslet wide, so ours is blurred to that.
     theirs = tifffile.imread(data / "peers/vesicle_napari_lf.tif").astype(float).max(0)
-    ours = ndimage.gaussian_filter(volume.data[11:22].max(0), 1)
+    ours = ndimage.gaussian_filter(volume.data[11:22].max(0), 2)
     shifts = (np.roll(ours, (y, x), (0, 1))[: len(theirs)] for y in (-4, 0, 4) for x in (-4, 0, 4))
-    assert max(np.corrcoef(s.ravel(), theirs.ravel())[0, 1] for s in shifts) > 0.85
+    best = max(shifts, key=lambda one: np.corrcoef(one.ravel(), theirs.ravel())[0, 1])
+    assert np.corrcoef(best.ravel(), theirs.ravel())[0, 1] > 0.85
+    spots = [np.unravel_index(one.argmax(), one.shape) for one in (best, theirs)]
+    assert np.abs(np.subtract(*spots)).max() <= 1
 
 
 @pytest.mark.parametrize("name", ["vesicle", "mitochondria"])
