@@ -40,7 +40,7 @@ _STEPS = {
     "pupil_x": 0.004,
     "pupil_y": 0.004,
 }
-_WIDTH_AND_EDGE = "pupil_size", "edge_transmission", "relay_blur_lenslets"
+WIDTH_AND_EDGE = "pupil_size", "edge_transmission", "relay_blur_lenslets"
 _MOST_STEPS = 12
 # A value is kept if it is so many standard errors from the ideal one, and if no other value can
 # make up for it to within this rms share of the cell's contrast, which is the model's own accuracy.
@@ -99,7 +99,7 @@ class WhiteCells:
         last = np.reshape(scope.frame_shape, (2, 1, 1, 1, 1)) - 1
         whole = (np.abs(places - last / 2) < last / 2 + 0.5).all((0, 3, 4))
         # Unlike the mean, the contrast does not depend on the camera's offset.
-        contrast = cells.std((2, 3))
+        contrast = cells.std((2, 3), dtype=np.float64)
         if not contrast[whole].any():
             return None
         lit = whole & (contrast >= _LIT_SHARE * np.quantile(contrast[whole], _BRIGHT_QUANTILE))
@@ -144,7 +144,7 @@ def fit_cell(
     have any scale, offset and tilt of its brightness. Distrust a fit that is over `MOST_MISFIT`.
     """
     cell = np.asarray(cell, np.float64)
-    names = [*_WIDTH_AND_EDGE, *(("pupil_x", "pupil_y") if centre else ())]
+    names = [*WIDTH_AND_EDGE, *(("pupil_x", "pupil_y") if centre else ())]
     typed = _with_ideal(known, names)
     if len(cell) < LEAST_PIXELS or not cell.std():
         return CellFit(typed, {}, misfit=1, typed_misfit=1)
@@ -187,7 +187,7 @@ def cell_residual(optics: Optics, aberrations: Aberrations, cell: Doubles) -> Do
 def robust_mean(cells: NDArray[np.float32]) -> Doubles:
     """Return the mean of (count, N, N) cells, without the tenth that are least like the rest."""
     shapes = cells - cells.mean((1, 2), keepdims=True)
-    shapes /= shapes.std((1, 2), keepdims=True) + 1e-30
+    shapes /= shapes.std((1, 2), np.float64, keepdims=True) + 1e-30
     likeness = np.tensordot(shapes, shapes.mean(0))
     kept = np.argsort(likeness)[len(cells) // 10 :]
     return np.asarray(cells[kept].mean(0, dtype=np.float64))

@@ -71,8 +71,8 @@ class WhiteReport:
         return [
             self._pitch_line(),
             f"Pupil: {self.optics.pupil_fill * fitted.pupil_size:.3f} lenslets wide, and "
-            f"{self.optics.pupil_fill:.3f} as typed ({fitted.pupil_size - 1:+.1%}). Its rim passes "
-            f"{fitted.edge_transmission:.0%} of the ideal light, and is blurred by "
+            f"{self.optics.pupil_fill:.3f} as typed ({fitted.pupil_size - 1:+.1%}). Its rim is "
+            f"{fitted.edge_transmission:.0%} as bright as an ideal one's, and is blurred by "
             f"{pupil.blur_px:.1f} px.",
             f"Shape: {_in_words(pupil.shape)}. {_field_in_words(pupil)}".strip(),
             *self._finding_lines(pupil),

@@ -55,6 +55,9 @@ class Health:
     # How far the pupils have moved, and the share by which they are wider than the scope's.
     pupil_shift_px: float = 0.0
     pupil_growth: float = 0.0
+    # The share by which the white frame's pupil is wider than the optics give, unless the PSF
+    # has that pupil and a real objective could too.
+    typed_growth: float = 0.0
     # The pupils are so far from the scope's that no volume is worth making.
     wrong_grid: bool = False
 

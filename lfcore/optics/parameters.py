@@ -128,8 +128,11 @@ class Optics:
     @property
     def parallax_lenslets_per_um(self) -> float:
         """The distance in lenslets that the outermost ray moves for each µm of defocus."""
-        angle = math.asin(self.numerical_aperture / self.medium_index)
-        return math.tan(angle) / self.sample_pitch_um
+        return self.ray_lenslets_per_um(self.numerical_aperture / self.medium_index)
+
+    def ray_lenslets_per_um(self, sine: float) -> float:
+        """Return the distance in lenslets that a ray of this sine moves in a µm of defocus."""
+        return math.tan(math.asin(sine)) / self.sample_pitch_um
 
     @property
     def cycles_per_lenslet(self) -> float:

@@ -63,7 +63,8 @@ class Detail:
     defocus_cutoffs: float
 
 
-# The first is within about 2% of the converged PSF. The second takes under half the time.
+# The first is within 2% of the converged PSF, or 6% far from the focus of the highest apertures.
+# The second takes about half the time.
 FULL, ROUGH = Detail(40, 3.5, 0.8, 2.2), Detail(28, 2.8, 0.65, 1.7)
 
 

@@ -59,8 +59,7 @@ def parallax_lenslets_per_um(optics: Optics, aberrations: Aberrations) -> float:
         aberrations.pupil_y - aberrations.axis_y, aberrations.pupil_x - aberrations.axis_x
     )
     sine = optics.numerical_aperture / optics.medium_index * aberrations.pupil_size * (1 + decentre)
-    angle = math.asin(min(sine, _steepest_sine(optics)))
-    return math.tan(angle) / optics.sample_pitch_um * aberrations.depth_scale
+    return optics.ray_lenslets_per_um(min(sine, _steepest_sine(optics))) * aberrations.depth_scale
 
 
 def _steepest_sine(optics: Optics) -> float:

@@ -18,6 +18,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lfcore.common.filters import gaussian_blur
 from lfcore.geometry.base import Measurement, OtherDepths, WideModel
 from lfcore.operators.base import ForwardModel
 
@@ -52,6 +53,9 @@ _OCCUPIED_SHARE, _EMPTY_START, _SURE_SHARE = 0.003, 0.02, 0.055
 # Finer volumes need a sharper split. So the deconvolution makes this many iterations for each of
 # their voxels across a view pixel, up to this many in all.
 _ITERATIONS_PER_VOXEL, _MOST_ITERATIONS = 10, 40
+# Far light is haze where it is smooth over this σ in view pixels. At most this many times the far
+# structure's own light is removed as haze. A real vesicle's glow has 13 times that of its wall.
+_HAZE_SIGMA, _HAZE_PER_STRUCTURE = 2.5, 15
 # The wide model's matrices may take this share of the memory that the method's may.
 _MEMORY_SHARE = 0.25
 
@@ -122,7 +126,7 @@ class BeyondRange:
             operator, values, weights, start=start.expand_as(weights.sensitivity)
         ).after(iterations)
         beyond, whole = (operator.forward(one).clamp_(min=0) for one in (volume * outer, volume))
-        return beyond.div_(whole.clamp_(min=1e-30)).clamp_(max=1)
+        return _less_doubtful_haze(operator, beyond).div_(whole.clamp_(min=1e-30)).clamp_(max=1)
 
     @cached_property
     def _wide(self) -> WideModel:
@@ -159,3 +163,15 @@ class BeyondRange:
         offsets = np.cumsum(_OUTER_SLABS)
         inner = np.linspace(low, high, min(_MOST_SLABS, math.ceil((high - low) / _SLAB)) + 1)
         return np.concatenate([low - offsets[::-1], inner, high + offsets])
+
+
+def _less_doubtful_haze(operator: ForwardModel, beyond: Tensor) -> Tensor:
+    """Return a prediction of the far light, with only as much haze as its structure vouches for.
+
+    The haze could as well lie within the range, where it stays in a frame with no far structure.
+    Were all of it removed, one far cell that fires would take it from every cell within the range.
+    """
+    views = operator.to_views(beyond)
+    haze = views.minimum(gaussian_blur(views, (_HAZE_SIGMA,) * 2))
+    vouched = _HAZE_PER_STRUCTURE * (views.sum() - haze.sum()) / haze.sum().clamp(min=1e-30)
+    return operator.from_views(views - haze * (1 - vouched.clamp(max=1)))

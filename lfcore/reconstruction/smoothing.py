@@ -66,12 +66,13 @@ def smooth_planes(
     return volumes
 
 
-def smooth_ridges(volumes: Tensor, sampling: Sampling) -> Tensor:
+def smooth_ridges(volumes: Tensor, sampling: Sampling, strength: Tensor | None = None) -> Tensor:
     """Blur walls and fibres along their length, in the planes of `Sampling.blur_voxels`.
 
     There the views sample a ridge only once in each view pixel, which turns it into a string of
     beads. It stays as thin as it is, and round things stay as they are. The blur is in place, on
-    (batch, z, y, x) volumes, and about as wide as each plane's `blur_voxels`.
+    (batch, z, y, x) volumes, and about as wide as each plane's `blur_voxels` times the (batch,)
+    `strength`, by default 1.
     """
     if not (widths := sampling.blur_voxels):
         return volumes
@@ -88,6 +89,8 @@ def smooth_ridges(volumes: Tensor, sampling: Sampling) -> Tensor:
     power, cosine, sine = gaussian_blur(tensor, (_DIRECTION_SIGMA * sampling.voxels,) * 2)
     low, high = _RIDGE_COHERENCES
     ridge = ((torch.hypot(cosine, sine) / (power + 1e-12) - low) / (high - low)).clamp_(0, 1)
+    if strength is not None:
+        ridge *= strength.view(-1, 1, 1, 1)
     for plane, sigma in enumerate(widths.values()):
         ridge[:, plane].mul_(sigma)
     angle = torch.atan2(sine, cosine) / 2

@@ -21,7 +21,7 @@ _LEAST_DETAIL_SHARE = 0.05
 _STANDARD_ERRORS = 3.5
 # Resampling shares noise between pixels that lie closer than this.
 _NOISE_REACH_PX = 2
-# Noise beyond this many times the median is taken to come from a hot pixel.
+# Noise beyond this many times the lit pixels' median is taken to come from a hot pixel.
 _HOT_MEDIANS = 8
 
 
@@ -86,7 +86,7 @@ def noise_of(frame: Frame, correct: Callable[[Frame], Tensor]) -> Tensor:
     plain, noisy = (correct(one) for one in (counts, counts + noise / 10))
     sample, light = 10 * (noisy - plain), plain.clamp(min=0)
     usual = (light + light.mean()).sqrt()
-    bound = _HOT_MEDIANS * (sample / usual).abs().median() * usual
+    bound = _HOT_MEDIANS * (sample / usual).abs()[light >= light.mean()].median() * usual
     return sample.clamp(-bound, bound)
 
 

@@ -55,8 +55,8 @@ _UNKNOWNS = {
         name: _MAIN_TERM if n + abs(m) <= 4 or n == 3 else _HIGHER_TERM
         for name, (n, m) in ZERNIKE_ORDERS.items()
     },
-    "axis_x": _Unknown(0.04, 0.01, 0.08),
-    "axis_y": _Unknown(0.04, 0.01, 0.08),
+    "axis_x": _Unknown(0.04, 0.01, 0.07),
+    "axis_y": _Unknown(0.04, 0.01, 0.07),
     # The unknown is the spherical aberration in nm that this adds at the farthest plane.
     _WITH_DEPTH: _Unknown(40, 10),
     # The unknown is the square of the blur.
@@ -112,7 +112,10 @@ def fit_wavefront(
     share of the work that is done.
     """
     derivatives, change = _Derivatives(model, start), np.zeros(len(_UNKNOWNS))
-    lowest, highest = -_MOST, _MOST.copy()
+    # The axis may lie near the grid's centre or near the pupil's, whichever of them it starts at.
+    other = {"axis_x": start.pupil_x - 2 * start.axis_x, "axis_y": start.pupil_y - 2 * start.axis_y}
+    reach = np.array([other.get(name, 0) for name in _UNKNOWNS]) / _USUAL
+    lowest, highest = reach.clip(max=0) - _MOST, reach.clip(min=0) + _MOST
     lowest[-1], highest[-1] = -(start.relay_blur_lenslets**2) / _USUAL[-1], 0
     volumes: Tensor | None = None
     for step in range(_MOST_STEPS):
@@ -135,7 +138,7 @@ def fit_wavefront(
         change += move
         if (np.abs(move) < _SETTLED * np.maximum(_LEAST, errors)).all():
             break
-    runaway = (np.abs(change) > 0.99 * _MOST).any()
+    runaway = (np.isclose(change, lowest) | np.isclose(change, highest))[:-1].any()
     change[:-1] *= (np.abs(change) > np.maximum(_LEAST, _STANDARD_ERRORS * errors))[:-1]
     change[-1] = min(change[-1] + _BLUR_BIAS / _USUAL[-1], 0)
     doubts = errors, _LEAST / 2, _SHORTFALL * change, _FURTHER_STEPS * move

@@ -61,16 +61,14 @@ class CropModel:
         aberrations = scope.aberrations
         lenslet_um = 1 / parallax_lenslets_per_um(scope.optics, aberrations)
         finest, farthest = _LEAST_PARALLAX_STEP * lenslet_um, _MOST_PARALLAX * lenslet_um
-        low, high = np.clip(depths_um, -farthest, farthest)
+        low, high = np.clip(depths_um, -farthest, farthest).tolist()
         # Spare planes take up the smooth light around the specimen's structure.
         spare = max(finest * (_MOST_PLANES - 1) - (high - low), 0)
         margin = 0 if fine else min(spare / 2, _MARGIN_SHARE * (high - low))
         step = max(finest, (high - low) / (_MOST_PLANES - 1)) / (2 if fine else 1)
         low, high = low - margin, high + margin
-        first, last = np.floor(low / step + 0.5) * step, np.ceil(high / step - 0.5) * step
-        optics = replace(
-            scope.optics, z_min_um=float(first), z_max_um=float(max(first, last)), z_step_um=step
-        )
+        first, last = math.floor(low / step + 0.5) * step, math.ceil(high / step - 0.5) * step
+        optics = replace(scope.optics, z_min_um=first, z_max_um=max(first, last), z_step_um=step)
         return cls(optics, kept, lenslets, [], device).near(aberrations)
 
     def near(self, aberrations: Aberrations) -> Self:

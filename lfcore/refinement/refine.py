@@ -1,5 +1,6 @@
 """Refining a scope: fitting its PSF to frames, and keeping the fit if it predicts them better."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -33,6 +34,8 @@ Reporter = Callable[[float, str], None]
 _STAGE_STEPS_UM = 0.01, 1000
 # Frames that leave the coma less certain than this, in nm, have too little structure.
 _MOST_COMA_ERROR_NM = 15
+# A real pupil is seldom further off the axis than this share of its radius.
+_MOST_USUAL_DECENTRE = 0.07
 _UNCHANGED = "The scope is unchanged: "
 _TOO_LITTLE = (
     f"{_UNCHANGED}the frames show too little structure to fit a PSF to. Use a specimen with fine, "
@@ -64,7 +67,7 @@ def refine(
         )
     if stage_step_um is not None:
         check_range("the stage step", abs(stage_step_um), *_STAGE_STEPS_UM, " micrometres")
-    excerpt = Excerpt.of(frames, replace(scope, grid=with_grid_on_pixels(scope).grid))
+    excerpt = Excerpt.of(frames, _start_for(scope))
     if stage_step_um and len(excerpt.frames) < 2:
         raise InputError("a stage sweep needs two or more frames, and there is only one")
     layout = "{l_bar}{bar}| {elapsed}"
@@ -82,6 +85,19 @@ def refine(
         report = progress if callable(progress) else show
         report(0, "Measuring the pupil")
         return _refine(scope, Observations(excerpt, choose_device(device)), stage_step_um, report)
+
+
+def _start_for(scope: Scope) -> Scope:
+    """Return the scope that the fit starts from, with its grid on the pixels if it can be.
+
+    Where the pupils lie a little off the pixels, the frames were most likely rectified to their
+    lenslets, and the pupil is decentred. Where they lie far off, so do the lenslets and the axis.
+    """
+    moved, own = with_grid_on_pixels(scope), scope.aberrations
+    offset = math.hypot(
+        moved.aberrations.axis_x - own.axis_x, moved.aberrations.axis_y - own.axis_y
+    )
+    return moved if offset > _MOST_USUAL_DECENTRE else replace(moved, aberrations=own)
 
 
 def _refine(

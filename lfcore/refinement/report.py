@@ -84,6 +84,7 @@ def report_values(refinement: Refinement) -> dict[str, Any]:
         "noise_floor": refinement.noise_floor,
         "depths_um": refinement.depths_um and list(refinement.depths_um),
         "stage_depths_um": list(refinement.stage_depths_um),
+        "stage_frames": list(refinement.stage_frames),
         "beads": [
             {
                 "depth_um": row.depth_um,
@@ -116,7 +117,7 @@ def finding_lines(refinement: Refinement) -> list[str]:
         if refinement.error_after is not None:
             line += f", {refinement.error_after:.1%} with the fitted one"
         if refinement.noise_floor is not None:
-            line += f"; noise alone gives {refinement.noise_floor:.1%}"
+            line += f"; noise alone gives up to {refinement.noise_floor:.1%}"
         lines.append(line + ".")
     if waves := wavefront_rms_waves(refinement.scope):
         nanometres = refinement.scope.aberrations.wavefront_rms_nm
@@ -128,8 +129,9 @@ def finding_lines(refinement: Refinement) -> list[str]:
             f"from {optics.z_min_um:g} to {optics.z_max_um:g} µm."
         )
     if refinement.stage_depths_um:
+        frames = ", ".join(map(str, refinement.stage_frames))
         depths = ", ".join(f"{depth:z.2f}" for depth in refinement.stage_depths_um)
-        lines.append(f"The specimen's z in each frame, from the first: {depths} µm.")
+        lines.append(f"In the frames {frames}, the specimen has moved by {depths} µm.")
     return lines
 
 

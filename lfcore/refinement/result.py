@@ -20,7 +20,8 @@ class Refinement:
     for. They are None if the frames showed too little to try.
 
     `depths_um` is the lowest and the highest z at which the frames have light. `stage_depths_um`
-    is the specimen's measured z in each frame of a stage sweep, from the first frame's.
+    is the specimen's measured z in the `stage_frames` of a sweep, from the first one's. Those count
+    from 0, and are the frames that were looked at and in which the specimen was found.
 
     `beads` has the beads' widths against depth, and is empty for any other specimen.
     """
@@ -35,4 +36,5 @@ class Refinement:
     noise_floor: float | None = None
     depths_um: tuple[float, float] | None = None
     stage_depths_um: tuple[float, ...] = ()
+    stage_frames: tuple[int, ...] = ()
     beads: tuple[BeadRow, ...] = ()

@@ -37,6 +37,7 @@ _LEAST_ERROR, _ERROR_PLANES = 0.005, 0.03
 _MOST_ERROR = 0.05
 # A depth scale is changed if the sweep misses it by this many standard errors.
 _STANDARD_ERRORS = 2
+_ONLY_DEPTHS = "No other pupil or wavefront predicts the hidden pixels clearly better."
 _ITERATIONS, _INTERPOLATED_STEPS = 30, 100
 
 
@@ -44,13 +45,14 @@ _ITERATIONS, _INTERPOLATED_STEPS = 30, 100
 class _Sweep:
     """How far the PSF has the specimen move for each µm of the stage, as a `scale`.
 
-    `error` is its standard error, as a share of it. `depths_um` is the specimen's z in each frame,
-    from the first one's, by that PSF.
+    `error` is its standard error, as a share of it. `depths_um` is the specimen's z in the
+    `frames`, from the first one's, by that PSF.
     """
 
     scale: float
     error: float
     depths_um: tuple[float, ...]
+    frames: tuple[int, ...]
 
 
 def with_depth_scale(
@@ -62,11 +64,16 @@ def with_depth_scale(
         return replace(
             result, message=f"{result.message} The depth scale was not measured: {sweep}."
         )
-    errors = {**result.uncertainties, "depth_scale": found.depth_scale * sweep.error}
+    errors = dict(result.uncertainties) if result.accepted else {}
+    errors["depth_scale"] = found.depth_scale * sweep.error
     if abs((scale := sweep.scale) - 1) < _STANDARD_ERRORS * sweep.error:
         message = f"{result.message} The stage confirms the depth scale."
         return replace(
-            result, message=message, uncertainties=errors, stage_depths_um=sweep.depths_um
+            result,
+            message=message,
+            uncertainties=errors,
+            stage_depths_um=sweep.depths_um,
+            stage_frames=sweep.frames,
         )
 
     # A sensor that is further off widens the pupil's image and makes depths seem smaller. As far as
@@ -82,7 +89,9 @@ def with_depth_scale(
         result,
         scope=replace(result.scope, aberrations=found),
         accepted=True,
-        message=f"{result.message} {news}" if result.accepted else news,
+        message=f"{result.message if result.accepted else _ONLY_DEPTHS} {news}",
+        error_after=result.error_after if result.accepted else None,
+        stage_frames=sweep.frames,
         uncertainties=errors,
         depths_um=result.depths_um and (result.depths_um[0] / scale, result.depths_um[1] / scale),
         stage_depths_um=tuple(z / sweep.scale for z in sweep.depths_um),
@@ -117,7 +126,12 @@ def _measure(
         return f"the specimen moves {abs(slope):.2g} times as far as the stage did"
     by_scatter = scatter_um / (np.std(depths_um) * max(len(stage) - 2, 1) ** 0.5)
     error = max(by_scatter, _LEAST_ERROR, _ERROR_PLANES * step_um / travel_um)
-    return _Sweep(abs(float(slope)), float(error), tuple((depths_um - depths_um[0]).tolist()))
+    return _Sweep(
+        abs(float(slope)),
+        float(error),
+        tuple((depths_um - depths_um[0]).tolist()),
+        tuple(np.asarray(seen.indices)[found].tolist()),
+    )
 
 
 def _correlations(

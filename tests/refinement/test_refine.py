@@ -11,11 +11,12 @@ from PIL import Image
 
 from lfcore.common.filters import resize_laterally
 from lfcore.common.progress import Cancelled, cancel_when
-from lfcore.optics.aberrations import IDEAL
+from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.optics.aberrations import IDEAL, Aberrations
 from lfcore.optics.given_psf import GivenPsf
 from lfcore.refinement.frames import Excerpt
 from lfcore.training.metrics import psnr
-from plenoscope import InputError, Scope, calibrate, reconstruct, refine
+from plenoscope import InputError, Scope, calibrate, reconstruct, refine, simulate
 from plenoscope.cli import main
 from tests.support import reference
 from tests.support.microscopes import SMALL, SMALL_PIXELS
@@ -144,6 +145,19 @@ def test_frames_that_are_no_sweep_leave_the_depth_scale(few_planes):
     found = refine(frames, SCOPE, stage_step_um=3)
     assert found.scope.aberrations.depth_scale == 1 and not found.stage_depths_um
     assert "not measured" in found.message
+
+
+def test_a_deep_specimen_gets_coarser_planes_and_a_grid_far_off_the_pixels_keeps_its_axis(
+    monkeypatch,
+):
+    monkeypatch.setattr("lfcore.refinement.model._MOST_PLANES", 9)
+    true = replace(SCOPE, aberrations=Aberrations(coma_x_nm=30, pupil_x=0.11, axis_x=0.11))
+    frame = simulate(true, specimen="tubulin", lenslets=(SIDE, SIDE), seed=1).frame
+    white = np.tile(Kernel.of(true, 2).white.numpy(), (SIDE, SIDE)) * 1e5
+    found = refine(frame, calibrate(OPTICS, white=white))
+    aberrations = found.scope.aberrations
+    assert found.accepted and aberrations.axis_x == pytest.approx(aberrations.pupil_x, abs=0.035)
+    assert found.noise_floor > 0.3 * frame.sum() ** 0.5 / np.linalg.norm(frame.astype(float))
 
 
 def test_a_large_frame_is_cut_to_its_specimen_and_a_long_series_to_a_few_frames():

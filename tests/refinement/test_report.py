@@ -30,6 +30,7 @@ def refinement(scope):
         noise_floor=0.03,
         depths_um=(-14.0, 8.0),
         stage_depths_um=(0.0, 2.5),
+        stage_frames=(0, 1),
         beads=(
             BeadRow(-5.0, (-7.0, -3.0), 4, (3.0, 1.2, 1.1), (4.0, 1.5, 1.4)),
             BeadRow(5.0, (2.0, 8.0), 5, (3.5, 1.3, 1.2), (4.5, 1.6, 1.5)),
@@ -57,7 +58,7 @@ def test_the_text_has_every_finding_and_fits_a_windows_console(refinement):
     text = "\n".join(report_lines(refinement))
     words = " ".join(text.split())
     for part in (
-        "11.1% with the old PSF, 6.9% with the fitted one; noise alone gives 3.0%",
+        "11.1% with the old PSF, 6.9% with the fitted one; noise alone gives up to 3.0%",
         "Effective NA 0.800 0.760 0.720 ± 0.008",
         "z = -14 to 8 µm",
         "0.00, 2.50 µm",

@@ -21,6 +21,8 @@ from .offset import Offset, OffsetMeter
 _LEAST_SPOT_PX = 1.5
 # A resampled pixel is measured if it draws this share of its value from good pixels.
 _LEAST_GOOD_SHARE = 0.98
+# A white frame with more than this share of saturated pixels shows the pupils too wide to check by.
+_MOST_CLIPPED_PUPIL = 0.2
 
 
 class FrameCorrector:
@@ -45,6 +47,8 @@ class FrameCorrector:
         if white is not None and scope.white is not None:
             saturated = self._masker.saturated_in_white(scope.white)
             white = self._use_white(white, saturated, kernel.white[kernel.lit].to(device))
+            if saturated is not None and saturated.float().mean() > _MOST_CLIPPED_PUPIL:
+                white = None
         self._bad, self._weight = self._masker.hot, self._usual_weight[None]
         self._examine = HealthCheck(layout, kernel, white, self._dark, device)
 

@@ -94,7 +94,8 @@ class GridCheck:
 
     It fits shifted and resized discs to a frame's mean pupil. The right centre and width are
     those in the `white` frame, or without one in the PSF, with its aberrations. Frames are (height,
-    width), with 0 on their bad pixels and no large offset.
+    width), with 0 on their bad pixels and no large offset. `white_growth` is the share by which the
+    white frame's pupil is wider than the PSF's.
     """
 
     def __init__(
@@ -113,6 +114,8 @@ class GridCheck:
         )
         self._is_modelled = white is None
         self._disc = _own_disc(pupil, kernel)
+        modelled = self._disc if white is None else _own_disc(kernel.white.flatten(), kernel)
+        self.white_growth = float(self._disc[2] / modelled[2]) - 1
         self._candidates = _candidate_discs(self._disc, n)
         self._bases = _disc_bases(self._candidates, n)
         shifts_px, growths = _changes(self._candidates, self._disc)

@@ -6,8 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lfcore.calibration.slips import is_usual
+from lfcore.calibration.white_fit import WIDTH_AND_EDGE
 from lfcore.lenslets.grid import LensletLayout
 from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.optics.aberrations import IDEAL
 from lfcore.preprocessing.exposure import ScaledImage
 from lfcore.preprocessing.masking import MaskedFrame
 
@@ -57,6 +60,13 @@ class HealthCheck:
         white = None if white is None else white.nan_to_num()
         self._orientation = OrientationCheck(layout, kernel, white, device)
         self._bright_field = BrightFieldCheck(kernel, layout.lenslets, device)
+        # A fitted pupil explains the frames even where a typed value is wrong, but the volume then
+        # has a wrong scale. Once the scope is refined, that pupil is taken for the real one.
+        fitted = kernel.aberrations
+        from_white = replace(IDEAL, **{name: getattr(fitted, name) for name in WIDTH_AND_EDGE})
+        self._typed_growth = self._grid.white_growth
+        if white is not None and fitted == from_white and not is_usual(fitted):
+            self._typed_growth = fitted.pupil_size - 1
 
     def __call__(self, frame: CorrectedFrame) -> Health:
         scaled, (cells, weight) = ScaledImage.of(frame.light), frame.measurement
@@ -71,6 +81,7 @@ class HealthCheck:
             pupil_shift_px=grid.shift_px,
             pupil_growth=grid.growth,
             wrong_grid=grid.wrong_grid,
+            typed_growth=self._typed_growth,
             flipped=self._orientation(frame.light.nan_to_num()),
             bright_field=self._bright_field(cells[0], weight[0]),
         )

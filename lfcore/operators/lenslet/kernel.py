@@ -242,8 +242,8 @@ def checked_radius(
         raise InputError(
             f"for z from {depths_um[0]:g} to {depths_um[-1]:g} µm the PSF would reach "
             f"{max(radii)} lenslets and take {size / 2**30:.1f} GB; the limits are "
-            f"{MAX_PSF_RADIUS_LENSLETS} lenslets and {MAX_PSF_BYTES / 2**30:g} GB. Narrow z_min_um "
-            "and z_max_um, or use fewer planes or voxels per lenslet"
+            f"{MAX_PSF_RADIUS_LENSLETS} lenslets and {MAX_PSF_BYTES / 2**30:g} GB. Narrow the "
+            "z range (z_min_um and z_max_um, or --z), or use fewer planes or voxels per lenslet"
         )
     return max(radii)
 

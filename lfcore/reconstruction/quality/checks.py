@@ -37,6 +37,8 @@ class VerdictLimits:
     beyond_share: float = 0.2
     # A flawed PSF leaves up to 0.12, and a grid that is turned by 1.5° about 0.25.
     broad_misfit: float = 0.2
+    # A typed value that is this far off gives the volume a scale that is as far off.
+    typed_growth: float = 0.07
     # This holds for a method that has no `Diagnostics.misfit_limit`.
     misfit: float = 0.35
     # A failed check scores at most this many times the threshold.
@@ -160,24 +162,36 @@ def _volume_checks(health: Health, found: Diagnostics, strangeness: float) -> _C
         beyond / LIMITS.beyond_share, f"{beyond:.0%} of the light lies beyond the range"
     )
     inconsistent = _Check(broad / LIMITS.broad_misfit, f"{_unexplained(broad)} by any volume")
-    psf = [_Check(health.aperture_error, _pupil_change(health))]
+    mistyped = (
+        f"the white frame's pupil is {_width(health.typed_growth)} than the typed optics give"
+    )
+    psf = [
+        _Check(health.aperture_error, _pupil_change(health)),
+        _Check(abs(health.typed_growth) / LIMITS.typed_growth, mistyped),
+    ]
     unfamiliar = [_Check(strangeness, f"ICD's distance is {strangeness:.2f} times its threshold")]
     if found.misfit_limit is None:
         unfamiliar.append(_Check(misfit / LIMITS.misfit, _unexplained(misfit)))
     elif strangeness <= 1:  # An unfamiliar specimen can be missed even through an exact PSF.
-        psf.append(_Check(misfit / found.misfit_limit, _unexplained(misfit)))
-    return [(RANGE, [missing]), (CALIBRATION, [inconsistent]), (PSF, psf), (UNFAMILIAR, unfamiliar)]
+        # In a frame that is mostly read noise, the noise above 0 passes for unexplained light.
+        limit = found.misfit_limit * (1 + max(health.signal_to_noise, 1e-9) ** -2)
+        psf.append(_Check(misfit / limit, _unexplained(misfit)))
+    return [(CALIBRATION, [inconsistent]), (RANGE, [missing]), (PSF, psf), (UNFAMILIAR, unfamiliar)]
 
 
 def _unexplained(misfit: float) -> str:
     return f"{misfit:.0%} of the frame is unexplained"
 
 
+def _width(growth: float) -> str:
+    return f"{abs(growth):.0%} {'wider' if growth > 0 else 'narrower'}"
+
+
 def _pupil_change(health: Health) -> str:
     """Return words for the pupils' shift or their change of width, or both if both are large."""
     shift_px, growth = health.pupil_shift_px, health.pupil_growth
     moved = f"have moved by {shift_px:.1f} px"
-    resized = f"are {abs(growth):.0%} {'wider' if growth > 0 else 'narrower'} than the scope's"
+    resized = f"are {_width(growth)} than the scope's"
     if abs(growth) < LIMITS.told_growth:
         return f"the pupils {moved}"
     return f"the pupils {resized}" + f", and {moved}" * (shift_px >= LIMITS.told_shift_px)

@@ -19,6 +19,10 @@ class ConsistencySettings:
 
     # With a full mismatch of the PSF, the coarsely sampled planes get this share of RLD's blur.
     blur_share: float = 0.75
+    # Through an exact PSF ridges get this share of their smoothing, and each `ridge_mismatch` adds
+    # a whole one, up to 1.
+    ridge_share: float = 0.3
+    ridge_mismatch: float = 0.25
     # A Gaussian has lost all but a thousandth of its light at this many σ.
     reach_sigmas: float = 3.3
     # With a full mismatch, at least this share of the frame's light is put back as haze.
@@ -52,7 +56,7 @@ def enforce_consistency(
     That light is put back as an even haze, which Richardson-Lucy then moves to where the frame has
     it. In the planes of `Sampling.blur_voxels`, the finest detail rests on diffraction that only an
     exact PSF predicts, so they are blurred in proportion to the mismatch. Their ridges are
-    smoothed lengthwise in any case.
+    smoothed lengthwise, and fully so from a slight mismatch on.
 
     `start` is the first estimate, in the operator's layout. `psf_mismatch` and `wanted_iterations`
     are (batch,). The whole batch goes through `iterations`, but each frame takes only its
@@ -79,7 +83,8 @@ def enforce_consistency(
     # The correction has the views' pixel grid in it, so it is smoothed once more than the volume.
     gain = operator.to_zyx(corrected) / volumes.clamp(min=1e-30)
     volumes *= smoothed(smoothed(gain.clamp_(max=SETTINGS.most_gain)))
-    return smooth_ridges(volumes, operator.sampling)
+    along = (SETTINGS.ridge_share + psf_mismatch / SETTINGS.ridge_mismatch).clamp(max=1)
+    return smooth_ridges(volumes, operator.sampling, along)
 
 
 def _edge_gain(volumes: Tensor, start: Tensor) -> Tensor:

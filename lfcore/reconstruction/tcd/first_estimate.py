@@ -65,10 +65,10 @@ class FirstEstimateSettings:
     diffusion_offset: float = 0.002
     diffusion_scale: float = 1.2
     # A wrong wavefront moves each view. These rms shifts, in view pixels, count as no mismatch and
-    # as a whole one. They are read in these iterations. Any earlier, and the views of a lone bead
-    # are still off because its depth is.
+    # as a whole one. They are read in this iteration. Any earlier, and the views of a lone bead are
+    # still off because its depth is. A frame that needs fewer is well smoothed anyway.
     view_shifts: tuple[float, float] = (0.02, 0.065)
-    shifts_iterations: tuple[int, ...] = (9, 13)
+    shifts_iteration: int = 13
     # A wrong pupil scatters the views' gains. The gains make up for most of that, so even the
     # second of these scatters counts only as `pupil_mismatch`.
     gain_scatters: tuple[float, float] = (0.03, 0.2)
@@ -177,7 +177,7 @@ def first_estimate(
     called_for = 2 * share
     for done in range(2, min(iterations or budget.most_iterations, budget.most_iterations) + 1):
         gains = operator.to_views(deconvolution.view_gains.expand_as(measurements))[:, :, 0, 0]
-        if done in SETTINGS.shifts_iterations:
+        if done == SETTINGS.shifts_iteration:
             by_shifts = _ramp(deconvolution.view_shifts(), SETTINGS.view_shifts)
         mismatch = mismatch.lerp(_psf_mismatch(gains * measured_share, by_shifts), share)
         misfit = misfit.lerp(deconvolution.misfit, share)

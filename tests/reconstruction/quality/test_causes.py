@@ -18,7 +18,7 @@ from lfcore.reconstruction.quality.verdict import Verdict
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
 from lfcore.training import bead_slides
 from lfcore.training.data.microscopes import ScopeMicroscopes
-from plenoscope import Reconstructor, Scope
+from plenoscope import Reconstructor, Scope, calibrate
 from tests.support import reference
 from tests.support.microscopes import SMALL, TINY
 from tests.support.slides import bead_slide, expose
@@ -63,12 +63,37 @@ def test_a_mistyped_focal_length_is_blamed_on_the_psf(light):
     (by_pupil,) = verdicts(scope, light["cells"], method="refocus")
     assert by_pupil.cause == "psf" and "narrower" in by_pupil.summary
     assert by_pupil.pupil_growth == pytest.approx(1 / 1.1 - 1, abs=0.02)
-    # A white frame has the same narrow pupils, so then only the misfit tells.
+    # A stored scope's white frame has the same narrow pupils, and was never fitted.
     white = np.tile(reference.pupil_image(SMALL), (14, 14)).astype(np.float32) * 2000
     scope = replace(scope, frame_shape=SHAPE[1:], white=white)
-    (by_misfit,) = verdicts(scope, light["near the native plane"])
-    assert by_misfit.cause == "psf" and f"{by_misfit.misfit:.0%} of the frame" in by_misfit.summary
-    assert "refine" in by_misfit.remedy and not by_misfit.calls_for_fine_tuning
+    (by_white,) = verdicts(scope, light["near the native plane"])
+    assert by_white.cause == "psf" and "narrower than the typed optics" in by_white.summary
+    assert "refine" in by_white.remedy and not by_white.calls_for_fine_tuning
+
+
+def test_a_high_misfit_is_blamed_on_the_psf():
+    verdict = judge(Health(), Diagnostics(misfit=torch.tensor(0.33), misfit_limit=0.2))
+    assert verdict.cause == "psf" and "33% of the frame" in verdict.summary
+
+
+@pytest.mark.parametrize("share", [0.9, 1.1])
+def test_a_mistyped_focal_length_is_named_once_the_white_frame_s_pupil_is_fitted(light, share):
+    white = np.tile(reference.pupil_image(SMALL), (14, 14)) * 2000
+    scope = calibrate(replace(SMALL, lenslet_focal_length_um=2500 * share), white=white)
+    (verdict,) = verdicts(scope, light["layer"], method="refocus")
+    assert verdict.cause == "psf" and "than the typed optics give" in verdict.summary
+
+
+def test_a_dim_bead_slide_is_not_blamed_on_the_psf(scope, light):
+    for photons in (20, 40):
+        found = verdicts(scope, light["layer"], light["near the native plane"], photons=photons)
+        assert "psf" not in [verdict.cause for verdict in found]
+
+
+def test_a_saturated_white_frame_does_not_blame_a_good_frame(light):
+    white = (np.tile(reference.pupil_image(SMALL), (14, 14)) * 130_000).clip(max=65535)
+    scope = calibrate(SMALL, white=white.astype(np.uint16))
+    assert verdicts(scope, light["cells"], method="refocus")[0].trusted
 
 
 def test_a_moved_or_turned_grid_is_blamed_on_the_calibration(scope, light):

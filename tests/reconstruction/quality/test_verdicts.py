@@ -140,12 +140,12 @@ def test_a_frame_that_no_volume_explains_is_told_from_one_that_is_only_noisy(ben
 
 
 def test_the_white_frame_says_how_wide_the_pupil_should_be(bench):
-    """Optics are seldom known exactly."""
+    """Typed optics that are wrong call for a better PSF, and not for a new calibration."""
     narrow = replace(SMALL, numerical_aperture=0.65)
     white = bench.expose(2000 * bench.light("diffuse", narrow))
     frames = [bench.sound("tissue", optics=narrow), bench.sound("tissue")]
     scope = replace(calibrate(SMALL, rectified=9), frame_shape=bench.shape, white=white - 100.0)
-    assert [v.cause for v in verdicts(scope, frames, method="refocus")] == ["", "calibration"]
+    assert [v.cause for v in verdicts(scope, frames, method="refocus")] == ["psf", "calibration"]
 
 
 def test_flagged_frames_are_kept_replaced_or_rejected_as_the_user_says(bench):

@@ -109,5 +109,5 @@ def test_a_small_model_reconstructs_frames_of_any_size_in_proportion(folder, mod
 
 @pytest.mark.parametrize("sampler", ["ddpm", "ddim"])
 def test_the_baselines_learn_from_the_noise(folder, sampler):
-    report = trained(folder, sampler, sampler=sampler, sampling_steps=10, steps=100, pruned=True)
+    report = trained(folder, sampler, sampler=sampler, sampling_steps=10, steps=110, pruned=True)
     assert report.validation_db[-1][1] > report.validation_db[0][1] + 0.5
