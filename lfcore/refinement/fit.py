@@ -29,6 +29,7 @@ from lfcore.operators.base import ITEM_AXES, ForwardModel, item_sums
 from lfcore.optics.aberrations import ZERNIKE_ORDERS, Aberrations
 from lfcore.optics.psf import view_rays
 from lfcore.optics.pupil import parallax_lenslets_per_um
+from lfcore.reconstruction.quality.misfit import Misfit
 from lfcore.reconstruction.rld import RichardsonLucy
 from lfcore.reconstruction.weights import PixelWeights
 
@@ -139,9 +140,13 @@ def fit_wavefront(
         if (np.abs(move) < _SETTLED * np.maximum(_LEAST, errors)).all():
             break
     runaway = (np.isclose(change, lowest) | np.isclose(change, highest))[:-1].any()
-    change[:-1] *= (np.abs(change) > np.maximum(_LEAST, _STANDARD_ERRORS * errors))[:-1]
+    # Whatever the model leaves unexplained can pass for a shift of the axis, of about that share of
+    # the pupil's radius.
+    misfit = float(Misfit(operator, crops.values, weights, prediction).shares().mean())
+    least = np.maximum(_LEAST, np.isfinite(_MOST) * misfit / _USUAL)
+    change[:-1] *= (np.abs(change) > np.maximum(least, _STANDARD_ERRORS * errors))[:-1]
     change[-1] = min(change[-1] + _BLUR_BIAS / _USUAL[-1], 0)
-    doubts = errors, _LEAST / 2, _SHORTFALL * change, _FURTHER_STEPS * move
+    doubts = errors, least / 2, _SHORTFALL * change, _FURTHER_STEPS * move
     named = _in_own_units(model, np.linalg.norm(doubts, axis=0))
     del named[_BLUR]  # Its bias outweighs its noise.
     assert volumes is not None
