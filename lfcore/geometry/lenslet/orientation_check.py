@@ -93,13 +93,15 @@ class OrientationCheck:
 def _mean_pupil(layout: LensletLayout, kernel: Kernel, white: Tensor | None) -> Tensor:
     """Return the (N, N) image under a typical lenslet, made the same in every orientation."""
     n = layout.pixels
-    if white is None:
-        return gaussian_blur(kernel.white, (_SETTINGS.modelled_blur_lenslets * n,) * 2)
-    every_pixel = torch.ones_like(kernel.lit, device=white.device)
-    pupil = Resampler.of(layout, every_pixel)(white).mean((0, 1)).view(n, n).cpu()
+    pupil = kernel.white
+    if white is not None:
+        every_pixel = torch.ones_like(kernel.lit, device=white.device)
+        pupil = Resampler.of(layout, every_pixel)(white).mean((0, 1)).view(n, n).cpu()
     pupil = pupil + pupil.T
     pupil = pupil + pupil.flip(0)
     pupil = pupil + pupil.flip(1)
+    if white is None:
+        return gaussian_blur(pupil, (_SETTINGS.modelled_blur_lenslets * n,) * 2)
     # A specimen shades the pupils, which looks like a shift, but leaves the gaps where they are.
     darkness = (pupil.max() - pupil) / (pupil.max() - pupil.min()).clamp(min=1e-30)
     return 1 - darkness**_SETTINGS.gap_emphasis
