@@ -18,10 +18,12 @@ from lfcore.calibration.scope import recorded_scope
 from lfcore.io.arrays import ArrayFormat
 from lfcore.io.frames.inputs import scan_inputs
 from lfcore.io.volumes.reader import open_result
+from lfcore.optics.aberrations import Aberrations
+from lfcore.optics.given_psf import GivenPsf
 from lfcore.training.checkpoint import Checkpoint
 from lfcore.training.finetune.history import ModelHistory
 from lfcore.training.optimiser import Optimiser
-from plenoscope import InputError, reconstruct, reconstruct_to_file
+from plenoscope import InputError, Scope, reconstruct, reconstruct_to_file
 from tests.support.paths import STORED
 from tests.support.releases import pretend_release
 from tests.support.time_series import content, volumes
@@ -184,3 +186,16 @@ def test_a_newer_model_and_choice_are_told_of_and_left_alone(tmp_path, scope, se
         "choice",
         "later.safetensors",
     ]
+
+
+def test_a_scope_of_version_2_has_its_aberrations_and_an_older_one_none():
+    fitted = Scope.load(STORED / "version-2.scope")
+    assert fitted.aberrations == Aberrations(
+        coma_x_nm=30, pupil_size=0.9, axis_y=-0.02, relay_blur_lenslets=0.05, depth_scale=1.1
+    )
+    assert recorded_scope(RECORDING).aberrations == Aberrations()
+    # An older release must refuse what it would misread, and can open the rest.
+    ideal = replace(fitted, aberrations=Aberrations())
+    whole = replace(ideal, psf=GivenPsf(7, [np.ones((7, 7, 7, 7), np.float32)] * 5))
+    is_new = [rb"\"version\": 2" in one.encode() for one in (fitted, whole, ideal)]
+    assert is_new == [True, True, False]
