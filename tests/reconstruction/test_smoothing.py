@@ -11,7 +11,7 @@ from lfcore.optics.aberrations import Aberrations
 from lfcore.reconstruction.smoothing import smooth_ridges
 from lfcore.reconstruction.tcd.first_estimate import first_estimate
 from lfcore.reconstruction.weights import PixelWeights
-from plenoscope import simulate
+from plenoscope import Reconstructor, simulate
 
 
 def operator_of(scope, side):
@@ -44,3 +44,8 @@ def test_the_mismatch_is_what_the_psf_lacks_and_not_its_distance_from_the_ideal(
         return float(first_estimate(operator, cells, weights)[1].psf_mismatch)
 
     assert mismatch(flawed) < 0.1 and mismatch(scope) > 0.4
+    findings = [
+        Reconstructor(one, frame.shape).process([frame])[0].verdict.finding
+        for one in (flawed, scope)
+    ]
+    assert ["refining should help" in finding for finding in findings] == [False, True]

@@ -46,6 +46,10 @@ class VerdictLimits:
     # A specimen's own shading can move or resize the pupils this much, so less is not mentioned.
     told_shift_px: float = 0.7
     told_growth: float = 0.05
+    # Wavefronts that cost 4 dB move the views by about 0.03, and leave 0.02 or more unexplained. A
+    # few beads can read as much through an exact PSF, so this is only mentioned, and flags nothing.
+    told_misfit: float = 0.015
+    told_view_shift: float = 0.026
 
 
 LIMITS = VerdictLimits()
@@ -61,7 +65,8 @@ class Diagnostics:
     a deconvolution included. A deconvolution assumes nothing of the specimen, so a high value
     points to the calibration. `beyond_share` is the share of the frame's light that comes from
     beyond the z range. `residual` is (rows, columns): the amplitude that stays unexplained at each
-    view pixel, as a share of the light around it.
+    view pixel, as a share of the light around it. `view_shift` is the rms distance of the views
+    from where the PSF has them, in view pixels.
     """
 
     features: Tensor | None = None
@@ -70,6 +75,7 @@ class Diagnostics:
     beyond_share: Tensor | None = None
     residual: Tensor | None = None
     misfit_limit: float | None = None
+    view_shift: Tensor | None = None
 
 
 class _Check(NamedTuple):
@@ -110,6 +116,9 @@ def judge(
         score = max(score, distance) if cause and excess > strangeness else distance
     if not cause:
         finding = "" if misfit is None else _unexplained(misfit)
+        shift = 0.0 if found.view_shift is None else float(found.view_shift)
+        if shift > LIMITS.told_view_shift and (misfit or 0) > LIMITS.told_misfit:
+            finding += f"; the views are {shift:.2f} lenslets off, so refining should help"
     verdict = Verdict(
         score, threshold, bool(cause), cause, distance, misfit, finding=finding, beyond_share=beyond
     )

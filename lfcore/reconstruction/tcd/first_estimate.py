@@ -84,13 +84,15 @@ class Regularisation:
 
     `smoothing` is the strength of the diffusion in the last iteration. `psf_mismatch` tells how
     wrong the PSF seems, from 0 for an exact one to 1. A frame is `informed` if it showed a
-    specimen, and not only noise. `iterations` is how many it needed, rounded up.
+    specimen, and not only noise. `iterations` is how many it needed, rounded up. `view_shifts` is
+    how far its views lay from their prediction, in view pixels, or 0 if it ended too soon to tell.
     """
 
     smoothing: Tensor
     psf_mismatch: Tensor
     informed: Tensor
     iterations: Tensor
+    view_shifts: Tensor
 
 
 class _HeavyBall(RichardsonLucy):
@@ -172,13 +174,14 @@ def first_estimate(
     deconvolution = _HeavyBall(operator, measurements, weights)
     deconvolution.step()
     measured_share = operator.to_views(weights.weight).mean((2, 3))
-    smoothing = mismatch = by_shifts = measurements.new_zeros(len(measurements))
+    smoothing = mismatch = by_shifts = shifts = measurements.new_zeros(len(measurements))
     share = misfit = torch.ones_like(mismatch)
     called_for = 2 * share
     for done in range(2, min(iterations or budget.most_iterations, budget.most_iterations) + 1):
         gains = operator.to_views(deconvolution.view_gains.expand_as(measurements))[:, :, 0, 0]
         if done == SETTINGS.shifts_iteration:
-            by_shifts = _ramp(deconvolution.view_shifts(), SETTINGS.view_shifts)
+            shifts = deconvolution.view_shifts() * (share > 0)
+            by_shifts = _ramp(shifts, SETTINGS.view_shifts)
         mismatch = mismatch.lerp(_psf_mismatch(gains * measured_share, by_shifts), share)
         misfit = misfit.lerp(deconvolution.misfit, share)
         wanted = SETTINGS.smoothing * misfit**SETTINGS.misfit_power
@@ -193,7 +196,7 @@ def first_estimate(
             break
     called_for.clamp_(max=budget.most_iterations)
     informed = misfit < SETTINGS.noise_misfit
-    return deconvolution.volume, Regularisation(smoothing, mismatch, informed, called_for)
+    return deconvolution.volume, Regularisation(smoothing, mismatch, informed, called_for, shifts)
 
 
 def _psf_mismatch(pupils: Tensor, by_shifts: Tensor) -> Tensor:

@@ -27,8 +27,7 @@ from .first_estimate import DRAFT_BUDGET, FULL_BUDGET, Regularisation, SolverBud
 from .live_step import Conditioning, DenoisingStep
 from .sampler import reverse_diffusion
 
-# With an exact PSF, a volume leaves up to 0.14 of a frame unexplained. The simulated frames that
-# left over 0.2 had lost 4 dB or more to their PSF, except for beads near the native plane.
+# With an exact PSF, a volume leaves up to 0.14 of a frame unexplained.
 _MISFIT_LIMIT = 0.2
 # With fewer voxels across a view pixel than this, or in a draft, an exact PSF leaves up to 0.26.
 _FINE_VOXELS, _COARSE_MISFIT_LIMIT = 3, 0.35
@@ -157,12 +156,13 @@ class LiveTcd(Tcd):
         coarse = operator.sampling.voxels < _FINE_VOXELS or self.budget != FULL_BUDGET
         limit = _COARSE_MISFIT_LIMIT if coarse else _MISFIT_LIMIT
         diagnostics = [
-            Diagnostics(row, own, least, residual=residual, misfit_limit=limit)
-            for row, own, least, residual in zip(
+            Diagnostics(row, own, least, residual=residual, misfit_limit=limit, view_shift=shift)
+            for row, own, least, residual, shift in zip(
                 features,
                 misfit.shares(),
                 broad.minimum(misfit.broad_shares()),
                 misfit.maps(),
+                used.view_shifts,
                 strict=True,
             )
         ]
