@@ -16,7 +16,7 @@ from lfcore.io.images import IMAGE_SUFFIXES, Frame, check_frame, size_text
 from lfcore.io.settings import read_small_file
 from lfcore.lenslets.fit import PITCH_TOLERANCE, fit_grid
 from lfcore.lenslets.grid import LensletGrid
-from lfcore.optics.aberrations import IDEAL
+from lfcore.optics.aberrations import IDEAL, is_usual
 from lfcore.optics.parameters import Optics
 
 from .optics_file import optics_from_settings, read_optics
@@ -93,9 +93,7 @@ def with_psf(scope: Scope, path: Path) -> Scope:
 
 def _fit_pupil(scope: Scope) -> Scope:
     """Return the scope with its white frame's pupil, and warn if the optics cannot give that."""
-    # These load torch, which takes seconds.
-    from .slips import is_usual
-    from .white_fit import with_fitted_pupil
+    from .white_fit import with_fitted_pupil  # It loads torch, which takes seconds.
 
     scope = with_fitted_pupil(scope)
     if not is_usual(scope.aberrations):

@@ -11,15 +11,11 @@ import numpy as np
 
 from lfcore.common.errors import InputError
 from lfcore.lenslets.grid import Doubles
-from lfcore.optics.aberrations import IDEAL, Aberrations
+from lfcore.optics.aberrations import IDEAL
 from lfcore.optics.parameters import Optics
 
 from .white_fit import misfit_at_best_size
 
-# A pupil between these factors of the typed width is as typed.
-_AS_TYPED = 0.96, 1.03
-# A real objective's pupil is up to this much smaller, but then its rim is also at least this dim.
-_LEAST_USUAL_SIZE, _DIM_EDGE = 0.85, 0.9
 # A relay moves the pitch on the sensor by up to this share without anyone having typed wrongly.
 PITCH_AS_TYPED = 0.03
 # The rim is a hint only if some candidate explains the cell to this rms share of its contrast, with
@@ -54,17 +50,6 @@ class Candidate:
     needed: float
     score: int
     hints: tuple[str, ...]
-
-
-def is_as_typed(pupil: Aberrations) -> bool:
-    """Return whether a fitted pupil has the width that the typed optics give."""
-    return _AS_TYPED[0] <= pupil.pupil_size <= _AS_TYPED[1]
-
-
-def is_usual(pupil: Aberrations) -> bool:
-    """Return whether a real objective with the typed optics could have this fitted pupil."""
-    vignetted = _LEAST_USUAL_SIZE <= pupil.pupil_size < 1 and pupil.edge_transmission < _DIM_EDGE
-    return vignetted or is_as_typed(pupil)
 
 
 def candidates(

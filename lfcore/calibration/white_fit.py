@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage, optimize
 
 from lfcore.lenslets.grid import Doubles
-from lfcore.optics.aberrations import BOUNDS, IDEAL, Aberrations
+from lfcore.optics.aberrations import BOUNDS, IDEAL, WIDTH_AND_EDGE, Aberrations
 from lfcore.optics.parameters import Optics
 from lfcore.optics.psf import view_rays
 
@@ -40,7 +40,6 @@ _STEPS = {
     "pupil_x": 0.004,
     "pupil_y": 0.004,
 }
-WIDTH_AND_EDGE = "pupil_size", "edge_transmission", "relay_blur_lenslets"
 _MOST_STEPS = 12
 # A value is kept if it is so many standard errors from the ideal one, and if no other value can
 # make up for it to within this rms share of the cell's contrast, which is the model's own accuracy.

@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from lfcore.optics.aberrations import is_as_typed, is_usual
 from lfcore.optics.parameters import Optics
 
 from .pupil_shapes import PupilShape, RegionShape, shapes_by_region
 from .scope import Scope, as_scope
-from .slips import PITCH_AS_TYPED, Candidate, candidates, is_as_typed, is_usual
+from .slips import PITCH_AS_TYPED, Candidate, candidates
 from .white_fit import LEAST_PIXELS, MOST_MISFIT, CellFit, WhiteCells, fit_cell
 
 # A region's pupil is told of if its ellipticity, or its width, is this far from the usual one's.

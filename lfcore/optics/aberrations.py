@@ -25,6 +25,13 @@ ZERNIKE_ORDERS = {
 _OFFSETS = "pupil_x", "pupil_y", "axis_x", "axis_y"
 _ASYMMETRIC = *(name for name, (_, m) in ZERNIKE_ORDERS.items() if m), *_OFFSETS
 
+# These are fitted to a white frame.
+WIDTH_AND_EDGE = "pupil_size", "edge_transmission", "relay_blur_lenslets"
+# A pupil between these factors of the typed width is as typed.
+_AS_TYPED = 0.96, 1.03
+# A real objective's pupil is up to this much smaller, but then its rim is also at least this dim.
+_LEAST_USUAL_SIZE, _DIM_EDGE = 0.85, 0.9
+
 # The lowest and the highest value of each field. Beyond them, the typed optics must be wrong.
 BOUNDS: dict[str, tuple[float, float]] = {
     **dict.fromkeys(ZERNIKE_ORDERS, (-1000, 1000)),
@@ -115,3 +122,14 @@ class Aberrations:
 
 IDEAL = Aberrations()
 NAMES = tuple(field.name for field in fields(Aberrations))
+
+
+def is_as_typed(pupil: Aberrations) -> bool:
+    """Return whether a fitted pupil has the width that the typed optics give."""
+    return _AS_TYPED[0] <= pupil.pupil_size <= _AS_TYPED[1]
+
+
+def is_usual(pupil: Aberrations) -> bool:
+    """Return whether a real objective with the typed optics could have this fitted pupil."""
+    vignetted = _LEAST_USUAL_SIZE <= pupil.pupil_size < 1 and pupil.edge_transmission < _DIM_EDGE
+    return vignetted or is_as_typed(pupil)

@@ -6,11 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfcore.calibration.slips import is_usual
-from lfcore.calibration.white_fit import WIDTH_AND_EDGE
 from lfcore.lenslets.grid import LensletLayout
 from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.optics.aberrations import IDEAL
+from lfcore.optics.aberrations import IDEAL, WIDTH_AND_EDGE, is_usual
 from lfcore.preprocessing.exposure import ScaledImage
 from lfcore.preprocessing.masking import MaskedFrame
 
