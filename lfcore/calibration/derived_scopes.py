@@ -139,7 +139,7 @@ def with_grid_on_pixels(scope: Scope) -> Scope:
     ):
         return scope
     old = scope.aberrations
-    x, y = offset / (n / 2 * scope.optics.pupil_fill * old.pupil_size * old.sensor_distance)
+    x, y = offset / (n / 2 * old.pupil_fill(scope.optics))
     moved = old.changed(
         pupil_x=old.pupil_x + x,
         pupil_y=old.pupil_y + y,

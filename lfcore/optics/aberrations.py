@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from lfcore.common.errors import InputError, check_range
 
+from .parameters import Optics
+
 # The radial order n and the azimuthal order m of each Zernike term. A positive m stands for
 # cos(mφ) and a negative one for sin(|m|φ), where φ turns from the sensor's x towards its y.
 ZERNIKE_ORDERS = {
@@ -109,6 +111,10 @@ class Aberrations:
     def scaled(self, **factors: float) -> Self:
         """Return the aberrations with the named values multiplied by these factors."""
         return self.changed(**{name: getattr(self, name) * by for name, by in factors.items()})
+
+    def pupil_fill(self, optics: Optics) -> float:
+        """Return the diameter of the real pupil's image under a lenslet, in lenslet pitches."""
+        return optics.pupil_fill * self.pupil_size * self.sensor_distance
 
     def symmetric_part(self) -> Self:
         """Return the aberrations without those that break the rotational symmetry."""

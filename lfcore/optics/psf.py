@@ -117,7 +117,7 @@ def support_radius(optics: Optics, z_um: float, aberrations: Aberrations = IDEAL
     """Return how many lenslets a voxel at this depth lights, to either side of its own."""
     cone = abs(z_um) * parallax_lenslets_per_um(optics, aberrations)
     rings = max(1.0, _RING_PERIODS / optics.cycles_per_lenslet)
-    fill = optics.pupil_fill * aberrations.pupil_size * aberrations.sensor_distance
+    fill = aberrations.pupil_fill(optics)
     return math.ceil(cone + rings + 0.5 + max(0.0, fill - 1) / 2)
 
 

@@ -1,11 +1,11 @@
 """Finding the z range that holds a specimen, from frames of it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 
+from lfcore.calibration.derived_scopes import with_planes
 from lfcore.calibration.scope import Scope
 from lfcore.common.devices import choose_device
 from lfcore.common.errors import InputError
@@ -49,9 +49,9 @@ def specimen_depths(
         raise InputError("a z range can only be found from one frame or more")
     height, width = check_frame(frames[0]).shape
     # The correction of frames needs a PSF, and that of a single plane is the quickest.
-    flat = replace(scope.optics, z_min_um=0, z_max_um=0)
+    in_focus = scope if scope.psf else with_planes(scope, (0, 0))
     device = choose_device(device)
-    geometry = geometry_of(scope if scope.psf else replace(scope, optics=flat), 2, device)
+    geometry = geometry_of(in_focus, 2, device)
     if (other := geometry.other_depths) is None:
         return None
     faces = _slab_faces(min(_DEEPEST, other.farthest_um * other.parallax_per_um))

@@ -11,6 +11,7 @@ from torch.nn.functional import avg_pool2d
 
 from lfcore.geometry.base import Measurement
 from lfcore.io.images import Frame
+from lfcore.operators.lenslet.cells import RESAMPLING_REACH_PX
 
 # A crop has up to this many lenslets along each side. All crops together have up to the second
 # number of lenslets, and are no more than the third number.
@@ -19,8 +20,6 @@ _SIDE, _MOST_LENSLETS, _MOST_CROPS = 22, 1500, 6
 _LEAST_DETAIL_SHARE = 0.05
 # A crop shows a specimen if its detail is this many standard errors above that of noise.
 _STANDARD_ERRORS = 3.5
-# Resampling shares noise between pixels that lie closer than this.
-_NOISE_REACH_PX = 2
 # Noise beyond this many times the lit pixels' median is taken to come from a hot pixel.
 _HOT_MEDIANS = 8
 
@@ -98,7 +97,7 @@ def _detail(measurement: Measurement, kept: Tensor) -> Tensor:
     values, weight = (one.new_zeros(*one.shape[1:3], *kept.shape) for one in measurement)
     values[..., kept], weight[..., kept] = measurement.values[0], measurement.weight[0]
     light = (values * weight).clamp(min=0).mean((2, 3))
-    total, lag = torch.zeros_like(light), _NOISE_REACH_PX
+    total, lag = torch.zeros_like(light), RESAMPLING_REACH_PX
     for axis in (0, 1):
         count = values.shape[axis] - 1
         slope = (

@@ -32,7 +32,7 @@ _MOST_FRAMES, _MOST_LENSLETS, _MOST_PIXELS = 7, 72, 21
 
 @dataclass(frozen=True)
 class Excerpt:
-    """A few `frames` of a series, cut to their brightest part and binned, and their `scope`.
+    """A few `frames` of a series, cut to their most varied part and binned, and their `scope`.
 
     `indices` has each frame's place in the series. `pupil` is the (N, N) image of the pupil at the
     sensor's own resolution: the white frame's mean lenslet, or else that of the frames.
@@ -50,7 +50,7 @@ class Excerpt:
         height, width = frames[0].shape
         scope.layout((height, width))
         white = WhiteCells.of(scope)
-        window = _brightest_window(frames, scope.pixels)
+        window = _most_varied_window(frames, scope.pixels)
         scope = with_region(scope, SensorRegion(0, 0, width, height), window)
         box = np.s_[window.y : window.y + window.height, window.x : window.x + window.width]
         frames = [frame[box] for frame in frames]
@@ -89,17 +89,17 @@ def _read(given: Sequence[FrameSource] | FrameSource) -> tuple[list[Frame], list
     return frames, indices.tolist()
 
 
-def _brightest_window(frames: Sequence[Frame], pixels: int) -> SensorRegion:
+def _most_varied_window(frames: Sequence[Frame], pixels: int) -> SensorRegion:
     """Return the region of up to `_MOST_LENSLETS` each way in which the light varies most."""
     contrast = np.abs(ndimage.gaussian_laplace(sum_blocks(_summed(frames), pixels), 1.5))
-    rows, columns = (min(count, _MOST_LENSLETS) for count in contrast.shape)
     # A smooth weight puts a small specimen in the middle of the window, and not at its edge.
     scores = ndimage.gaussian_filter(contrast, _MOST_LENSLETS / 4, mode="constant")
-    middle = np.unravel_index(scores.argmax(), scores.shape)
-    (top, height), (left, width) = (
-        (int(np.clip(at * pixels - side // 2, 0, size - side)), side)
-        for at, count, size in zip(middle, (rows, columns), frames[0].shape, strict=True)
-        for side in [size if count < _MOST_LENSLETS else count * pixels]
+    middle = np.multiply(np.unravel_index(scores.argmax(), scores.shape), pixels)
+    shape = np.array(frames[0].shape)
+    sides = np.minimum(shape, _MOST_LENSLETS * pixels)
+    (top, left), (height, width) = (
+        (middle - sides // 2).clip(0, shape - sides).tolist(),
+        sides.tolist(),
     )
     return SensorRegion(left, top, width, height)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from lfcore.calibration.derived_scopes import with_planes
 from lfcore.calibration.white_fit import MOST_MISFIT, fit_cell
 from lfcore.geometry.base import Health, Measurement
 from lfcore.geometry.lenslet.geometry import LensletGeometry
@@ -41,8 +42,7 @@ class Observations:
         self.scope = scope
 
         # The correction needs only the image of the pupil, which one plane gives.
-        in_focus = replace(scope, optics=replace(scope.optics, z_min_um=0, z_max_um=0))
-        geometry = LensletGeometry(in_focus, VOXELS, device)
+        geometry = LensletGeometry(with_planes(scope, (0, 0)), VOXELS, device)
         height, width = excerpt.frames[0].shape
         self._preprocess, lit = geometry.preprocessor((height, width)), geometry.kernel.lit
         places = torch.arange(len(lit))

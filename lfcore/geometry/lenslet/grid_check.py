@@ -178,7 +178,7 @@ class GridCheck:
 def _own_disc(pupil: Tensor, kernel: Kernel) -> Tensor:
     """Return the (y, x, width) in pixels of the disc that best fits a scope's (N²,) `pupil`."""
     n, fitted, reach = kernel.pixels, kernel.aberrations, _SETTINGS.width_range
-    nominal_px = kernel.optics.pupil_fill * n * fitted.pupil_size * fitted.sensor_distance
+    nominal_px = fitted.pupil_fill(kernel.optics) * n
     centre = torch.tensor([fitted.pupil_y, fitted.pupil_x]) * nominal_px / 2
     widths = nominal_px * torch.linspace(-reach, reach, _SETTINGS.width_candidates).exp()
     discs = _discs(centre[None], widths)

@@ -44,7 +44,7 @@ class LensletOtherDepths:
     def epipolar_views(self) -> EpipolarViews:
         """Merge the pixels along the middle of each lenslet into a row and a column of views."""
         own, aberrations = self.own, self.own.aberrations.symmetric_part()
-        fill = own.optics.pupil_fill * aberrations.pupil_size * aberrations.sensor_distance
+        fill = aberrations.pupil_fill(own.optics)
         # The two or three pixels at the centre are always taken, however small the pupil is.
         off_centre = ((torch.arange(own.pixels) - (own.pixels - 1) / 2).abs() - 1e-3).clamp(min=0)
         radius = min(fill, 1) * own.pixels / 2

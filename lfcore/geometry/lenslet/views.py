@@ -24,7 +24,7 @@ class SubApertureViews:
         self.scope, self.layout = scope, scope.layout(frame_shape)
         # The diameter of the typed pupil's image, and the reach within the real one, in lenslets.
         self._typed_fill = scope.optics.pupil_fill * scope.aberrations.sensor_distance
-        self._reach = _REACH * min(self._typed_fill * scope.aberrations.pupil_size, 1)
+        self._reach = _REACH * min(scope.aberrations.pupil_fill(scope.optics), 1)
 
     def view(self, frame: Frame, across: float, down: float) -> NDArray[np.float32]:
         """Return the (rows, columns) view through one place of the pupil, a pixel per lenslet.

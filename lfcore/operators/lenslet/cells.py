@@ -18,7 +18,7 @@ from .kernel import Kernel
 # A view's gain lies within these bounds, and takes half its effect with this many lenslets lit.
 _GAIN_BOUNDS, _HALF_TRUSTED_LENSLETS = (0.2, 5), 20
 # Resampling a frame shares noise between pixels that lie closer than this.
-_RESAMPLING_REACH_PX = 2
+RESAMPLING_REACH_PX = 2
 _FREQUENCIES_AT_ONCE = 32
 
 _FIRST, _LAST = slice(1), slice(-1, None)
@@ -68,7 +68,7 @@ class LensletOperator(ABC):
             parallax_per_um=kernel.parallax_per_um,
             cutoff_cycles=self.optics.cycles_per_lenslet * kernel.aberrations.pupil_size,
             blur_voxels=kernel.native_blur_voxels,
-            correlation_lags=(_RESAMPLING_REACH_PX, kernel.pixels),
+            correlation_lags=(RESAMPLING_REACH_PX, kernel.pixels),
         )
 
     @property
