@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 import os
 
+from lfcore.calibration.scope import LensletScope
 from plenoscope import tune_process
 
 # Each worker of a parallel run takes its share of the cores.
@@ -15,7 +16,7 @@ import pytest
 import tifffile
 
 from lfcore.live.session import LiveSession
-from plenoscope import Scope, simulate
+from plenoscope import simulate
 from tests.support.microscopes import DATA, SMALL, SMALL_PIXELS
 from tests.support.training import change_training
 
@@ -61,7 +62,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def scope():
-    return Scope.rectified(SMALL, SMALL_PIXELS)
+    return LensletScope.rectified(SMALL, SMALL_PIXELS)
 
 
 @pytest.fixture(scope="session")

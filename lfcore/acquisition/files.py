@@ -168,7 +168,7 @@ class FileSource(PlaybackSource):
         """Use this scope for all frames, or raise InputError if it does not fit their size."""
         if self._frames is not None:
             with prefix_errors(self.name):
-                scope.layout(self._frames.shape)
+                scope.view_shape(self._frames.shape)
         self.scope = self._chosen_scope = scope
 
     def poll(self) -> CapturedFrame | None:

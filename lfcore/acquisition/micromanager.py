@@ -311,7 +311,7 @@ class MicroManagerSource(FrameSource):
         if self._chosen_scope is None or self._chosen_scope.region is None:
             return None
         scope = with_region(self._chosen_scope, self._chosen_scope.region, region)
-        scope.layout(region.frame_shape)
+        scope.view_shape(region.frame_shape)
         level = scope.optics.saturation_level or self._full_scale
         return replace(scope, optics=replace(scope.optics, saturation_level=level))
 

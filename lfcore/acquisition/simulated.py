@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
 from lfcore.calibration.optics_file import read_optics
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope, Scope
 from lfcore.common.choices import VOXELS_PER_LENSLET
 from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.simulation.camera import SimulatedCamera
+from lfcore.simulation.camera import LensletCamera
 from lfcore.simulation.noise import add_camera_noise
 from lfcore.simulation.specimens import canvas_for, draw_specimen
 
@@ -42,10 +42,12 @@ class SimulatedSource(FrameSource):
     def __init__(self, settings: SimulationSettings) -> None:
         self._optics = read_optics(str(files("plenoscope_resources") / "demo-optics.yaml"))
         pixels = round(self._optics.pitch_px)
-        scope = replace(Scope.rectified(self._optics, pixels), name="the simulation's own scope")
+        scope = replace(
+            LensletScope.rectified(self._optics, pixels), name="the simulation's own scope"
+        )
         super().__init__("", scope)
         self._shape = _LENSLETS[0] * pixels, _LENSLETS[1] * pixels
-        self._camera = SimulatedCamera(scope, self._shape, VOXELS_PER_LENSLET)
+        self._camera = LensletCamera(scope, self._shape, VOXELS_PER_LENSLET)
         self._pacer, self._rng = Pacer(), np.random.default_rng(settings.seed)
         self._number, self._moved_s = 0, 0.0
         self._opened_s = self._last_frame_s = time.monotonic()
@@ -66,7 +68,7 @@ class SimulatedSource(FrameSource):
 
     def use_scope(self, scope: Scope) -> None:
         """Give the frames this scope. The simulated optics stay as they are."""
-        scope.layout(self._shape)
+        scope.view_shape(self._shape)
         super().use_scope(scope)
 
     def start(self) -> None:
@@ -105,7 +107,7 @@ class SimulatedSource(FrameSource):
         kind, rng = self._settings.specimen, np.random.default_rng(self._settings.seed)
         self.name, self._moved_s = f"simulated {kind}", 0.0
         if kind == EVEN_FIELD:
-            own = Scope.rectified(self._optics, self._camera.layout.pixels)
+            own = LensletScope.rectified(self._optics, self._camera.layout.pixels)
             self._light = Kernel.of(own, VOXELS_PER_LENSLET).white.repeat(_LENSLETS)
         else:
             canvas = canvas_for(self._optics, _LENSLETS, VOXELS_PER_LENSLET, rng)

@@ -118,7 +118,7 @@ class Job:
         readable = [one for one in series.inputs if not one.problem]
         self.scope = _chosen_scope(readable, given)
         with prefix_errors(readable[0]):
-            self.scope.layout(series.shape)
+            self.scope.view_shape(series.shape)
         whole = SensorRegion(0, 0, *series.shape[::-1])
         self._region = _chosen_region(whole, options.get("region"))
         self.frame_shape = self._region.frame_shape
@@ -131,7 +131,7 @@ class Job:
 
         voxels = options.get("voxels_per_lenslet", choices.VOXELS_PER_LENSLET)
         check_count("voxels per lenslet", voxels, 1, choices.MAX_VOXELS_PER_LENSLET)
-        rows, columns = cropped.layout(self.frame_shape).lenslets
+        rows, columns = cropped.view_shape(self.frame_shape)
         self._plane_shape = rows * voxels, columns * voxels
         z = options.get("z")
         if isinstance(z, str) and z != "auto":
@@ -323,6 +323,10 @@ def _chosen_channels(
                 f"the frames have {len(found)} channels, and do not tell their wavelengths; give "
                 "them with --wavelengths (wavelengths_nm=), or choose one with --channels"
             )
-        chosen_nm = [nm or scope.optics.wavelength_nm for nm in chosen_nm]
-    channels = [Channel(found[i].name, float(nm)) for i, nm in zip(indices, chosen_nm, strict=True)]
+        chosen_nm = [nm or scope.optics.wavelength_nm or 0 for nm in chosen_nm]
+    # A scope with a measured PSF need not know its wavelength.
+    channels = [
+        Channel(found[i].name, float(nm) if nm or given_nm else None)
+        for i, nm in zip(indices, chosen_nm, strict=True)
+    ]
     return indices, channels

@@ -27,7 +27,7 @@ from .other_tools import (
     parse_napari_metadata,
     read_lfc,
 )
-from .scope import Scope
+from .scope import LensletScope
 from .sensor import MOST_SATURATED_IN_WHITE, saturated_pixels
 
 FrameLike = Frame | str | Path
@@ -48,7 +48,7 @@ def calibrate(
     rectified: int | None = None,
     imported: str | Path | None = None,
     psf: str | Path | None = None,
-) -> Scope:
+) -> LensletScope:
     """Calibrate a microscope, and return its scope. The grid comes from exactly one of:
 
     - `white`, a frame of an evenly bright field;
@@ -74,7 +74,7 @@ def calibrate(
     elif sample is not None:
         scope = _fit_scope(optics, sample, dark, white=False)
     elif rectified is not None:
-        scope = _scope_with_grid(optics, Scope.rectified(optics, rectified).grid, dark)
+        scope = _scope_with_grid(optics, LensletScope.rectified(optics, rectified).grid, dark)
     else:
         with prefix_errors(imported):
             scope = _import_scope(optics, Path(imported or ""), dark)
@@ -83,7 +83,7 @@ def calibrate(
     return scope if scope.white is None else _fit_pupil(scope)
 
 
-def with_psf(scope: Scope, path: Path) -> Scope:
+def with_psf(scope: LensletScope, path: Path) -> LensletScope:
     """Return the scope with the PSF and the depths of a Prevedel or VCD-Net .mat file."""
     from .psf_file import read_psf  # Its readers take a quarter of a second to load.
 
@@ -91,7 +91,7 @@ def with_psf(scope: Scope, path: Path) -> Scope:
     return replace(scope, optics=optics, psf=given, aberrations=IDEAL)
 
 
-def _fit_pupil(scope: Scope) -> Scope:
+def _fit_pupil(scope: LensletScope) -> LensletScope:
     """Return the scope with its white frame's pupil, and warn if the optics cannot give that."""
     from .white_fit import with_fitted_pupil  # It loads torch, which takes seconds.
 
@@ -105,7 +105,9 @@ def _fit_pupil(scope: Scope) -> Scope:
     return scope
 
 
-def _fit_scope(optics: Optics, source: FrameLike, dark: FrameLike | None, *, white: bool) -> Scope:
+def _fit_scope(
+    optics: Optics, source: FrameLike, dark: FrameLike | None, *, white: bool
+) -> LensletScope:
     """Fit the grid to a frame. A `white` frame is also kept, as the flat field."""
     image = _load_frame(source)
     if white and (share := _saturated_share(image, optics)) > MOST_SATURATED_IN_WHITE:
@@ -122,7 +124,14 @@ def _fit_scope(optics: Optics, source: FrameLike, dark: FrameLike | None, *, whi
         image = image - np.float32(optics.dark_level)
     with prefix_errors(_source_name(source)):
         fit = fit_grid(image, optics.pitch_px, white=white)
-    return Scope(optics, fit.grid, image.shape, dark_frame, image if white else None, fit.error_px)
+    return LensletScope(
+        optics,
+        fit.grid,
+        frame_shape=image.shape,
+        dark=dark_frame,
+        white=image if white else None,
+        grid_error_px=fit.error_px,
+    )
 
 
 def _saturated_share(mean: NDArray[np.float32], optics: Optics) -> float:
@@ -136,13 +145,14 @@ def _saturated_share(mean: NDArray[np.float32], optics: Optics) -> float:
     return float(saturated_pixels(whole, optics.saturation_level).mean())
 
 
-def _scope_with_grid(optics: Optics, grid: LensletGrid, dark: FrameLike | None) -> Scope:
+def _scope_with_grid(optics: Optics, grid: LensletGrid, dark: FrameLike | None) -> LensletScope:
     """Return a scope for a known grid. A dark frame fixes the size of its frames."""
     dark_frame = _load_dark(dark, None)
-    return Scope(optics, grid, None if dark_frame is None else dark_frame.shape, dark_frame)
+    shape = None if dark_frame is None else dark_frame.shape
+    return LensletScope(optics, grid, frame_shape=shape, dark=dark_frame)
 
 
-def _import_scope(optics: Optics, path: Path, dark: FrameLike | None) -> Scope:
+def _import_scope(optics: Optics, path: Path, dark: FrameLike | None) -> LensletScope:
     """Return a scope from another tool's calibration file, whose pitch must fit the optics."""
     if lfc := read_lfc(path):
         scope = _scope_from_lfc(optics, lfc, dark)
@@ -170,7 +180,7 @@ def _import_scope(optics: Optics, path: Path, dark: FrameLike | None) -> Scope:
     return scope
 
 
-def _scope_from_lfc(optics: Optics, lfc: NapariCalibration, dark: FrameLike | None) -> Scope:
+def _scope_from_lfc(optics: Optics, lfc: NapariCalibration, dark: FrameLike | None) -> LensletScope:
     """Return a scope from a .lfc file, with its rectified white frame warped onto the sensor."""
     grid = lfc.grid()
     scope = _scope_with_grid(optics, grid, lfc.dark if dark is None else dark)
@@ -179,7 +189,7 @@ def _scope_from_lfc(optics: Optics, lfc: NapariCalibration, dark: FrameLike | No
     y, x = np.indices(scope.frame_shape, sparse=True)
     at = (np.moveaxis(grid.to_lenslets(x, y), -1, 0)[::-1] + 0.5) * lfc.pixels - 0.5
     white = ndimage.map_coordinates(lfc.white, at, order=1)
-    return Scope(optics, grid, scope.frame_shape, scope.dark, white)
+    return replace(scope, white=white)
 
 
 def _load_frame(source: FrameLike) -> NDArray[np.float32]:

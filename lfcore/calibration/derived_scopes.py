@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +12,14 @@ from numpy.typing import NDArray
 from lfcore.common.errors import InputError, check_range
 from lfcore.io.images import size_text
 from lfcore.lenslets.grid import LensletGrid
-from lfcore.optics.given_psf import GivenPsf
 from lfcore.optics.parameters import MAX_PLANES
 
-from .scope import Scope
+from .scope import LensletScope, Scope
 from .sensor import SensorRegion, sum_blocks
 
 # The z of the first and of the last plane, and the step between planes, in µm.
 Planes = tuple[float, float, float]
+_Scope = TypeVar("_Scope", bound=Scope)
 
 # The limits that `Optics` sets to a depth and to a step.
 _MAX_DEPTH_UM, _STEP_RANGE_UM = 10_000, (0.01, 1000)
@@ -40,7 +41,7 @@ def describe_planes(planes: Sequence[float]) -> str:
     return "z from {:g} to {:g} µm in steps of {:g}".format(*planes)
 
 
-def with_planes(scope: Scope, z: Sequence[float] | None) -> Scope:
+def with_planes(scope: _Scope, z: Sequence[float] | None) -> _Scope:
     """Return the scope for `z`, which is (min, max) or (min, max, step) in µm, or None for its own.
 
     The planes start at min exactly, and go by the step, or else by the scope's, as far as max. A
@@ -81,7 +82,7 @@ def planes_covering(scope: Scope, range_um: tuple[float, float]) -> Planes:
     return round(start + first * step, 9), round(start + last * step, 9), stride * step
 
 
-def with_depths(scope: Scope, range_um: tuple[float, float] | None, stride: int = 1) -> Scope:
+def with_depths(scope: _Scope, range_um: tuple[float, float] | None, stride: int = 1) -> _Scope:
     """Return the scope with every `stride`-th plane in the (lowest, highest) z of `range_um`.
 
     The planes stay in step with the scope's own, whose range applies if none is given. A computed
@@ -102,12 +103,13 @@ def with_depths(scope: Scope, range_um: tuple[float, float] | None, stride: int 
     return _with_own_planes(scope, range(first, last + 1, stride))
 
 
-def with_wavelength(scope: Scope, wavelength_nm: float | None) -> Scope:
+def with_wavelength(scope: _Scope, wavelength_nm: float | None) -> _Scope:
     """Return the scope for another channel's emission wavelength, or unchanged for None.
 
-    A PSF from a file holds for one wavelength only, so a scope that has one is refused.
+    A PSF from a file holds for one wavelength only, so a scope that has one is refused. If its
+    optics give no wavelength, it is taken to have been measured at this one.
     """
-    if wavelength_nm is None or wavelength_nm == scope.optics.wavelength_nm:
+    if wavelength_nm is None or scope.optics.wavelength_nm in (None, wavelength_nm):
         return scope
     if scope.psf is not None:
         raise InputError(
@@ -117,7 +119,7 @@ def with_wavelength(scope: Scope, wavelength_nm: float | None) -> Scope:
     return replace(scope, optics=replace(scope.optics, wavelength_nm=wavelength_nm))
 
 
-def with_grid_on_pixels(scope: Scope) -> Scope:
+def with_grid_on_pixels(scope: LensletScope) -> LensletScope:
     """Return the same microscope with its grid on the sensor's pixels, if its pitch allows that.
 
     Frames that were rectified have a whole number of pixels to a lenslet, but a grid that is fitted
@@ -169,7 +171,7 @@ def locate_on_sensor(scope: Scope, current: SensorRegion, sensor_shape: tuple[in
     )
 
 
-def with_region(scope: Scope, old: SensorRegion, new: SensorRegion) -> Scope:
+def with_region(scope: _Scope, old: SensorRegion, new: SensorRegion) -> _Scope:
     """Return the scope for frames of the `new` region, given one for frames of the `old`.
 
     If the binning changes, the result has no dark frame, because cameras differ in whether they
@@ -184,9 +186,7 @@ def with_region(scope: Scope, old: SensorRegion, new: SensorRegion) -> Scope:
             "region inside it, or calibrate on the whole sensor"
         )
     scale = old.binning / new.binning
-    coefficients = scope.grid.coefficients * scale
-    coefficients[0, 0] += np.subtract((old.x, old.y), (new.x, new.y)) / new.binning
-    coefficients[0, 0] += (scale - 1) / 2
+    offset_px = np.subtract((old.x, old.y), (new.x, new.y)) / new.binning + (scale - 1) / 2
     same_binning = old.binning == new.binning
     optics = replace(
         scope.optics,
@@ -194,19 +194,17 @@ def with_region(scope: Scope, old: SensorRegion, new: SensorRegion) -> Scope:
         dark_level=scope.optics.dark_level if same_binning else None,
     )
     return replace(
-        scope,
+        scope.moved(scale, offset_px),
         optics=optics,
-        grid=LensletGrid(coefficients),
         frame_shape=new.frame_shape,
         dark=_crop_and_bin(scope.dark, old, new) if same_binning else None,
         # Linear interpolation would blur the pupils.
         white=_crop_and_bin(scope.white, old, new, order=3),
-        grid_error_px=scope.grid_error_px and scope.grid_error_px * scale,
         region=new,
     )
 
 
-def with_binning(scope: Scope, frame_shape: tuple[int, int], bins: int) -> Scope:
+def with_binning(scope: _Scope, frame_shape: tuple[int, int], bins: int) -> _Scope:
     """Return the scope for (height, width) frames once `bin_frame` has binned them by `bins`."""
     if bins == 1:
         return scope
@@ -236,14 +234,14 @@ def _checked_planes(z: Sequence[float], usual_step_um: float) -> Planes:
     return low, high, step
 
 
-def _with_own_planes(scope: Scope, kept: range) -> Scope:
+def _with_own_planes(scope: _Scope, kept: range) -> _Scope:
     """Return the scope with these planes, which are counted in its own steps from its first."""
     start, _, step = planes_of(scope)
     z_min, z_max = (round(start + index * step, 9) for index in (kept[0], kept[-1]))
     return replace(
         scope,
         optics=replace(scope.optics, z_min_um=z_min, z_max_um=z_max, z_step_um=kept.step * step),
-        psf=scope.psf and GivenPsf(scope.psf.pixels, [scope.psf.planes[i] for i in kept]),
+        psf=scope.psf and scope.psf.of_planes(kept),
     )
 
 

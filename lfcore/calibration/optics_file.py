@@ -1,16 +1,18 @@
 """Reading optics from our own YAML, or from the files of pyolaf, oLaF and napari-LF."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, fields, replace
+from dataclasses import MISSING, Field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from lfcore.common.errors import InputError, prefix_errors
+from lfcore.common.errors import InputError, check_choice, prefix_errors
 from lfcore.io.settings import check_keys, get_number, parse_settings, read_small_file
-from lfcore.optics.parameters import Optics
+from lfcore.optics.parameters import AnyOptics, FourierOptics, Optics
 
 from .other_tools import parse_napari_metadata, read_lfc
 
+# The values of the key `geometry`, of which the first is the default.
+_GEOMETRIES: dict[str, type[AnyOptics]] = {"lenslet": Optics, "fourier": FourierOptics}
 # These keys of our own may be added to an oLaF file.
 _DEPTH_KEYS = "z_min_um", "z_max_um", "z_step_um"
 _EXTRA_KEYS = "lenslet_fill_factor", "dark_level", "saturation_level"
@@ -21,7 +23,7 @@ _OLAF_OPTIONAL = "ftl", "tube2mla", "mla2sensor", "gridtype", "focus", "plenopti
 _OLAF_PLANES_PER_SIDE, _OLAF_STEP_LENSLETS = 12, 0.5
 
 
-def read_optics(path: str | Path) -> Optics:
+def read_optics(path: str | Path) -> AnyOptics:
     """Read the optics from our YAML, oLaF's or pyolaf's, or napari-LF's .lfc or metadata.txt."""
     with prefix_errors(path):
         if lfc := read_lfc(Path(path)):
@@ -29,23 +31,38 @@ def read_optics(path: str | Path) -> Optics:
         content = read_small_file(Path(path))
         if (napari := parse_napari_metadata(content)) is not None:
             return _from_napari(napari)
-        settings = parse_settings(content, lists=("fm", "comment"))
+        settings = parse_settings(content, lists=("fm", "comment", "lenslet_angles_deg"))
         settings.pop("comment", None)
         if {"lenspitch", "pixelpitch"} & set(settings):
             return _from_olaf(settings)
         return optics_from_settings(settings)
 
 
-def optics_from_settings(settings: Mapping[str, Any]) -> Optics:
+def optics_from_settings(settings: Mapping[str, Any]) -> AnyOptics:
     """Return the optics for the keys of an optics file, whose values are numbers or text."""
-    known = {field.name: field for field in fields(Optics)}
-    check_keys(settings, [key for key, field in known.items() if field.default is MISSING], known)
-    values: dict[str, Any] = {
-        key: str(value).lower() if known[key].type is str else get_number(settings, key)
+    settings = dict(settings)
+    geometry = str(settings.pop("geometry", "lenslet")).lower()
+    check_choice("geometry", geometry, _GEOMETRIES)
+    known = {field.name: field for field in fields(_GEOMETRIES[geometry])}
+    required = [key for key, field in known.items() if field.default is MISSING]
+    check_keys(settings, required, [*dict.fromkeys([*known, "geometry"])])
+    values = {
+        key: _typed_value(known[key], value)
         for key, value in settings.items()
         if value is not None or known[key].default is not None
     }
-    return Optics(**values)
+    return _GEOMETRIES[geometry](**values)
+
+
+def _typed_value(field: Field[Any], value: object) -> Any:
+    """Return a value that was typed or stored as the text, number or numbers of its field."""
+    if field.type is str:
+        return str(value).lower()
+    if field.type == tuple[float, ...] | None:
+        listed = value if isinstance(value, list | tuple) else str(value).split("\n")
+        return tuple(get_number({field.name: one}, field.name) for one in listed)
+    number = get_number({field.name: value}, field.name)
+    return int(number) if field.type == int | None and number.is_integer() else number
 
 
 def _from_napari(settings: Mapping[str, Any]) -> Optics:

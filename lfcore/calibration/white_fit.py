@@ -19,7 +19,7 @@ from lfcore.optics.aberrations import BOUNDS, IDEAL, WIDTH_AND_EDGE, Aberrations
 from lfcore.optics.parameters import Optics
 from lfcore.optics.psf import view_rays
 
-from .scope import Scope
+from .scope import LensletScope
 from .sensor import MOST_SATURATED_IN_WHITE, clipping_level
 
 # About this many pixels are sampled each way, so that a frame of any size takes the same time.
@@ -83,7 +83,7 @@ class WhiteCells:
     resampling_blur_px: float
 
     @classmethod
-    def of(cls, scope: Scope) -> Self | None:
+    def of(cls, scope: LensletScope) -> Self | None:
         """Sample the scope's white frame. Return None if it has none, or one without light."""
         if scope.white is None or scope.frame_shape is None:
             return None
@@ -120,7 +120,7 @@ class WhiteCells:
         return robust_mean(self.cells[self.clear])
 
 
-def with_fitted_pupil(scope: Scope) -> Scope:
+def with_fitted_pupil(scope: LensletScope) -> LensletScope:
     """Return the scope with the pupil that its white frame shows.
 
     Only values with rotational symmetry are fitted, and its other aberrations stay. The scope is

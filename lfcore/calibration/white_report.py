@@ -9,7 +9,7 @@ from lfcore.optics.aberrations import is_as_typed, is_usual
 from lfcore.optics.parameters import Optics
 
 from .pupil_shapes import PupilShape, RegionShape, shapes_by_region
-from .scope import Scope, as_scope
+from .scope import LensletScope, as_scope
 from .slips import PITCH_AS_TYPED, Candidate, candidates
 from .white_fit import LEAST_PIXELS, MOST_MISFIT, CellFit, WhiteCells, fit_cell
 
@@ -145,7 +145,7 @@ class WhiteReport:
         ]
 
 
-def white_report(scope: Scope | str | Path) -> WhiteReport | None:
+def white_report(scope: LensletScope | str | Path) -> WhiteReport | None:
     """Measure a scope's white frame against its typed optics, or return None if it has none."""
     scope = as_scope(scope)
     if scope.white is None:

@@ -162,7 +162,7 @@ class Geometry(Protocol):
     ) -> ForwardModel:
         """Build the forward model A for views of (rows, columns): a whole frame's, or a patch's.
 
-        `voxels` across a view pixel replaces the geometry's own number. A `smoothed` model blurs
-        each plane by its `Sampling.blur_voxels` before it projects: it is AB, for that blur B. The
-        model keeps within `memory_bytes` as far as it can.
+        `voxels` across a view pixel replaces the geometry's own number, where the measurements do
+        not fix that. A `smoothed` model blurs each plane by its `Sampling.blur_voxels` before it
+        projects: it is AB, for that blur B. The model keeps within `memory_bytes` as far as it can.
         """

@@ -2,9 +2,10 @@
 
 import torch
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import FourierScope, LensletScope, Scope
 
 from .base import Geometry
+from .fourier.geometry import FourierGeometry
 from .lenslet.geometry import LensletGeometry
 
 
@@ -15,4 +16,7 @@ def geometry_of(
 
     The PSF is not computed until the geometry needs it, and with `progress` it then shows a bar.
     """
+    if isinstance(scope, FourierScope):
+        return FourierGeometry(scope, voxels, device)
+    assert isinstance(scope, LensletScope)
     return LensletGeometry(scope, voxels, device, progress=progress)

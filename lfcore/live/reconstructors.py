@@ -175,7 +175,7 @@ class PreviewReconstructor:
                 model=self._model,
                 refuse_wrong_grid=False,
             )
-        layout, pitch_um = scope.layout(shape), scope.optics.sample_pitch_um
+        layout, pitch_um = scope.layout(shape), scope.optics.view_pixel_um
         self._corner_um = layout.first[0] * pitch_um, layout.first[1] * pitch_um
         self._lenslet_rows = layout.lenslets[0]
         self._series = object()

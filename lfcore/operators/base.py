@@ -14,6 +14,8 @@ MEMORY_BYTES = 3 * 2**29
 MAX_MEMORY_BYTES = 24 * 2**30
 # The axes of one measurement or volume within a batch.
 ITEM_AXES = 1, 2, 3
+# A view's gain lies within these bounds, and takes half its effect with this many view pixels lit.
+VIEW_GAIN_BOUNDS, HALF_TRUSTED_VIEW_PIXELS = (0.2, 5), 20
 
 _Function = Callable[[Tensor], Tensor]
 
@@ -46,6 +48,9 @@ class Sampling:
     # One or more distances, in pixels of `ForwardModel.to_image`, over which light is correlated
     # but noise is not.
     correlation_lags: tuple[int, ...]
+    # Whether the views sample the specimen more coarsely than the optics resolve it. Near the
+    # native plane, where they all sample the same places, finer detail is then lost.
+    aliased: bool = True
 
     @property
     def volume_shape(self) -> tuple[int, int, int]:
@@ -174,6 +179,23 @@ def item_sums(batch: Tensor) -> Tensor:
 def per_item(values: Tensor) -> Tensor:
     """Return (batch,) values as (batch, 1, 1, 1), to scale measurements or volumes with."""
     return values.view(-1, 1, 1, 1)
+
+
+@torch.no_grad()
+def fit_view_gains(
+    weighted: Tensor, expected: Tensor, axes: tuple[int, int], samples: int = 1
+) -> Tensor:
+    """Return each view's measured light over its `expected` light, which is overwritten.
+
+    Both are weighted measurements, in which a view spans these `axes` with so many `samples` to a
+    view pixel. Where only a few view pixels are lit, the difference may be the specimen's own, and
+    the gains stay near 1.
+    """
+    seen, model = (one.sum(axes, keepdim=True).clamp(min=0) for one in (weighted, expected))
+    lit = model.square() / (samples * expected.square_().sum(axes, keepdim=True)).clamp(min=1e-20)
+    model = model * item_sums(seen) / item_sums(model).clamp(min=1e-20)
+    trust = lit / (lit + HALF_TRUSTED_VIEW_PIXELS)
+    return ((seen + 1e-6) / (model + 1e-6)).clamp(*VIEW_GAIN_BOUNDS) ** trust
 
 
 def check_operator_size(nbytes: int) -> None:

@@ -1,7 +1,9 @@
 """A PSF that the user gives, in place of the computed one."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +42,10 @@ class GivenPsf:
     def symmetric(self) -> bool:
         """Whether the PSF is its own mirror image in y and in x, and only a quarter is stored."""
         return all(plane.shape[:1] != (self.pixels,) for plane in self.planes)
+
+    def of_planes(self, kept: Iterable[int]) -> Self:
+        """Return the PSF of the planes with these indices."""
+        return replace(self, planes=[self.planes[i] for i in kept])
 
     @cached_property
     def checksum(self) -> str:

@@ -1,11 +1,19 @@
 """The optical parameters of a light-field microscope, checked for sense."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lfcore.common.errors import InputError, check_range
+from lfcore.common.choices import VOXELS_PER_LENSLET
+from lfcore.common.errors import InputError, check_choice, check_count, check_range
 
 MAX_PLANES = 501
+# The fewest and the most views of a Fourier microscope.
+MIN_VIEWS, MAX_VIEWS = 2, 128
+# A Fourier microscope's view pixel is a square of this many camera pixels to a side. So by default
+# a voxel is as wide as a camera pixel.
+BLOCK_PX = VOXELS_PER_LENSLET
 # A pupil's image that is narrower or wider than this, in lenslets, points to a mistyped value.
 _MIN_PUPIL_FILL, _MAX_PUPIL_FILL = 0.1, 3
 
@@ -27,10 +35,68 @@ _RANGES = {
     "dark_level": (0, 2**32, "counts"),
     "saturation_level": (1, 2**32, "counts"),
 }
+# Lenslets in the pupil plane are far larger, and usually shrink the objective's image.
+_FOURIER_RANGES = _RANGES | {
+    "magnification": (0.05, 500, ""),
+    "lenslet_pitch_um": (50, 50_000, "micrometres"),
+    "lenslet_diameter_um": (50, 50_000, "micrometres"),
+    "lenslet_focal_length_um": (1000, 2_000_000, "micrometres"),
+    "field_diameter_um": (1, 100_000, "micrometres"),
+}
+# What a Fourier microscope's PSF is computed from, where none was measured.
+_COMPUTED_PSF_KEYS = (
+    "numerical_aperture",
+    "medium_index",
+    "wavelength_nm",
+    "lenslet_pitch_um",
+    "lenslet_focal_length_um",
+)
+
+
+class _SharedOptics(ABC):
+    """What the parameters of every kind of microscope have: planes, and the size of a voxel."""
+
+    z_min_um: float
+    z_max_um: float
+    z_step_um: float
+
+    @property
+    @abstractmethod
+    def view_pixel_um(self) -> float:
+        """The width of one pixel of a view, as seen in the sample."""
+
+    @property
+    def planes(self) -> int:
+        """The number of planes from `z_min_um` up to `z_max_um`."""
+        return math.floor((self.z_max_um - self.z_min_um) / self.z_step_um + 1e-6) + 1
+
+    @property
+    def depths_um(self) -> list[float]:
+        """The z of each plane, in ascending order."""
+        return [round(self.z_min_um + i * self.z_step_um, 9) for i in range(self.planes)]
+
+    def voxel_size_um(self, voxels: int) -> tuple[float, float, float]:
+        """Return the (z, y, x) size of a voxel, with this many of them across a view pixel."""
+        lateral = self.view_pixel_um / voxels
+        return self.z_step_um, lateral, lateral
+
+    def _check_ranges(self, ranges: Mapping[str, tuple[float, float, str]]) -> None:
+        for key, (low, high, unit) in ranges.items():
+            if (value := getattr(self, key, None)) is not None:
+                check_range(key, value, low, high, unit and f" {unit}; is it in another unit?")
+
+    def _check_planes(self) -> None:
+        if self.z_max_um < self.z_min_um:
+            raise InputError(f"z_max_um ({self.z_max_um:g}) is below z_min_um ({self.z_min_um:g})")
+        if self.planes > MAX_PLANES:
+            raise InputError(
+                f"z_min_um, z_max_um and z_step_um give {self.planes} planes; "
+                f"the limit is {MAX_PLANES}"
+            )
 
 
 @dataclass(frozen=True)
-class Optics:
+class Optics(_SharedOptics):
     """The parameters of a microscope with a square lenslet array in its image plane.
 
     The field names are the keys of an optics file, which docs/calibration.md explains. The `z_`
@@ -56,45 +122,23 @@ class Optics:
     saturation_level: float | None = None
 
     def __post_init__(self) -> None:
-        for key, (low, high, unit) in _RANGES.items():
-            if (value := getattr(self, key)) is not None:
-                check_range(key, value, low, high, unit and f" {unit}; is it in another unit?")
-        if self.numerical_aperture >= self.medium_index:
-            raise InputError(
-                f"numerical_aperture ({self.numerical_aperture:g}) must be below medium_index "
-                f"({self.medium_index:g}): 1 for air, 1.33 for water, 1.52 for oil"
-            )
+        self._check_ranges(_RANGES)
+        _check_aperture(self.numerical_aperture, self.medium_index)
         if self.lenslet_grid.startswith("hex"):
-            raise InputError("hexagonal lenslet grids are not supported, only square ones")
+            raise InputError(
+                "hexagonal lenslet grids are not supported in the image plane, only square ones; "
+                "for lenslets in the pupil plane, give geometry: fourier"
+            )
         if self.lenslet_grid != "square":
             raise InputError(f"lenslet_grid is {self.lenslet_grid!r}, but must be 'square'")
-        if self.lenslet_shape not in ("square", "round"):
-            raise InputError(
-                f"lenslet_shape is {self.lenslet_shape!r}, but must be 'square' or 'round'"
-            )
-        if self.z_max_um < self.z_min_um:
-            raise InputError(f"z_max_um ({self.z_max_um:g}) is below z_min_um ({self.z_min_um:g})")
-        if self.planes > MAX_PLANES:
-            raise InputError(
-                f"z_min_um, z_max_um and z_step_um give {self.planes} planes; "
-                f"the limit is {MAX_PLANES}"
-            )
+        _check_shape(self.lenslet_shape)
+        self._check_planes()
         if not _MIN_PUPIL_FILL <= self.pupil_fill <= _MAX_PUPIL_FILL:
             raise InputError(
                 f"the objective's pupil would span {self.pupil_fill:.2g} lenslets on the sensor, "
                 "and it must be near 1: check magnification, numerical_aperture, "
                 "lenslet_pitch_um, lenslet_focal_length_um and sensor_distance_um"
             )
-
-    @property
-    def planes(self) -> int:
-        """The number of planes from `z_min_um` up to `z_max_um`."""
-        return math.floor((self.z_max_um - self.z_min_um) / self.z_step_um + 1e-6) + 1
-
-    @property
-    def depths_um(self) -> list[float]:
-        """The z of each plane, in ascending order."""
-        return [round(self.z_min_um + i * self.z_step_um, 9) for i in range(self.planes)]
 
     @property
     def wavelength_um(self) -> float:
@@ -107,7 +151,7 @@ class Optics:
         return self.lenslet_pitch_um / self.pixel_size_um
 
     @property
-    def sample_pitch_um(self) -> float:
+    def view_pixel_um(self) -> float:
         """The width of one lenslet, as seen in the sample."""
         return self.lenslet_pitch_um / self.magnification
 
@@ -132,19 +176,88 @@ class Optics:
 
     def ray_lenslets_per_um(self, sine: float) -> float:
         """Return the distance in lenslets that a ray of this sine moves in a µm of defocus."""
-        return math.tan(math.asin(sine)) / self.sample_pitch_um
+        return math.tan(math.asin(sine)) / self.view_pixel_um
 
     @property
     def cycles_per_lenslet(self) -> float:
         """The objective's cutoff frequency, 2·NA/λ, in cycles per lenslet."""
-        return 2 * self.numerical_aperture * self.sample_pitch_um / self.wavelength_um
+        return 2 * self.numerical_aperture * self.view_pixel_um / self.wavelength_um
 
     @property
     def lens_cycles(self) -> float:
         """The number of a lenslet's own diffraction spots that fit across it: pitch²/(λ·f)."""
         return self.lenslet_pitch_um**2 / (self.wavelength_um * self.lenslet_focal_length_um)
 
-    def voxel_size_um(self, voxels_per_lenslet: int) -> tuple[float, float, float]:
-        """Return the (z, y, x) size of a voxel in the sample."""
-        lateral = self.sample_pitch_um / voxels_per_lenslet
-        return self.z_step_um, lateral, lateral
+
+@dataclass(frozen=True)
+class FourierOptics(_SharedOptics):
+    """The parameters of a microscope with its lenslets in the pupil plane, each giving one view.
+
+    The field names are the keys of an optics file, which docs/fourier.md explains. `magnification`
+    is from the sample to the sensor. A measured PSF needs only the fields without a default, and a
+    computed one those that `check_computable` asks for.
+    """
+
+    magnification: float
+    pixel_size_um: float
+    z_min_um: float
+    z_max_um: float
+    z_step_um: float
+    numerical_aperture: float | None = None
+    medium_index: float | None = None
+    wavelength_nm: float | None = None
+    lenslet_pitch_um: float | None = None
+    lenslet_focal_length_um: float | None = None
+    lenslet_diameter_um: float | None = None
+    lenslet_shape: str = "round"
+    field_diameter_um: float | None = None
+    cut_views: int | None = None
+    lenslet_angles_deg: tuple[float, ...] | None = None
+    dark_level: float | None = None
+    saturation_level: float | None = None
+    geometry: str = "fourier"
+
+    def __post_init__(self) -> None:
+        check_choice("geometry", self.geometry, ["fourier"])
+        self._check_ranges(_FOURIER_RANGES)
+        if self.numerical_aperture and self.medium_index:
+            _check_aperture(self.numerical_aperture, self.medium_index)
+        _check_shape(self.lenslet_shape)
+        self._check_planes()
+        if self.cut_views is not None:
+            check_count("cut_views", self.cut_views, MIN_VIEWS, MAX_VIEWS)
+        if self.lenslet_angles_deg and len(self.lenslet_angles_deg) != self.cut_views:
+            raise InputError("lenslet_angles_deg must have one angle for each of the cut_views")
+
+    @property
+    def sample_pixel_um(self) -> float:
+        """The width of one camera pixel, as seen in the sample."""
+        return self.pixel_size_um / self.magnification
+
+    @property
+    def view_pixel_um(self) -> float:
+        """The width of a block of `BLOCK_PX` camera pixels, as seen in the sample."""
+        return BLOCK_PX * self.sample_pixel_um
+
+    def check_computable(self) -> None:
+        """Raise `InputError` unless all the keys that a computed PSF needs are given."""
+        if missing := [key for key in _COMPUTED_PSF_KEYS if getattr(self, key) is None]:
+            raise InputError(
+                f"without a measured PSF, the optics must also give {', '.join(missing)}"
+            )
+
+
+AnyOptics = Optics | FourierOptics
+
+
+def _check_aperture(numerical_aperture: float, medium_index: float) -> None:
+    if numerical_aperture >= medium_index:
+        raise InputError(
+            f"numerical_aperture ({numerical_aperture:g}) must be below medium_index "
+            f"({medium_index:g}): 1 for air, 1.33 for water, 1.52 for oil"
+        )
+
+
+def _check_shape(lenslet_shape: str) -> None:
+    if lenslet_shape not in ("square", "round"):
+        raise InputError(f"lenslet_shape is {lenslet_shape!r}, but must be 'square' or 'round'")

@@ -104,7 +104,7 @@ class PsfGrid:
         reach = _propagation(optics, aberrations) * orders
         # The views near the axis are the last that defocus blurs away.
         spread = optics.wavelength_um * abs(z_um) * aberrations.depth_scale / optics.medium_index
-        blurred = reach * optics.sample_pitch_um**2 / max(spread, 1e-9)
+        blurred = reach * optics.view_pixel_um**2 / max(spread, 1e-9)
         resolved = max(detail.cycles_per_voxel * voxels, _LEAST_VOXEL_CYCLES)
         highest = min(cutoff, resolved, detail.defocus_cutoffs * blurred)
         spacing = min(cutoff / detail.pupil_samples, 1 / (detail.period_reaches * reach))

@@ -49,7 +49,7 @@ def wavefront_nm(aberrations: Aberrations, y: Tensor, x: Tensor, z_um: float = 0
     total = torch.zeros_like(place.real)
     for (n, m), rms_nm in terms.items():
         if isinstance(rms_nm, Tensor) or rms_nm:
-            total = total + rms_nm * _zernike(n, m, place)
+            total = total + rms_nm * zernike(n, m, place)
     return total
 
 
@@ -67,7 +67,7 @@ def _steepest_sine(optics: Optics) -> float:
     return (optics.numerical_aperture / optics.medium_index + 1) / 2
 
 
-def _zernike(n: int, m: int, place: Tensor) -> Tensor:
+def zernike(n: int, m: int, place: Tensor) -> Tensor:
     """Return a Zernike polynomial whose rms over the unit disc is 1, at the places x + iy."""
     half, squared = (n - abs(m)) // 2, place.real.square() + place.imag.square()
     radial = torch.zeros_like(squared)

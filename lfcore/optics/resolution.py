@@ -30,7 +30,7 @@ class Resolution:
     @classmethod
     def of(cls, optics: Optics) -> Self:
         """Estimate the resolution of these optics over their range of depths."""
-        pitch_um, wavelength_um = optics.sample_pitch_um, optics.wavelength_um
+        pitch_um, wavelength_um = optics.view_pixel_um, optics.wavelength_um
         aperture, index = optics.numerical_aperture, optics.medium_index
         best_um = max(_SPARROW * pitch_um, wavelength_um / (2 * aperture))
         farthest_um = max(abs(optics.z_min_um), abs(optics.z_max_um))

@@ -21,6 +21,7 @@ from torch import Tensor
 from lfcore.common.filters import gaussian_weights
 from lfcore.common.progress import check_cancelled
 from lfcore.geometry.base import EpipolarViews, Measurement
+from lfcore.operators.base import HALF_TRUSTED_VIEW_PIXELS, VIEW_GAIN_BOUNDS
 
 # Lines are cut into pieces of up to this many view pixels, of which the slowest share of cosine
 # waves is kept. The faster ones are aliased, and defocus blurs them away.
@@ -30,9 +31,6 @@ _SLOW_WAVES = 7
 # A view pixel with less than this weight is a gap, and is filled in from its neighbours within this
 # σ. Each gap multiplies its piece by this factor, so that whole pieces count most.
 _LEAST_WEIGHT, _FILL_SIGMA, _GAP_FACTOR = 0.3, 1.5, 0.5
-# A real pupil is never filled quite as modelled, so the views are brought to one brightness. Their
-# gains lie within these bounds, and take half their effect with this many view pixels lit.
-_GAIN_BOUNDS, _HALF_TRUSTED_PIXELS = (0.2, 5), 20
 # All pieces with well over this share of the mean power count alike, so that a few bright beads
 # cannot outweigh the rest of the specimen.
 _EQUAL_POWER = 0.5
@@ -188,11 +186,12 @@ class DepthSpectrum:
         images = light / seen.clamp(min=1e-6)
         images *= _GAP_FACTOR ** gaps.amax(3, keepdim=True).sum(2, keepdim=True)
 
+        # A real pupil is never filled quite as modelled, so the views get one brightness.
         # Most view pixels lie in two pieces, unless one piece spans the line.
         pixels, views = images.mean(3).clamp(min=0), images.sum((0, 1, 2))
         lit = pixels.sum().square() / (2 * pixels.square().sum()).clamp(min=1e-20)
-        gains = (views / views.mean()).nan_to_num(1).clamp(*_GAIN_BOUNDS)
-        images /= gains ** (lit / (lit + _HALF_TRUSTED_PIXELS))
+        gains = (views / views.mean()).nan_to_num(1).clamp(*VIEW_GAIN_BOUNDS)
+        images /= gains ** (lit / (lit + HALF_TRUSTED_VIEW_PIXELS))
         # The sum of two neighbouring lines has the same slopes, and less noise.
         return (images[1:] + images[:-1] if len(images) > 1 else images).flatten(0, 1)
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from lfcore.analysis.beads import BeadRow
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 from lfcore.io.figures import Axes, Sheet, round_ticks
 from lfcore.optics.pupil import wavefront_nm
 
@@ -75,7 +75,7 @@ def refinement_figure(refinement: Refinement) -> Image.Image:
     return sheet.image()
 
 
-def _wavefront(scope: Scope, sheet: Sheet, left: float, top: float) -> None:
+def _wavefront(scope: LensletScope, sheet: Sheet, left: float, top: float) -> None:
     """Draw the pupil as the sensor shows it under a lenslet, beside the scale of its colours."""
     along = torch.linspace(-1, 1, 401)
     inside = (along[:, None] ** 2 + along**2 <= 1).numpy()

@@ -13,7 +13,7 @@ import torch
 from scipy import ndimage
 
 from lfcore.calibration.derived_scopes import with_binning, with_region
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 from lfcore.calibration.sensor import SensorRegion, bin_frame, sum_blocks
 from lfcore.calibration.white_fit import WhiteCells
 from lfcore.common.errors import InputError
@@ -38,13 +38,13 @@ class Excerpt:
     sensor's own resolution: the white frame's mean lenslet, or else that of the frames.
     """
 
-    scope: Scope
+    scope: LensletScope
     frames: list[Frame]
     indices: list[int]
     pupil: Doubles
 
     @classmethod
-    def of(cls, given: Sequence[FrameSource] | FrameSource, scope: Scope) -> Self:
+    def of(cls, given: Sequence[FrameSource] | FrameSource, scope: LensletScope) -> Self:
         """Read frames at even intervals from files, folders or arrays, and cut them down."""
         frames, indices = _read(given)
         height, width = frames[0].shape
@@ -104,7 +104,7 @@ def _most_varied_window(frames: Sequence[Frame], pixels: int) -> SensorRegion:
     return SensorRegion(left, top, width, height)
 
 
-def _mean_lenslet(frames: Sequence[Frame], scope: Scope) -> Doubles:
+def _mean_lenslet(frames: Sequence[Frame], scope: LensletScope) -> Doubles:
     """Return the (N, N) mean of all the frames' lenslets.
 
     Every emitter sends the same light in all directions, so this is the image of the pupil.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 from lfcore.lenslets.resample import join_cells, split_cells
 from lfcore.operators.lenslet.cells import LensletOperator, batch_first, lenslets_first
 from lfcore.operators.lenslet.fft import DROPPED_AMPLITUDE, FftOperator
@@ -46,7 +46,7 @@ class CropModel:
     @classmethod
     def of(
         cls,
-        scope: Scope,
+        scope: LensletScope,
         kept: Tensor,
         lenslets: tuple[int, int],
         depths_um: tuple[float, float],

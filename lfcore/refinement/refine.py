@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from lfcore.analysis.beads import BeadCrop, BeadRow, bead_table
 from lfcore.calibration.derived_scopes import with_grid_on_pixels
-from lfcore.calibration.scope import Scope, as_scope
+from lfcore.calibration.scope import LensletScope, as_scope
 from lfcore.common.devices import choose_device
 from lfcore.common.errors import InputError, check_range
 from lfcore.optics.aberrations import Aberrations
@@ -45,7 +45,7 @@ _TOO_LITTLE = (
 
 def refine(
     frames: Sequence[FrameSource] | FrameSource,
-    scope: Scope | str | Path,
+    scope: LensletScope | str | Path,
     *,
     stage_step_um: float | None = None,
     device: str | torch.device | None = None,
@@ -87,7 +87,7 @@ def refine(
         return _refine(scope, Observations(excerpt, choose_device(device)), stage_step_um, report)
 
 
-def _start_for(scope: Scope) -> Scope:
+def _start_for(scope: LensletScope) -> LensletScope:
     """Return the scope that the fit starts from, with its grid on the pixels if it can be.
 
     Where the pupils lie a little off the pixels, the frames were most likely rectified to their
@@ -101,7 +101,7 @@ def _start_for(scope: Scope) -> Scope:
 
 
 def _refine(
-    before: Scope, seen: Observations, stage_step_um: float | None, report: Reporter
+    before: LensletScope, seen: Observations, stage_step_um: float | None, report: Reporter
 ) -> Refinement:
     if seen.fault and not seen.frames:
         problem = f'{_UNCHANGED}the frames\' verdict is "{seen.fault.state}". {seen.fault.remedy}'
@@ -133,7 +133,11 @@ def _refine(
 
 
 def _judged(
-    before: Scope, fit: WavefrontFit, seen: Observations, crops: Sequence[Crop], model: CropModel
+    before: LensletScope,
+    fit: WavefrontFit,
+    seen: Observations,
+    crops: Sequence[Crop],
+    model: CropModel,
 ) -> Refinement:
     """Return a refinement that has the fitted PSF if that predicts hidden pixels better."""
 
@@ -198,4 +202,4 @@ def _bead_table(
         BeadCrop(volume, optics.voxel_size_um(VOXELS), optics.z_min_um, before=old)
         for volume, old in zip(volumes.cpu().numpy(), earlier, strict=True)
     ]
-    return bead_table(crops, lenslet_um=optics.sample_pitch_um)
+    return bead_table(crops, lenslet_um=optics.view_pixel_um)

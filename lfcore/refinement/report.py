@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from lfcore.analysis.beads import BeadRow
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 from lfcore.optics.aberrations import IDEAL, NAMES, ZERNIKE_ORDERS
 
 from .result import Refinement
@@ -64,7 +64,7 @@ def fitted_values(refinement: Refinement) -> list[FittedValue]:
     return values
 
 
-def wavefront_rms_waves(scope: Scope) -> float:
+def wavefront_rms_waves(scope: LensletScope) -> float:
     """Return the rms error of the scope's wavefront at the native plane."""
     return scope.aberrations.wavefront_rms_nm / scope.optics.wavelength_nm
 
@@ -160,7 +160,7 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["   ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
 
 
-def _in_users_terms(name: str, scope: Scope) -> tuple[str, str, str, float]:
+def _in_users_terms(name: str, scope: LensletScope) -> tuple[str, str, str, float]:
     """Return the key, label and unit of a field of `Aberrations`, and the factor to that unit."""
     optics, waves = scope.optics, 1 / scope.optics.wavelength_nm
     if name in ZERNIKE_ORDERS:

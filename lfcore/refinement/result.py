@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lfcore.analysis.beads import BeadRow
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Refinement:
     `beads` has the beads' widths against depth, and is empty for any other specimen.
     """
 
-    scope: Scope
-    before: Scope
+    scope: LensletScope
+    before: LensletScope
     accepted: bool
     message: str
     uncertainties: Mapping[str, float] = field(default_factory=dict)

@@ -1,21 +1,63 @@
 """The frames that a calibrated microscope would record of a volume."""
 
+from typing import Protocol
+
 import torch
 from torch import Tensor
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import FourierScope, LensletScope, Scope
+from lfcore.common.filters import resize_laterally
+from lfcore.geometry.fourier.geometry import FourierGeometry
 from lfcore.lenslets.resample import Resampler, to_sensor
 from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.operators.lenslet.selection import lenslet_operator
+from lfcore.optics.parameters import BLOCK_PX
 from lfcore.preprocessing.flat_field import relative_response
 from lfcore.preprocessing.white_noise import denoised_white
 
 
-class SimulatedCamera:
-    """A simulated camera projects ZYX volumes onto a scope's grid, with its vignetting and dust."""
+class SimulatedCamera(Protocol):
+    """A simulated camera projects ZYX volumes through a scope, onto frames of one size."""
+
+    def light(self, volume: Tensor) -> Tensor:
+        """Return the (height, width) light that a ZYX volume casts, in the volume's own units."""
+
+
+def camera_for(
+    scope: Scope, frame_shape: tuple[int, int], voxels: int, *, progress: bool = False
+) -> SimulatedCamera:
+    """Return a scope's camera, for volumes with `voxels` across a view pixel."""
+    if isinstance(scope, FourierScope):
+        return FourierCamera(scope)
+    assert isinstance(scope, LensletScope)
+    return LensletCamera(scope, frame_shape, voxels, progress=progress)
+
+
+class FourierCamera:
+    """The `SimulatedCamera` of a Fourier scope. It resamples any volume to the camera's pixels."""
+
+    def __init__(self, scope: FourierScope) -> None:
+        geometry = FourierGeometry(scope, BLOCK_PX, torch.device("cpu"))
+        self._fields = geometry.fields
+        self._operator = geometry.forward_model(self._fields.view_shape)
+
+    def light(self, volume: Tensor) -> Tensor:
+        """Return the (height, width) light that a ZYX volume casts, in the volume's own units."""
+        operator = self._operator
+        volume = operator.from_zyx(resize_laterally(volume[None], self._fields.shape))
+        return self._fields.to_frame(operator.pictures(volume)[0], operator.margin).clamp_(min=0)
+
+
+class LensletCamera:
+    """The `SimulatedCamera` of a lenslet scope, with its vignetting and dust."""
 
     def __init__(
-        self, scope: Scope, frame_shape: tuple[int, int], voxels: int, *, progress: bool = False
+        self,
+        scope: LensletScope,
+        frame_shape: tuple[int, int],
+        voxels: int,
+        *,
+        progress: bool = False,
     ) -> None:
         self.layout = scope.layout(frame_shape)
         kernel = Kernel.of(scope, voxels, progress=progress)

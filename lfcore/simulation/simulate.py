@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lfcore.calibration.scope import Scope, as_scope
+from lfcore.calibration.scope import LensletScope, Scope, as_scope
 from lfcore.common import choices
 from lfcore.common.errors import InputError, check_count, check_range, prefix_errors
 from lfcore.io.images import MAX_PIXELS, Frame
 from lfcore.io.volumes.volume import Floats, Volume, VolumeInfo, check_volume_size, read_volume
 
-from .camera import SimulatedCamera
+from .camera import camera_for
 from .noise import add_camera_noise
 from .specimens import canvas_for, draw_specimen
 from .stacks import check_stack, resample_stack, shape_at_voxel_size
@@ -69,7 +69,7 @@ def simulate(
         voxels = voxels_per_lenslet or choices.VOXELS_PER_LENSLET
         photons = photons or _DEFAULT_PHOTONS
         shape = _frame_shape(scope, lenslets or _DEFAULT_LENSLETS)
-        canvas = canvas_for(scope.optics, scope.layout(shape).lenslets, voxels, rng)
+        canvas = canvas_for(scope.optics, scope.view_shape(shape), voxels, rng)
         check_volume_size(canvas.shape)
         stack = draw_specimen(specimen or "", canvas)
     else:
@@ -78,10 +78,10 @@ def simulate(
             stack, voxels = _resample_for_scope(stack, size_um, scope, voxels_per_lenslet)
             whole = -(-stack.shape[1] // voxels), -(-stack.shape[2] // voxels)
             shape = _frame_shape(scope, lenslets or whole)
-            rows, columns = scope.layout(shape).lenslets
+            rows, columns = scope.view_shape(shape)
             stack = _crop_or_pad(stack, (scope.optics.planes, rows * voxels, columns * voxels))
 
-    frame = SimulatedCamera(scope, shape, voxels, progress=progress).light(stack)
+    frame = camera_for(scope, shape, voxels, progress=progress).light(stack)
     if photons and frame.any():
         exposure = photons / frame.max()
         frame, stack = add_camera_noise(frame * exposure, rng), stack * exposure
@@ -97,6 +97,7 @@ def _frame_shape(scope: Scope, lenslets: tuple[int, int]) -> tuple[int, int]:
     """Return the scope's (height, width), or if it has none, that of (rows, columns) `lenslets`."""
     if scope.frame_shape:
         return scope.frame_shape
+    assert isinstance(scope, LensletScope)
     for count in lenslets:
         check_count("the number of lenslets", count, 1, MAX_PIXELS)
     height, width = (round(count * scope.grid.pitch_px) for count in lenslets)
@@ -133,7 +134,7 @@ def _resample_for_scope(
             )
         return stack, voxels or _infer_voxels_per_lenslet(stack, scope)
     voxels = voxels or min(
-        max(round(optics.sample_pitch_um / size_um[2]), 1), _MAX_STACK_VOXELS_PER_LENSLET
+        max(round(optics.view_pixel_um / size_um[2]), 1), _MAX_STACK_VOXELS_PER_LENSLET
     )
     return resample_stack(
         stack, shape_at_voxel_size(stack.shape, size_um, optics.voxel_size_um(voxels))
@@ -144,10 +145,11 @@ def _infer_voxels_per_lenslet(stack: Tensor, scope: Scope) -> int:
     """Return the voxels per lenslet of a stack with no voxel size, if its shape leaves no doubt."""
     _, height, width = stack.shape
     if scope.frame_shape:
-        rows, columns = scope.layout(scope.frame_shape).lenslets
+        rows, columns = scope.view_shape(scope.frame_shape)
         allowed = range(1, choices.MAX_VOXELS_PER_LENSLET + 1)
         fitting = {s for s in allowed if (rows * s, columns * s) == (height, width)}
     else:
+        assert isinstance(scope, LensletScope)
         usual = choices.VOXELS_PER_LENSLET, scope.pixels
         fitting = {s for s in usual if height % s == width % s == 0}
     if len(fitting) != 1:

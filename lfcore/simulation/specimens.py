@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lfcore.common.choices import SPECIMENS, UNFAMILIAR_SPECIMENS
 from lfcore.common.errors import check_choice
-from lfcore.optics.parameters import Optics
+from lfcore.optics.parameters import AnyOptics
 
 from .canvas import Canvas, Points
 
@@ -167,11 +167,11 @@ _DRAWERS_BY_KIND: dict[str, Callable[[Canvas], Tensor]] = dict(
 
 
 def canvas_for(
-    optics: Optics, lenslets: tuple[int, int], voxels: int, rng: np.random.Generator
+    optics: AnyOptics, lenslets: tuple[int, int], voxels: int, rng: np.random.Generator
 ) -> Canvas:
     """Return a canvas with the optics' planes, over (rows, columns) lenslets of `voxels` across."""
     shape = optics.planes, lenslets[0] * voxels, lenslets[1] * voxels
-    return Canvas(shape, (optics.z_step_um / optics.sample_pitch_um, 1 / voxels, 1 / voxels), rng)
+    return Canvas(shape, (optics.z_step_um / optics.view_pixel_um, 1 / voxels, 1 / voxels), rng)
 
 
 def draw_specimen(kind: str, canvas: Canvas) -> Tensor:

@@ -9,9 +9,10 @@ import tifffile
 
 from lfcore.acquisition import watching
 from lfcore.acquisition.files import FileSource
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.progress import Progress
 from lfcore.io.recordings import RecordingWriter
-from plenoscope import InputError, Scope
+from plenoscope import InputError
 from tests.support.microscopes import TINY
 from tests.support.time_series import save_as_micromanager
 from tests.support.waiting import wait_for
@@ -89,7 +90,7 @@ def test_a_folder_is_followed_past_files_that_are_half_written(tmp_path, opened,
 
 def test_a_growing_recording_is_followed_with_its_scope_and_times(tmp_path, opened, scope):
     writer = RecordingWriter(tmp_path / "a.tif", scope.encode(), {})
-    source = opened(tmp_path, follow=True, usual=Scope.rectified(TINY, 7))
+    source = opened(tmp_path, follow=True, usual=LensletScope.rectified(TINY, 7))
     for number, frame in enumerate(frames(7, 8)):
         writer.write(frame, number / 4, number)
         capture = wait_for(source.poll)
@@ -105,7 +106,7 @@ def test_a_folder_of_recordings_shares_a_clock_and_an_equal_scope(tmp_path, open
         writer.write(frames(1)[0], 0.5, 0)
         writer.close()
     (tmp_path / "2.tif").write_bytes(tiff(1))
-    source = opened(tmp_path, usual=(usual := Scope.rectified(TINY, 7)))
+    source = opened(tmp_path, usual=(usual := LensletScope.rectified(TINY, 7)))
     captures = [source.seek(index) or source.snap() for index in range(3)]
     assert [capture.time_s for capture in captures] == [0.5, 60.5, None]
     assert captures[0].scope is captures[1].scope is not usual is captures[2].scope

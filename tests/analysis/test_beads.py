@@ -99,7 +99,7 @@ def test_of_deconvolved_frames_only_that_of_beads_shows_beads(scope, beads):
     frames = {"beads": beads.frame, "noise": np.random.default_rng(0).poisson(5, beads.frame.shape)}
     for kind in ("cells", "tubulin", "vessels", "membranes"):
         frames[kind] = simulate(scope, specimen=kind, lenslets=(18, 20)).frame
-    info, lenslet_um = solve.info, scope.optics.sample_pitch_um
+    info, lenslet_um = solve.info, scope.optics.view_pixel_um
     shown = [
         kind
         for kind, frame in frames.items()

@@ -54,7 +54,7 @@ def test_the_library_changes_no_variable_no_malloc_option_and_no_thread_count(ru
 
         from tests.support.microscopes import TINY
         from tests.support.walls import wall
-        scope = Scope.rectified(TINY, 7)
+        scope = LensletScope.rectified(TINY, 7)
         frame = simulate(scope, specimen="beads", lenslets=(8, 8)).frame
         reconstructor = Reconstructor(scope, frame.shape, method="rld")
         reconstructor(frame)

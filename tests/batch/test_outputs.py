@@ -14,10 +14,11 @@ import zarr
 from ome_zarr_models.v05.image import Image as OmeZarrImage
 from PIL import Image
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.io.volumes import ome_tiff
 from lfcore.io.volumes.reader import open_result
 from lfcore.io.volumes.volume import Volume, VolumeInfo
-from plenoscope import InputError, Reconstructor, Scope, reconstruct, reconstruct_to_file
+from plenoscope import InputError, Reconstructor, reconstruct, reconstruct_to_file
 from plenoscope.cli import main
 from tests.support.microscopes import TINY, TINY_PIXELS
 from tests.support.paths import STORED
@@ -136,7 +137,7 @@ def test_each_channel_is_reconstructed_at_its_own_wavelength(name):
     assert report.shape == volumes(name).shape == (3, 2, 5, 40, 48)
     with open_result(Path(name)) as result:
         for result.channel, nm in enumerate((500, 700)):
-            scope = Scope.rectified(replace(TINY, wavelength_nm=nm), TINY_PIXELS)
+            scope = LensletScope.rectified(replace(TINY, wavelength_nm=nm), TINY_PIXELS)
             alone = reconstruct(frames[:, result.channel], scope, **QUICK).data
             np.testing.assert_array_equal(volumes(name)[:, result.channel], alone)
             np.testing.assert_array_equal(result[2].data, alone[2])

@@ -13,11 +13,12 @@ from distributed import LocalCluster, get_worker
 from lfcore.batch import automatic_planes
 from lfcore.batch.runner import estimate
 from lfcore.calibration.fingerprint import OpticsFingerprint
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.progress import Cancelled, Progress
 from lfcore.io.volumes.reader import open_result
 from lfcore.reconstruction import depth_survey
 from lfcore.reconstruction.tcd.model_files import load_model, save_model, shipped_model
-from plenoscope import InputError, Scope, reconstruct, reconstruct_to_file
+from plenoscope import InputError, reconstruct, reconstruct_to_file
 from plenoscope.cli import _parser, main
 from tests.support.microscopes import TINY, TINY_PIXELS
 from tests.support.reference import project
@@ -39,7 +40,9 @@ def metadata(path):
 
 
 def test_given_planes_equal_those_of_a_scope_that_was_calibrated_for_them(tmp_path, capsys):
-    own = Scope.rectified(replace(TINY, z_min_um=-4.5, z_max_um=4.5, z_step_um=4.5), TINY_PIXELS)
+    own = LensletScope.rectified(
+        replace(TINY, z_min_um=-4.5, z_max_um=4.5, z_step_um=4.5), TINY_PIXELS
+    )
     expected = reconstruct(series(2), own, **QUICK)
     volume = reconstruct(series(2), SCOPE, z=(-4.5, 5, 4.5), **QUICK)
     np.testing.assert_array_equal(volume.data, expected.data)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.devices import default_device
 from lfcore.geometry.selection import geometry_of
 from lfcore.reconstruction.tcd.model_files import load_model
@@ -15,7 +16,7 @@ from lfcore.training.data.simulated import SimulatedSamples
 from lfcore.training.data.specimens import RandomSpecimens
 from lfcore.training.evaluation import Baselines
 from lfcore.training.metrics import edge_preservation, psnr, ssim
-from plenoscope import Optics, Scope, train
+from plenoscope import Optics, train
 
 OPTICS = Optics(40, 0.8, 1.33, 520, 105, 2500, 15, -8, 8, 2)
 SIDE, VOXELS, STEPS, SPECIMENS = 10, 4, 400, 24
@@ -38,7 +39,7 @@ BASELINES = ("ddim", 50), ("ddpm", 300), ("ddpm", 500), ("ddpm", 700)
 
 
 def run(folder):
-    scope, device = Scope.rectified(OPTICS, 7), default_device()
+    scope, device = LensletScope.rectified(OPTICS, 7), default_device()
     scope.save(folder / "small.scope")
     geometry = geometry_of(scope, VOXELS, device)
     microscopes = ScopeMicroscopes(geometry, SIDE)

@@ -9,8 +9,9 @@ import psutil
 import tifffile
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.io.atomic import remove
-from plenoscope import InputError, Reconstructor, Scope, reconstruct_to_file, simulate
+from plenoscope import InputError, Reconstructor, reconstruct_to_file, simulate
 from tests.benchmarks.commands import plenoscope
 from tests.support.bad_headers import ABSURD
 from tests.support.clusters import cluster
@@ -18,7 +19,7 @@ from tests.support.microscopes import SMALL, SMALL_PIXELS
 from tests.support.time_series import batches_done, content, start
 from tests.support.waiting import wait_for
 
-_SCOPE = Scope.rectified(SMALL, SMALL_PIXELS)
+_SCOPE = LensletScope.rectified(SMALL, SMALL_PIXELS)
 _ROUNDS = 5
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.filters import resize_laterally
 from lfcore.geometry.selection import geometry_of
 from lfcore.reconstruction.tcd.model_files import shipped_model
@@ -11,7 +12,7 @@ from lfcore.training.data.microscopes import UNSEEN_OPTICS
 from lfcore.training.data.samples import Sample
 from lfcore.training.evaluation import Baselines
 from lfcore.training.metrics import psnr
-from plenoscope import Scope, evaluate, reconstruct
+from plenoscope import evaluate, reconstruct
 from tests.support import reference
 from tests.support.microscopes import DATA
 
@@ -63,11 +64,11 @@ def run_independent(folder):
     for optics in UNSEEN_OPTICS:
         n, kinds = round(optics.pitch_px), reference.PHANTOMS * 2
         shape = optics.planes, *[(FIELD + 2 * MARGIN) * n] * 2
-        depth_px = n * optics.z_step_um / optics.sample_pitch_um
+        depth_px = n * optics.z_step_um / optics.view_pixel_um
         volumes = np.stack([reference.phantom(kind, shape, n, depth_px, rng) for kind in kinds])
         inside = ..., *[slice(MARGIN * n, -MARGIN * n)] * 2
         images = reference.project(optics, volumes)[inside]
-        scope = Scope.rectified(optics, n)
+        scope = LensletScope.rectified(optics, n)
         geometry = geometry_of(scope, 4, torch.device("cpu"))
         operator = geometry.forward_model((FIELD, FIELD))
         baselines = Baselines(geometry, operator)

@@ -6,6 +6,7 @@ import numpy as np
 import tifffile
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.filters import resize_laterally
 from lfcore.optics.aberrations import IDEAL
 from lfcore.training.data.microscopes import UNSEEN_OPTICS
@@ -29,7 +30,7 @@ INSIDE = ..., *[slice(MARGIN * N, -MARGIN * N)] * 2
 
 def specimens(kinds, rng):
     shape = OPTICS.planes, *[(FIELD + 2 * MARGIN) * N] * 2
-    depth_px = N * OPTICS.z_step_um / OPTICS.sample_pitch_um
+    depth_px = N * OPTICS.z_step_um / OPTICS.view_pixel_um
     return np.stack([reference.phantom(kind, shape, N, depth_px, rng) for kind in kinds])
 
 
@@ -57,7 +58,7 @@ def run(folder):
         found = torch.tensor(reconstruct(frames[2:], scope).data)
         return np.mean([psnr(*pair) for pair in zip(found, truths[2:], strict=True)])
 
-    typed = Scope.rectified(OPTICS, N)
+    typed = LensletScope.rectified(OPTICS, N)
     frames, truths, white = expose(volumes, rng)
     yield "flawless microscope, dB", (flawless := quality(typed, frames, truths)), None
     again = refine(frames[:2], calibrate(OPTICS, white=white)).scope

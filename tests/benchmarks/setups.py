@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plenoscope import Optics, Scope, simulate
+from lfcore.calibration.scope import LensletScope
+from plenoscope import Optics, simulate
 
 _SIMULATED = 24
 
@@ -25,7 +26,7 @@ class Setup:
 
     @property
     def scope(self):
-        return Scope.rectified(self.optics, round(self.optics.pitch_px))
+        return LensletScope.rectified(self.optics, round(self.optics.pitch_px))
 
     def with_planes(self, planes):
         """Over the same depths."""

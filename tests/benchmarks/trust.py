@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.random import default_rng
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common import choices
 from lfcore.geometry.lenslet.health import HealthCheck
 from lfcore.reconstruction import pipeline
@@ -22,7 +23,7 @@ from lfcore.training.data.simulated import SimulatedSamples
 from lfcore.training.data.specimens import RandomSpecimens
 from lfcore.training.tcd_batches import batch_features
 from lfcore.training.tcd_setup import tcd_task
-from plenoscope import Reconstructor, Scope
+from plenoscope import Reconstructor
 from tests.benchmarks.tuning import SCOPE, field
 from tests.support import reference
 from tests.support.faults import OBJECTIVES, FaultyMicroscope
@@ -99,7 +100,7 @@ def bead_slides():
         ("f typed 10% short", 0.9, "psf", None),
     ):
         typed = replace(optics, lenslet_focal_length_um=factor * optics.lenslet_focal_length_um)
-        results = Reconstructor(Scope.rectified(typed, 11), shape[1:]).process(frames)
+        results = Reconstructor(LensletScope.rectified(typed, 11), shape[1:]).process(frames)
         share = np.mean([result.verdict.cause == cause for result in results])
         yield f"{len(frames)} bead slides, {name}: right cause, %", 100 * share, target
 

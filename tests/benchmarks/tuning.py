@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lfcore.calibration.optics_file import read_optics
+from lfcore.calibration.scope import LensletScope
 from lfcore.common import choices
 from lfcore.io.arrays import file_checksum
 from lfcore.reconstruction.tcd.live import LiveConfig, LiveTcd
@@ -16,9 +17,11 @@ from lfcore.reconstruction.tcd.model_files import save_model, shipped_model
 from lfcore.training.finetune.process import TuningProcess
 from lfcore.training.finetune.queue import TuningQueue
 from lfcore.training.metrics import psnr
-from plenoscope import InputError, Reconstructor, Scope, Volume, finetune, simulate
+from plenoscope import InputError, Reconstructor, Volume, finetune, simulate
 
-SCOPE = Scope.rectified(read_optics(str(files("plenoscope_resources") / "demo-optics.yaml")), 11)
+SCOPE = LensletScope.rectified(
+    read_optics(str(files("plenoscope_resources") / "demo-optics.yaml")), 11
+)
 _SIDE = 20
 
 

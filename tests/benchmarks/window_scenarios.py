@@ -12,6 +12,7 @@ import psutil
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QOpenGLContext
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.live.detail import Detail
 from tests.support.window_driver import run_scenario
 
@@ -141,12 +142,11 @@ def preview(window, folder):
 def recording(window, folder):
     import tifffile
 
-    from plenoscope import Scope
     from tests.support.cameras import demo_configuration
     from tests.support.microscopes import URCHIN
 
     tab, view_model = window.microscope, window.view_model
-    Scope.rectified(URCHIN, 17).save(folder / "large.scope", overwrite=True)
+    LensletScope.rectified(URCHIN, 17).save(folder / "large.scope", overwrite=True)
     configuration = demo_configuration(folder, 2048, 50, FastImage=0)
     yield lambda: view_model.preview.result
     window.open_paths([configuration, folder / "large.scope"])

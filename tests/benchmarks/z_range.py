@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.reconstruction.depth_survey import suggest_depths
 from lfcore.reconstruction.tcd.model_files import shipped_model
-from plenoscope import Reconstructor, Scope
+from plenoscope import Reconstructor
 from tests.benchmarks.setups import PAPERS, SENSOR, seconds
 from tests.support import reference
 from tests.support.deep_specimens import DEEP, agreement, images_of, layer
@@ -60,7 +61,7 @@ def run(folder):
         layer("vessels", -30, -20, 5, rng, _OPTICS),
     )
     frames = rng.poisson(images_of([*volumes, dim + bright], _OPTICS)).astype(np.float32)
-    scope = Scope.rectified(_OPTICS, DEEP.pixels)
+    scope = LensletScope.rectified(_OPTICS, DEEP.pixels)
     for method in ("tcd", "rld"):
         for z in ((-7.5, 7.5), (5, 17.5)):
             yield from compared("second simulator", scope, frames, z, method)

@@ -13,16 +13,17 @@ from lfcore.calibration.derived_scopes import (
     with_region,
     with_wavelength,
 )
+from lfcore.calibration.scope import LensletScope
 from lfcore.calibration.sensor import SensorRegion, bin_frame
 from lfcore.common.errors import InputError
 from lfcore.optics.aberrations import Aberrations
 from lfcore.optics.given_psf import GivenPsf
-from plenoscope import Optics, Scope, reconstruct, simulate
+from plenoscope import Optics, reconstruct, simulate
 from tests.support.microscopes import SMALL
 
 
 def test_summed_pixels_give_the_same_light_and_stay_masked_where_saturated():
-    scope = Scope.rectified(replace(SMALL, pixel_size_um=7.2, dark_level=100), 15)
+    scope = LensletScope.rectified(replace(SMALL, pixel_size_um=7.2, dark_level=100), 15)
     frame = simulate(scope, specimen="cells", lenslets=(15, 17)).frame
     coarse, small = with_binning(scope, frame.shape, 2), bin_frame(frame, 2, None)
     full, summed = (
@@ -36,7 +37,7 @@ def test_summed_pixels_give_the_same_light_and_stay_masked_where_saturated():
 
 
 def test_other_depths_stay_in_step_with_the_scopes_planes():
-    scope = Scope.rectified(Optics(40, 0.8, 1.33, 520, 108, 2500, 12, -3.3, 3.3, 0.3), 9)
+    scope = LensletScope.rectified(Optics(40, 0.8, 1.33, 520, 108, 2500, 12, -3.3, 3.3, 0.3), 9)
     assert with_depths(scope, (-3.3, 3.3)) is scope
     assert with_depths(scope, (-4, -3)).optics.depths_um == [-3.9, -3.6, -3.3, -3.0]
     assert with_depths(scope, None, 4).optics.depths_um == [-3.0, -1.8, -0.6, 0.6, 1.8, 3.0]

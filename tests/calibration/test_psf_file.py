@@ -11,9 +11,10 @@ import torch
 from scipy import signal
 
 from lfcore.calibration import psf_file
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.filters import resize_laterally
 from lfcore.operators.lenslet import kernel
-from plenoscope import InputError, Scope, calibrate, reconstruct, simulate, train
+from plenoscope import InputError, calibrate, reconstruct, simulate, train
 from plenoscope.cli import main
 from tests.support import reference
 from tests.support.microscopes import TINY, TINY_PIXELS, as_yaml
@@ -69,7 +70,7 @@ def test_the_second_simulator_projects_as_prevedel_does(volume, frame):
 
 
 def test_the_computed_psf_agrees_with_the_second_simulator(volume, frame):
-    ours = simulate(Scope.rectified(TRUE, N), volume=volume, voxels_per_lenslet=N).frame
+    ours = simulate(LensletScope.rectified(TRUE, N), volume=volume, voxels_per_lenslet=N).frame
     assert distance(ours, frame) < 0.05
 
 
@@ -158,7 +159,7 @@ def test_the_scope_file_holds_the_psf(tmp_path, monkeypatch, variables, volume, 
     (tmp_path / "psf.mat").unlink()
     given, computed = (
         distance(reconstruct("frame.tif", s, method=method, voxels_per_lenslet=N).data, volume)
-        for s in ("s", Scope.rectified(replace(TRUE, sensor_distance_um=None), N))
+        for s in ("s", LensletScope.rectified(replace(TRUE, sensor_distance_um=None), N))
     )
     assert given < 0.95 * computed
 

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.calibration.white_fit import fit_cell, with_fitted_pupil
 from lfcore.calibration.white_report import white_report
 from lfcore.optics.aberrations import IDEAL, Aberrations
-from plenoscope import Optics, Scope, calibrate
+from plenoscope import Optics, calibrate
 from tests.support import microscopes as real
 from tests.support.reference import FLAWLESS, Flaws, pupil_image
 
@@ -96,7 +97,7 @@ def test_a_saturated_frame_gives_no_pupil(top):
 def test_four_pixels_across_a_lenslet_are_too_few_to_show_the_pupil():
     cell = pupil_image(replace(STOPPED_DOWN, pixel_size_um=110 / 12)).reshape(4, 3, 4, 3)
     white = np.float32(np.tile(cell.sum((1, 3)), (20, 20)))
-    scope = replace(Scope.rectified(OPTICS, 4), frame_shape=white.shape, white=white)
+    scope = replace(LensletScope.rectified(OPTICS, 4), frame_shape=white.shape, white=white)
     assert with_fitted_pupil(scope) is scope
     assert "under 5 px" in white_report(scope).lines()[-1]
 
@@ -109,7 +110,7 @@ def test_a_cell_may_be_off_centre_tilted_and_on_an_offset():
 
 
 def test_other_aberrations_stay_and_a_frame_without_pupils_changes_nothing():
-    rectified = replace(Scope.rectified(OPTICS, 11), aberrations=Aberrations(coma_x_nm=30))
+    rectified = replace(LensletScope.rectified(OPTICS, 11), aberrations=Aberrations(coma_x_nm=30))
     assert with_fitted_pupil(rectified) is rectified and white_report(rectified) is None
     white = np.float32(1000 * light_of(STOPPED_DOWN))
     scope = replace(rectified, frame_shape=white.shape, white=white)

@@ -39,7 +39,7 @@ def folder(tmp_path, monkeypatch, beads, scope):
     tifffile.imwrite("frame.tif", beads.frame)
     np.save("truth.npy", np.zeros((64, 64), np.float32))
     scope.save("small.scope")
-    plenoscope.Scope.rectified(TINY, TINY_PIXELS).save("tiny.scope")
+    plenoscope.LensletScope.rectified(TINY, TINY_PIXELS).save("tiny.scope")
     (tmp_path / "quick.yaml").write_text("scope: tiny.scope\nlenslets: 6\nwidth: 8\nsteps: 1\n")
     return tmp_path
 

@@ -17,7 +17,7 @@ from plenoscope import Reconstructor, Scope, simulate, train
 from lfcore.training.presets import PRESET_TRAINING
 from tests.support.microscopes import TINY
 
-scope = Scope.rectified(TINY, 7)
+scope = LensletScope.rectified(TINY, 7)
 frame = simulate(scope, specimen="beads", lenslets=(8, 8)).frame
 assert Reconstructor(scope, frame.shape)(frame).any()
 PRESET_TRAINING["live"] = dataclasses.replace(PRESET_TRAINING["live"], frames_per_batch=1)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import special
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.errors import InputError
 from lfcore.common.progress import Cancelled, cancel_when
 from lfcore.io import cache
@@ -22,7 +22,7 @@ N = 15
 
 
 def stored_kernel(optics):
-    return Kernel.of(Scope.rectified(optics, 9), 2)
+    return Kernel.of(LensletScope.rectified(optics, 9), 2)
 
 
 def centred_voxel(optics, z_um):
@@ -91,7 +91,7 @@ def test_it_matches_direct_integration(z_um, gap_um):
     optics = replace(SMALL, sensor_distance_um=gap_um)
     # With this many voxels, a voxel is nearly a point.
     image = plane_psf(optics, z_um, N, 20)[3, 8].numpy()
-    offset_um = (np.array([3.5, 8.5]) / 20 - 0.5) * optics.sample_pitch_um
+    offset_um = (np.array([3.5, 8.5]) / 20 - 0.5) * optics.view_pixel_um
     expected = slow_image(optics, z_um, offset_um, len(image) // N)
     assert np.linalg.norm(image - expected) < 0.05 * np.linalg.norm(expected)
 

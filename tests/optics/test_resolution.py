@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import pytest
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.optics.resolution import Resolution, f_number_mismatch
-from plenoscope import Scope, reconstruct
+from plenoscope import reconstruct
 from tests.support.microscopes import SMALL, VESICLE
 from tests.support.points import point_frame
 
 
 def test_the_stated_axial_resolution_is_that_of_a_refocused_point(scope):
-    fine = Scope.rectified(replace(SMALL, z_step_um=0.5, z_min_um=-2, z_max_um=14), 9)
+    fine = LensletScope.rectified(replace(SMALL, z_step_um=0.5, z_min_um=-2, z_max_um=14), 9)
     profile = reconstruct(point_frame(fine, 6), fine, method="refocus").data[:, 41, 41]
     width_um = 0.5 * (profile > profile.max() / 2).sum()
     assert Resolution.of(SMALL).axial_um == pytest.approx(width_um, rel=0.4)

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.geometry.lenslet.correction import FrameCorrector
 from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.preprocessing.masking import PixelMasker
-from plenoscope import Optics, Scope
+from plenoscope import Optics
 from tests.support.reference import pupil_image
 
 OPTICS = Optics(32, 0.7, 1.33, 520, 110, 2500, 10, 0, 0, 1, dark_level=0)
@@ -32,7 +33,9 @@ def light():
 
 def flatness_errors(light, white):
     """The share by which each corrected pixel of a noiseless even field misses the model's."""
-    scope = replace(Scope.rectified(OPTICS, N), frame_shape=light.shape, white=np.float32(white))
+    scope = replace(
+        LensletScope.rectified(OPTICS, N), frame_shape=light.shape, white=np.float32(white)
+    )
     kernel = Kernel.of(scope, 2)
     correct = FrameCorrector(scope, scope.layout(light.shape), kernel, CPU)
     cells, weight = correct(np.float32(1000 * light))
@@ -73,7 +76,7 @@ def test_dust_and_a_weak_pixel_stand_out_of_the_noise(light):
 def test_a_hot_pixel_in_a_white_frame_is_masked_and_its_noise_is_not():
     white = np.float32(photons(vignetted(tilt=0), 200))
     white[49, 49] = 600
-    masker = PixelMasker(Scope.rectified(OPTICS, N), white.shape, CPU, wide_spots=False)
+    masker = PixelMasker(LensletScope.rectified(OPTICS, N), white.shape, CPU, wide_spots=False)
     masker.learn_from_white(white)
     assert masker.hot.nonzero().tolist() == [[49, 49]]
 

@@ -7,8 +7,9 @@ import pytest
 from scipy import ndimage
 
 from lfcore.batch.engine import LocalEngine
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.choices import METHODS
-from plenoscope import InputError, Reconstructor, Scope, simulate
+from plenoscope import InputError, Reconstructor, simulate
 from tests.support.faults import OFFSET, FaultyMicroscope
 from tests.support.microscopes import SMALL, SMALL_PIXELS, distance, real_frame
 
@@ -85,7 +86,7 @@ def test_a_dark_level_that_is_right_is_not_overruled_by_stray_light_in_the_gaps(
     bench = FaultyMicroscope(SMALL, side=12)
     sharp = 3000 * bench.light("diffuse")
     light = 0.95 * sharp + 0.05 * ndimage.uniform_filter(sharp, SMALL_PIXELS)
-    known = Scope.rectified(replace(SMALL, dark_level=OFFSET), SMALL_PIXELS)
+    known = LensletScope.rectified(replace(SMALL, dark_level=OFFSET), SMALL_PIXELS)
     (expected,) = results(known, [sharp + OFFSET])
     errors = [
         results(scope, [light + OFFSET])[0].volume.sum() / expected.volume.sum() - 1
@@ -96,7 +97,7 @@ def test_a_dark_level_that_is_right_is_not_overruled_by_stray_light_in_the_gaps(
 
 def test_a_changed_offset_is_flagged_where_the_pupils_leave_no_gaps_to_read_it():
     optics = replace(SMALL, lenslet_focal_length_um=3600, dark_level=100)
-    scope = Scope.rectified(optics, SMALL_PIXELS)
+    scope = LensletScope.rectified(optics, SMALL_PIXELS)
     frame = simulate(scope, specimen="beads", lenslets=(12, 12), photons=300).frame
     assert causes(scope, [frame, frame + 100, frame / frame.max()]) == ["", "levels", "levels"]
 
@@ -136,7 +137,7 @@ def test_a_frame_whose_dim_pixels_were_raised_to_a_floor_is_flagged(camera):
 
 
 def test_a_scaled_frame_is_flagged_by_its_dark_pattern_where_there_are_no_gaps(camera):
-    scope = Scope.rectified(replace(SMALL, lenslet_focal_length_um=4600), SMALL_PIXELS)
+    scope = LensletScope.rectified(replace(SMALL, lenslet_focal_length_um=4600), SMALL_PIXELS)
     frame = simulate(scope, specimen="cells", lenslets=(12, 12), photons=100).frame + camera.dark
     scope = replace(scope, frame_shape=frame.shape, dark=camera.dark)
     assert causes(scope, [frame, 16 * frame]) == ["", "levels"]

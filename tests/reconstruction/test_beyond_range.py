@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from lfcore.calibration.derived_scopes import with_planes
+from lfcore.calibration.scope import LensletScope
 from lfcore.geometry.lenslet.geometry import LensletGeometry
 from lfcore.reconstruction.depth_survey import specimen_depths, suggest_depths
-from plenoscope import InputError, Reconstructor, Scope
+from plenoscope import InputError, Reconstructor
 from tests.support import reference
 from tests.support.deep_specimens import DEEP, agreement, images_of, layer
 from tests.support.microscopes import TINY, TINY_PIXELS, distance, real_frame
@@ -134,7 +135,7 @@ def test_the_suggested_range_holds_the_specimen_whatever_the_scopes_own(images, 
     glow = 500 * np.tile(reference.pupil_image(TINY), (20, 20))
     hazy = np.random.default_rng(3).poisson(images[name] + glow).astype(np.float32)
     for series in ([frames[name]], [hazy], [frames[name]] * 4):
-        low, high = suggest_depths(Scope.rectified(TINY, TINY_PIXELS), series)
+        low, high = suggest_depths(LensletScope.rectified(TINY, TINY_PIXELS), series)
         assert true[0] - 9 < low < true[0] + 1.5 and true[1] - 1.5 < high < true[1] + 9
 
 

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common import cuda_graphs, devices
 from lfcore.reconstruction import solver
 from lfcore.reconstruction.method import Iterations
 from lfcore.reconstruction.tcd.model_files import shipped_model
 from lfcore.reconstruction.tcd.paper import PaperConfig
 from lfcore.reconstruction.weights import PixelWeights
-from plenoscope import Reconstructor, Scope, calibrate, simulate
+from plenoscope import Reconstructor, calibrate, simulate
 from tests.benchmarks import gpu
 from tests.benchmarks.setups import Setup
 from tests.support.microscopes import SMALL, SMALL_PIXELS, TINY
@@ -25,7 +26,7 @@ KINDS = "tcd", "rld", "refocus", "draft", "paper"
 @pytest.fixture(scope="module")
 def series():
     """A scope with white and dark frames, and frames of which one has saturated pixels."""
-    plain = Scope.rectified(SMALL, SMALL_PIXELS)
+    plain = LensletScope.rectified(SMALL, SMALL_PIXELS)
     white = simulate(plain, volume=np.ones((SMALL.planes, 96, 96), np.float32)).frame
     white = np.tile(white[99:108, 99:108], (20, 20)) * (3000 / white.max()) + 100
     scope = calibrate(SMALL, white=white, dark=np.full_like(white, 100))

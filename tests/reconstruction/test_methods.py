@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy import ndimage
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.choices import METHODS
 from lfcore.geometry.lenslet.geometry import LensletGeometry
 from lfcore.lenslets.grid import LensletGrid
@@ -14,7 +15,7 @@ from lfcore.reconstruction.rld import RichardsonLucy
 from lfcore.reconstruction.tcd import unet3d
 from lfcore.reconstruction.weights import PixelWeights
 from lfcore.training.metrics import psnr
-from plenoscope import InputError, Reconstructor, Scope, calibrate, reconstruct, simulate
+from plenoscope import InputError, Reconstructor, calibrate, reconstruct, simulate
 from tests.support.microscopes import SMALL, SMALL_PIXELS, distance
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -85,7 +86,7 @@ def test_the_volume_holds_the_specimens_light(scope, method):
 @pytest.mark.parametrize("level", [0, 100])
 @both_operators
 def test_a_frame_without_light_gives_an_empty_volume(method, level):
-    scope = Scope.rectified(replace(SMALL, dark_level=level), SMALL_PIXELS)
+    scope = LensletScope.rectified(replace(SMALL, dark_level=level), SMALL_PIXELS)
     assert not reconstruct(np.full((90, 99), level, np.uint16), scope, method=method).data.any()
 
 
@@ -177,7 +178,7 @@ def test_saturated_and_broken_pixels_are_masked(scope, beads, method, dtype, val
 
 
 def test_a_hot_pixel_is_masked_without_a_dark_frame():
-    scope = Scope.rectified(SMALL, 15)
+    scope = LensletScope.rectified(SMALL, 15)
     clean = simulate(scope, specimen="cells", lenslets=(12, 12)).frame
     frame = clean.copy()
     frame[82, 97] = 30_000
@@ -205,7 +206,7 @@ def test_padding_or_saturation_does_not_change_the_light_elsewhere(scope, value,
 
 def test_overlapping_pupils_are_not_taken_for_an_offset():
     optics = replace(SMALL, lenslet_focal_length_um=3600)
-    unknown, known = (Scope.rectified(replace(optics, dark_level=d), 9) for d in (None, 0))
+    unknown, known = (LensletScope.rectified(replace(optics, dark_level=d), 9) for d in (None, 0))
     frame = project(known, np.ones((11, 120, 120)))[63:-63, 63:-63]
     volume, expected = (reconstruct(frame, s, method="rld").data for s in (unknown, known))
     assert volume.sum() == pytest.approx(expected.sum(), rel=0.03)
@@ -232,12 +233,12 @@ def test_a_frame_whose_lenslets_lie_elsewhere_is_refused(scope, pixels, shift):
         scope, np.full((11, 96, 96), 50)
     )
     with pytest.raises(InputError, match="not where the scope has them"):
-        reconstruct(frame[shift:, shift:], Scope.rectified(SMALL, pixels), method="refocus")
+        reconstruct(frame[shift:, shift:], LensletScope.rectified(SMALL, pixels), method="refocus")
 
 
 def test_a_dark_level_that_was_taken_off_already_is_not_taken_off_again(scope):
     frame = simulate(scope, specimen="cells").frame
-    wrong = Scope.rectified(replace(SMALL, dark_level=100), SMALL_PIXELS)
+    wrong = LensletScope.rectified(replace(SMALL, dark_level=100), SMALL_PIXELS)
     expected, volume = (reconstruct(frame, s, method="rld").data for s in (scope, wrong))
     assert distance(volume, expected) < 0.02
 
@@ -247,7 +248,7 @@ def test_a_turned_vignetted_dusty_camera_gives_the_same_volume(method):
     rng, angle = np.random.default_rng(0), np.radians(10)
     right = 13.4 * np.array([np.cos(angle), np.sin(angle)])
     grid, shape = LensletGrid.regular((150.2, 140.7), right, (-right[1], right[0])), (280, 300)
-    ideal = Scope(SMALL, grid, shape)
+    ideal = LensletScope(SMALL, grid, frame_shape=shape)
     truth = simulate(ideal, specimen="vessels", seed=4).truth
     uniform = project(ideal, np.ones(truth.data.shape))
     y, x = np.indices(shape)
@@ -263,7 +264,7 @@ def test_a_turned_vignetted_dusty_camera_gives_the_same_volume(method):
         expected = reconstruct(light, ideal, method=method).data[inside]
         return psnr(torch.tensor(volume * expected.sum() / volume.sum()), torch.tensor(expected))
 
-    corrected = quality(Scope(SMALL, grid, shape, dark, (uniform * response).astype(np.float32)))
+    corrected = quality(replace(ideal, dark=dark, white=(uniform * response).astype(np.float32)))
     assert corrected > max(35, quality(ideal) + 6)
 
 

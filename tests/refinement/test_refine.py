@@ -9,6 +9,7 @@ import tifffile
 import torch
 from PIL import Image
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.filters import resize_laterally
 from lfcore.common.progress import Cancelled, cancel_when
 from lfcore.operators.lenslet.kernel import Kernel
@@ -26,13 +27,13 @@ N, SIDE, MARGIN = SMALL_PIXELS, 13, 2
 OPTICS = replace(SMALL, z_min_um=-7.5, z_max_um=7.5, z_step_um=1.5)
 TRUE_OPTICS = replace(OPTICS, numerical_aperture=0.75)
 FLAWS = reference.Flaws((0.04, -0.03), (0.06, 0.04), (-0.03, 0.03), 0.04, (0.04, -0.03), 0.7, 0.4)
-SCOPE = Scope.rectified(OPTICS, N)
+SCOPE = LensletScope.rectified(OPTICS, N)
 INSIDE = ..., *[slice(MARGIN * N, -MARGIN * N)] * 2
 
 
 def specimens(kinds, seed):
     rng, shape = np.random.default_rng(seed), (OPTICS.planes, *[(SIDE + 2 * MARGIN) * N] * 2)
-    depth_px = N * OPTICS.z_step_um / OPTICS.sample_pitch_um
+    depth_px = N * OPTICS.z_step_um / OPTICS.view_pixel_um
     return np.stack([reference.phantom(kind, shape, N, depth_px, rng) for kind in kinds])
 
 
@@ -135,7 +136,7 @@ def test_a_stage_sweep_gives_true_depths(fault, order, few_planes):
         volume = reconstruct(bead, scope, z=(5.5, 9, 0.5), method="rld", iterations=40).data
         return np.average(np.linspace(5.5, 9, 8), weights=volume.sum((1, 2)) ** 2)
 
-    through_true_optics = depth_um(Scope.rectified(true_optics, N))
+    through_true_optics = depth_um(LensletScope.rectified(true_optics, N))
     assert through_true_optics == pytest.approx(7.5, 0.03)
     assert depth_um(found.scope) == pytest.approx(through_true_optics, 0.03)
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from plenoscope import Scope
+from lfcore.calibration.scope import LensletScope
 from tests.support import reference
 from tests.support.microscopes import TINY, TINY_PIXELS
 
-DEEP = Scope.rectified(replace(TINY, z_min_um=-21, z_max_um=21), TINY_PIXELS)
+DEEP = LensletScope.rectified(replace(TINY, z_min_um=-21, z_max_um=21), TINY_PIXELS)
 _FIELD, _MARGIN = 20, 3
 
 
@@ -17,7 +17,7 @@ def layer(kind, low_um, high_um, light, rng, optics=DEEP.optics):
     n, depths = round(optics.pitch_px), optics.depths_um
     planes = slice(depths.index(low_um), depths.index(high_um) + 1)
     volume = np.zeros((optics.planes, *[(_FIELD + 2 * _MARGIN) * n] * 2), np.float32)
-    depth_px = n * optics.z_step_um / optics.sample_pitch_um
+    depth_px = n * optics.z_step_um / optics.view_pixel_um
     volume[planes] = reference.phantom(kind, volume[planes].shape, n, depth_px, rng)
     return volume * light / volume.sum()
 

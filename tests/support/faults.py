@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 from scipy import ndimage
 
-from lfcore.simulation.camera import SimulatedCamera
+from lfcore.calibration.scope import LensletScope
+from lfcore.simulation.camera import LensletCamera
 from lfcore.simulation.specimens import canvas_for, draw_specimen
-from plenoscope import Scope
 
 OFFSET, FULL_SCALE = 100, 4095
 # Magnification and numerical aperture.
@@ -22,12 +22,12 @@ class FaultyMicroscope:
     """
 
     def __init__(self, optics, side=16, seed=0):
-        self.scope = Scope.rectified(optics, round(optics.pitch_px))
+        self.scope = LensletScope.rectified(optics, round(optics.pitch_px))
         self.shape = (side * self.scope.pixels,) * 2
         self.rng, self._wider = np.random.default_rng(seed), side + 4
         self._camera = cache(
-            lambda optics: SimulatedCamera(
-                Scope.rectified(optics, self.scope.pixels),
+            lambda optics: LensletCamera(
+                LensletScope.rectified(optics, self.scope.pixels),
                 (self._wider * self.scope.pixels,) * 2,
                 4,
             )

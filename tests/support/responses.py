@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.choices import RLD_ITERATIONS
 from lfcore.common.filters import resize_laterally
 from lfcore.geometry.selection import geometry_of
@@ -13,7 +14,7 @@ from lfcore.reconstruction.rld import RichardsonLucy
 from lfcore.reconstruction.tcd.first_estimate import first_estimate
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
 from lfcore.reconstruction.weights import PixelWeights
-from plenoscope import Scope, reconstruct
+from plenoscope import reconstruct
 from tests.support import reference
 
 SIDE, CELLS = 14, 9
@@ -24,8 +25,8 @@ class Cells:
 
     def __init__(self, optics, seed):
         self.rng, n = np.random.default_rng(seed), round(optics.pitch_px)
-        self.scope = Scope.rectified(optics, n)
-        depths = np.array(optics.depths_um) / optics.sample_pitch_um
+        self.scope = LensletScope.rectified(optics, n)
+        depths = np.array(optics.depths_um) / optics.view_pixel_um
         across = (np.arange(SIDE * n) + 0.5) / n
         centres = []
         while len(centres) < CELLS:
@@ -81,7 +82,7 @@ def backgrounds(optics, method):
     even = np.ones((1, optics.planes, (2 * margin + 1) * n, (2 * margin + 1) * n), np.float32)
     pupil = reference.project(optics, even)[0, margin * n : -margin * n, margin * n : -margin * n]
     glow = rng.poisson(np.tile(200 * pupil / pupil.max(), (SIDE, SIDE)))
-    scope = Scope.rectified(replace(optics, dark_level=100), n)
+    scope = LensletScope.rectified(replace(optics, dark_level=100), n)
     frames = (np.float32(light + rng.normal(100, 3, glow.shape)) for light in (0, glow))
     return [reconstruct(frame, scope, method=method).data for frame in frames]
 

@@ -11,11 +11,12 @@ import numpy as np
 import tifffile
 import zarr
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.io.recordings import RecordingWriter
-from plenoscope import Scope, simulate
+from plenoscope import simulate
 from tests.support.microscopes import TINY, TINY_PIXELS
 
-SCOPE = Scope.rectified(TINY, TINY_PIXELS)
+SCOPE = LensletScope.rectified(TINY, TINY_PIXELS)
 QUICK = {"method": "rld", "iterations": 2}
 
 

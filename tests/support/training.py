@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.geometry.selection import geometry_of
 from lfcore.training.data.microscopes import ScopeMicroscopes
 from lfcore.training.presets import PRESET_TRAINING
-from plenoscope import Scope
 from tests.support.microscopes import TINY, TINY_PIXELS
 
 
 def tiny_geometry():
-    return geometry_of(Scope.rectified(TINY, TINY_PIXELS), 4, torch.device("cpu"))
+    return geometry_of(LensletScope.rectified(TINY, TINY_PIXELS), 4, torch.device("cpu"))
 
 
 def tiny_microscopes():

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 from scipy import ndimage
 
-from plenoscope import Scope
+from lfcore.calibration.scope import LensletScope
 from tests.support import reference
 from tests.support.microscopes import TINY, TINY_PIXELS
 from tests.support.training import change_training
@@ -15,7 +15,7 @@ from tests.support.training import change_training
 def scope_folder(tmp_path, monkeypatch, short_ending):
     """A working folder that holds a tiny my.scope, with small batches for training."""
     monkeypatch.chdir(tmp_path)
-    Scope.rectified(TINY, TINY_PIXELS).save("my.scope")
+    LensletScope.rectified(TINY, TINY_PIXELS).save("my.scope")
     change_training(monkeypatch, ["live"], frames_per_batch=6)
     change_training(monkeypatch, ["paper"], frames_per_batch=16)
 

@@ -8,8 +8,9 @@ import pytest
 import tifffile
 from PIL import Image
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.choices import SPECIMENS
-from plenoscope import InputError, Scope, evaluate
+from plenoscope import InputError, evaluate
 from plenoscope.cli import main
 from tests.support.microscopes import TINY, TINY_PIXELS
 
@@ -31,7 +32,7 @@ def test_the_shipped_model_beats_the_best_deconvolution_on_every_kind(scope, tmp
 
 def test_the_command_scores_kinds_and_stacks(tmp_path, monkeypatch, capsys, volumes):
     monkeypatch.chdir(tmp_path)
-    Scope.rectified(TINY, TINY_PIXELS).save("my.scope")
+    LensletScope.rectified(TINY, TINY_PIXELS).save("my.scope")
     tifffile.imwrite("stack.tif", volumes[1].astype(np.float32))
     command = ["evaluate", "--scope", "my.scope", "--photons", "300", "--specimens", "beads"]
     assert main([*command, "--stacks", "stack.tif", "--json"]) == 0

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
 from lfcore.training import checkpoint, loop, tcd_batches
 from lfcore.training.data import microscopes
@@ -114,9 +115,9 @@ def test_without_a_scope_a_model_serves_any(monkeypatch, scope, beads):
 def test_a_model_refuses_another_scope_by_name(preset):
     train("m", scope="my.scope", preset=preset, steps=1, **QUICK)
     frame = simulate("my.scope", specimen="beads", lenslets=(7, 9)).frame
-    recalibrated = Scope.rectified(replace(TINY, dark_level=0), TINY_PIXELS)
+    recalibrated = LensletScope.rectified(replace(TINY, dark_level=0), TINY_PIXELS)
     assert reconstruct(frame, recalibrated, model="m").data.shape == (TINY.planes, 28, 36)
-    Scope.rectified(replace(TINY, wavelength_nm=600), TINY_PIXELS).save("red.scope")
+    LensletScope.rectified(replace(TINY, wavelength_nm=600), TINY_PIXELS).save("red.scope")
     words = "m: belongs to the scope my.scope, not to red.scope: wavelength_nm is 520.0 there"
     with pytest.raises(InputError, match=words):
         reconstruct(frame, "red.scope", model="m")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 from lfcore.io.images import Frame
 from lfcore.lenslets.grid import LensletLayout
 from lfcore.lenslets.resample import Resampler
@@ -34,7 +34,7 @@ class FrameCorrector:
     """
 
     def __init__(
-        self, scope: Scope, layout: LensletLayout, kernel: Kernel, device: torch.device
+        self, scope: LensletScope, layout: LensletLayout, kernel: Kernel, device: torch.device
     ) -> None:
         wide_spots = layout.pixels >= _LEAST_SPOT_PX * scope.optics.lens_cycles
         self._masker = PixelMasker(scope, layout.frame_shape, device, wide_spots=wide_spots)

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import torch
 from torch import Tensor
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 from lfcore.operators.base import MEMORY_BYTES
 from lfcore.operators.lenslet.cells import LensletOperator
 from lfcore.operators.lenslet.kernel import Kernel
@@ -25,7 +25,7 @@ class LensletGeometry:
     """
 
     def __init__(
-        self, scope: Scope, voxels: int, device: torch.device, *, progress: bool = False
+        self, scope: LensletScope, voxels: int, device: torch.device, *, progress: bool = False
     ) -> None:
         self.scope, self.voxels, self.device = scope, voxels, device
         self.depths_um: Sequence[float] = scope.optics.depths_um

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 from lfcore.io.images import Frame
 
 # Views are taken within this share of the pupil's diameter from its centre, because its rim is dim
@@ -20,7 +20,7 @@ _MIN_RESPONSE = 0.3
 class SubApertureViews:
     """A sampler of sub-aperture views from the raw frames of one scope and size."""
 
-    def __init__(self, scope: Scope, frame_shape: tuple[int, int]) -> None:
+    def __init__(self, scope: LensletScope, frame_shape: tuple[int, int]) -> None:
         self.scope, self.layout = scope, scope.layout(frame_shape)
         # The diameter of the typed pupil's image, and the reach within the real one, in lenslets.
         self._typed_fill = scope.optics.pupil_fill * scope.aberrations.sensor_distance

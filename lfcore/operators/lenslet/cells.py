@@ -11,12 +11,10 @@ from lfcore.common.progress import check_cancelled
 from lfcore.io.cache import cached
 from lfcore.lenslets.resample import join_cells, split_cells
 
-from ..base import LinearMap, MirrorSymmetry, Sampling
+from ..base import LinearMap, MirrorSymmetry, Sampling, fit_view_gains
 from ..products import matmul
 from .kernel import Kernel
 
-# A view's gain lies within these bounds, and takes half its effect with this many lenslets lit.
-_GAIN_BOUNDS, _HALF_TRUSTED_LENSLETS = (0.2, 5), 20
 # Resampling a frame shares noise between pixels that lie closer than this.
 RESAMPLING_REACH_PX = 2
 _FREQUENCIES_AT_ONCE = 32
@@ -61,7 +59,7 @@ class LensletOperator(ABC):
         self.sampling = Sampling(
             views=len(self._kept_places),
             view_shape=lenslets,
-            view_pixel_um=self.optics.sample_pitch_um,
+            view_pixel_um=self.optics.view_pixel_um,
             voxels=kernel.voxels,
             depths_um=kernel.depths_um,
             z_step_um=self.optics.z_step_um,
@@ -116,18 +114,11 @@ class LensletOperator(ABC):
         cells = split_cells(image[:, : rows * n, : columns * n], n)
         return batch_first(cells[..., self.kept].contiguous())
 
-    @torch.no_grad()
     def view_gains(self, weighted: Tensor, prediction: Tensor, weight: Tensor) -> Tensor:
         """Return (batch, 1, 1, P) gains: each view's measured light over its predicted light."""
         # A real pupil is never filled quite as modelled, and the difference repeats under every
-        # lenslet, so it would print the lenslet grid on the volume. Where only a few lenslets are
-        # lit, the difference may be the specimen's own, and the gains stay near 1.
-        expected = prediction * weight
-        seen, model = weighted.sum((1, 2)).clamp(min=0), expected.sum((1, 2)).clamp(min=0)
-        lit_lenslets = model.square() / expected.square_().sum((1, 2)).clamp(min=1e-20)
-        model = model * seen.sum(1, keepdim=True) / model.sum(1, keepdim=True).clamp(min=1e-20)
-        trust = lit_lenslets / (lit_lenslets + _HALF_TRUSTED_LENSLETS)
-        return (((seen + 1e-6) / (model + 1e-6)).clamp(*_GAIN_BOUNDS) ** trust)[:, None, None]
+        # lenslet, so it would print the lenslet grid on the volume.
+        return fit_view_gains(weighted, prediction * weight, (1, 2))
 
     def add_laplacian(self, volume: Tensor, rate: Tensor, z_ratio: float, *, onto: Tensor) -> None:
         """Add `rate` times a volume's Laplacian to `onto`, within and between the cells."""

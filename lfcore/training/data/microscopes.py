@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope, Scope
 from lfcore.common.errors import InputError
 from lfcore.common.filters import gaussian_blur
 from lfcore.geometry.base import Geometry
@@ -224,7 +224,7 @@ class RandomMicroscopes:
 
 def unseen_scopes() -> list[Scope]:
     """Return a scope for rectified frames of each of the `UNSEEN_OPTICS`."""
-    return [Scope.rectified(optics, round(optics.pitch_px)) for optics in UNSEEN_OPTICS]
+    return [LensletScope.rectified(optics, round(optics.pitch_px)) for optics in UNSEEN_OPTICS]
 
 
 def random_optics(rng: np.random.Generator) -> Optics:

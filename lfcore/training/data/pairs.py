@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.errors import InputError, prefix_errors
 from lfcore.geometry.base import Measurement
 from lfcore.geometry.lenslet.correction import FrameCorrector
@@ -75,7 +75,7 @@ class PairSamples:
     def __init__(
         self,
         files: PairFiles,
-        scope: Scope,
+        scope: LensletScope,
         device: torch.device,
         *,
         side: int,
@@ -90,7 +90,7 @@ class PairSamples:
             )
         # Rectified frames have been rescaled, so the camera's levels no longer hold.
         optics = replace(scope.optics, dark_level=None, saturation_level=None)
-        rectified = Scope.rectified(optics, scope.pixels)
+        rectified = LensletScope.rectified(optics, scope.pixels)
         self._scope = replace(rectified, psf=scope.psf, aberrations=scope.aberrations)
         self._geometry = LensletGeometry(self._scope, voxels, device, progress=progress)
         self._operator, self._truth_voxels = (

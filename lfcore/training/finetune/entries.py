@@ -152,7 +152,7 @@ def thumbnail_of(picture: Floats) -> NDArray[np.uint8]:
 def read_truth(path: Path, scope: Scope, frame_shape: tuple[int, int]) -> Floats:
     """Read a true ZYX stack, and refuse it unless it spans the same space as a frame's volume."""
     stack, size_um = read_volume(path)
-    optics, (rows, columns) = scope.optics, scope.layout(frame_shape).lenslets
+    optics, (rows, columns) = scope.optics, scope.view_shape(frame_shape)
     wanted = np.multiply((optics.planes, rows, columns), optics.voxel_size_um(1))
     with prefix_errors(path):
         if stack.ndim != 3 or not np.isfinite(stack).all() or stack.min() == stack.max():

@@ -106,7 +106,7 @@ class TuningQueue:
         """
         if not by_hand and not (verdict and verdict.calls_for_fine_tuning):
             return None
-        scope.layout((check_frame(frame).shape[0], frame.shape[1]))
+        scope.view_shape((check_frame(frame).shape[0], frame.shape[1]))
         picture = frame_overview(frame, scope)
         signature = signature_of(picture)
         with self._locked():
@@ -242,7 +242,7 @@ def enqueue(
     for name, frame in _named_frames(frames):
         with prefix_errors(name):
             shapes.append((check_frame(frame).shape[0], frame.shape[1]))
-            scope.layout(shapes[-1])
+            scope.view_shape(shapes[-1])
     if stacks and len(stacks) != len(shapes):
         raise InputError(f"there are {len(shapes)} frames, but {len(stacks)} true stacks")
     for stack, shape in zip(stacks, shapes, strict=False):

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import tifffile
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.io import atomic
 from lfcore.io.output_checks import check_output
 from lfcore.io.volumes.reader import open_result
 from lfcore.io.volumes.volume import VolumeInfo
 from lfcore.training import loop
-from plenoscope import InputError, Scope, Volume, simulate, train
+from plenoscope import InputError, Volume, simulate, train
 from plenoscope.cli import main
 from tests.support.lytro_files import write_views
 from tests.support.microscopes import SMALL_KEYS, TINY, TINY_PIXELS, as_yaml
@@ -50,7 +51,7 @@ every_command = pytest.mark.parametrize("kind", COMMANDS)
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    folder, scope = tmp_path_factory.mktemp("inputs"), Scope.rectified(TINY, TINY_PIXELS)
+    folder, scope = tmp_path_factory.mktemp("inputs"), LensletScope.rectified(TINY, TINY_PIXELS)
     scope.save(folder / "my.scope")
     tifffile.imwrite(folder / "frame.tif", simulate(scope, specimen="beads", lenslets=(8, 8)).frame)
     (folder / "optics.yaml").write_text(as_yaml(SMALL_KEYS))

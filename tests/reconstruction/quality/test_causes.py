@@ -9,6 +9,7 @@ import torch
 from scipy import ndimage
 
 from lfcore.batch.report import flagged_lines
+from lfcore.calibration.scope import LensletScope
 from lfcore.geometry.base import Health
 from lfcore.geometry.selection import geometry_of
 from lfcore.optics.aberrations import Aberrations
@@ -18,7 +19,7 @@ from lfcore.reconstruction.quality.verdict import Verdict
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
 from lfcore.training import bead_slides
 from lfcore.training.data.microscopes import ScopeMicroscopes
-from plenoscope import Reconstructor, Scope, calibrate
+from plenoscope import Reconstructor, calibrate
 from tests.support import reference
 from tests.support.microscopes import SMALL, TINY
 from tests.support.slides import bead_slide, expose
@@ -59,7 +60,7 @@ def test_bead_slides_pass_through_the_right_optics(scope, light, method):
 
 
 def test_a_mistyped_focal_length_is_blamed_on_the_psf(light):
-    scope = Scope.rectified(replace(SMALL, lenslet_focal_length_um=2750), 9)
+    scope = LensletScope.rectified(replace(SMALL, lenslet_focal_length_um=2750), 9)
     (by_pupil,) = verdicts(scope, light["cells"], method="refocus")
     assert by_pupil.cause == "psf" and "narrower" in by_pupil.summary
     assert by_pupil.pupil_growth == pytest.approx(1 / 1.1 - 1, abs=0.02)
@@ -110,7 +111,7 @@ def test_the_pupils_are_compared_with_those_of_the_fitted_psf(size, x, y):
     true = replace(SMALL, numerical_aperture=size * SMALL.numerical_aperture)
     cell = reference.pupil_image(true, reference.Flaws(shift=(x, y)))
     glow = np.tile(cell, (12, 12)) * np.kron(np.hanning(14)[1:-1] + 1, np.ones(9))
-    ideal = Scope.rectified(replace(SMALL, z_min_um=0, z_max_um=0), 9)
+    ideal = LensletScope.rectified(replace(SMALL, z_min_um=0, z_max_um=0), 9)
     fitted = replace(ideal, aberrations=Aberrations(pupil_size=size, pupil_x=x, pupil_y=y))
     causes = [verdicts(scope, glow, method="refocus")[0].cause for scope in (ideal, fitted)]
     assert causes == ["calibration", ""]
@@ -158,7 +159,7 @@ def test_a_summary_gives_each_cause_with_a_figure_and_reads_earlier_verdicts():
 
 
 def test_bead_slides_are_added_to_a_model_file_and_nothing_else_changes(tmp_path, monkeypatch):
-    geometry = geometry_of(Scope.rectified(TINY, 7), 2, torch.device("cpu"))
+    geometry = geometry_of(LensletScope.rectified(TINY, 7), 2, torch.device("cpu"))
     flawless = ScopeMicroscopes(geometry, 6)
     monkeypatch.setattr(
         bead_slides, "RandomMicroscopes", lambda *_: lambda _, rng: flawless(0, rng)

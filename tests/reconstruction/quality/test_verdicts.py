@@ -10,12 +10,13 @@ import torch
 from scipy import stats
 from scipy.spatial.distance import mahalanobis
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.common.choices import METHODS
 from lfcore.reconstruction.quality.features import FEATURE_COUNT, icd_features
 from lfcore.reconstruction.quality.icd import InterClassDetector
 from lfcore.reconstruction.quality.verdict import Verdict, VerdictDebouncer
 from lfcore.reconstruction.tcd.model_files import load_model
-from plenoscope import InputError, Reconstructor, Scope, calibrate, simulate, train
+from plenoscope import InputError, Reconstructor, calibrate, simulate, train
 from tests.support.faults import FaultyMicroscope
 from tests.support.microscopes import SMALL, TINY, real_frame
 from tests.support.paths import STORED
@@ -83,7 +84,9 @@ def test_a_verdict_does_not_hang_on_the_gain_the_frame_size_or_the_planes(scope)
         frame = simulate(scope, specimen=kind, lenslets=(24, 24), seed=1).frame.astype(np.float32)
         whole, brighter = verdicts(scope, [frame, 37 * frame])
         (part,) = verdicts(scope, [frame[:144, :144]])
-        (finer,) = verdicts(Scope.rectified(replace(SMALL, z_step_um=1), 9), [frame[:144, :144]])
+        (finer,) = verdicts(
+            LensletScope.rectified(replace(SMALL, z_step_um=1), 9), [frame[:144, :144]]
+        )
         assert brighter.score == pytest.approx(whole.score, rel=0.02)
         assert finer.score == pytest.approx(part.score, rel=0.25)
         assert {whole.cause, brighter.cause, part.cause, finer.cause} == {cause}
@@ -172,7 +175,7 @@ def test_flagged_frames_are_kept_replaced_or_rejected_as_the_user_says(bench):
 
 @pytest.mark.parametrize("preset", ["live", "paper"])
 def test_every_training_fits_a_detector_that_is_stored_with_the_model(tmp_path, preset):
-    scope, path = Scope.rectified(TINY, 7), tmp_path / "m.safetensors"
+    scope, path = LensletScope.rectified(TINY, 7), tmp_path / "m.safetensors"
     small = {"width": 8, "lenslets": 6, "voxels_per_lenslet": 2, "flaws": 0, "steps": 2}
     train(path, scope=scope, preset=preset, specimens=["beads"], **small)
     detector = load_model(path).detector

@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.reconstruction.tcd.live import LiveConfig, LiveTcd
 from lfcore.reconstruction.tcd.model_files import (
     load_model,
@@ -16,7 +17,7 @@ from lfcore.reconstruction.tcd.model_files import (
     save_model,
     shipped_model,
 )
-from plenoscope import InputError, Scope, reconstruct, simulate
+from plenoscope import InputError, reconstruct, simulate
 from tests.support.microscopes import TINY
 from tests.support.paths import STORED
 
@@ -91,9 +92,9 @@ def test_weights_that_are_not_numbers_are_refused(path):
 
 
 def test_a_stored_model_of_version_1_opens_and_knows_its_scope():
-    path, scope = STORED / "version-1.safetensors", Scope.rectified(TINY, 7)
+    path, scope = STORED / "version-1.safetensors", LensletScope.rectified(TINY, 7)
     made = simulate(scope, specimen="cells", lenslets=(8, 8))
     volume = reconstruct(made.frame, scope, model=path).data
     assert volume.sum() == pytest.approx(made.truth.data.sum(), rel=0.1)
     with pytest.raises(InputError, match="pixels per lenslet is 7 there"):
-        load_model_for(path, Scope.rectified(TINY, 9))
+        load_model_for(path, LensletScope.rectified(TINY, 9))

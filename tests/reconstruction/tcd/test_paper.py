@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.reconstruction.tcd.model_files import load_model, save_model
 from lfcore.reconstruction.tcd.paper import PaperConfig, PaperTcd
 from lfcore.reconstruction.tcd.sampler import SIGMAS, reverse_diffusion
-from plenoscope import Scope, reconstruct, simulate, train
+from plenoscope import reconstruct, simulate, train
 from tests.support.microscopes import TINY, TINY_PIXELS
 
 BETAS = np.linspace(1e-4, 0.02, 1000)
@@ -78,7 +79,7 @@ def test_every_weight_takes_part_and_survives_its_file(tmp_path, settings):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("paper")
-    Scope.rectified(TINY, TINY_PIXELS).save(folder / "scope")
+    LensletScope.rectified(TINY, TINY_PIXELS).save(folder / "scope")
     return folder
 
 

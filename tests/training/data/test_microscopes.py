@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.geometry.selection import geometry_of
 from lfcore.operators.lenslet import kernel as kernel_module
 from lfcore.optics.aberrations import Aberrations
@@ -15,7 +16,6 @@ from lfcore.training.data.microscopes import FlawSettings, ScopeMicroscopes, ran
 from lfcore.training.data.simulated import random_photons
 from lfcore.training.data.specimens import plain_specimens
 from lfcore.training.tcd_batches import random_mirrors
-from plenoscope import Scope
 from tests.support.kernels import lopsided
 from tests.support.microscopes import TINY, TINY_PIXELS
 from tests.support.training import tiny_geometry, tiny_microscopes
@@ -66,7 +66,7 @@ def test_a_shifted_pupil_does_not_shear_the_volume(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["refined", "given"])
 def test_a_scopes_own_psf_is_the_base_of_its_flaws(kind):
-    scope = Scope.rectified(TINY, TINY_PIXELS)
+    scope = LensletScope.rectified(TINY, TINY_PIXELS)
     if kind == "refined":
         own = Aberrations(coma_x_nm=80, pupil_size=0.85, sensor_distance=1.1, depth_scale=1.2)
         scope = replace(scope, aberrations=own)

@@ -9,9 +9,10 @@ import pytest
 import tifffile
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.optics.aberrations import Aberrations
 from lfcore.training.data.pairs import PairFiles, PairSamples
-from plenoscope import InputError, Scope, train
+from plenoscope import InputError, train
 from tests.support.microscopes import TINY, TINY_PIXELS
 
 pytestmark = pytest.mark.usefixtures("scope_folder")
@@ -26,7 +27,7 @@ def test_pairs_are_scaled_to_their_light_and_turned_the_right_way(pair_folder, m
     for folder, shape in (("LF", (70, 84)), ("WF", (5, 70, 84))) if measured else ():
         noise = np.random.default_rng(0).poisson(100, shape).astype(np.uint16)
         tifffile.imwrite(f"pairs/{folder}/0-blank.tif", noise, photometric="minisblack")
-    scope = Scope.rectified(replace(TINY, saturation_level=4095), TINY_PIXELS)
+    scope = LensletScope.rectified(replace(TINY, saturation_level=4095), TINY_PIXELS)
     files = PairFiles(Path("pairs"), TINY_PIXELS)
     pairs = PairSamples(files, scope, torch.device("cpu"), side=10, voxels=4, truth_voxels=4)
     operator, samples = pairs.draw(np.random.default_rng(0), 4, held_out=False)
@@ -39,7 +40,7 @@ def test_pairs_are_scaled_to_their_light_and_turned_the_right_way(pair_folder, m
 
 def test_pairs_keep_a_refined_scopes_aberrations(pair_folder):
     aberrations = Aberrations(coma_x_nm=20, depth_scale=1.05)
-    scope = replace(Scope.rectified(TINY, TINY_PIXELS), aberrations=aberrations)
+    scope = replace(LensletScope.rectified(TINY, TINY_PIXELS), aberrations=aberrations)
     files, device = PairFiles(pair_folder, TINY_PIXELS), torch.device("cpu")
     pairs = PairSamples(files, scope, device, side=10, voxels=4, truth_voxels=4)
     operator, _ = pairs.draw(np.random.default_rng(0), 1, held_out=False)

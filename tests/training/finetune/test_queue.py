@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 import tifffile
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.io.arrays import ArrayFormat
 from lfcore.reconstruction.quality.verdict import Verdict
 from lfcore.training.finetune import queue as tuning_queue
 from lfcore.training.finetune.history import ModelHistory
 from lfcore.training.finetune.queue import TuningQueue, enqueue
-from plenoscope import InputError, Reconstructor, Scope, Volume, simulate
+from plenoscope import InputError, Reconstructor, Volume, simulate
 from tests.support.microscopes import SMALL, TINY
 from tests.support.paths import STORED
 
@@ -57,8 +58,8 @@ def test_near_duplicates_are_left_out_whatever_their_noise_gain_and_offset(scope
 
 def test_microscopes_are_kept_apart_but_not_their_depths_or_frame_sizes(scope, made):
     queue, frame = TuningQueue(), made[0].frame
-    deeper = Scope.rectified(replace(SMALL, z_max_um=14), 9)
-    other = Scope.rectified(replace(SMALL, magnification=60), 9)
+    deeper = LensletScope.rectified(replace(SMALL, z_max_um=14), 9)
+    other = LensletScope.rectified(replace(SMALL, magnification=60), 9)
     first, second = queue.add(frame, scope, ODD), queue.add(frame[:72], deeper, ODD)
     third = queue.add(frame, other, ODD)
     assert names(queue, scope) == [first.name, second.name] and names(queue, other) == [third.name]
@@ -189,7 +190,7 @@ def test_damaged_and_newer_files_are_listed_with_their_problem(scope, made):
 
 def test_a_stored_queue_and_history_of_version_1_open(tmp_path):
     folder = shutil.copytree(STORED / "finetune-1", tmp_path / "copy")
-    scope, history = Scope.rectified(TINY, 7), ModelHistory(folder)
+    scope, history = LensletScope.rectified(TINY, 7), ModelHistory(folder)
     entry = TuningQueue(folder).entries(scope)[0]
     assert entry.truth().shape == (5, 24, 24) and entry.scope().optics == TINY
     (model,) = history.models(scope)

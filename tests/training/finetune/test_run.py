@@ -12,6 +12,7 @@ import pytest
 import tifffile
 import torch
 
+from lfcore.calibration.scope import LensletScope
 from lfcore.reconstruction.tcd.model_files import load_model, save_model
 from lfcore.reconstruction.tcd.paper import PaperConfig, PaperTcd
 from lfcore.training.finetune import run, task
@@ -21,7 +22,7 @@ from lfcore.training.finetune.queue import TuningQueue
 from lfcore.training.finetune.run import read_queued
 from lfcore.training.metrics import psnr
 from lfcore.training.optimiser import Optimiser
-from plenoscope import InputError, Reconstructor, Scope, finetune, simulate
+from plenoscope import InputError, Reconstructor, finetune, simulate
 from plenoscope.cli import main
 from tests.support.docs import examples
 from tests.support.microscopes import SMALL
@@ -77,11 +78,11 @@ def test_without_truths_it_gains_against_the_truth_and_the_frames_become_familia
     history.choose(scope, None)
     assert history.chosen(scope) is None and history.models(scope)[0].gain_db == report.gain_db
 
-    coarser = Scope.rectified(replace(SMALL, z_min_um=-6, z_step_um=4), 9)
+    coarser = LensletScope.rectified(replace(SMALL, z_min_um=-6, z_step_um=4), 9)
     assert Reconstructor(coarser, SHAPE, model=report.model)(made[0].frame).any()
     with pytest.raises(InputError, match="magnification is 40"):
         Reconstructor(
-            Scope.rectified(replace(SMALL, magnification=50), 9), SHAPE, model=report.model
+            LensletScope.rectified(replace(SMALL, magnification=50), 9), SHAPE, model=report.model
         )
 
 
@@ -179,7 +180,7 @@ def test_blank_and_corrupt_frames_are_named_and_stay(scope, made):
 
 
 def test_frames_that_only_call_for_a_better_psf_are_not_left_out(made):
-    mistyped = Scope.rectified(replace(SMALL, lenslet_focal_length_um=2750), 9)
+    mistyped = LensletScope.rectified(replace(SMALL, lenslet_focal_length_um=2750), 9)
     frames = [one.frame for one in made[:2]]
     results = Reconstructor(mistyped, SHAPE, method="refocus").process(frames)
     assert "psf" in [result.verdict.cause for result in results]
@@ -201,14 +202,14 @@ def test_a_wrong_stack_and_frames_of_other_depths_are_left_out(
     )  # As on a real microscope, simulations get flaws.
     simulate(scope, specimen="beads", lenslets=(8, 8)).truth.save(tmp_path / "other.tif")
     queue.attach_truth(queue.entries()[0], tmp_path / "other.tif")
-    queue.add(made[6].frame, Scope.rectified(replace(SMALL, z_max_um=4), 9), by_hand=True)
+    queue.add(made[6].frame, LensletScope.rectified(replace(SMALL, z_max_um=4), 9), by_hand=True)
     report = finetune(scope, steps=1)
     assert report.frames == 5 and not report.supervised
     assert "other depths" in report.left_out[0] and "does not look like" in report.left_out[1]
 
 
 def test_the_scopes_own_depths_go_before_those_of_most_frames(scope, made, queue):
-    thin = Scope.rectified(replace(SMALL, z_max_um=4), 9)
+    thin = LensletScope.rectified(replace(SMALL, z_max_um=4), 9)
     for one, expected in zip(made[5:7], ([SMALL] * 5, [thin.optics] * 2), strict=True):
         queue.add(one.frame, thin, by_hand=True)
         assert [q.scope.optics for q in read_queued(queue.entries(thin), thin, [])] == expected

@@ -1,0 +1,1 @@
+"""The geometry of a Fourier microscope, whose lenslets lie in the pupil plane."""

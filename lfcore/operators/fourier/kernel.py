@@ -1,0 +1,125 @@
+"""A Fourier microscope's PSF on the grid of samples that its operator works on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lfcore.optics.parameters import FourierOptics
+from lfcore.optics.views import ViewPsf, Views
+
+from .fields import Fields
+
+# The squares of an Airy pattern's pixels sum to this times its squared cutoff, in cycles a pixel.
+_AIRY_SHARPNESS = 0.361
+
+
+@dataclass(frozen=True, eq=False)
+class ViewKernel:
+    """The image of one voxel in each of V views, on samples that are as wide as a voxel.
+
+    Each of the `planes` is (V, height, width). `corners` is (planes, V, 2): the (y, x) of each
+    image's first sample in its view's field, less the voxel's own place in the volume. The other
+    fields are those of `Sampling`.
+    """
+
+    planes: list[Tensor]
+    corners: NDArray[np.int_]
+    voxels: int
+    view_pixel_um: float
+    depths_um: Sequence[float]
+    z_step_um: float
+    parallax_per_um: float
+    cutoff_cycles: float
+
+    @classmethod
+    def of(
+        cls,
+        psf: ViewPsf,
+        depths_um: Sequence[float],
+        optics: FourierOptics,
+        views: Views,
+        fields: Fields,
+        voxels: int,
+    ) -> Self:
+        """Sample a PSF with planes at `depths_um`, for `voxels` across a view pixel.
+
+        The views get their fitted places and brightness.
+        """
+        sample_um, pixel_um = optics.view_pixel_um / voxels, optics.sample_pixel_um
+        # The PSF is that of the voxel just past the volume's middle, at one voxel to a pixel.
+        centres_px = fields.centres - np.divide(fields.shape, 2) - fields.corners
+        moves_um = views.displacements_um(depths_um)
+        starts = (centres_px * pixel_um + (psf.corners_um + moves_um)[..., ::-1]) / sample_um
+        gains = torch.ones(len(views), 1, 1)
+        if views.brightness is not None:
+            own = sum(plane.sum((1, 2)) for plane in psf.planes) / len(psf.planes)
+            gains[:, 0, 0] = torch.from_numpy(views.brightness / views.brightness.sum() / own)
+        planes, corners = [], []
+        for patches, start in zip(psf.planes, starts, strict=True):
+            (top, down), (left, across) = (
+                _resampling(start[:, axis], patches.shape[1 + axis], psf.pixel_um / sample_um)
+                for axis in (0, 1)
+            )
+            images = (down @ torch.tensor(patches) @ across.mT).clamp_(min=0) * gains
+            planes.append(images / images.sum())
+            corners.append(np.stack([top, left], 1))
+        slopes = view_slopes(psf.centroids_um + moves_um, depths_um)
+        return cls(
+            planes,
+            np.array(corners),
+            voxels,
+            optics.view_pixel_um,
+            depths_um,
+            optics.z_step_um,
+            max(float(np.hypot(*slopes.T).max()), 1e-3) / optics.view_pixel_um,
+            _cutoff_per_um(psf) * optics.view_pixel_um,
+        )
+
+    @property
+    def reach(self) -> int:
+        """The furthest that a voxel's light falls from its own place along y or x, in samples."""
+        sizes = np.array([plane.shape[1:] for plane in self.planes])[:, None]
+        return int(max(-self.corners.min(), (self.corners + sizes - 1).max(), 0))
+
+
+def view_slopes(places_um: NDArray[np.float64], depths_um: Sequence[float]) -> NDArray[np.float64]:
+    """Return the (V, 2) µm that each view moves for a µm of z, from its (planes, V, 2) places.
+
+    A single plane gives slopes of 0.
+    """
+    z_um = np.subtract(depths_um, np.mean(depths_um))
+    return np.tensordot(z_um, places_um, 1) / max(z_um @ z_um, 1e-30)
+
+
+def _cutoff_per_um(psf: ViewPsf) -> float:
+    """Return the cutoff of the Airy pattern that is as sharp as a view is in its best plane."""
+    sharpness = [np.square(p).sum((1, 2)) / p.sum((1, 2)).clip(1e-12) ** 2 for p in psf.planes]
+    return math.sqrt(np.max(sharpness, 0).mean() / _AIRY_SHARPNESS) / psf.pixel_um
+
+
+def _resampling(
+    starts: NDArray[np.float64], count: int, width: float
+) -> tuple[NDArray[np.int_], Tensor]:
+    """Return each view's first sample, and its (V, samples, count) matrix from a patch's pixels.
+
+    The `count` pixels begin at the (V,) places `starts`, and each is `width` samples wide. A voxel
+    and a sample are both boxes, so together they weigh the pixels by a tent. Where they are no
+    wider than the pixels, the patch is only interpolated, by Keys' cubic.
+    """
+    is_cubic, scale = width > 0.99, max(width, 1)
+    reach = scale * (2 if is_cubic else 1)
+    first = np.floor(starts - reach + 1e-6).astype(int) + 1
+    places = torch.from_numpy(starts - first).float()[:, None, None] + width * torch.arange(count)
+    samples = torch.arange(math.ceil((count - 1) * width + 2 * reach))
+    t = (places - samples[:, None]).abs() / scale
+    weights = (1 - t).clamp(min=0)
+    if is_cubic:
+        near, far = (1.5 * t - 2.5) * t * t + 1, ((2.5 - 0.5 * t) * t - 4) * t + 2
+        weights = near.where(t <= 1, far) * (t < 2)
+    return first, weights
