@@ -71,7 +71,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="NM",
         help="of the channels' emission, where the files do not tell",
     )
-    add("--axes", help="such as TCYX, where the files do not tell")
+    add("--axes", help="such as TCYX, or TVYX for cut views, where the files do not tell")
     add("--dataset", metavar="NAME", help="the array to read, of several in HDF5 or Zarr")
     add("--position", type=int, metavar="P", help="the stage position to read, from 0")
     add("--in-order", action="store_true", help="each file follows the last, whatever its name")

@@ -16,7 +16,7 @@ from lfcore.io.frames.inputs import FrameInput, scan_inputs
 from lfcore.io.frames.linked_files import ABSENT
 from lfcore.io.frames.listing import list_frame_files
 from lfcore.io.frames.series import FrameSeries, InputChanged
-from lfcore.io.frames.stack import InputOptions
+from lfcore.io.frames.stack import InputOptions, ViewsMissing
 from lfcore.io.frames.timeline import require_same_size
 from lfcore.io.volumes.reader import VolumeFile
 
@@ -96,7 +96,8 @@ class FileSource(PlaybackSource):
     Playing skips the time points that are lost. With `follow`, the folders may still be empty.
 
     A frame's scope is the one given to `use_scope`. Without that, it is the scope that its
-    recording carries, or else the `usual` one if that fits the frame's size.
+    recording carries, or else the `usual` one if that fits the frame's size. The given or the
+    usual scope also tells how many pictures are one frame, where the views are cut out already.
     """
 
     def __init__(
@@ -111,7 +112,7 @@ class FileSource(PlaybackSource):
         # The files of all stage positions, and the series of the one on show.
         self._inputs: list[FrameInput] = []
         self._frames: FrameSeries | None = None
-        self._options, self._channel = InputOptions(), 0
+        self._options, self._channel = _options_for(InputOptions(), usual), 0
         self._watcher: FileWatcher | None = None
         self._usual_scope = usual
         self._chosen_scope: Scope | None = None
@@ -151,7 +152,9 @@ class FileSource(PlaybackSource):
         self._watcher = None
         if following:
             notify = self.notices.append
-            self._watcher = FileWatcher(self._inputs, self._list_files, self._grow, notify)
+            self._watcher = FileWatcher(
+                self._inputs, self._options, self._list_files, self._grow, notify
+            )
             self.seek(len(self))
 
     def choose_channel(self, channel: int) -> None:
@@ -166,10 +169,21 @@ class FileSource(PlaybackSource):
 
     def use_scope(self, scope: Scope) -> None:
         """Use this scope for all frames, or raise InputError if it does not fit their size."""
-        if self._frames is not None:
+        options, inputs = _options_for(self._options, scope), self._inputs
+        is_cut_anew, shape = options != self._options, self._frames.shape if self._frames else None
+        if shape and is_cut_anew:
+            inputs = self._scanned(options, Progress())
+            shape = FrameSeries(inputs, options, lenient=True).shape
+        if shape:
             with prefix_errors(self.name):
-                scope.view_shape(self._frames.shape)
+                scope.view_shape(shape)
+        if shape and is_cut_anew:
+            self._lay_out(inputs, options)
+            self._begin_series()
         self.scope = self._chosen_scope = scope
+        if is_cut_anew:
+            self._options = options
+            self.follow(self._watcher is not None)
 
     def poll(self) -> CapturedFrame | None:
         """Return the next frame if it is due. While following, return the newest if it is new."""
@@ -225,17 +239,26 @@ class FileSource(PlaybackSource):
     def _list_files(self) -> list[Path]:
         return list_frame_files(self._paths)
 
+    def _scanned(self, options: InputOptions, progress: Progress) -> list[FrameInput]:
+        """Scan all the files. Those whose size is not the first one's get a problem."""
+        inputs = scan_inputs(self._paths, options, progress.report)
+        first = next((file for file in inputs if file.stack), None)
+        return [require_same_size(file, first or file) for file in inputs]
+
     def _scan(self, progress: Progress, *, following: bool) -> None:
         """Scan all the files anew, lay them out, and tell the user of any that are left out.
 
         While it is `following`, files that do not open may be half written, and get no notice.
         """
-        inputs = scan_inputs(self._paths, self._options, progress.report)
-        first = next((file for file in inputs if file.stack), None)
-        if first is None and following:
+        inputs = self._scanned(self._options, progress)
+        if following and not any(file.stack for file in inputs):
             return
-        inputs = [require_same_size(file, first or file) for file in inputs]
-        timeline = self._lay_out(inputs, self._options).timeline
+        try:
+            timeline = self._lay_out(inputs, self._options).timeline
+        except ViewsMissing:
+            if following:
+                return
+            raise
         problems = [file.problem for file in timeline.inputs if file.problem]
         if problems and not following:
             lost = f"Left out {len(problems)} of {len(timeline.inputs)} files."
@@ -249,7 +272,12 @@ class FileSource(PlaybackSource):
         """Lay the series out again, now that the watcher has found more frames."""
         before = self.status
         had_clear_names = self._frames is None or self._frames.timeline.has_clear_names
-        timeline = self._lay_out(inputs, self._options).timeline
+        try:
+            timeline = self._lay_out(inputs, self._options).timeline
+        except ViewsMissing:
+            if before.frames:
+                raise
+            return  # The first frame's other views are still to come.
         if had_clear_names and not timeline.has_clear_names:
             self.notices.append(timeline.notes[0])
         # A second channel or position may sort before the one on show, and take its place.
@@ -337,6 +365,13 @@ class ResultSource(PlaybackSource):
     def close(self) -> None:
         """Close the file of volumes."""
         self._volumes.close()
+
+
+def _options_for(options: InputOptions, scope: Scope | None) -> InputOptions:
+    """Return the options, set to join the pictures of a frame if the scope has cut views."""
+    if scope is None or scope.cut_views is None:
+        return replace(options, cut_views=None, frame_shape=None)
+    return replace(options, cut_views=scope.cut_views, frame_shape=scope.frame_shape)
 
 
 def _on_show(status: FileStatus) -> tuple[str, int]:

@@ -57,16 +57,19 @@ class FileWatcher:
     It starts from the `inputs` that are known already. After each gain it calls `on_change` with
     all the inputs: in the order of their numbers where their names are alike, and otherwise in the
     order in which they came. `notify` is given a message for each file that is passed over.
+    Files are scanned with the `options`.
     """
 
     def __init__(
         self,
         inputs: Sequence[FrameInput],
+        options: InputOptions,
         list_files: Callable[[], list[Path]],
         on_change: Callable[[list[FrameInput]], None],
         notify: Callable[[str], None],
     ) -> None:
         self._list_files, self._on_change, self._notify = list_files, on_change, notify
+        self._options = options
         self._inputs = {file.path: file for file in inputs if file.path}
         self._scanned: dict[Path, _Version] = {}
         self._pending: dict[Path, _PendingFile] = {}
@@ -127,13 +130,13 @@ class FileWatcher:
         """Scan a file and try to read its last frame. If that fails, the file has a problem."""
         file = FrameInput(path, "")
         try:
-            if (scanned := scan_file(path, InputOptions())) is None:
+            if (scanned := scan_file(path, self._options)) is None:
                 return None
             first = next((one for one in self._inputs.values() if one.stack), scanned)
             file = require_same_size(scanned, first)
             if file.coordinates and len(planes := file.coordinates.planes):
                 with ExitStack() as files:
-                    stack = file.open(InputOptions(), files)
+                    stack = file.open(self._options, files)
                     with reading(path):
                         stack.frame(int(planes.max()))
         except InputError as error:

@@ -108,6 +108,8 @@ class Job:
             len(wavelengths_nm),
             options.get("in_order", False),
             options.get("lost_frames"),
+            given and given.cut_views,
+            given and given.frame_shape,
         )
         scanned = scan_inputs(inputs, self._input_options)
         self.files = [one.path for one in scanned if one.path]
@@ -171,7 +173,8 @@ class Job:
         array = self.series.inputs[0].array
         if self.shape[1] > 1:
             return self.shape
-        is_series = self.shape[0] > 1 or (array is not None and array.ndim > 2)
+        frame_ndim = 3 if self.series.timeline.pictures.shape[2] > 1 else 2
+        is_series = self.shape[0] > 1 or (array is not None and array.ndim > frame_ndim)
         return self.shape[:1] * is_series + self.shape[2:]
 
     def volume_info(self, engine_info: VolumeInfo) -> VolumeInfo:

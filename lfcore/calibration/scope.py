@@ -86,6 +86,11 @@ class Scope(ABC):
         """
 
     @property
+    def cut_views(self) -> int | None:
+        """The number of pictures that are one frame, if each view is saved as a picture."""
+        return getattr(self.optics, "cut_views", None)
+
+    @property
     def psf_traits(self) -> dict[str, Any]:
         """The values that determine the PSF, by name, apart from what was fitted.
 

@@ -15,7 +15,7 @@ from ..folders import natural_key, natural_path_key
 from ..images import Channel
 from .listing import acquired_files
 from .numbering import NameCounter, SeveralCounters, UnclearNames, find_counter
-from .stack import MAX_CHANNELS, InputOptions
+from .stack import MAX_CHANNELS, InputOptions, ViewsMissing
 from .vendors import read_metamorph_plan
 
 # The ways in which names tell of channels. The first that fits the names is used.
@@ -24,6 +24,11 @@ _CHANNEL_PATTERNS = (
     re.compile(r"(?i)(?<=_)w(?P<number>\d)(?P<name>(?:(?!_w\d)[^/])*?)(?=(?:_s\d+)?(?:_t\d+)?$)"),
     re.compile(r"(?<=img_\d{9}_)(?P<number>)(?P<name>[^/]*)(?=_\d{3}$)"),
     re.compile(r"(?i)(?<![a-z])(?:c|ch|chan|channel)[ _-]?(?P<number>\d{1,3})(?P<name>)(?!\d)"),
+)
+# Each cut view may have a file of its own. The second pattern is too weak for files of many pages.
+_VIEW_PATTERNS = tuple(
+    re.compile(rf"(?i){label}[ _-]?(?P<number>\d{{1,3}})(?!\d)")
+    for label in ("(?:view|(?<![a-z])(?:lens(?:let)?|cam(?:era)?))", "(?<![a-z])[vz]")
 )
 _POSITION_PATTERN = re.compile(
     r"(?i)(?P<label>xy|(?<![a-z])(?:position|pos|p|s))[ _-]?(?P<number>\d+)"
@@ -68,10 +73,13 @@ class FileNames:
     `groups` maps each file to the number of the folder or pattern by which the user named it.
     `are_stacks` says that some of the files hold several frames. The attribute `positions` maps
     each file to its stage position, counted from 0, or is empty if the names have none.
+
+    If a frame has several `views` and the names count them, `have_views` is true, and they take the
+    place of the channels.
     """
 
     def __init__(
-        self, groups: Mapping[Path, int], options: InputOptions, *, are_stacks: bool
+        self, groups: Mapping[Path, int], options: InputOptions, views: int, *, are_stacks: bool
     ) -> None:
         self._groups, self._options, self._are_stacks = groups, options, are_stacks
         first = next(iter(groups))
@@ -81,7 +89,10 @@ class FileNames:
         self._root = Path(*shared)
         # Each file's path below the root, without its suffix, and with marks once they are found.
         self._names = {path: _stem("/".join(path.parts[len(shared) :])) for path in groups}
-        self._channels = self._extract_channels()
+        named_views = self._extract_views(views) if views > 1 else {}
+        self._channels = named_views or self._extract_channels()
+        are_like_views = len({*self._channels.values()}) == views and not are_stacks
+        self.have_views = bool(named_views) or are_like_views
         self._positions = self._extract_positions()
         self.positions = {path: label.number for path, label in self._positions.items()}
 
@@ -129,6 +140,21 @@ class FileNames:
             result.rows.append(own or [path])
         self._check_losses(result, paths)
         return result
+
+    def _extract_views(self, count: int) -> dict[Path, _Label]:
+        """Return each file's view, if names have any, and put `_CHANNEL_MARK` in its place."""
+        for pattern in _VIEW_PATTERNS[: 1 if self._are_stacks else None]:
+            found = self._last_matches(pattern)
+            kinds = {int(m["number"]): _Label(int(m["number"]), "", m[0]) for m in found.values()}
+            if len(kinds) == count:
+                self._mark(found, _CHANNEL_MARK, "view")
+                return {path: kinds[int(match["number"])] for path, match in found.items()}
+            if len(kinds) > 1 or any("view" in one.text.lower() for one in kinds.values()):
+                raise ViewsMissing(
+                    f"{self._root}: the names tell of {len(kinds)} of the scope's {count} views; "
+                    f"give a file for each view, or pass {_IN_ORDER} if the names mean nothing"
+                )
+        return {}
 
     def _extract_channels(self) -> dict[Path, _Label]:
         """Return each file's channel, if names have any, and put `_CHANNEL_MARK` in its place."""

@@ -62,7 +62,7 @@ class FrameInput:
         if self.path is not None:
             return open_stack(self.path, options, files)
         assert self.array is not None
-        return array_stack(self.array, "TYX"[-self.array.ndim :], options)
+        return array_stack(self.array, "YX".rjust(self.array.ndim, "Q"), options)
 
     def has_changed(self) -> bool:
         """Return whether the file still exists, and has been written to since it was scanned."""
@@ -140,7 +140,7 @@ def _scan_array(inputs: Inputs, options: InputOptions) -> FrameInput:
         array = np.asarray(inputs)
     except ValueError as error:
         raise InputError("frames of one series must have one size") from error
-    if array.ndim not in (2, 3) and not options.axes:
+    if array.ndim not in (2, 3, 4 if options.cut_views else 3) and not options.axes:
         raise InputError(f"frames must be a YX or TYX array, not of shape {array.shape}")
     if not array.size:
         raise InputError("there are no frames to reconstruct")

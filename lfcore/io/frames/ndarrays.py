@@ -33,6 +33,7 @@ _AXIS_NAMES = {
     "T": "t|time.*|frames?",
     "C": "c|ch|channels?",
     "P": "p|pos.*",
+    "V": "v|views?",
     "S": "s|rgb",
     "Z": "z",
     "Y": "y|rows?|height",

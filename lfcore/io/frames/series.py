@@ -47,7 +47,8 @@ class FrameSeries:
     """A series reads YX frames by time point and channel, as its `timeline` lays them out.
 
     Its length is the number of time points, and `shape` is the frames' (height, width). Frames keep
-    their own number type. Only one thread may read at a time. For `lenient`, see `Timeline`.
+    their own number type, and cut views lie one below the other. Only one thread may read at a
+    time. For `lenient`, see `Timeline`.
     """
 
     def __init__(
@@ -78,10 +79,18 @@ class FrameSeries:
         allows that, as for a file still being recorded, unless the frame is gone or has another
         size.
         """
-        index, plane = self.timeline.table[t, channel].tolist()
-        if index == ABSENT:
+        if self.timeline.table[t, channel, 0] == ABSENT:
             return SeriesFrame(None)
-        file, step = self.inputs[index], int(self.timeline.steps[t])
+        step, origins = int(self.timeline.steps[t]), self.timeline.pictures[t, channel].tolist()
+        first, *others = parts = [self._read_plane(*at, step, may_grow=may_grow) for at in origins]
+        if problem := next((part.problem for part in parts if part.frame is None), ""):
+            return SeriesFrame(first.origin, problem=problem)
+        pictures = [part.frame for part in parts if part.frame is not None]
+        return first._replace(frame=np.concatenate(pictures)) if others else first
+
+    def _read_plane(self, index: int, plane: int, step: int, *, may_grow: bool) -> SeriesFrame:
+        """Read a plane of the input `index`, which is of the acquisition's time point `step`."""
+        file = self.inputs[index]
         try:
             stack = self._open_stack(index)
             with reading(file):
@@ -99,7 +108,7 @@ class FrameSeries:
         # A Zarr store has too many files to check for each frame. `check_unchanged` covers it.
         if not may_grow and file.path and file.path.is_file() and file.has_changed():
             raise InputChanged(file)
-        if result.frame is not None and result.frame.shape != self.shape:
+        if result.frame is not None and file.stack and result.frame.shape != file.stack.shape:
             raise InputChanged(file)
         return result
 
@@ -116,9 +125,9 @@ class FrameSeries:
             files.close()
 
     def _open_stack(self, index: int) -> FrameStack:
-        """Return an input's open stack. One file for each channel, and one more, stay open."""
+        """Return an input's open stack. The files of one time point, and one more, stay open."""
         if index not in self._open:
-            if len(self._open) > len(self.channels):
+            if len(self._open) > self.timeline.pictures[0, ..., 0].size:
                 _, oldest = self._open.pop(next(iter(self._open)))
                 oldest.close()
             with ExitStack() as files:
@@ -131,12 +140,19 @@ class FrameFile(FrameSeries):
     """A frame file gives the YX frames of one file with one channel, as a sequence.
 
     Time points without a frame are skipped, and a frame that cannot be read raises InputError.
+    For `cut_views` and `frame_shape`, see `InputOptions`.
     """
 
-    def __init__(self, path: str | Path) -> None:
-        if (file := scan_file(Path(path), InputOptions())) is None:
+    def __init__(
+        self,
+        path: str | Path,
+        cut_views: int | None = None,
+        frame_shape: tuple[int, int] | None = None,
+    ) -> None:
+        options = InputOptions(in_order=True, cut_views=cut_views, frame_shape=frame_shape)
+        if (file := scan_file(Path(path), options)) is None:
             raise InputError(f"{path}: {HoldsVolumes()}")
-        super().__init__([file], InputOptions(in_order=True))
+        super().__init__([file], options)
         if (count := len(self.channels)) > 1:
             raise InputError(f"{path}: has {count} channels; save each channel as its own series")
         self._time_points = np.flatnonzero(self.timeline.table[:, 0, 0] != ABSENT)
@@ -154,9 +170,12 @@ class FrameFile(FrameSeries):
         return (self[index] for index in range(len(self)))
 
 
-def read_mean_frame(path: str | Path) -> NDArray[np.float32]:
-    """Return the YX mean of a file's frames, as for a white or dark frame taken several times."""
-    with FrameFile(path) as frames:
+def read_mean_frame(path: str | Path, cut_views: int | None = None) -> NDArray[np.float32]:
+    """Return the YX mean of a file's frames, as for a white or dark frame taken several times.
+
+    With `cut_views`, that many pictures are one frame, unless each page holds them all already.
+    """
+    with FrameFile(path, cut_views) as frames:
         total = np.zeros(frames.shape)
         for frame in frames:
             total += frame

@@ -18,6 +18,9 @@ Indices = NDArray[np.int64]
 MAX_FRAMES = 10_000_000
 # A number that takes more values than this counts something other than channels.
 MAX_CHANNELS = 8
+# Views are about square. So a page is taken for N views, one below the other, if its height is at
+# least this share of N times its width.
+_STACKED_SHARE = 0.75
 
 
 class HoldsVolumes(InputError):
@@ -27,11 +30,16 @@ class HoldsVolumes(InputError):
         super().__init__("holds reconstructed volumes, and no camera frames")
 
 
+class ViewsMissing(InputError):
+    """The pictures or the files of a series do not make up whole frames of cut views."""
+
+
 @dataclass(frozen=True)
 class InputOptions:
     """These options let the user say how to read a series where its files do not."""
 
-    # A letter for each axis of a file, such as TCYX. P is the stage position, and S the RGB sample.
+    # A letter for each axis of a file, such as TCYX. P is the stage position, V the cut view, and S
+    # the RGB sample.
     axes: str | None = None
     # The array or the group to read in an HDF5 or Zarr file.
     dataset: str | None = None
@@ -43,6 +51,10 @@ class InputOptions:
     in_order: bool = False
     # The number of time points in each file that is missing or does not open.
     lost_frames: int | None = None
+    # The number of pictures that are one frame, one below the other, where each view has its own.
+    cut_views: int | None = None
+    # The (height, width) of such a frame, if it is known. It tells pages that are whole frames.
+    frame_shape: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         if self.lost_frames is not None:
@@ -50,13 +62,14 @@ class InputOptions:
         if self.position is not None:
             check_count("the position", self.position, 0, MAX_FRAMES)
         if (axes := self.axes) is not None and (
-            set(axes) - set("TCPYXS")
-            or any(axes.count(axis) > 1 for axis in "CPYXS")
+            set(axes) - set("TCPVYXS")
+            or any(axes.count(axis) > 1 for axis in "CPVYXS")
             or not set("YX") <= set(axes)
         ):
             raise InputError(
                 f"the axes {axes!r} must name Y and X, and may name T (time), C (channel), "
-                "P (stage position) and S (RGB samples); only T may come more than once"
+                "P (stage position), V (cut view) and S (RGB samples); only T may come more than "
+                "once"
             )
 
 
@@ -68,7 +81,7 @@ class PlaneCoordinates(NamedTuple):
 
     # The plane's index in the file.
     planes: Indices
-    # Its time point, as the acquisition counted them from 0.
+    # Its time point, as the acquisition counted them from 0. Cut views count as one each.
     steps: Indices
     channels: Indices
     # Its stage position. The array is None where the file has no such axis.
@@ -154,54 +167,107 @@ class FrameStack:
             time_s = round(step * self.interval_s, 9)
         return time_s if time_s is not None and math.isfinite(time_s) else None
 
+    def pictures_per_frame(self, options: InputOptions) -> int:
+        """Return `options.cut_views` if the planes are single views, or 1 if they are frames."""
+        count, (height, width) = options.cut_views or 1, self.shape
+        if options.frame_shape:
+            are_views = (count * height, width) == options.frame_shape and not self.is_recording
+            return count if are_views else 1
+        is_tall = height >= _STACKED_SHARE * count * width
+        return 1 if height % count == 0 and (is_tall or self.is_recording) else count
+
     def coordinates(self, options: InputOptions) -> PlaneCoordinates:
         """Return the time point, channel and stage position of each plane.
 
         Axes that are ambiguous, or that the user's `options.axes` do not fit, raise InputError.
         """
         roles, sizes = self._axis_roles(options)
+        views = sizes[roles.index("V")] if "V" in roles else 1
         cells = np.arange(math.prod(sizes)) if self.cells is None else self.cells
         planes = np.flatnonzero(cells >= 0)
-        along = {role: np.zeros_like(planes) for role in "TCP"}
+        along = {role: np.zeros_like(planes) for role in "TCPV"}
         grid_indices = np.unravel_index(cells[planes], sizes) if sizes else ()
         for role, size, index in zip(roles, sizes, grid_indices, strict=True):
             along[role] = along[role] * size + index  # Several T axes are flattened into one.
-        order = np.argsort(along["T"], kind="stable")
+        steps = along["T"] * views + along["V"]
+        order = np.argsort(steps, kind="stable")
         return PlaneCoordinates(
             planes[order],
-            along["T"][order],
+            steps[order],
             along["C"][order],
             along["P"][order] if "P" in roles else None,
-            math.prod(size for role, size in zip(roles, sizes, strict=True) if role == "T"),
+            math.prod(size for role, size in zip(roles, sizes, strict=True) if role in "TV"),
         )
 
     def _axis_roles(self, options: InputOptions) -> tuple[str, list[int]]:
-        """Return T, C or P for each axis that is longer than 1, and the sizes of those axes."""
+        """Return T, C, P or V for each axis that is longer than 1, and the sizes of those axes."""
         axes = "".join(axis for axis, size in zip(self.axes, self.sizes, strict=True) if size > 1)
         sizes = [size for size in self.sizes if size > 1]
         shape = "×".join(map(str, (*sizes, *self.shape)))
         roles = "".join(axis if axis in "CP" else "T" for axis in axes)
+        views = self.pictures_per_frame(options)
         if options.axes is None:
+            if (at := self._view_axis(axes, sizes, views)) is not None:
+                roles = f"{roles[:at]}V{roles[at + 1 :]}"
             # Some writers call any stack's pages channels. Real channels have colours or names.
             if axes == "C" and not self.channels:
-                return "T", sizes
+                return roles.replace("C", "T"), sizes
             if roles.count("T") > 1:
                 linked = f"{roles}YX if each T counts time"
                 alone = "TCYX, or TTYX if both count time"
+                if views > 1:
+                    linked = alone = f"TCVYX, where V counts the {views} views"
                 raise ambiguous_axes_error(shape, linked if self.links else alone)
             return roles, sizes
         named = "".join(axis for axis in options.axes if axis not in "YXS")
         if len(named) == len(self.sizes) > len(sizes):
             named = "".join(axis for axis, size in zip(named, self.sizes, strict=True) if size > 1)
         count = options.interleaved
-        if len(sizes) == 1 and named in ("TC", "CT") and count > 1 and sizes[0] % count == 0:
-            return named, [count if axis == "C" else sizes[0] // count for axis in named]
-        if len(named) > len(sizes) and sizes[:1] in ([], [count]):  # A file of one time point.
-            named = named.replace("T", "", 1)
+        if len(sizes) == 1 and (split := _split_pages(sizes[0], named, count, views)):
+            return split
+        if len(named) > len(sizes) and (sizes[:1] in ([], [count]) or "V" in named):
+            named = named.replace("T", "", 1)  # It is a file of one time point.
         if len(named) != len(sizes):
             raise InputError(f"holds {shape} values, which the axes {options.axes} do not fit")
+        if "V" in named and sizes[named.index("V")] != views:
+            own = f"{views} views" if views > 1 else "no cut views of that size"
+            raise InputError(f"holds {shape} values as {options.axes}, but the scope has {own}")
         # An acquisition's index gives its axes no order, so the user's may come in any.
         return roles if self.links and sorted(named) == sorted(roles) else named, sizes
+
+    def _view_axis(self, axes: str, sizes: list[int], views: int) -> int | None:
+        """Return the index of the axis that counts a frame's `views`, or None if none surely does.
+
+        Writers call it Z, C, T or nothing. Where another axis may count the views, one that is
+        called T, or a first one without a name, counts time. Channels of different wavelengths are
+        no views.
+        """
+        has_colours = len({channel.wavelength_nm for channel in self.channels.values()}) > 1
+        others = "PC" if has_colours else "P"
+        found = [i for i, axis in enumerate(axes) if sizes[i] == views and axis not in others]
+        if len(axes.replace("P", "").replace("C", "")) > 1 or len(found) > 1:
+            found = [i for i in found if axes[i] != "T" and (i or axes[i] in "ZCV")]
+        if len(found := [i for i in found if axes[i] == "V"] or found) > 1:
+            shape = "×".join(map(str, (*sizes, *self.shape)))
+            example = "".join("V" if i == found[0] else a for i, a in enumerate(axes))
+            example = "".join(axis if axis in "CPV" else "T" for axis in example)
+            raise ambiguous_axes_error(shape, f"{example}YX, where V counts the {views} views")
+        return found[0] if found else None
+
+
+def _split_pages(pages: int, named: str, channels: int, views: int) -> tuple[str, list[int]] | None:
+    """Return the axes and their sizes for plain pages on which channels or views take turns.
+
+    Unless the `named` axes have a V, a frame's views are consecutive. Return None if they do not
+    fit the number of pages.
+    """
+    if views > 1 and named in ("TC", "CT"):
+        named += "V"
+    known = {axis: size for axis, size in (("C", channels), ("V", views)) if axis in named}
+    times, rest = divmod(pages, max(math.prod(known.values()), 1))
+    if rest or min(known.values(), default=0) < 2 or sorted(named) != sorted(["T", *known]):
+        return None
+    return named, [known.get(axis, times) for axis in named]
 
 
 def ambiguous_axes_error(shape: str, examples: str) -> InputError:

@@ -230,9 +230,14 @@ def _samples_are_frames(page: tifffile.TiffPage) -> bool:
 def _with_samples_as_channels(
     stack: FrameStack, first: tifffile.TiffPage, options: InputOptions
 ) -> FrameStack:
-    """Make channels of the colour samples, if the user's axes have a C in their place."""
+    """Make an axis of the colour samples, if the user's axes have a C or a V in their place.
+
+    Samples that are really frames need no such letter if they are as many as the cut views.
+    """
     samples, page_axes = first.samplesperpixel, first.axes.replace("S", "C")
-    if samples == 1 or not (options.axes or "").endswith(page_axes) or stack.cells is not None:
+    is_named = (options.axes or "").replace("V", "C").endswith(page_axes)
+    are_views = samples == stack.pictures_per_frame(options) and _samples_are_frames(first)
+    if samples == 1 or not (is_named or are_views) or stack.cells is not None:
         return stack
     if _samples_are_frames(first) and stack.axes == "I":  # Its planes are apart already.
         return replace(stack, axes="IC", sizes=(stack.sizes[0] // samples, samples))

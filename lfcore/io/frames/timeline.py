@@ -8,12 +8,12 @@ import numpy as np
 
 from lfcore.common.errors import InputError
 
-from ..images import Channel, size_text
+from ..images import Channel, check_frame_size, size_text
 from .file_names import FileNames, stopped_early_note
 from .inputs import FrameInput, missing_input
 from .linked_files import ABSENT, Acquisition, AcquisitionLayout, group_acquisitions
 from .numbering import UnclearNames
-from .stack import Indices, InputOptions, check_frame_count
+from .stack import Indices, InputOptions, ViewsMissing, check_frame_count
 
 # The acquisitions that were taken side by side, one for each channel that the file names tell of.
 _Row = list[Acquisition | None]
@@ -28,6 +28,9 @@ class Timeline:
     does not open keeps its time points. If the inputs make no single series, an InputError names
     the option that would settle it.
 
+    Cut views are first laid out as if they were time points, or as channels where each has a file
+    of its own, and are then gathered into frames.
+
     The window cannot be given such options, so it asks for a `lenient` timeline. That takes the
     first of several stage positions, leaves no gap for a lost file of unknown length, and takes
     files with unclear names in the given order.
@@ -35,6 +38,8 @@ class Timeline:
 
     # Shape (T, C, 2): an index into `inputs` and a plane of that input, or ABSENT twice.
     table: Indices
+    # Shape (T, C, V, 2): the same for each of a frame's V pictures. `table` has the first.
+    pictures: Indices
     # Shape (T,): the acquisition's count of time points, or ABSENT after a loss of unknown size.
     steps: Indices
     # The inputs of the chosen stage position. Those that are lost are included, with their problem.
@@ -54,7 +59,11 @@ class Timeline:
         self, inputs: Sequence[FrameInput], options: InputOptions, *, lenient: bool = False
     ) -> None:
         self._options, self._lenient = options, lenient
-        self.shape = _common_shape(inputs, options)
+        (height, width), views = _common_shape(inputs, options, lenient=lenient)
+        self.shape = height * views, width
+        check_frame_size(self.shape)
+        # How many of the acquisitions' time points are one frame. It is 1 if names count the views.
+        self._views_in_turn = views
         self.notes, self.has_clear_names = [], True
         acquisitions = group_acquisitions(inputs)
         try:
@@ -75,7 +84,8 @@ class Timeline:
         self._layouts = {one: one.layout(self.position, indices) for one in readable}
         self._first = readable[0]
         self.channels = self._common_channels(rows, named_channels)
-        self.table, self.steps = self._join_layouts(rows)
+        self._check_whole_frames(rows)
+        self._gather_views(*self._join_layouts(rows), views)
         self._note_acquisitions()
         self._drop_broken_end(rows[-1])
         self._note_holes()
@@ -97,10 +107,12 @@ class Timeline:
         if not groups:
             return [[one] for one in self._choose_position(acquisitions, {})], []
         are_stacks = any(stack.grid_size > 1 for stack in stacks)
-        names = FileNames(groups, self._options, are_stacks=are_stacks)
+        names = FileNames(groups, self._options, self._views_in_turn, are_stacks=are_stacks)
         acquisitions = self._choose_position(acquisitions, names.positions)
         arrangement = names.arrange([one.path for one in acquisitions if one.path])
         self.notes += arrangement.notes
+        if names.have_views:
+            self._views_in_turn = 1
         unplaced: dict[Path | None, list[Acquisition]] = {}  # A file may be given more than once.
         for one in acquisitions:
             unplaced.setdefault(one.path, []).append(one)
@@ -170,7 +182,7 @@ class Timeline:
         return channels or usual
 
     def _join_layouts(self, rows: list[_Row]) -> tuple[Indices, Indices]:
-        """Return the timeline's `table` and `steps`, from the layouts of its acquisitions.
+        """Return a `table` and `steps` of single pictures, from the acquisitions' layouts.
 
         Those of one row fill the channels of the same time points, and rows follow each other.
         """
@@ -203,6 +215,42 @@ class Timeline:
             next_step += int(row_steps.max(initial=-1)) + 1
         return np.concatenate(tables), np.concatenate(steps)
 
+    def _check_whole_frames(self, rows: list[_Row]) -> None:
+        """Raise ViewsMissing where it is not sure which pictures are the views of one frame."""
+        views, layouts = self._views_in_turn, self._layouts
+        are_single = all(layout.time_points == 1 for layout in layouts.values())
+        if self._options.in_order or (are_single and (len(rows) <= views or self._lenient)):
+            return
+        for one, layout in layouts.items():
+            if layout.time_points % views and one not in rows[-1]:
+                raise ViewsMissing(
+                    f"{one.first_readable}: {_no_whole_frames(layout.time_points, views)}; name a "
+                    "file for each view like t1_view1.tif, or pass --in-order (in_order=True) if "
+                    "the views of a frame go on in the next file"
+                )
+
+    def _gather_views(self, table: Indices, steps: Indices, views: int) -> None:
+        """Set `pictures`, `table` and `steps` from those of single pictures.
+
+        A frame that lacks one of its `views` is absent. Pictures that are left over at the end are
+        an error, unless the run is known to have been stopped or may still go on.
+        """
+        in_turn, (last, layout) = self._views_in_turn, [*self._layouts.items()][-1]
+        count, rest = divmod(len(table), in_turn)
+        was_stopped = layout.planned_steps > layout.time_points and not layout.planned_steps % views
+        if not count or (rest and not (was_stopped or self._lenient)):
+            pictures = layout.time_points if layout.time_points > 1 else len(table)
+            raise ViewsMissing(f"{last.first_readable}: {_no_whole_frames(pictures, views)}")
+        if rest:
+            self.notes.append("The last time point lacks a view, and is left out")
+        if in_turn < views:
+            self.pictures, self.channels = table[:, None], [Channel()]
+        else:
+            self.pictures = table[: count * views].reshape(count, views, -1, 2).swapaxes(1, 2)
+        is_whole = (self.pictures != ABSENT).all(2)
+        self.table = np.where(is_whole, self.pictures[:, :, 0], ABSENT)
+        self.steps = steps[: count * in_turn : in_turn] // in_turn  # ABSENT stays as it is.
+
     def _lost_time_points(self, row: _Row, lengths: list[int], is_at_end: bool) -> int:
         """Return how many time points a row of lost files held, given the other rows' `lengths`.
 
@@ -210,10 +258,12 @@ class Timeline:
         the files are recordings, which carry their own times, or if the timeline is lenient.
         """
         stack = self._first.stack
+        views = 1 if lengths[0] % self._views_in_turn else self._views_in_turn
+        lengths = [length // views for length in lengths]
         if self._options.lost_frames is not None:
-            return self._options.lost_frames
+            return self._options.lost_frames * views
         if lengths == [1] and stack.links is None:
-            return 1
+            return views
         if is_at_end or stack.is_recording or self._lenient:
             return 0
         others = f"{lengths[0]:,}" + (f" to {lengths[-1]:,}" if len(lengths) > 1 else "")
@@ -228,17 +278,19 @@ class Timeline:
         for one, layout in self._layouts.items():
             self.notes += [f"{f}: {f.stack.note}" for f in one.inputs if f.stack and f.stack.note]
             if layout.steps[-1] + 1 < layout.planned_steps:
-                self.notes.append(
-                    stopped_early_note(one.first_readable, layout.time_points, layout.planned_steps)
-                )
+                counts = layout.time_points, layout.planned_steps
+                whole = (count // self._views_in_turn for count in counts)
+                self.notes.append(stopped_early_note(one.first_readable, *whole))
 
     def _drop_broken_end(self, last_row: _Row) -> None:
         """Drop the last time point if it alone lacks a channel, and no lost file explains that."""
         is_whole = (self.table[..., 0] != ABSENT).all(1)
         is_lost = any(file.problem for one in last_row if one for file in one.inputs)
         if len(is_whole) > 1 and is_whole[:-1].all() and not is_whole[-1] and not is_lost:
-            self.notes.append("The last time point lacks a channel, and is left out")
+            lacks = "a channel" if len(self.channels) > 1 else "a view"
+            self.notes.append(f"The last time point lacks {lacks}, and is left out")
             self.table, self.steps = self.table[:-1], self.steps[:-1]
+            self.pictures = self.pictures[:-1]
 
     def _note_holes(self) -> None:
         """Note the time points that lack a frame, unless a file with a problem explains them."""
@@ -257,8 +309,10 @@ def require_same_size(file: FrameInput, first: FrameInput) -> FrameInput:
     )
 
 
-def _common_shape(inputs: Sequence[FrameInput], options: InputOptions) -> tuple[int, int]:
-    """Return the frames' (height, width), after checking each input's size and axes."""
+def _common_shape(
+    inputs: Sequence[FrameInput], options: InputOptions, *, lenient: bool
+) -> tuple[tuple[int, int], int]:
+    """Return the planes' (height, width) and how many are one frame, after checking each input."""
     readable = [(file, file.stack) for file in inputs if file.stack]
     if not readable:
         raise InputError(inputs[0].problem if inputs else "the inputs hold no frames")
@@ -272,7 +326,22 @@ def _common_shape(inputs: Sequence[FrameInput], options: InputOptions) -> tuple[
                 f"{file}: {stack.ambiguity}, so its pages may be more than time points; if you "
                 "know their axes, name them with --axes (axes=), such as TYX"
             )
-    return first_stack.shape
+    views, cut, whole = (
+        first_stack.pictures_per_frame(options),
+        options.cut_views,
+        options.frame_shape,
+    )
+    if cut and whole and views == 1 and first_stack.shape != whole and not lenient:
+        raise InputError(
+            f"{first}: has pictures of {size_text(first_stack.shape)}, but the scope was "
+            f"calibrated for {cut} views of {size_text((whole[0] // cut, whole[1]))}"
+        )
+    return first_stack.shape, views
+
+
+def _no_whole_frames(pictures: int, views: int) -> str:
+    count = "1 picture" if pictures == 1 else f"{pictures:,} pictures"
+    return f"has {count}, but each frame is cut into {views} views"
 
 
 def _longest(layouts: list[AcquisitionLayout | None]) -> AcquisitionLayout | None:

@@ -239,7 +239,7 @@ def enqueue(
     frames at even intervals. Bad input is refused before anything is added.
     """
     shapes = []
-    for name, frame in _named_frames(frames):
+    for name, frame in _named_frames(frames, scope):
         with prefix_errors(name):
             shapes.append((check_frame(frame).shape[0], frame.shape[1]))
             scope.view_shape(shapes[-1])
@@ -248,7 +248,7 @@ def enqueue(
     for stack, shape in zip(stacks, shapes, strict=False):
         read_truth(Path(stack), scope, shape)
     added = 0
-    for index, (_, frame) in enumerate(_named_frames(frames)):
+    for index, (_, frame) in enumerate(_named_frames(frames, scope)):
         truth = read_truth(Path(stacks[index]), scope, shapes[index]) if stacks else None
         if queue.add(frame, scope, by_hand=True, truth=truth):
             added += 1
@@ -257,16 +257,20 @@ def enqueue(
     return added
 
 
-def _named_frames(frames: Sequence[Frame | str | Path]) -> Iterator[tuple[object, Frame]]:
+def _named_frames(
+    frames: Sequence[Frame | str | Path], scope: Scope
+) -> Iterator[tuple[object, Frame]]:
     """Yield (name, frame) for the frames of the arrays and files, with a name for messages."""
     for given in frames:
         if isinstance(given, str | Path):
-            with FrameFile(given) as file:
+            with FrameFile(given, scope.cut_views, scope.frame_shape) as file:
                 count = min(len(file), _MAX_FRAMES_OF_A_FILE)
                 for index in np.linspace(0, len(file) - 1, count).round().astype(int).tolist():
                     yield given, file[index]
         else:
-            yield "the given array", np.asarray(given)
+            array = np.asarray(given)
+            is_cut = array.ndim == 3 and len(array) == scope.cut_views
+            yield "the given array", np.concatenate(array) if is_cut else array
 
 
 def _total_bytes(paths: Iterable[Path]) -> int:
