@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 # A slide that glows evenly, for a white frame.
 EVEN_FIELD = "even field"
+# The simulated microscopes, by the `geometry` of their optics.
+LENSLET, FOURIER = "lenslet", "fourier"
 
 
 @dataclass(frozen=True)
@@ -18,3 +20,4 @@ class SimulationSettings:
     frames_per_second: float = 10
     # Another seed gives another specimen of the same kind.
     seed: int = 1
+    microscope: str = LENSLET

@@ -3,12 +3,17 @@
 from dataclasses import dataclass, replace
 from statistics import median
 
+from lfcore.calibration.scope import FourierScope, LensletScope, Scope
 from lfcore.common.choices import VOXELS_PER_LENSLET
+from lfcore.optics.parameters import BLOCK_PX
 
-# The coarser levels come in three steps. First there are fewer voxels across a lenslet.
+# The coarser levels come in three steps. First there are fewer voxels across a view pixel.
 _COARSE_VOXELS = 3, 2
 # Then the pixels are binned, until about this many are left across a lenslet.
 _BINNED_PIXELS = 7, 5
+# A Fourier microscope's voxels widen with its binned pixels. They are binned by these factors, as
+# long as so many view pixels are left across the field.
+_FOURIER_BINS, _MIN_VIEW_PIXELS = (2, 3, 4), 20
 # Last, only every second or fourth plane is solved for.
 _PLANE_STRIDES = 2, 4
 # Planes are skipped only while at least this many remain.
@@ -28,10 +33,11 @@ _VOLUMES_TO_JUDGE = 5
 class Detail:
     """A level of detail says how coarsely a frame is reconstructed. The defaults are full detail.
 
-    The volume has `voxels` across each lenslet, on every `stride`-th plane. The frame's pixels are
-    first summed in blocks of `bins` × `bins`. With `draft`, TCD runs its smaller draft model. With
-    `symmetric`, the PSF has only the rotationally symmetric part of the scope's aberrations, which
-    makes its operator faster and smaller.
+    The volume has `voxels` across each view pixel, on every `stride`-th plane. The frame's pixels
+    are first summed in blocks of `bins` × `bins`, which widens a Fourier microscope's view pixels
+    too. With `draft`, TCD runs its smaller draft model. With `symmetric`, a lenslet scope's PSF has
+    only the rotationally symmetric part of its aberrations, which makes its operator faster and
+    smaller.
     """
 
     voxels: int = VOXELS_PER_LENSLET
@@ -44,41 +50,29 @@ class Detail:
 class AutomaticDetail:
     """Automatic detail picks the finest `level` whose volumes come in time, from their timings.
 
-    The scope has `planes` planes, and `pixels` pixels across a lenslet. The levels run from `full`
-    down, or with `fixed` there is only that one. With `drafts`, all but `full` use the draft
-    model, and for a scope with `asymmetric` aberrations they use a symmetric PSF. It starts at the
-    coarsest, so that a large frame shows something soon.
+    The levels are those of `scope`, with the planes that it has. They run from `full` down, or with
+    `fixed` there is only that one. With `drafts`, all but `full` use the draft model, and for a
+    lenslet scope with asymmetric aberrations they use a symmetric PSF. It starts at the coarsest,
+    so that a large frame shows something soon.
 
     `settled` says that the last timings called for no other level, and `restricted` that
     `restrict` has dropped some.
     """
 
     def __init__(
-        self,
-        full: Detail,
-        planes: int,
-        pixels: int,
-        *,
-        fixed: bool = False,
-        drafts: bool = False,
-        asymmetric: bool = False,
+        self, full: Detail, scope: Scope, *, fixed: bool = False, drafts: bool = False
     ) -> None:
-        self._planes, self._pixels, self.drafts, self.restricted = planes, pixels, drafts, False
-        fewest, bins = _COARSE_VOXELS[-1], [max(1, pixels // left) for left in _BINNED_PIXELS]
+        self._scope, self.drafts, self.restricted = scope, drafts, False
+        fewest, bins, planes = _COARSE_VOXELS[-1], _binnings(scope), scope.optics.planes
         lower = [full, *map(Detail, _COARSE_VOXELS), *(Detail(fewest, 1, n) for n in bins)]
         lower += [Detail(fewest, n, bins[-1]) for n in _PLANE_STRIDES if planes >= _MIN_PLANES * n]
+        asymmetric = isinstance(scope, LensletScope) and not scope.aberrations.symmetric
         lower = [replace(one, draft=drafts, symmetric=asymmetric) for one in lower]
         self._start([full] if fixed else [full, *lower])
 
     def _start(self, levels: list[Detail]) -> None:
         """Begin afresh at the coarsest of these levels, which are given finest first."""
-        # A cost is a relative time. It is guessed from the voxels and pixels until it is measured.
-        self._costs = {
-            one: (one.voxels**2 * self._planes / one.stride + (self._pixels / one.bins) ** 2)
-            * _DRAFT_COST**one.draft
-            * _SYMMETRIC_COST**one.symmetric
-            for one in levels
-        }
+        self._costs = {one: _guessed_cost(one, self._scope) for one in levels}
         self.level, self.settled = levels[-1], False
         self._seconds: list[float] = []
         self._last_unit_s: float | None = None  # The seconds per unit of cost at the last level.
@@ -124,3 +118,23 @@ class AutomaticDetail:
             if levels.index(best) > levels.index(self.level):
                 self._too_slow.add(self.level)
             self.level, self._seconds, self._last_unit_s = best, [], unit_s
+
+
+def _binnings(scope: Scope) -> list[int]:
+    """Return the factors by which the coarser levels bin a scope's pixels, in ascending order."""
+    if isinstance(scope, LensletScope):
+        return [max(1, scope.pixels // left) for left in _BINNED_PIXELS]
+    assert isinstance(scope, FourierScope)
+    across = min(scope.view_shape(scope.frame_shape))
+    return [1, *(bins for bins in _FOURIER_BINS if across >= bins * _MIN_VIEW_PIXELS)]
+
+
+def _guessed_cost(level: Detail, scope: Scope) -> float:
+    """Return a level's relative time as its voxels and pixels suggest it, until it is measured."""
+    voxels = level.voxels**2 * scope.optics.planes / level.stride
+    if isinstance(scope, LensletScope):
+        cost = voxels + (scope.pixels / level.bins) ** 2
+    else:
+        assert isinstance(scope, FourierScope)
+        cost = (voxels + len(scope.views) * BLOCK_PX**2) / level.bins**2
+    return cost * _DRAFT_COST**level.draft * _SYMMETRIC_COST**level.symmetric

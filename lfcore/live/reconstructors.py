@@ -13,6 +13,7 @@ from typing import Any
 from lfcore.acquisition.sources import CapturedFrame
 from lfcore.analysis.traces import TimePoint
 from lfcore.calibration.derived_scopes import with_binning, with_depths
+from lfcore.calibration.scope import FourierScope, LensletScope, Scope
 from lfcore.calibration.sensor import bin_frame
 from lfcore.common.errors import InputError
 from lfcore.common.preloading import preload_torch
@@ -34,8 +35,8 @@ class PreviewSettings:
 
     `method`, `model`, `flagged` and `percentile` are as for a `Reconstructor`, and a `method` of
     None switches the preview off. `depths_um` are the first and the last plane, or None for the
-    scope's own. `voxels` is the number across a lenslet. If it is None, the detail is lowered as
-    far as is needed to hold `volumes_per_second`.
+    scope's own. `voxels` is the number across a view pixel. If it is None, the detail is lowered
+    as far as is needed to hold `volumes_per_second`.
     """
 
     method: str | None = "tcd"
@@ -72,10 +73,10 @@ class PreviewResult:
 
     Volumes with the same `series` were taken and reconstructed alike, so their light can be
     compared; a lost frame's series is None. `detail` is None at full detail. `corner_um` is the
-    (y, x) of the volume's first corner on the lenslet array, so that a place keeps its coordinates
-    when the frame is cropped. `latency_s` runs from the frame's arrival to the finished volume.
-    `device` is the kind that computed it, such as "cpu". `residual` is the map of
-    `Result.residual`, where the method tells it.
+    (y, x) of the volume's first corner in the microscope's field, so that a place keeps its
+    coordinates when the frame is cropped or binned. `latency_s` runs from the frame's arrival to
+    the finished volume. `device` is the kind that computed it, such as "cpu". `residual` is the map
+    of `Result.residual`, where the method tells it.
     """
 
     volume: Volume
@@ -99,7 +100,7 @@ class PreviewResult:
         labels = (
             capture.channel,
             "" if position is None else f"position {position}",
-            f"{scope.name} at {scope.optics.wavelength_nm:g} nm" if scope else "",
+            "" if scope is None else _scope_label(scope),
         )
         return TimePoint(
             self.volume,
@@ -127,7 +128,8 @@ class PreviewResult:
         if capture.scope is not None and capture.pixels is not None:
             height, width = capture.pixels.shape
             provenance |= {"scope": capture.scope.provenance(), "region": [0, 0, width, height]}
-            channels = (Channel(capture.channel, float(capture.scope.optics.wavelength_nm)),)
+            wavelength_nm = capture.scope.optics.wavelength_nm
+            channels = (Channel(capture.channel, wavelength_nm and float(wavelength_nm)),)
         return replace(self.volume, info=replace(info, provenance=provenance, channels=channels))
 
     def _origin(self) -> dict[str, Any]:
@@ -161,7 +163,7 @@ class PreviewReconstructor:
         height, width = capture.pixels.shape
         scope = with_depths(capture.scope, settings.depths_um, detail.stride)
         scope = with_binning(scope, (height, width), detail.bins)
-        if detail.symmetric:
+        if detail.symmetric and isinstance(scope, LensletScope):
             scope = replace(scope, aberrations=scope.aberrations.symmetric_part())
         shape = height // detail.bins, width // detail.bins
         self._detail, self.seconds = detail, 0.0
@@ -175,9 +177,7 @@ class PreviewReconstructor:
                 model=self._model,
                 refuse_wrong_grid=False,
             )
-        layout, pitch_um = scope.layout(shape), scope.optics.view_pixel_um
-        self._corner_um = layout.first[0] * pitch_um, layout.first[1] * pitch_um
-        self._lenslet_rows = layout.lenslets[0]
+        self._corner_um, self._view_rows = _corner_um(scope, shape), scope.view_shape(shape)[0]
         self._series = object()
         self._source_series: object = None
 
@@ -207,7 +207,7 @@ class PreviewReconstructor:
             capture,
             result.verdict,
             self._series,
-            replace(self._detail, voxels=result.volume.shape[1] // self._lenslet_rows),
+            replace(self._detail, voxels=result.volume.shape[1] // self._view_rows),
             self._corner_um,
             time.monotonic() - capture.arrived,
             self._reconstructor.device.type,
@@ -285,15 +285,11 @@ class ReconstructorCache:
         if automatic is None or (
             self._model != settings.model and (automatic.restricted or automatic.drafts != drafts)
         ):
-            planes = with_depths(scope, settings.depths_um).optics.planes
-            fixed = settings.voxels is not None
             automatic = AutomaticDetail(
                 settings.full_detail,
-                planes,
-                scope.pixels,
-                fixed=fixed,
+                with_depths(scope, settings.depths_um),
+                fixed=settings.voxels is not None,
                 drafts=drafts,
-                asymmetric=not scope.aberrations.symmetric,
             )
         self._automatic, self._model = automatic, settings.model
         return automatic
@@ -307,3 +303,26 @@ class ReconstructorCache:
             self._reconstructors[detail] = PreviewReconstructor(request, detail)
         self._reconstructors[detail].use(request.settings)
         return self._reconstructors[detail]
+
+
+def _corner_um(scope: Scope, frame_shape: tuple[int, int]) -> tuple[float, float]:
+    """Return the (y, x) of the first corner of a scope's volumes, for (height, width) frames.
+
+    It counts from the first lenslet of the grid, or from the corner of the views' field.
+    """
+    step_um = scope.optics.view_pixel_um
+    if isinstance(scope, LensletScope):
+        row, column = scope.layout(frame_shape).first
+        return row * step_um, column * step_um
+    assert isinstance(scope, FourierScope)
+    # The field's centre is half a camera pixel past the middle of the volume's whole view pixels.
+    y, x = (
+        (field_um - count * step_um - scope.optics.sample_pixel_um) / 2
+        for field_um, count in zip(scope.views.field_um, scope.view_shape(frame_shape), strict=True)
+    )
+    return y, x
+
+
+def _scope_label(scope: Scope) -> str:
+    wavelength_nm = scope.optics.wavelength_nm
+    return scope.name if wavelength_nm is None else f"{scope.name} at {wavelength_nm:g} nm"

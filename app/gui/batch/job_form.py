@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QLineEdit, QWidget
 from lfcore.common import choices
 from lfcore.common.errors import InputError
 from lfcore.io.frames.formats import FRAME_SUFFIXES
+from lfcore.optics.parameters import BLOCK_PX
 
 from ..dialogs import ask_for_file, ask_for_files, ask_for_folder, name_filter, typed_path
 from ..stable_layout import ElidedLabel
@@ -40,6 +41,7 @@ _TYPED_OPTIONS = {
     "--percentile": ("Percentile", "the model's", "Of familiar frames that ICD lets pass"),
     "--scheduler": ("Scheduler", "this computer", "The address of a Dask scheduler"),
 }
+_VOXELS_TIP = f"Voxels across a lenslet, or across {BLOCK_PX} camera pixels of a Fourier microscope"
 _SUFFIXES = *FRAME_SUFFIXES, ".nd"
 # The typed options that take several values.
 _LIST_OPTIONS = "--z", "--region", "--channels", "--wavelengths"
@@ -61,7 +63,7 @@ class JobForm(QWidget):
         self.method = ComboBox(methods, "TCD is the learned one, and refocusing the fastest")
         self.iterations = SpinBox(1, choices.MAX_ITERATIONS, "More sharpen, and amplify noise")
         self.iterations.setValue(choices.RLD_ITERATIONS)
-        self.voxels = SpinBox(1, choices.MAX_VOXELS_PER_LENSLET, "Voxels across a lenslet")
+        self.voxels = SpinBox(1, choices.MAX_VOXELS_PER_LENSLET, _VOXELS_TIP)
         self.voxels.setValue(choices.VOXELS_PER_LENSLET)
         handlings = zip(
             ("Keep", "Redo with RLD", "Leave empty"), choices.FLAGGED_HANDLINGS, strict=True

@@ -61,3 +61,7 @@ class SubApertureViews:
         share = 2 * self._reach * radius / self._typed_fill
         sine = share * optics.numerical_aperture / optics.medium_index
         return math.degrees(math.asin(min(sine, 1)))
+
+    def describe(self, across: float, down: float) -> str:
+        """Return a sentence on the angle from which a place of the pupil sees the specimen."""
+        return f"Seen from {self.angle_degrees(math.hypot(across, down)):.0f}° off the axis."

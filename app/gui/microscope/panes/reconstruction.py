@@ -6,7 +6,9 @@ from pathlib import Path
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QWidget
 
+from lfcore.calibration.scope import FourierScope
 from lfcore.common.choices import METHOD_LABELS
+from lfcore.optics.parameters import BLOCK_PX
 
 from ... import dialogs
 from ...stable_layout import ElidedLabel, action_button
@@ -16,7 +18,9 @@ from ..view_model import ViewModel
 from .depth_suggestion import DepthSuggestion
 
 _METHODS = {label: method for method, label in METHOD_LABELS.items()} | {"Off": None}
-_DETAILS = {"Automatic": None} | {f"{count} voxels/lenslet": count for count in (2, 3, 4, 6)}
+_VOXELS = 2, 3, 4, 6
+_DETAILS = {"Automatic": None} | {f"{count} voxels/lenslet": count for count in _VOXELS}
+_FOURIER_DETAILS = "Automatic", *(f"{count / BLOCK_PX:g} voxel/pixel" for count in _VOXELS)
 _FLAGGED = {"Mark": "keep", "Show RLD": "rld", "Reject": "reject"}
 _THRESHOLDS = {"Usual limit": None, "95th percentile": 95, "85th (paper)": 85}
 _OTHER = "other"
@@ -121,6 +125,10 @@ class ReconstructionPane(QWidget):
         self.threshold.setEnabled(settings.method == "tcd")
         self.model.setEnabled(settings.method == "tcd")
         set_silently(self.method, settings.method)
+        for index, text in enumerate(
+            _FOURIER_DETAILS if isinstance(scope, FourierScope) else _DETAILS
+        ):
+            self.detail.setItemText(index, text)
         set_silently(self.detail, settings.voxels)
         set_silently(self.rate, settings.volumes_per_second)
         self.rate.setEnabled(settings.voxels is None)

@@ -2,21 +2,26 @@
 
 from PySide6.QtWidgets import QWidget
 
-from lfcore.acquisition.simulation_settings import EVEN_FIELD, SimulationSettings
+from lfcore.acquisition.simulation_settings import EVEN_FIELD, FOURIER, LENSLET, SimulationSettings
 from lfcore.common.choices import SPECIMENS, UNFAMILIAR_SPECIMENS
 
-from ...widgets import ComboBox, SpinBox, button, fill, form, plain_label, row, set_silently
+from ...widgets import ComboBox, SpinBox, button, fill, form, row, set_silently
 from ..sources import SourceController
 from ..view_model import ViewModel
 
+_MICROSCOPES = {"Lenslets in the image plane": LENSLET, "Fourier, with seven views": FOURIER}
+
 
 class SimulationPane(QWidget):
-    """The simulation pane sets the simulated specimen, its brightness and drift, and the rate."""
+    """The simulation pane sets the microscope, the specimen, its light and drift, and the rate."""
 
     def __init__(self, view_model: ViewModel, sources: SourceController) -> None:
         super().__init__()
         self._view_model, self._sources, defaults = view_model, sources, SimulationSettings()
         self._seed = defaults.seed
+        self.microscope = ComboBox(
+            _MICROSCOPES, "A simulated 0.8 NA water objective, to try things out"
+        )
         kinds = {kind: kind for kind in (*SPECIMENS, *UNFAMILIAR_SPECIMENS, EVEN_FIELD)}
         self.specimen = ComboBox(
             kinds, "The model has never seen muscle or epithelium. An even field is a white frame."
@@ -30,12 +35,13 @@ class SimulationPane(QWidget):
         self.photons.setValue(defaults.photons)
         self.drift.setValue(defaults.drift)
         self.rate.setValue(defaults.frames_per_second)
-        self.specimen.activated.connect(self._changed)
+        for choice in (self.microscope, self.specimen):
+            choice.activated.connect(self._changed)
         for number in (self.photons, self.drift, self.rate):
             number.valueChanged.connect(self._changed)
         self.show_button = button("Show", "Go back to the simulation", self.simulate)
         rows = (
-            plain_label("A simulated 40×/0.8 water objective, to try things out."),
+            ("Microscope", self.microscope),
             ("Specimen", self.specimen),
             ("Brightness", self.photons),
             ("Drift", self.drift),
@@ -56,9 +62,8 @@ class SimulationPane(QWidget):
     def simulate(self) -> None:
         """Show the simulation with the pane's settings, in place of any other source."""
         numbers = self.photons.value(), self.drift.value(), self.rate.value()
-        self._sources.simulate(
-            SimulationSettings(self.specimen.currentData(), *numbers, self._seed)
-        )
+        specimen, microscope = self.specimen.currentData(), self.microscope.currentData()
+        self._sources.simulate(SimulationSettings(specimen, *numbers, self._seed, microscope))
 
     def _changed(self, *_: object) -> None:
         """Apply the settings, unless another source is on show. Only the button replaces that."""

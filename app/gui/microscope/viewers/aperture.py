@@ -6,6 +6,8 @@ from typing import Any
 import pyqtgraph as pg
 from PySide6.QtWidgets import QWidget
 
+from lfcore.calibration.scope import FourierScope, LensletScope, Scope
+from lfcore.geometry.fourier.views import LensletViews
 from lfcore.geometry.lenslet.views import SubApertureViews
 
 from ...images import ImageView, auto_levels
@@ -20,13 +22,15 @@ _DRAG_RADII = 3
 class ApertureViewer(QWidget):
     """This viewer shows the newest frame as it is seen through one point of the pupil.
 
-    A drag moves that point, and a double click puts it back at the centre.
+    A drag moves that point, and a double click puts it back at the centre. Of a Fourier
+    microscope, it shows the view of the lenslet that is nearest to the point.
     """
 
     def __init__(self, view_model: ViewModel) -> None:
         super().__init__()
         self._view_model, self._box = view_model, _TiltBox()
-        self._views: SubApertureViews | None = None
+        self._views: SubApertureViews | LensletViews | None = None
+        self._set_up_for: object = None
         self.view, self.about = ImageView(self._box), ElidedLabel()
         fill(self, column(self.view, self.about, stretch=0), 2)
         view_model.watch(self, lambda: (view_model.feed.capture, self._box.tilt), self._draw)
@@ -38,14 +42,21 @@ class ApertureViewer(QWidget):
             self.about.setText("This view needs a frame and its scope.")
             return
         views, shape = self._views, (frame.shape[0], frame.shape[1])
-        if views is None or (views.scope, views.layout.frame_shape) != (capture.scope, shape):
-            self._views = views = SubApertureViews(capture.scope, shape)
+        if views is None or self._set_up_for != (capture.scope, shape):
+            self._views = views = _views_of(capture.scope, shape)
+            self._set_up_for = capture.scope, shape
             self._box.enableAutoRange()
         # The contrast is the central view's, so that it holds still during a drag.
         levels = auto_levels(views.view(frame, 0, 0))
         self.view.image.setImage(views.view(frame, *self._box.tilt), levels=levels)
-        degrees = views.angle_degrees(math.hypot(*self._box.tilt))
-        self.about.setText(f"Seen from {degrees:.0f}° off the axis. Drag to tilt.")
+        self.about.setText(f"{views.describe(*self._box.tilt)} Drag to tilt.")
+
+
+def _views_of(scope: Scope, frame_shape: tuple[int, int]) -> SubApertureViews | LensletViews:
+    if isinstance(scope, FourierScope):
+        return LensletViews(scope)
+    assert isinstance(scope, LensletScope)
+    return SubApertureViews(scope, frame_shape)
 
 
 class _TiltBox(pg.ViewBox):  # type: ignore[misc]

@@ -12,14 +12,14 @@ from ..view_model import ViewModel
 _FULL_SCALE = 0.4
 _COLOUR_MAP = "inferno"
 _TIP = (
-    "The share of the light around each lenslet that the volume does not explain, beyond the "
-    "noise. A wrong PSF shows wherever the specimen is sharp, and a fault of the lenslets or the "
-    "sensor stays in one place."
+    "The share of the light at each place in the field that the volume does not explain, beyond "
+    "the noise. A wrong PSF shows wherever the specimen is sharp, and a fault of the lenslets or "
+    "the sensor stays in one place."
 )
 
 
 class ResidualViewer(QWidget):
-    """This viewer shows the residual of the volume on show, with one value for each lenslet."""
+    """This viewer shows the residual of the volume on show, with a value for each view pixel."""
 
     def __init__(self, view_model: ViewModel) -> None:
         super().__init__()
