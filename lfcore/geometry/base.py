@@ -58,6 +58,9 @@ class Health:
     # The share by which the white frame's pupil is wider than the optics give, unless the PSF
     # has that pupil and a real objective could too.
     typed_growth: float = 0.0
+    # This is over 1 where a Fourier microscope's views are out of line, by this many pixels.
+    misaligned: float = 0.0
+    misaligned_px: float = 0.0
     # The pupils are so far from the scope's that no volume is worth making.
     wrong_grid: bool = False
 

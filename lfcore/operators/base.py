@@ -48,9 +48,10 @@ class Sampling:
     # One or more distances, in pixels of `ForwardModel.to_image`, over which light is correlated
     # but noise is not.
     correlation_lags: tuple[int, ...]
-    # Whether the views sample the specimen more coarsely than the optics resolve it. Near the
-    # native plane, where they all sample the same places, finer detail is then lost.
-    aliased: bool = True
+    # Whether the views' pixels are interleaved on the sensor, as they are behind a lenslet grid.
+    # Each view is then too coarse for the optics, so detail is lost near the native plane, and the
+    # weights of its pixels tell how much light its part of the pupil gets.
+    interleaved: bool = True
 
     @property
     def volume_shape(self) -> tuple[int, int, int]:

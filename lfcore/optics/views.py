@@ -135,9 +135,14 @@ class ViewPsf:
     @cached_property
     def centroids_um(self) -> Rows:
         """The (planes, V, 2) centre of each patch's light, from the centre of its view."""
-        found = []
-        for plane in self.planes:
-            light = plane.sum((1, 2), dtype=float).clip(1e-30)
-            lines = plane.sum(1), plane.sum(2)
-            found.append([line @ np.arange(line.shape[1]) / light for line in lines])
-        return np.asarray(self.corners_um + self.pixel_um * np.array(found).transpose(0, 2, 1))
+        return self.corners_um + self.pixel_um * patch_centroids(self.planes)
+
+
+def patch_centroids(planes: Iterable[NDArray[np.float32]]) -> Rows:
+    """Return the (planes, V, 2) centre (x, y) of the light in (V, height, width) patches."""
+    found = []
+    for plane in planes:
+        light = plane.sum((1, 2), dtype=float).clip(1e-30)
+        lines = plane.sum(1), plane.sum(2)
+        found.append([line @ np.arange(line.shape[1]) / light for line in lines])
+    return np.array(found).transpose(0, 2, 1)

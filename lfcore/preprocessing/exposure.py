@@ -61,6 +61,11 @@ def clipped_share(frame: Tensor, saturated: int, image: Tensor) -> float:
     return clipped / (clipped + float(light.sum() ** 2 / light.square().sum().clamp(min=1e-30)))
 
 
+def negative_share(light: Tensor) -> float:
+    """Return the share of the `light`, taken without its sign, that lies below 0."""
+    return float(light.clamp(max=0).sum().abs() / light.abs().sum().clamp(min=1e-30))
+
+
 def signal_to_noise(image: Tensor, lags_px: Sequence[tuple[int, int]], even_light: float) -> float:
     """Return the contrast of the brightest patch over the noise of a typical patch.
 

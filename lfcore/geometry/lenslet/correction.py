@@ -8,14 +8,15 @@ from lfcore.io.images import Frame
 from lfcore.lenslets.grid import LensletLayout
 from lfcore.lenslets.resample import Resampler
 from lfcore.operators.lenslet.kernel import Kernel
-from lfcore.preprocessing.dark_pattern import dark_pattern_scale, magnified_pattern_score
+from lfcore.preprocessing.dark_pattern import magnified_pattern_score
 from lfcore.preprocessing.flat_field import flat_field_gains, unclipped
 from lfcore.preprocessing.masking import MaskedFrame, PixelMasker
+from lfcore.preprocessing.offset import Offset, without_offset
 from lfcore.preprocessing.white_noise import denoised_white
 
 from ..base import Health, Measurement, PendingFrame
 from .health import CorrectedFrame, HealthCheck
-from .offset import Offset, OffsetMeter
+from .offset import OffsetMeter
 
 # Hot pixels can be told by their width where a diffraction spot is this many pixels wide.
 _LEAST_SPOT_PX = 1.5
@@ -81,23 +82,15 @@ class FrameCorrector:
         and the pupils overlap too far for its own offset to be read from the gaps between them.
         """
 
-        def less(dark: Tensor | float) -> tuple[Tensor, Tensor, Offset]:
-            cells = self._resample((light := image - dark).nan_to_num())
-            return light, cells, self._offset(light, cells, self._weight[0])
+        def measure(light: Tensor) -> tuple[Offset, Tensor]:
+            cells = self._resample(light.nan_to_num())
+            return self._offset(light, cells, self._weight[0]), cells
 
-        light, cells, excess = less(0 if self._dark is None else self._dark)
-        # A dark level that was given holds as far as the frame does not contradict it.
-        certainty = 1 if self._dark is None and excess.level > 0 else excess.certainty
-        offset = certainty * excess.level
-        if self._dark is not None and certainty:
-            share = 1 - certainty + certainty * dark_pattern_scale(image, self._dark, excess.level)
-            if share != 1:
-                light, cells, rest = less(share * self._dark)
-                offset = rest.level - (1 - certainty) * excess.level
+        light, offset, certainty, cells = without_offset(image, self._dark, measure)
         off_dark = 0.0
         if self._dark is not None and self._offset.is_rough:
             off_dark = max(2 * certainty, magnified_pattern_score(image, self._dark))
-        return light.sub_(offset), cells.sub_(offset), off_dark
+        return light, cells.sub_(offset), off_dark
 
     def _use_white(self, image: Tensor, saturated: Tensor | None, model: Tensor) -> Tensor:
         """Take the flat field from a white frame, and return that frame less its offset.

@@ -9,17 +9,19 @@ from torch import Tensor
 from lfcore.lenslets.grid import LensletLayout
 from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.optics.aberrations import IDEAL, WIDTH_AND_EDGE, is_usual
-from lfcore.preprocessing.exposure import ScaledImage
+from lfcore.preprocessing.exposure import ScaledImage, negative_share
 from lfcore.preprocessing.masking import MaskedFrame
 
 from ..base import Health, Measurement
+from ..bright_field_check import BrightFieldCheck
 from ..exposure_check import ExposureCheck
-from .bright_field_check import BrightFieldCheck
 from .grid_check import GridCheck
 from .orientation_check import OrientationCheck
 
 # Where the gaps get this share of the pupils' light, a glow is as even as a camera's offset.
 _EVEN_SPILL = 0.5
+# Shadows are sought in this many parts across the pupil, which keeps them sharp and lowers noise.
+_PARTS_ACROSS = 3
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class HealthCheck:
         )
         white = None if white is None else white.nan_to_num()
         self._orientation = OrientationCheck(layout, kernel, white, device)
-        self._bright_field = BrightFieldCheck(kernel, layout.lenslets, device)
+        self._bright_field = BrightFieldCheck(_pupil_parts(kernel), layout.lenslets, device)
         # A fitted pupil explains the frames even where a typed value is wrong, but the volume then
         # has a wrong scale. Once the scope is refined, that pupil is taken for the real one.
         fitted = kernel.aberrations
@@ -69,11 +71,10 @@ class HealthCheck:
     def __call__(self, frame: CorrectedFrame) -> Health:
         scaled, (cells, weight) = ScaledImage.of(frame.light), frame.measurement
         grid = self._grid(scaled.image)
-        sums = (cells * weight).sum(-1)
         return replace(
             self._exposure(frame.masked, frame.light, scaled),
             off_dark=frame.off_dark,
-            negative_share=float(sums.clamp(max=0).sum().abs() / sums.abs().sum().clamp(min=1e-30)),
+            negative_share=negative_share((cells * weight).sum(-1)),
             pupil_error=grid.pupil_error,
             aperture_error=grid.aperture_error,
             pupil_shift_px=grid.shift_px,
@@ -83,3 +84,11 @@ class HealthCheck:
             flipped=self._orientation(frame.light.nan_to_num()),
             bright_field=self._bright_field(cells[0], weight[0]),
         )
+
+
+def _pupil_parts(kernel: Kernel) -> Tensor:
+    """Return the (P, parts) matrix that adds a lenslet's lit pixels up into coarse views."""
+    at = kernel.lit.nonzero()
+    part = (at - at.amin(0)) * _PARTS_ACROSS // (at.amax(0) - at.amin(0) + 1)
+    views = torch.nn.functional.one_hot(part[:, 0] * _PARTS_ACROSS + part[:, 1])
+    return views[:, views.any(0)].float()

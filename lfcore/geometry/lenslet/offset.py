@@ -15,6 +15,7 @@ from lfcore.common.filters import gaussian_blur
 from lfcore.lenslets.grid import LensletLayout
 from lfcore.lenslets.resample import Resampler
 from lfcore.operators.lenslet.kernel import Kernel
+from lfcore.preprocessing.offset import Offset
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,6 @@ class OffsetSettings:
 
 
 _SETTINGS = OffsetSettings()
-
-
-@dataclass(frozen=True)
-class Offset:
-    """A measured offset: its `level` and the `error` that it can have, in the frame's counts."""
-
-    level: float
-    error: float
-
-    @property
-    def certainty(self) -> float:
-        """How sure it is that `level` is not 0: 0 up to half the `error`, and 1 from twice it.
-
-        The rise is gentle, so that a frame that brightens does not seem to gain further light.
-        """
-        odds = min(abs(self.level) / max(self.error, 1e-30), 3) ** 4
-        # At half and at twice the error, the share below is 1/17 and 16/17.
-        return min(max((odds / (1 + odds) - 1 / 17) * 17 / 15, 0), 1)
 
 
 class OffsetMeter:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lfcore.optics.parameters import FourierOptics
-from lfcore.optics.views import ViewPsf, Views
+from lfcore.optics.views import ViewPsf, Views, patch_centroids
 
 from .fields import Fields
 
@@ -80,6 +80,12 @@ class ViewKernel:
             max(float(np.hypot(*slopes.T).max()), 1e-3) / optics.view_pixel_um,
             _cutoff_per_um(psf) * optics.view_pixel_um,
         )
+
+    @property
+    def centroids(self) -> NDArray[np.float64]:
+        """The (planes, V, 2) centre (y, x) of each image's light, counted as the `corners` are."""
+        within = patch_centroids([plane.numpy() for plane in self.planes])
+        return np.asarray(self.corners + within[..., ::-1])
 
     @property
     def reach(self) -> int:

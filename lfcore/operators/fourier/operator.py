@@ -60,7 +60,7 @@ class FourierOperator:
             cutoff_cycles=kernel.cutoff_cycles,
             blur_voxels={},
             correlation_lags=(2, 1 + 2 * kernel.voxels),
-            aliased=False,
+            interleaved=False,
         )
         _, height, width = self.sampling.volume_shape
         # Both edges share one margin, unless a picture goes on past its field, into the others.

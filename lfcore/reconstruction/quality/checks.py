@@ -118,7 +118,7 @@ def judge(
         finding = "" if misfit is None else _unexplained(misfit)
         shift = 0.0 if found.view_shift is None else float(found.view_shift)
         if shift > LIMITS.told_view_shift and (misfit or 0) > LIMITS.told_misfit:
-            finding += f"; the views are {shift:.2f} lenslets off, so refining should help"
+            finding += f"; the views are {shift:.2f} view pixels off, so refining should help"
     verdict = Verdict(
         score, threshold, bool(cause), cause, distance, misfit, finding=finding, beyond_share=beyond
     )
@@ -134,6 +134,7 @@ def _frame_checks(health: Health) -> _Checks:
     grid = [
         _Check(health.pupil_error, _pupil_change(health)),
         _Check(health.flipped, "the lenslets fit better when the frame is flipped or turned"),
+        _Check(health.misaligned, f"the views are {health.misaligned_px:.1f} px out of line"),
     ]
     if health.wrong_grid:
         told = max(grid).finding if max(grid).excess > 1 else "the pupils lie on the scope's gaps"

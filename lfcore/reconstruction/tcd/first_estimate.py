@@ -174,6 +174,8 @@ def first_estimate(
     deconvolution = _HeavyBall(operator, measurements, weights)
     deconvolution.step()
     measured_share = operator.to_views(weights.weight).mean((2, 3))
+    if not operator.sampling.interleaved:
+        measured_share = torch.ones_like(measured_share)
     smoothing = mismatch = by_shifts = shifts = measurements.new_zeros(len(measurements))
     share = misfit = torch.ones_like(mismatch)
     called_for = 2 * share

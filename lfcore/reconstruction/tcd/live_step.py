@@ -33,6 +33,9 @@ class NetworkInputSettings:
     typical_voxels: float = 4
     typical_views: float = 120
     typical_smoothing: float = 0.05
+    # Views that are not interleaved have no coarse planes near the focus. So each of their planes
+    # is described as if it lay this far from it, to neither side.
+    resolved_parallax: float = 8
     # Training adds noise of these deviations to the nine features of a plane.
     jitter: tuple[float, ...] = (0, 0, 0, 0, 0.3, 0.4, 0.5, 0, 0.7)
     # Brightness is judged over this σ in view pixels, and above this share of the mean power.
@@ -65,6 +68,8 @@ class Conditioning:
         sampling = operator.sampling
         parallax, voxels = sampling.parallax, sampling.voxels
         shift = parallax.abs()
+        if not sampling.interleaved:
+            parallax, shift = 0 * parallax, torch.full_like(shift, SETTINGS.resolved_parallax)
         constants = (
             math.log(sampling.z_step_um * sampling.parallax_per_um / SETTINGS.typical_parallax),
             math.log(sampling.parallax_per_um * sampling.view_pixel_um),

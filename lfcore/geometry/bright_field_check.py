@@ -5,6 +5,7 @@ even background, so the volume would be a glow with holes in it. The check reads
 ways, as shadows on a bright background and as lights on a dim one, and compares the readings.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.preprocessing.bad_pixels import dilate
 
 _Doubles = NDArray[np.float64]
@@ -22,8 +22,6 @@ _Doubles = NDArray[np.float64]
 class BrightFieldCheckSettings:
     """The tuned constants of the check for transmitted light."""
 
-    # The pupil is split into this many views across, which keeps a shadow sharp and lowers noise.
-    views_across: int = 3
     # Shadows must stand out this many times as far as anything brighter than their background, be
     # this deep, and do better by this factor than lights do in the other reading. Fluorescent cells
     # with dark walls between them come near.
@@ -36,18 +34,18 @@ class BrightFieldCheckSettings:
     min_inner_shadows: float = 0.1
     # Illumination varies by less than this factor over a frame.
     max_unevenness: float = 3
-    # The usual light is this quantile of the lenslets' light.
+    # The usual light is this quantile of the cells' light.
     usual_quantile: float = 0.75
-    # Lenslets with under this share of the usual light lie beyond the field stop, or outside a
+    # Cells with under this share of the usual light lie beyond the field stop, or outside a
     # specimen that fills most of the frame. They are left out, with a rim around them.
     black_share: float = 0.2
-    rim_lenslets: int = 2
-    # A lenslet is measured if each of its views has this share of its full weight.
+    rim_cells: int = 2
+    # A cell is measured if each of its views has this share of its full weight.
     min_view_weight: float = 0.5
-    # A background can be fitted if this share of the measured lenslets is left, and so many.
+    # A background can be fitted if this share of the measured cells is left, and so many.
     min_kept_share: float = 0.4
-    min_lenslets: int = 36
-    # It is fitted in so many rounds, to the share of the lenslets that lie nearest to it.
+    min_cells: int = 36
+    # It is fitted in so many rounds, to the share of the cells that lie nearest to it.
     background_rounds: int = 8
     background_share: float = 0.35
     # Below this score the frame is not read as lights too, which could only lower the score.
@@ -58,37 +56,38 @@ _SETTINGS = BrightFieldCheckSettings()
 
 
 class BrightFieldCheck:
-    """A check that frames of (rows, columns) `lenslets` show emitted light, and not shadows."""
+    """A check that frames show emitted light, and not shadows.
 
-    def __init__(self, kernel: Kernel, lenslets: tuple[int, int], device: torch.device) -> None:
-        at = kernel.lit.nonzero()
-        part = (at - at.amin(0)) * _SETTINGS.views_across // (at.amax(0) - at.amin(0) + 1)
-        views = torch.nn.functional.one_hot(part[:, 0] * _SETTINGS.views_across + part[:, 1])
-        self._views = views[:, views.any(0)].float().to(device)
-        y, x = np.meshgrid(*(np.linspace(-1, 1, count) for count in lenslets), indexing="ij")
+    It looks at a grid of cells of this (rows, columns) `shape`, such as lenslets, in P views. The
+    (P, parts) matrix `merged` adds those views up into a few coarse parts of the pupil.
+    """
+
+    def __init__(self, merged: Tensor, shape: Sequence[int], device: torch.device) -> None:
+        self._views = merged.to(device)
+        y, x = np.meshgrid(*(np.linspace(-1, 1, count) for count in shape), indexing="ij")
         self._shading = np.stack([x**0, x, y, x * x, x * y, y * y], -1)
         self._inner = np.maximum(np.abs(x), np.abs(y)) < _SETTINGS.inner_share
 
     def __call__(self, cells: Tensor, weight: Tensor) -> float:
         """Return a score that is over 1 if a frame shows shadows on an even glow.
 
-        `cells` and their `weight` are (rows, columns, P), for P lit pixels under each lenslet.
+        `cells` and their `weight` are (rows, columns, P).
         """
         views, measured = self._relative_views(cells, weight)
-        if measured.sum() < _SETTINGS.min_lenslets:
+        if measured.sum() < _SETTINGS.min_cells:
             return 0.0
         light = views.mean(-1)
         usual, brightest = np.quantile(light[measured], (_SETTINGS.usual_quantile, 1))
         if not 0 < brightest < _SETTINGS.max_unevenness * usual:
             return 0.0
         black = measured & (light < _SETTINGS.black_share * usual)
-        kept = measured & ~dilate(black, _SETTINGS.rim_lenslets)
-        if kept.sum() < max(_SETTINGS.min_kept_share * measured.sum(), _SETTINGS.min_lenslets):
+        kept = measured & ~dilate(black, _SETTINGS.rim_cells)
+        if kept.sum() < max(_SETTINGS.min_kept_share * measured.sum(), _SETTINGS.min_cells):
             return 0.0
         return _shadow_score(views[kept], self._shading[kept], self._inner[kept])
 
     def _relative_views(self, cells: Tensor, weight: Tensor) -> tuple[_Doubles, NDArray[np.bool_]]:
-        """Return the (rows, columns, views) light, and a mask of the lenslets that are measured.
+        """Return the (rows, columns, views) light, and a mask of the cells that are measured.
 
         The views here are coarse parts of the pupil, and each is divided by its mean over the
         frame.
@@ -105,8 +104,8 @@ class BrightFieldCheck:
 def _shadow_score(views: _Doubles, shading: _Doubles, inner: NDArray[np.bool_]) -> float:
     """Return a score that is over 1 if `views` read clearly as shadows, and far worse as lights.
 
-    `views` is (lenslets, views), `shading` holds the (lenslets, terms) polynomials of a smooth
-    background, and `inner` masks the lenslets that lie away from the frame's edge.
+    `views` is (cells, views), `shading` holds the (cells, terms) polynomials of a smooth
+    background, and `inner` masks the cells that lie away from the frame's edge.
     """
     light = views.mean(-1)
     bright = _fit_background(shading, light, -1)
@@ -126,7 +125,7 @@ def _shadow_score(views: _Doubles, shading: _Doubles, inner: NDArray[np.bool_]) 
 
 
 def _fit_background(shading: _Doubles, light: _Doubles, side: int) -> _Doubles:
-    """Fit a smooth background to the lenslets' light, from the (lenslets, terms) of `shading`.
+    """Fit a smooth background to the cells' light, from the (cells, terms) of `shading`.
 
     The fit discounts a specimen that lies above the background (`side` 1) or below it (-1).
     """
