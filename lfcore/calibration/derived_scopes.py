@@ -14,7 +14,7 @@ from lfcore.io.images import size_text
 from lfcore.lenslets.grid import LensletGrid
 from lfcore.optics.parameters import MAX_PLANES
 
-from .scope import LensletScope, Scope
+from .scope import FourierScope, LensletScope, Scope
 from .sensor import SensorRegion, sum_blocks
 
 # The z of the first and of the last plane, and the step between planes, in µm.
@@ -28,6 +28,8 @@ _SAME_PLANE_STEPS = 0.02
 # A grid has a pitch of whole pixels if it keeps within this many pixels of such a grid. Within the
 # second distance of the pixels' centres, resampling does no harm.
 _WHOLE_PITCH_PX, _HARMLESS_OFFSET_PX = 0.1, 0.02
+# Of the field that a region of a Fourier scope shows at all, this share must lie in several views.
+_LEAST_SHARE_WITH_DEPTH = 0.9
 
 
 def planes_of(scope: Scope) -> Planes:
@@ -193,7 +195,7 @@ def with_region(scope: _Scope, old: SensorRegion, new: SensorRegion) -> _Scope:
         pixel_size_um=scope.optics.pixel_size_um / scale,
         dark_level=scope.optics.dark_level if same_binning else None,
     )
-    return replace(
+    derived = replace(
         scope.moved(scale, offset_px),
         optics=optics,
         frame_shape=new.frame_shape,
@@ -202,6 +204,12 @@ def with_region(scope: _Scope, old: SensorRegion, new: SensorRegion) -> _Scope:
         white=_crop_and_bin(scope.white, old, new, order=3),
         region=new,
     )
+    if isinstance(derived, FourierScope) and _share_with_depth(derived) < _LEAST_SHARE_WITH_DEPTH:
+        raise InputError(
+            f"the region of {new} cuts off too many of the views of {scope.name}; depth needs the "
+            "field in two views or more, so choose a larger region"
+        )
+    return derived
 
 
 def with_binning(scope: _Scope, frame_shape: tuple[int, int], bins: int) -> _Scope:
@@ -243,6 +251,15 @@ def _with_own_planes(scope: _Scope, kept: range) -> _Scope:
         optics=replace(scope.optics, z_min_um=z_min, z_max_um=z_max, z_step_um=kept.step * step),
         psf=scope.psf and scope.psf.of_planes(kept),
     )
+
+
+def _share_with_depth(scope: FourierScope) -> float:
+    """Return the share of the field on the frames that two views or more show, or 0 if none."""
+    steps, summary = np.linspace(-0.45, 0.45, 16), scope.summary()
+    within = np.dstack(np.meshgrid(steps, steps)) * summary["field_px"]
+    places = scope.views.centres_px[:, None, None] + within
+    views = ((places >= 0) & (places < scope.frame_shape[::-1])).all(-1).sum(0)
+    return int((views > 1).sum()) / max(int((views > 0).sum()), 1)
 
 
 def _crop_and_bin(

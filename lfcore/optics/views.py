@@ -4,7 +4,7 @@ Arrays have a row for each of the V views, and pairs are (x, y) as on the sensor
 in the sample unless they are said not to be, so they hold for any binning.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -27,6 +27,8 @@ STOPS = "none", "round", "square"
 VIEW_ZERNIKE_ORDERS = {"defocus_nm": (2, 0)} | {
     name: (n, m) for name, (n, m) in ZERNIKE_ORDERS.items() if n <= 3 or (n, m) == (4, 0)
 }
+# The squares of an Airy pattern's pixels sum to this times its squared cutoff, in cycles a pixel.
+_AIRY_SHARPNESS = 0.361
 # The shape of one view's row in each array of `Views`.
 _ROW_SHAPES = {
     "centres_px": (2,),
@@ -136,6 +138,21 @@ class ViewPsf:
     def centroids_um(self) -> Rows:
         """The (planes, V, 2) centre of each patch's light, from the centre of its view."""
         return self.corners_um + self.pixel_um * patch_centroids(self.planes)
+
+    @property
+    def cutoff_per_um(self) -> float:
+        """The cutoff frequency of the Airy pattern that is as sharp as a view in its best plane."""
+        sharpness = [np.square(p).sum((1, 2)) / p.sum((1, 2)).clip(1e-12) ** 2 for p in self.planes]
+        return float(np.sqrt(np.max(sharpness, 0).mean() / _AIRY_SHARPNESS)) / self.pixel_um
+
+
+def view_slopes(places_um: Rows, depths_um: Sequence[float]) -> Rows:
+    """Return the (V, 2) µm that each view moves for a µm of z, from its (planes, V, 2) places.
+
+    A single plane gives slopes of 0.
+    """
+    z_um = np.subtract(depths_um, np.mean(depths_um))
+    return np.tensordot(z_um, places_um, 1) / max(z_um @ z_um, 1e-30)
 
 
 def patch_centroids(planes: Iterable[NDArray[np.float32]]) -> Rows:

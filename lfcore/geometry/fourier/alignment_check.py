@@ -33,7 +33,9 @@ _CHANCE_SIGMAS = 3
 class AlignmentCheck:
     """A check of the views in measurements with the samples of this `kernel`."""
 
-    def __init__(self, kernel: ViewKernel, view_shape: tuple[int, int], device: torch.device) -> None:
+    def __init__(
+        self, kernel: ViewKernel, view_shape: tuple[int, int], device: torch.device
+    ) -> None:
         self._sample_px = BLOCK_PX / kernel.voxels
         self._width = width = max(kernel.voxels / kernel.cutoff_cycles, 1.5)
         self._side = side = min(_SIDE, kernel.voxels * min(view_shape))
@@ -64,7 +66,9 @@ class AlignmentCheck:
         pictures, weight = pictures[:, *box], weight[:, *box]
         # Each blur is a mean over the measured pixels, so that the field's edge is no detail.
         both = torch.stack([pictures * weight, weight])
-        blurred = (gaussian_blur(both, (share * self._width,) * 2) for share in (_FINEST, _COARSEST))
+        blurred = (
+            gaussian_blur(both, (share * self._width,) * 2) for share in (_FINEST, _COARSEST)
+        )
         fine, coarse = (light / seen.clamp(min=1e-3) for light, seen in blurred)
         spectra = torch.fft.rfft2((fine - coarse) * weight * self._taper)[self._pairs]
         # A view has only chance in common with one that is turned over, as it is without the conj.

@@ -102,9 +102,9 @@ class ViewCorrector:
 def flat_field(white: Tensor, fields: Fields, measured: Tensor) -> tuple[Tensor, Tensor]:
     """Return the (V, height, width) gain and weight of each pixel of the views' fields.
 
-    `white` is a (height, width) frame of an even specimen, with NaN on its bad pixels. `measured` is
-    1 on the pixels that each view measures. Every view keeps its own typical brightness, since the
-    PSF has that.
+    `white` is a (height, width) frame of an even specimen, with NaN on its bad pixels. `measured`
+    is 1 on the pixels that each view measures. Every view keeps its own typical brightness, since
+    the PSF has that.
     """
     seen = measured * fields.cut(~white.isnan())
     pictures = fields.cut(white.nan_to_num())

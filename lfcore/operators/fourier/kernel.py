@@ -11,12 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lfcore.optics.parameters import FourierOptics
-from lfcore.optics.views import ViewPsf, Views, patch_centroids
+from lfcore.optics.views import ViewPsf, Views, patch_centroids, view_slopes
 
 from .fields import Fields
-
-# The squares of an Airy pattern's pixels sum to this times its squared cutoff, in cycles a pixel.
-_AIRY_SHARPNESS = 0.361
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +75,7 @@ class ViewKernel:
             depths_um,
             optics.z_step_um,
             max(float(np.hypot(*slopes.T).max()), 1e-3) / optics.view_pixel_um,
-            _cutoff_per_um(psf) * optics.view_pixel_um,
+            psf.cutoff_per_um * optics.view_pixel_um,
         )
 
     @property
@@ -92,21 +89,6 @@ class ViewKernel:
         """The furthest that a voxel's light falls from its own place along y or x, in samples."""
         sizes = np.array([plane.shape[1:] for plane in self.planes])[:, None]
         return int(max(-self.corners.min(), (self.corners + sizes - 1).max(), 0))
-
-
-def view_slopes(places_um: NDArray[np.float64], depths_um: Sequence[float]) -> NDArray[np.float64]:
-    """Return the (V, 2) µm that each view moves for a µm of z, from its (planes, V, 2) places.
-
-    A single plane gives slopes of 0.
-    """
-    z_um = np.subtract(depths_um, np.mean(depths_um))
-    return np.tensordot(z_um, places_um, 1) / max(z_um @ z_um, 1e-30)
-
-
-def _cutoff_per_um(psf: ViewPsf) -> float:
-    """Return the cutoff of the Airy pattern that is as sharp as a view is in its best plane."""
-    sharpness = [np.square(p).sum((1, 2)) / p.sum((1, 2)).clip(1e-12) ** 2 for p in psf.planes]
-    return math.sqrt(np.max(sharpness, 0).mean() / _AIRY_SHARPNESS) / psf.pixel_um
 
 
 def _resampling(

@@ -181,7 +181,7 @@ class FourierOperator:
 
     def _view_spectra(self, volume: Tensor) -> Tensor:
         """Return the (batch, V, tiles, frequencies) spectra of a volume's pictures."""
-        total = None
+        total: Tensor | None = None
         for planes in self._groups(volume):
             spectra = torch.split(self._tiles.spectra(volume[:, planes]), 1, 1)
             for spectrum, transfer in zip(spectra, self._transfer[planes], strict=True):
