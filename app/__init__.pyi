@@ -3,10 +3,12 @@
 from lfcore.batch.runner import reconstruct as reconstruct
 from lfcore.batch.runner import reconstruct_to_file as reconstruct_to_file
 from lfcore.calibration.calibrate import calibrate as calibrate
+from lfcore.calibration.fourier.report import views_report as views_report
 from lfcore.calibration.scope import Scope as Scope
 from lfcore.calibration.white_report import white_report as white_report
 from lfcore.common.errors import InputError as InputError
 from lfcore.io.volumes.volume import Volume as Volume
+from lfcore.optics.parameters import FourierOptics as FourierOptics
 from lfcore.optics.parameters import Optics as Optics
 from lfcore.plenoptic.capture_files import decode_to_folder as decode_to_folder
 from lfcore.plenoptic.capture_files import depth_to_file as depth_to_file

@@ -1,4 +1,4 @@
-"""Making a scope from optics and a white frame, an ordinary frame or another tool's file."""
+"""Making a scope from optics and a white frame, an ordinary frame, a PSF or another tool's file."""
 
 import logging
 from collections.abc import Mapping
@@ -11,15 +11,17 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from lfcore.common.errors import InputError, prefix_errors
-from lfcore.io.frames.series import read_mean_frame
+from lfcore.io.frames.series import FrameFile, read_mean_frame
 from lfcore.io.images import IMAGE_SUFFIXES, Frame, check_frame, size_text
 from lfcore.io.settings import read_small_file
 from lfcore.lenslets.fit import PITCH_TOLERANCE, fit_grid
-from lfcore.lenslets.grid import LensletGrid
+from lfcore.lenslets.grid import MAX_PIXELS_PER_LENSLET, LensletGrid
 from lfcore.optics.aberrations import IDEAL, is_usual
-from lfcore.optics.parameters import Optics
+from lfcore.optics.parameters import AnyOptics, FourierOptics, Optics
 
-from .optics_file import optics_from_settings, read_optics
+from .fourier.calibrate import CalibrationFrame, fourier_scope
+from .fourier.field_stops import find_stops
+from .optics_file import FOURIER_HINT, optics_from_settings, read_optics
 from .other_tools import (
     NapariCalibration,
     napari_frame_path,
@@ -27,48 +29,93 @@ from .other_tools import (
     parse_napari_metadata,
     read_lfc,
 )
-from .scope import LensletScope
-from .sensor import MOST_SATURATED_IN_WHITE, saturated_pixels
+from .scope import LensletScope, Scope
+from .sensor import MOST_SATURATED_IN_WHITE, saturated_share
 
 FrameLike = Frame | str | Path
+OpticsLike = AnyOptics | Mapping[str, Any] | str | Path
 
 # A dark frame shows no light if the range of its middle 90% is within this share of its median,
 # or within so many counts: a camera's own pattern is small beside its offset.
 _MAX_DARK_SPREAD, _MAX_DARK_SPREAD_COUNTS = 0.8, 4
+# A frame or a field that is under so many lenslets wide holds no grid of them.
+_FEW_LENSLETS = 5
+
+_FOR_A_BEAD_STACK = "For a Fourier microscope's bead stack, add geometry: fourier to the optics"
 
 _log = logging.getLogger(__name__)
 
 
 def calibrate(
-    optics: Optics | Mapping[str, Any] | str | Path,
+    optics: OpticsLike,
     *,
     white: FrameLike | None = None,
     dark: FrameLike | None = None,
     sample: FrameLike | None = None,
     rectified: int | None = None,
     imported: str | Path | None = None,
-    psf: str | Path | None = None,
-) -> LensletScope:
-    """Calibrate a microscope, and return its scope. The grid comes from exactly one of:
+    psf: FrameLike | None = None,
+) -> Scope:
+    """Calibrate a microscope, and return its scope.
+
+    Frames are files or (height, width) arrays, and `optics` may be a file or a dictionary of its
+    keys. `dark` is a frame without light. A grid of lenslets comes from exactly one of:
 
     - `white`, a frame of an evenly bright field;
     - `sample`, an ordinary frame;
     - `rectified`, the exact number of pixels per lenslet of frames that are already rectified;
     - `imported`, an LFDisplay grid, or napari-LF's .lfc or metadata.txt.
 
-    `dark`, a frame without light, goes with any of them. So does `psf`, a Prevedel or VCD-Net .mat
-    file, whose depths replace those of the optics. Frames are files or (height, width) arrays, and
-    `optics` may be a file or a dictionary of its keys.
+    `psf` is then a Prevedel or VCD-Net .mat file, whose depths replace those of the optics. The
+    pupil is fitted to a white frame, whether given or imported. `white_report` compares what that
+    frame shows with the typed optics.
 
-    The pupil is fitted to a white frame, whether given or imported. `white_report` compares what
-    that frame shows with the typed optics.
+    A Fourier microscope needs `white`, `sample` or `psf`, which is a bead's stack with a page for
+    each depth. A frame that is given with the stack shows the field stop. With `cut_views`, an
+    array may be (views, height, width). What had to be assumed is logged as warnings, and
+    `views_report` tells what was found.
     """
-    if sum(given is not None for given in (white, sample, rectified, imported)) != 1:
-        raise InputError("give exactly one of white, sample, rectified and imported")
-    if not isinstance(optics, Optics):
+    scope, notes = calibrate_with_notes(
+        optics,
+        white=white,
+        dark=dark,
+        sample=sample,
+        rectified=rectified,
+        imported=imported,
+        psf=psf,
+    )
+    for note in notes:
+        _log.warning("%s", note)
+    return scope
+
+
+def calibrate_with_notes(
+    optics: OpticsLike,
+    *,
+    white: FrameLike | None = None,
+    dark: FrameLike | None = None,
+    sample: FrameLike | None = None,
+    rectified: int | None = None,
+    imported: str | Path | None = None,
+    psf: FrameLike | None = None,
+) -> tuple[Scope, list[str]]:
+    """Do as `calibrate` does, but return a Fourier microscope's notes in place of logging them."""
+    if not isinstance(optics, Optics | FourierOptics):
         optics = (
             optics_from_settings(optics) if isinstance(optics, Mapping) else read_optics(optics)
         )
+    if isinstance(optics, FourierOptics):
+        if rectified is not None or imported is not None:
+            raise InputError(
+                f"{'imported' if rectified is None else 'rectified'} is for lenslets in the image "
+                "plane; with geometry: fourier, give psf, white or sample"
+            )
+        return _calibrate_fourier(optics, white, sample, dark, psf)
+    if psf is not None and (not isinstance(psf, str | Path) or _is_image(psf)):
+        raise InputError(f"{_source_name(psf)}: is no .mat file of a PSF. {_FOR_A_BEAD_STACK}")
+    if (count := sum(given is not None for given in (white, sample, rectified, imported))) != 1:
+        hint = f". {_FOR_A_BEAD_STACK}" if psf and not count else ""
+        raise InputError(f"give exactly one of white, sample, rectified and imported{hint}")
     if white is not None:
         scope = _fit_scope(optics, white, dark, white=True)
     elif sample is not None:
@@ -79,8 +126,56 @@ def calibrate(
         with prefix_errors(imported):
             scope = _import_scope(optics, Path(imported or ""), dark)
     if psf is not None:
-        return with_psf(scope, Path(psf))
-    return scope if scope.white is None else _fit_pupil(scope)
+        return with_psf(scope, Path(psf)), []
+    return scope if scope.white is None else _fit_pupil(scope), []
+
+
+def _calibrate_fourier(
+    optics: FourierOptics,
+    white: FrameLike | None,
+    sample: FrameLike | None,
+    dark: FrameLike | None,
+    psf: FrameLike | None,
+) -> tuple[Scope, list[str]]:
+    """Load a Fourier microscope's frames and stack, and return its scope with the notes."""
+    if white is not None and sample is not None:
+        raise InputError("give either white or sample, and not both")
+    source, frame, stack, notes = sample if white is None else white, None, None, []
+    if psf is None:
+        if source is None:
+            raise InputError("give psf, which is a bead's stack, or else white or sample")
+        optics.check_computable()
+    if source is not None:
+        frame = CalibrationFrame(_load_frame(source, optics.cut_views), white is not None)
+    dark_frame = _load_dark(dark, frame.counts.shape if frame else None, optics.cut_views)
+    if psf is not None:
+        from .fourier.bead_stack import measure_psf  # Its readers are slow to load.
+
+        stack = measure_psf(psf, optics, dark_frame)
+        optics, notes = stack.optics, list(stack.notes)
+    with prefix_errors(_source_name(psf if source is None else source)):
+        try:
+            scope, own_notes = fourier_scope(optics, frame, dark_frame, stack)
+        except InputError as error:
+            if stack or optics.cut_views or (pages := _page_count(source)) == 1:
+                raise
+            raise InputError(f"{error}. {_cut_views_hint(pages)}") from error
+    return scope, notes + own_notes
+
+
+def _page_count(source: FrameLike | None) -> int:
+    if not isinstance(source, str | Path):
+        return 1
+    with FrameFile(source) as frames:
+        return len(frames)
+
+
+def _cut_views_hint(pages: int) -> str:
+    return f"If each of its {pages} pages is one view, add cut_views: {pages} to the optics"
+
+
+def _is_image(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in IMAGE_SUFFIXES
 
 
 def with_psf(scope: LensletScope, path: Path) -> LensletScope:
@@ -110,7 +205,10 @@ def _fit_scope(
 ) -> LensletScope:
     """Fit the grid to a frame. A `white` frame is also kept, as the flat field."""
     image = _load_frame(source)
-    if white and (share := _saturated_share(image, optics)) > MOST_SATURATED_IN_WHITE:
+    if (
+        white
+        and (share := saturated_share(image, optics.saturation_level)) > MOST_SATURATED_IN_WHITE
+    ):
         _log.warning(
             "%s: %.0f%% of it is saturated, which hides the pupil and the vignetting; expose it "
             "for less time",
@@ -123,7 +221,12 @@ def _fit_scope(
     elif optics.dark_level:
         image = image - np.float32(optics.dark_level)
     with prefix_errors(_source_name(source)):
-        fit = fit_grid(image, optics.pitch_px, white=white)
+        try:
+            fit = fit_grid(image, optics.pitch_px, white=white)
+        except InputError as error:
+            if not _shows_views(image, optics.pitch_px):
+                raise
+            raise InputError(f"{error} {FOURIER_HINT}") from error
     return LensletScope(
         optics,
         fit.grid,
@@ -134,15 +237,15 @@ def _fit_scope(
     )
 
 
-def _saturated_share(mean: NDArray[np.float32], optics: Optics) -> float:
-    """Return the share of saturated pixels in the float mean of a camera's frames.
-
-    `saturated_pixels` tells the full scale from an integer type, so the mean is first cast to the
-    smallest one that holds it.
-    """
-    counts = np.nan_to_num(mean).clip(0, 2**31)
-    whole = counts.astype(np.min_scalar_type(int(counts.max())))
-    return float(saturated_pixels(whole, optics.saturation_level).mean())
+def _shows_views(image: NDArray[np.float32], pitch_px: float) -> bool:
+    """Return whether a frame has a Fourier microscope's few large fields."""
+    if min(image.shape) < _FEW_LENSLETS * pitch_px:
+        return pitch_px > MAX_PIXELS_PER_LENSLET
+    try:
+        stops = find_stops(np.nan_to_num(image), pitch_px)
+    except InputError:
+        return False
+    return stops is not None and stops.size_px.min() > _FEW_LENSLETS * pitch_px
 
 
 def _scope_with_grid(optics: Optics, grid: LensletGrid, dark: FrameLike | None) -> LensletScope:
@@ -156,7 +259,7 @@ def _import_scope(optics: Optics, path: Path, dark: FrameLike | None) -> Lenslet
     """Return a scope from another tool's calibration file, whose pitch must fit the optics."""
     if lfc := read_lfc(path):
         scope = _scope_from_lfc(optics, lfc, dark)
-    elif path.suffix.lower() in IMAGE_SUFFIXES:
+    elif _is_image(path):
         raise InputError("is an image, not a calibration; give it as the white frame or the sample")
     elif (grid := parse_lfdisplay(content := read_small_file(path))) is not None:
         scope = _scope_with_grid(optics, grid, dark)
@@ -192,19 +295,25 @@ def _scope_from_lfc(optics: Optics, lfc: NapariCalibration, dark: FrameLike | No
     return replace(scope, white=white)
 
 
-def _load_frame(source: FrameLike) -> NDArray[np.float32]:
+def _load_frame(source: FrameLike, cut_views: int | None = None) -> NDArray[np.float32]:
+    """Return a (height, width) frame. With `cut_views`, that many pages lie one below the other."""
     if isinstance(source, str | Path):
-        return read_mean_frame(source)
-    return check_frame(np.asarray(source)).astype(np.float32)
+        return read_mean_frame(source, cut_views)
+    frame = np.asarray(source)
+    if cut_views and frame.ndim == 3 and len(frame) == cut_views:
+        frame = frame.reshape(-1, frame.shape[2])
+    if len(check_frame(frame)) % (cut_views or 1):
+        raise InputError(f"a frame of {size_text(frame.shape)} is not {cut_views} views high")
+    return frame.astype(np.float32)
 
 
 def _load_dark(
-    source: FrameLike | None, shape: tuple[int, ...] | None
+    source: FrameLike | None, shape: tuple[int, ...] | None, cut_views: int | None = None
 ) -> NDArray[np.float32] | None:
     """Load a dark frame, if one is given, and refuse it if it has another shape or shows light."""
     if source is None:
         return None
-    dark = _load_frame(source)
+    dark = _load_frame(source, cut_views)
     with prefix_errors(_source_name(source)):
         if shape and dark.shape != shape:
             raise InputError(
@@ -227,5 +336,5 @@ def _shows_light(dark: NDArray[np.float32]) -> bool:
     return bool(max(steps) < dark.var())
 
 
-def _source_name(source: FrameLike) -> object:
+def _source_name(source: FrameLike | None) -> object:
     return source if isinstance(source, str | Path) else "the given array"

@@ -1,6 +1,7 @@
 """Reading optics from our own YAML, or from the files of pyolaf, oLaF and napari-LF."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import MISSING, Field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,11 @@ from .other_tools import parse_napari_metadata, read_lfc
 
 # The values of the key `geometry`, of which the first is the default.
 _GEOMETRIES: dict[str, type[AnyOptics]] = {"lenslet": Optics, "fourier": FourierOptics}
+FOURIER_HINT = "If the lenslets are in the pupil plane, add geometry: fourier to the optics."
+# Lenslets in the image plane are hardly ever this far apart, in µm.
+_LARGE_PITCH_UM = 500
+# In `lenslet_angles_deg`, these stand for a lenslet on the axis.
+_ON_AXIS = "centre", "center", "none"
 # These keys of our own may be added to an oLaF file.
 _DEPTH_KEYS = "z_min_um", "z_max_um", "z_step_um"
 _EXTRA_KEYS = "lenslet_fill_factor", "dark_level", "saturation_level"
@@ -45,22 +51,60 @@ def optics_from_settings(settings: Mapping[str, Any]) -> AnyOptics:
     check_choice("geometry", geometry, _GEOMETRIES)
     known = {field.name: field for field in fields(_GEOMETRIES[geometry])}
     required = [key for key, field in known.items() if field.default is MISSING]
+    _check_geometry(settings, geometry)
     check_keys(settings, required, [*dict.fromkeys([*known, "geometry"])])
     values = {
         key: _typed_value(known[key], value)
         for key, value in settings.items()
         if value is not None or known[key].default is not None
     }
-    return _GEOMETRIES[geometry](**values)
+    try:
+        return _GEOMETRIES[geometry](**values)
+    except InputError as error:
+        if geometry == "lenslet" and _has_large_lenslets(values):
+            raise InputError(
+                f"{error}{'' if str(error).endswith('?') else '.'} {FOURIER_HINT}"
+            ) from error
+        raise
 
 
-def _typed_value(field: Field[Any], value: object) -> Any:
+def _check_geometry(keys: Collection[str], geometry: str) -> None:
+    """Refuse keys that point to the other geometry."""
+    lenslet, fourier = ({field.name for field in fields(kind)} for kind in _GEOMETRIES.values())
+    if geometry == "fourier":
+        if foreign := sorted(set(keys) & lenslet - fourier):
+            raise InputError(
+                f"{foreign[0]} is for lenslets in the image plane, and not for geometry: fourier"
+            )
+    elif foreign := sorted(set(keys) & fourier - lenslet):
+        raise InputError(f"{foreign[0]} is for a Fourier microscope; add geometry: fourier")
+    elif "magnification" in keys and not any(key.startswith(("lens", "num")) for key in keys):
+        raise InputError(
+            "missing numerical_aperture and the lenslets' keys. For a Fourier microscope with a "
+            "measured PSF, add geometry: fourier instead"
+        )
+
+
+def _has_large_lenslets(values: Mapping[str, Any]) -> bool:
+    """Return whether the values of lenslet optics would be those of a Fourier microscope."""
+    shared = {field.name for field in fields(FourierOptics)} & set(values)
+    try:
+        optics = FourierOptics(**{key: values[key] for key in shared})
+    except InputError:
+        return False
+    return (optics.lenslet_pitch_um or 0) >= _LARGE_PITCH_UM
+
+
+def _typed_value(field: Field[Any], value: Any) -> Any:
     """Return a value that was typed or stored as the text, number or numbers of its field."""
     if field.type is str:
         return str(value).lower()
-    if field.type == tuple[float, ...] | None:
-        listed = value if isinstance(value, list | tuple) else str(value).split("\n")
-        return tuple(get_number({field.name: one}, field.name) for one in listed)
+    if field.name == "lenslet_angles_deg":
+        listed = re.findall(r"[^\s,;\[\]()]+", value) if isinstance(value, str) else value
+        return tuple(
+            None if str(one).lower() in _ON_AXIS else get_number({field.name: one}, field.name)
+            for one in listed
+        )
     number = get_number({field.name: value}, field.name)
     return int(number) if field.type == int | None and number.is_integer() else number
 

@@ -77,6 +77,17 @@ def saturated_pixels(frame: Frame, level: float | None) -> Mask:
     return frame >= level
 
 
+def saturated_share(mean: NDArray[np.float32], level: float | None) -> float:
+    """Return the share of saturated pixels in the float mean of a camera's frames.
+
+    `saturated_pixels` tells the full scale from an integer type, so the mean is first cast to the
+    smallest one that holds it.
+    """
+    counts = np.nan_to_num(mean).clip(0, 2**31)
+    whole = counts.astype(np.min_scalar_type(int(counts.max())))
+    return float(saturated_pixels(whole, level).mean())
+
+
 def clipping_level(counts: NDArray[np.floating], level: float | None) -> float:
     """Return the value from which the float `counts` of a white frame are saturated, or infinity.
 

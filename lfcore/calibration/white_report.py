@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from lfcore.common.errors import InputError
 from lfcore.optics.aberrations import is_as_typed, is_usual
 from lfcore.optics.parameters import Optics
 
 from .pupil_shapes import PupilShape, RegionShape, shapes_by_region
-from .scope import LensletScope, as_scope
+from .scope import LensletScope, Scope, as_scope
 from .slips import PITCH_AS_TYPED, Candidate, candidates
 from .white_fit import LEAST_PIXELS, MOST_MISFIT, CellFit, WhiteCells, fit_cell
 
@@ -145,9 +146,10 @@ class WhiteReport:
         ]
 
 
-def white_report(scope: LensletScope | str | Path) -> WhiteReport | None:
+def white_report(scope: Scope | str | Path) -> WhiteReport | None:
     """Measure a scope's white frame against its typed optics, or return None if it has none."""
-    scope = as_scope(scope)
+    if not isinstance(scope := as_scope(scope), LensletScope):
+        raise InputError(f"{scope.name} is of a Fourier microscope; see views_report")
     if scope.white is None:
         return None
     optics, pitch_px, white = scope.optics, scope.grid.pitch_px, WhiteCells.of(scope)

@@ -195,7 +195,8 @@ class FourierOptics(_SharedOptics):
 
     The field names are the keys of an optics file, which docs/fourier.md explains. `magnification`
     is from the sample to the sensor. A measured PSF needs only the fields without a default, and a
-    computed one those that `check_computable` asks for.
+    computed one those that `check_computable` asks for. In `lenslet_angles_deg`, None is a lenslet
+    on the axis.
     """
 
     magnification: float
@@ -212,7 +213,7 @@ class FourierOptics(_SharedOptics):
     lenslet_shape: str = "round"
     field_diameter_um: float | None = None
     cut_views: int | None = None
-    lenslet_angles_deg: tuple[float, ...] | None = None
+    lenslet_angles_deg: tuple[float | None, ...] | None = None
     dark_level: float | None = None
     saturation_level: float | None = None
     geometry: str = "fourier"

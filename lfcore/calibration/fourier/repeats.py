@@ -1,0 +1,160 @@
+"""Finding a Fourier microscope's views on an ordinary frame, as the repeats of its specimen.
+
+A patch of the frame is correlated with the whole of it. The mean of its matches, centred on their
+common light, is the next template. Parallax spoils fine detail, so coarser detail is tried in turn.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from lfcore.optics.parameters import MAX_VIEWS, MIN_VIEWS
+from lfcore.optics.views import Rows
+
+from ..sensor import Mask, sum_blocks
+from .arrangement import axis_of, correlate, peak_places, pictures_at
+from .field_stops import Image
+
+# The σ of the finest detail that is matched, in pitches, in the order in which they are tried. The
+# coarsest detail is so many times as wide.
+_DETAILS, _BAND = (1 / 80, 1 / 40, 1 / 20), 4
+# So many of the frame's richest patches are tried as the first template, for so many rounds each.
+_SEEDS, _ROUNDS = 3, 4
+# A match correlates by this much at least, and by this share of what the better matches reach.
+_LEAST_MATCH, _SHARE_OF_BETTER = 0.35, 0.65
+# It has this share of the template's contrast.
+_LEAST_GAIN = 0.2
+# The views' median correlation with the mean of the others is good from the first value on, and
+# below the second the frame has no repeats.
+_GOOD_LIKENESS, _LEAST_LIKENESS = 0.75, 0.55
+# A view is partial if more than this share of the specimen's light falls where the view has under
+# that share of what it should. Parallax does some of that, so it must also miss so many times more
+# than the median view.
+_MOST_MISSING, _MISSING_LEVEL, _OVER_USUAL = 0.05, 0.25, 3
+# The pattern of views is taken to be centred on the frame if its fields then hold this share of the
+# light that they hold at best.
+_CENTRED_LIGHT = 0.85
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats:
+    """The (V, 2) `centres_px` as (x, y), at which the views show one place in the specimen.
+
+    That place is the frame's centre as the axis sees it if the pattern is `centred`, and else the
+    middle of the light. `likeness` is the views' median correlation with the mean of the others,
+    and `partial` counts the repeats that were left out.
+    """
+
+    centres_px: Rows
+    likeness: float
+    partial: int
+    centred: bool
+
+
+def find_repeats(image: Image, pitch_px: float) -> Repeats | None:
+    """Return the whole views of a (height, width) frame, or None if it does not repeat.
+
+    The views are expected about `pitch_px` apart, and may be arranged in any way.
+    """
+    best = None
+    for detail in _DETAILS:
+        bins = max(1, int(detail * pitch_px))
+        if min(image.shape) < 4 * bins:
+            break
+        search = _Search(sum_blocks(image, bins), pitch_px / bins, detail)
+        if (found := search.best()) and (best is None or found.likeness > best.likeness):
+            best = replace(found, centres_px=(found.centres_px + 0.5) * bins - 0.5)
+            # Binning drops the last pixels, which moves the frame's centre.
+            if best.centred:
+                best.centres_px[:] += np.mod(image.shape[::-1], bins) / 2
+        if best and best.likeness >= _GOOD_LIKENESS:
+            break
+    return best if best and best.likeness >= _LEAST_LIKENESS else None
+
+
+class _Search:
+    """The search for repeats of one size of `detail`, on a binned frame with this `pitch`."""
+
+    def __init__(self, small: Image, pitch: float, detail: float) -> None:
+        sigma = max(detail * pitch, 1)
+        light = ndimage.gaussian_filter(ndimage.median_filter(small, 3).astype(float), sigma)
+        self._light = (light - np.percentile(light, 5)).clip(0)
+        # The root keeps a few bright spots from deciding alone, and the floor keeps noise small.
+        root = np.sqrt(self._light + np.percentile(self._light, 99) / 10)
+        self._detail = root - ndimage.gaussian_filter(root, _BAND * sigma)
+        self._pitch, self._radius = pitch, math.ceil(pitch / 2)
+        y, x = np.ogrid[-self._radius : self._radius + 1, -self._radius : self._radius + 1]
+        self._dome = (1 - (x**2 + y**2) / (pitch / 2) ** 2).clip(0)
+        self._window = (3 * self._dome).clip(max=1)
+        energy = correlate(self._detail**2, self._window)
+        self._energy = energy.clip(max(1e-4 * energy.max(), 1e-30))
+
+    def best(self) -> Repeats | None:
+        """Return the repeats that the best of the seeds leads to."""
+        richness = correlate(self._detail**2, self._dome)
+        seeds = peak_places(richness, 0, self._pitch / 2, _SEEDS)
+        found = filter(None, (self._grow(seed[None]) for seed in seeds))
+        return max(found, key=lambda one: len(one.centres_px) * one.likeness**2, default=None)
+
+    def _grow(self, places: Rows) -> Repeats | None:
+        for round_ in range(_ROUNDS):
+            matches = self._matches(places)
+            if len(matches) < MIN_VIEWS:
+                return None
+            places = matches[self._are_whole(matches)] if round_ else matches
+            if len(places) < MIN_VIEWS:
+                return None
+            to_light = self._to_light(places)
+            if round_ < _ROUNDS - 1:
+                places = places + to_light
+        to_centre = np.subtract(self._light.shape[::-1], 1) / 2 - axis_of(places)
+        held = [
+            (self._common(places + to) * (self._dome > 0)).sum() for to in (to_centre, to_light)
+        ]
+        centred = bool(held[0] >= _CENTRED_LIGHT * held[1])
+        centres = places + (to_centre if centred else to_light)
+        return Repeats(centres, self._likeness(places), len(matches) - len(places), centred)
+
+    def _matches(self, places: Rows) -> Rows:
+        """Return where the frame is like the mean of its patches at these places."""
+        template = pictures_at(self._detail, places, self._radius).mean(0)
+        energy = max((template**2 * self._window).sum(), 1e-30)
+        product = correlate(self._detail, template * self._window)
+        likeness = product / np.sqrt(self._energy * energy)
+        likeness[product < _LEAST_GAIN * energy] = 0
+        peaks = peak_places(likeness, _LEAST_MATCH, self._pitch / 3, 2 * MAX_VIEWS)
+        if len(peaks) < MIN_VIEWS:
+            return peaks
+        scores = pictures_at(likeness, peaks, 0).ravel()
+        # A seed matches itself perfectly, so the best match sets no standard.
+        return np.asarray(peaks[scores >= _SHARE_OF_BETTER * scores[1]])
+
+    def _common(self, places: Rows) -> Rows:
+        return np.asarray(np.median(pictures_at(self._light, places, self._radius), 0))
+
+    def _are_whole(self, places: Rows) -> Mask:
+        """Return the mask of the places around which the frame shows all of the common light."""
+        blur = 0, self._pitch / 30, self._pitch / 30
+        pictures = ndimage.gaussian_filter(pictures_at(self._light, places, self._radius), blur)
+        common = np.median(pictures, 0)
+        weights = common * self._window
+        gains = (pictures * weights).sum((1, 2), keepdims=True) / max(
+            (common * weights).sum(), 1e-30
+        )
+        missing = ((pictures < _MISSING_LEVEL * gains * common) * weights).sum((1, 2))
+        most = max(_MOST_MISSING * weights.sum(), _OVER_USUAL * np.median(missing))
+        return np.asarray(missing <= most)
+
+    def _to_light(self, places: Rows) -> Rows:
+        """Return the (x, y) move of all the places that centres them on their common light."""
+        reach = 2 * self._radius
+        held = pictures_at(correlate(self._light, self._dome), places, reach).sum(0)
+        return np.asarray(np.argwhere(held == held.max())[0, ::-1] - reach, float)
+
+    def _likeness(self, places: Rows) -> float:
+        views = pictures_at(self._detail, places, self._radius) * np.sqrt(self._window)
+        others = views.sum(0) - views
+        norms = np.linalg.norm(views, axis=(1, 2)) * np.linalg.norm(others, axis=(1, 2))
+        return float(np.median((views * others).sum((1, 2)) / norms.clip(1e-30)))
