@@ -5,6 +5,8 @@ from pathlib import Path
 
 from lfcore.common import choices
 
+FOURIER_VOXELS_HELP = "for a Fourier scope, 4 is a voxel to a camera pixel, and 2 bins them 2x2"
+
 
 def add_device(parser: _ActionsContainer) -> None:
     """Add `--device`, which names the CPU or a CUDA card."""

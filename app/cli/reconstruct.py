@@ -16,6 +16,8 @@ from lfcore.common import choices
 from lfcore.common.progress import Progress
 from lfcore.common.units import format_bytes, format_duration
 
+from .options import FOURIER_VOXELS_HELP
+
 # The arguments that are options of the library's functions, by the same names.
 _OPTIONS = """overwrite dtype projections movie method iterations voxels_per_lenslet model flagged
 percentile z frames region channels wavelengths_nm axes dataset position in_order lost_frames
@@ -49,7 +51,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser._negative_number_matcher = re.compile(r"-\.?\d")
     add("--iterations", type=int, metavar="N", help=f"for rld; default: {choices.RLD_ITERATIONS}")
     voxels = choices.VOXELS_PER_LENSLET
-    add("--voxels-per-lenslet", type=int, default=voxels, metavar="S", help=f"default: {voxels}")
+    add(
+        "--voxels-per-lenslet",
+        type=int,
+        default=voxels,
+        metavar="S",
+        help=f"default: {voxels}; {FOURIER_VOXELS_HELP}",
+    )
     add("--model", type=Path, metavar="M", help="for tcd; default: the shipped one")
     add(
         "--flagged",

@@ -8,6 +8,8 @@ from typing import Any
 from lfcore.common import choices
 from lfcore.common.errors import InputError
 
+from .options import FOURIER_VOXELS_HELP
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the options of `simulate` to its parser."""
@@ -23,13 +25,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="P",
         help="in the brightest pixel; default: 2000 for a specimen, and no noise for a volume",
     )
-    parser.add_argument("--voxels-per-lenslet", type=int, metavar="S", help="of the volume")
+    parser.add_argument(
+        "--voxels-per-lenslet", type=int, metavar="S", help=f"of the volume; {FOURIER_VOXELS_HELP}"
+    )
     parser.add_argument(
         "--lenslets",
         type=int,
         nargs=2,
         metavar=("ROWS", "COLUMNS"),
-        help="the frame's size, where the scope leaves it open",
+        help="the frame's size, where the scope leaves it open; never a Fourier scope's",
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--truth", type=Path, metavar="F", help="also write the projected volume")

@@ -170,18 +170,18 @@ class FileSource(PlaybackSource):
     def use_scope(self, scope: Scope) -> None:
         """Use this scope for all frames, or raise InputError if it does not fit their size."""
         options, inputs = _options_for(self._options, scope), self._inputs
-        is_cut_anew, shape = options != self._options, self._frames.shape if self._frames else None
-        if shape and is_cut_anew:
+        is_read_anew, shape = options != self._options, self._frames.shape if self._frames else None
+        if shape and is_read_anew:
             inputs = self._scanned(options, Progress())
             shape = FrameSeries(inputs, options, lenient=True).shape
         if shape:
             with prefix_errors(self.name):
                 scope.view_shape(shape)
-        if shape and is_cut_anew:
+        if shape and is_read_anew:
             self._lay_out(inputs, options)
             self._begin_series()
         self.scope = self._chosen_scope = scope
-        if is_cut_anew:
+        if is_read_anew:
             self._options = options
             self.follow(self._watcher is not None)
 
@@ -368,10 +368,11 @@ class ResultSource(PlaybackSource):
 
 
 def _options_for(options: InputOptions, scope: Scope | None) -> InputOptions:
-    """Return the options, set to join the pictures of a frame if the scope has cut views."""
-    if scope is None or scope.cut_views is None:
-        return replace(options, cut_views=None, frame_shape=None)
-    return replace(options, cut_views=scope.cut_views, frame_shape=scope.frame_shape)
+    """Return the options, with what the scope tells of cut views and of colour."""
+    if scope is None:
+        return options
+    shape = scope.frame_shape if scope.cut_views else None
+    return replace(options, cut_views=scope.cut_views, frame_shape=shape, colour=scope.takes_colour)
 
 
 def _on_show(status: FileStatus) -> tuple[str, int]:

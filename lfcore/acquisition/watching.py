@@ -11,7 +11,7 @@ from lfcore.common.errors import InputError
 from lfcore.io.damage import reading
 from lfcore.io.folders import in_numeric_order, size_and_time
 from lfcore.io.frames.inputs import FrameInput, scan_file
-from lfcore.io.frames.stack import InputOptions
+from lfcore.io.frames.stack import InputOptions, mean_of_colours
 from lfcore.io.frames.timeline import require_same_size
 
 # A file is scanned once it has not changed for this long.
@@ -138,7 +138,8 @@ class FileWatcher:
                 with ExitStack() as files:
                     stack = file.open(self._options, files)
                     with reading(path):
-                        stack.frame(int(planes.max()))
+                        mix = mean_of_colours if self._options.colour else None
+                        stack.frame(int(planes.max()), mix)
         except InputError as error:
             return file.with_problem(str(error))
         return file

@@ -17,7 +17,7 @@ from lfcore.calibration.derived_scopes import (
     with_wavelength,
 )
 from lfcore.calibration.optics_file import optics_from_settings
-from lfcore.calibration.scope import Scope, as_scope, recorded_scope
+from lfcore.calibration.scope import FourierScope, Scope, as_scope, recorded_scope
 from lfcore.calibration.sensor import SensorRegion
 from lfcore.common import choices
 from lfcore.common.errors import InputError, check_count, check_range, prefix_errors
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 # The stored settings that follow from the choice of planes.
 _Z_KEYS = "z", "volume shape"
+# The limits that the optics set to a wavelength.
+_WAVELENGTH_RANGE_NM = 200, 2000
 
 _log = logging.getLogger(__name__)
 
@@ -108,8 +110,9 @@ class Job:
             len(wavelengths_nm),
             options.get("in_order", False),
             options.get("lost_frames"),
-            given and given.cut_views,
-            given and given.frame_shape,
+            given.cut_views if given else None,
+            given.frame_shape if given else None,
+            given is not None and given.takes_colour,
         )
         scanned = scan_inputs(inputs, self._input_options)
         self.files = [one.path for one in scanned if one.path]
@@ -125,6 +128,8 @@ class Job:
         self._region = _chosen_region(whole, options.get("region"))
         self.frame_shape = self._region.frame_shape
         cropped = with_region(self.scope, whole, self._region)
+        if (kept := _views_shown(cropped)) < (views := _views_shown(self.scope)):
+            _log.warning("The region keeps %d of the %d views, so z is less sharp", kept, views)
         self._input_channels, self.channels = _chosen_channels(
             series.channels, options.get("channels"), wavelengths_nm, cropped
         )
@@ -301,13 +306,21 @@ def _chosen_region(whole: SensorRegion, given: Sequence[int] | None) -> SensorRe
     return region
 
 
+def _views_shown(scope: Scope) -> int:
+    """Return how many of a Fourier scope's views have their centre on its frames, or else 0."""
+    if not isinstance(scope, FourierScope):
+        return 0
+    centres_px = scope.views.centres_px
+    return int(((centres_px >= 0) & (centres_px < scope.frame_shape[::-1])).all(1).sum())
+
+
 def _chosen_channels(
     found: list[Channel], chosen: Sequence[int] | None, given_nm: Sequence[float], scope: Scope
 ) -> tuple[list[int], list[Channel]]:
     """Return the indices of the chosen channels in the input, and each one's name and wavelength.
 
     The wavelengths are `given_nm`, or else those in the files. Files with a single channel get the
-    scope's wavelength, whatever they say.
+    scope's wavelength, whatever they say. A measured PSF of no stated wavelength serves them all.
     """
     for index in chosen or ():
         check_count("the channel", index, 0, len(found) - 1)
@@ -317,17 +330,26 @@ def _chosen_channels(
             f"there are {len(given_nm)} wavelengths for {len(indices)} channels; if the files do "
             "not tell their channels, name their axes with --axes (axes=), such as TCYX"
         )
+    if scope.optics.wavelength_nm is None and len(indices) > 1:
+        _log.warning(
+            "The one PSF of %s is used for all %d channels. If they lie apart in the volumes, "
+            "calibrate a scope for each, and choose it with --channels",
+            scope.name,
+            len(indices),
+        )
     if given_nm:
         chosen_nm = given_nm if len(given_nm) == len(indices) else [given_nm[i] for i in indices]
     else:
         chosen_nm = [(found[i].wavelength_nm or 0) * (len(found) > 1) for i in indices]
-        if len(indices) > 1 and not all(chosen_nm):
+        if len(indices) > 1 and not all(chosen_nm) and scope.optics.wavelength_nm:
             raise InputError(
                 f"the frames have {len(found)} channels, and do not tell their wavelengths; give "
                 "them with --wavelengths (wavelengths_nm=), or choose one with --channels"
             )
         chosen_nm = [nm or scope.optics.wavelength_nm or 0 for nm in chosen_nm]
-    # A scope with a measured PSF need not know its wavelength.
+    # A scope with a measured PSF need not know its wavelength, and then checks none that is given.
+    for nm in given_nm if scope.optics.wavelength_nm is None else ():
+        check_range("wavelength_nm", nm, *_WAVELENGTH_RANGE_NM, " nanometres")
     channels = [
         Channel(found[i].name, float(nm) if nm or given_nm else None)
         for i, nm in zip(indices, chosen_nm, strict=True)

@@ -91,6 +91,11 @@ class Scope(ABC):
         return getattr(self.optics, "cut_views", None)
 
     @property
+    def takes_colour(self) -> bool:
+        """Whether a colour camera's frames serve. Under a grid, its mosaic mixes the views."""
+        return isinstance(self.optics, FourierOptics)
+
+    @property
     def psf_traits(self) -> dict[str, Any]:
         """The values that determine the PSF, by name, apart from what was fitted.
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lfcore.common.errors import check_count
-from lfcore.io.images import Frame
+from lfcore.io.images import FULL_SCALES, Frame
 
 Mask = NDArray[np.bool_]
 
@@ -14,8 +14,6 @@ Mask = NDArray[np.bool_]
 MOST_SATURATED_IN_WHITE = 0.01
 
 _MAX_SENSOR_PX, _MAX_BINNING = 100_000, 64
-# The top counts of 10- to 16-bit cameras, also as stored in the high bits of 16.
-_FULL_SCALES = {(2**bits - 1) << shift for bits in (10, 12, 14, 16) for shift in (0, 16 - bits)}
 # A frame was clipped at its maximum if this many times as many pixels have that value as have the
 # next one. Without noise, a pupil's symmetry alone gives up to 8.
 _PILE_UP_RATIO = 10
@@ -73,7 +71,7 @@ def saturated_pixels(frame: Frame, level: float | None) -> Mask:
         return unusable if level is None else unusable | (frame >= level)
     if level is None:
         top = int(frame.max())
-        level = top if top in _FULL_SCALES else np.iinfo(frame.dtype).max
+        level = top if top in FULL_SCALES else np.iinfo(frame.dtype).max
     return frame >= level
 
 
@@ -101,7 +99,7 @@ def clipping_level(counts: NDArray[np.floating], level: float | None) -> float:
     below = counts[counts < top - rounding]
     next_count = np.count_nonzero(below >= below.max() - rounding) if below.size else 0
     piled_up = counts.size - below.size > _PILE_UP_RATIO * next_count
-    full_scale = level is None and round(top) in {*_FULL_SCALES, 2**8 - 1}
+    full_scale = level is None and round(top) in {*FULL_SCALES, 2**8 - 1}
     return top - rounding if piled_up or full_scale else np.inf
 
 

@@ -16,6 +16,9 @@ Frame = NDArray[Any]
 
 IMAGE_SUFFIXES = ".tif", ".tiff", ".png", ".bmp"
 
+# The top counts of 10- to 16-bit cameras, also as stored in the high bits of 16.
+FULL_SCALES = {(2**bits - 1) << shift for bits in (10, 12, 14, 16) for shift in (0, 16 - bits)}
+
 # A header that claims more than these is refused before any memory is set aside for it.
 MAX_PIXELS = 80_000_000
 _MAX_BLOCK_VALUES = 16 * MAX_PIXELS

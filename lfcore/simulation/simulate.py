@@ -10,11 +10,13 @@ from torch.nn.functional import pad
 
 from lfcore.calibration.scope import LensletScope, Scope, as_scope
 from lfcore.common import choices
-from lfcore.common.errors import InputError, check_count, check_range, prefix_errors
+from lfcore.common.errors import InputError, check_choice, check_count, check_range, prefix_errors
 from lfcore.io.images import MAX_PIXELS, Frame
 from lfcore.io.volumes.volume import Floats, Volume, VolumeInfo, check_volume_size, read_volume
+from lfcore.optics.parameters import BLOCK_PX
 
 from .camera import camera_for
+from .canvas import Canvas
 from .noise import add_camera_noise
 from .specimens import canvas_for, draw_specimen
 from .stacks import check_stack, resample_stack, shape_at_voxel_size
@@ -26,6 +28,8 @@ _DEFAULT_LENSLETS = 24, 24
 _MIN_PHOTONS, _MAX_PHOTONS = 0.1, 60_000
 # Unless the user asks for more voxels, finer stacks are averaged down to this before projection.
 _MAX_STACK_VOXELS_PER_LENSLET = 16
+# A specimen is drawn anew, up to so many times, while its peak in the field is below this share.
+_MAX_DRAWINGS, _MIN_PEAK_SHARE = 20, 0.1
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def simulate(
     if voxels_per_lenslet is not None:
         check_count("voxels per lenslet", voxels_per_lenslet, 1, choices.MAX_VOXELS_PER_LENSLET)
     if lenslets and scope.frame_shape:
-        raise InputError("this scope fixes the frame's size, so the lenslets cannot be chosen")
+        raise InputError("this scope fixes the frame's size; leave out --lenslets (lenslets=)")
 
     if volume is None:
         voxels = voxels_per_lenslet or choices.VOXELS_PER_LENSLET
@@ -71,7 +75,10 @@ def simulate(
         shape = _frame_shape(scope, lenslets or _DEFAULT_LENSLETS)
         canvas = canvas_for(scope.optics, scope.view_shape(shape), voxels, rng)
         check_volume_size(canvas.shape)
-        stack = draw_specimen(specimen or "", canvas)
+        kind = specimen or ""
+        check_choice("specimen", kind, (*choices.SPECIMENS, *choices.UNFAMILIAR_SPECIMENS))
+        camera = camera_for(scope, shape, voxels, progress=progress)
+        stack = _specimen_within(camera.best_field, kind, canvas)
     else:
         stack, size_um = _load_stack(volume)
         with prefix_errors(volume if isinstance(volume, str | Path) else "the volume"):
@@ -80,8 +87,9 @@ def simulate(
             shape = _frame_shape(scope, lenslets or whole)
             rows, columns = scope.view_shape(shape)
             stack = _crop_or_pad(stack, (scope.optics.planes, rows * voxels, columns * voxels))
+        camera = camera_for(scope, shape, voxels, progress=progress)
 
-    frame = camera_for(scope, shape, voxels, progress=progress).light(stack)
+    frame, stack = camera.light(stack), _within(camera.field, stack)
     if photons and frame.any():
         exposure = photons / frame.max()
         frame, stack = add_camera_noise(frame * exposure, rng), stack * exposure
@@ -91,6 +99,21 @@ def simulate(
     info = VolumeInfo(scope.optics.voxel_size_um(voxels), scope.optics.z_min_um)
     counts = counts.round().clip(0, 65535).astype(np.uint16) if photons else counts
     return Simulation(counts, Volume(stack.numpy(), info))
+
+
+def _specimen_within(field: Tensor, kind: str, canvas: Canvas) -> Tensor:
+    """Draw a ZYX specimen that shows in the (rows, columns) `field`, and ends at its edge."""
+    for _ in range(_MAX_DRAWINGS):
+        stack = _within(field, draw_specimen(kind, canvas))
+        if stack.max() >= _MIN_PEAK_SHARE:
+            break
+    return stack
+
+
+def _within(field: Tensor, stack: Tensor) -> Tensor:
+    """Return a ZYX stack with zeros outside the (rows, columns) mask of its view pixels."""
+    voxels = stack.shape[1] // len(field)
+    return stack * field.repeat_interleave(voxels, 0).repeat_interleave(voxels, 1)
 
 
 def _frame_shape(scope: Scope, lenslets: tuple[int, int]) -> tuple[int, int]:
@@ -133,9 +156,9 @@ def _resample_for_scope(
                 f"has {len(stack)} planes and no voxel size, and the scope has {optics.planes}"
             )
         return stack, voxels or _infer_voxels_per_lenslet(stack, scope)
-    voxels = voxels or min(
-        max(round(optics.view_pixel_um / size_um[2]), 1), _MAX_STACK_VOXELS_PER_LENSLET
-    )
+    # A Fourier microscope's volume shows nothing finer than a camera pixel.
+    most = _MAX_STACK_VOXELS_PER_LENSLET if isinstance(scope, LensletScope) else BLOCK_PX
+    voxels = voxels or min(max(round(optics.view_pixel_um / size_um[2]), 1), most)
     return resample_stack(
         stack, shape_at_voxel_size(stack.shape, size_um, optics.voxel_size_um(voxels))
     ), voxels
@@ -153,10 +176,10 @@ def _infer_voxels_per_lenslet(stack: Tensor, scope: Scope) -> int:
         usual = choices.VOXELS_PER_LENSLET, scope.pixels
         fitting = {s for s in usual if height % s == width % s == 0}
     if len(fitting) != 1:
-        raise InputError(
-            f"has no voxel size, and its {width}×{height} voxels do not show how many make a "
-            "lenslet; give --voxels-per-lenslet"
-        )
+        advice = "how many make a lenslet; give --voxels-per-lenslet"
+        if not isinstance(scope, LensletScope):
+            advice = f"their width; if it is a camera pixel's, give --voxels-per-lenslet {BLOCK_PX}"
+        raise InputError(f"has no voxel size, and its {width}×{height} voxels do not show {advice}")
     return fitting.pop()
 
 

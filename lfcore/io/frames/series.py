@@ -1,5 +1,6 @@
 """Reading the frames of a series on demand, for the window, batch jobs and the Python API."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,8 +15,10 @@ from ..damage import reading
 from ..images import Frame
 from .inputs import FrameInput, scan_file
 from .linked_files import ABSENT
-from .stack import FrameStack, HoldsVolumes, InputOptions
+from .stack import FrameStack, HoldsVolumes, InputOptions, mean_of_colours
 from .timeline import Timeline
+
+_log = logging.getLogger(__name__)
 
 
 class InputChanged(InputError):
@@ -58,7 +61,7 @@ class FrameSeries:
         self.shape = self.timeline.shape
         self.channels = self.timeline.channels
         self.inputs = self.timeline.inputs
-        self._options = options
+        self._options, self._has_mixed = options, False
         self._open: dict[int, tuple[FrameStack, ExitStack]] = {}
         starts_s = (file.stack.started_s for file in self.inputs if file.stack)
         self._started_s = min(filter(None, starts_s), default=0.0)
@@ -82,11 +85,11 @@ class FrameSeries:
         if self.timeline.table[t, channel, 0] == ABSENT:
             return SeriesFrame(None)
         step, origins = int(self.timeline.steps[t]), self.timeline.pictures[t, channel].tolist()
-        first, *others = parts = [self._read_plane(*at, step, may_grow=may_grow) for at in origins]
-        if problem := next((part.problem for part in parts if part.frame is None), ""):
-            return SeriesFrame(first.origin, problem=problem)
+        parts = [self._read_plane(file, plane, step, may_grow=may_grow) for file, plane in origins]
+        if failed := [part for part in parts if part.frame is None]:
+            return failed[0]
         pictures = [part.frame for part in parts if part.frame is not None]
-        return first._replace(frame=np.concatenate(pictures)) if others else first
+        return parts[0]._replace(frame=np.concatenate(pictures)) if len(parts) > 1 else parts[0]
 
     def _read_plane(self, index: int, plane: int, step: int, *, may_grow: bool) -> SeriesFrame:
         """Read a plane of the input `index`, which is of the acquisition's time point `step`."""
@@ -94,7 +97,7 @@ class FrameSeries:
         try:
             stack = self._open_stack(index)
             with reading(file):
-                frame = stack.frame(plane)
+                frame = stack.frame(plane, self._mixed if self._options.colour else None)
                 time_s = stack.time_s(plane, None if step == ABSENT else step)
             if time_s is not None and stack.started_s:  # Files with the time of day share a clock.
                 time_s = round(time_s + (stack.started_s - self._started_s), 6)
@@ -124,6 +127,13 @@ class FrameSeries:
             _, (_, files) = self._open.popitem()
             files.close()
 
+    def _mixed(self, pixels: Frame) -> Frame:
+        """Return the grey frame of a YXS colour image, and tell the user the first time."""
+        if not self._has_mixed:
+            self._has_mixed = True
+            _log.warning("%s: is in colour; its red, green and blue are averaged", self.inputs[0])
+        return mean_of_colours(pixels)
+
     def _open_stack(self, index: int) -> FrameStack:
         """Return an input's open stack. The files of one time point, and one more, stay open."""
         if index not in self._open:
@@ -140,7 +150,7 @@ class FrameFile(FrameSeries):
     """A frame file gives the YX frames of one file with one channel, as a sequence.
 
     Time points without a frame are skipped, and a frame that cannot be read raises InputError.
-    For `cut_views` and `frame_shape`, see `InputOptions`.
+    For the other arguments, see `InputOptions`.
     """
 
     def __init__(
@@ -148,8 +158,12 @@ class FrameFile(FrameSeries):
         path: str | Path,
         cut_views: int | None = None,
         frame_shape: tuple[int, int] | None = None,
+        *,
+        colour: bool = False,
     ) -> None:
-        options = InputOptions(in_order=True, cut_views=cut_views, frame_shape=frame_shape)
+        options = InputOptions(
+            in_order=True, cut_views=cut_views, frame_shape=frame_shape, colour=colour
+        )
         if (file := scan_file(Path(path), options)) is None:
             raise InputError(f"{path}: {HoldsVolumes()}")
         super().__init__([file], options)
@@ -170,12 +184,15 @@ class FrameFile(FrameSeries):
         return (self[index] for index in range(len(self)))
 
 
-def read_mean_frame(path: str | Path, cut_views: int | None = None) -> NDArray[np.float32]:
+def read_mean_frame(
+    path: str | Path, cut_views: int | None = None, *, colour: bool = False
+) -> NDArray[np.float32]:
     """Return the YX mean of a file's frames, as for a white or dark frame taken several times.
 
     With `cut_views`, that many pictures are one frame, unless each page holds them all already.
+    With `colour`, a colour image is read as the mean of its colours.
     """
-    with FrameFile(path, cut_views) as frames:
+    with FrameFile(path, cut_views, colour=colour) as frames:
         total = np.zeros(frames.shape)
         for frame in frames:
             total += frame

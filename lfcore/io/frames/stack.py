@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lfcore.common.errors import InputError, check_count
 
-from ..images import Channel, Frame, check_frame, check_frame_size, size_text
+from ..images import FULL_SCALES, Channel, Frame, check_frame, check_frame_size, size_text
 
 Indices = NDArray[np.int64]
 
@@ -55,6 +55,8 @@ class InputOptions:
     cut_views: int | None = None
     # The (height, width) of such a frame, if it is known. It tells pages that are whole frames.
     frame_shape: tuple[int, int] | None = None
+    # Whether a colour image is read as the mean of its colours. Otherwise it is refused.
+    colour: bool = False
 
     def __post_init__(self) -> None:
         if self.lost_frames is not None:
@@ -148,9 +150,12 @@ class FrameStack:
         """Return the number of planes that the whole grid has room for."""
         return math.prod(self.sizes)
 
-    def frame(self, plane: int) -> Frame:
-        """Read a plane as a grey YX frame. A colour image or another size raises InputError."""
-        frame = check_frame(_grey(self.read_plane(plane)))
+    def frame(self, plane: int, mix: Callable[[Frame], Frame] | None = None) -> Frame:
+        """Read a plane as a grey YX frame. One of another size raises InputError.
+
+        So does a colour image, unless there is a function to `mix` its colours.
+        """
+        frame = check_frame(_grey(self.read_plane(plane), mix))
         if frame.shape != self.shape:
             raise InputError(
                 f"holds pages of {size_text(self.shape)} and of {size_text(frame.shape)}"
@@ -286,10 +291,28 @@ def check_frame_count(count: int) -> None:
         raise InputError("holds no image")
 
 
-def _grey(pixels: Frame) -> Frame:
-    """Drop the colour samples of a YXS image that is grey. Real colours raise InputError."""
+def mean_of_colours(pixels: Frame) -> Frame:
+    """Return the mean of a YXS image's red, green and blue, in its own number type.
+
+    Where any of them is at a camera's full scale, the result is the top of that type.
+    """
+    colours = pixels[..., :3]
+    mean = colours.mean(-1, dtype=np.float32)
+    if pixels.dtype.kind == "f":
+        return np.asarray(mean)
+    peak, top = int(colours.max()), np.iinfo(pixels.dtype).max
+    grey: Frame = mean.round().astype(pixels.dtype)
+    if peak == top or peak in FULL_SCALES:
+        grey[(colours == peak).any(-1)] = top
+    return grey
+
+
+def _grey(pixels: Frame, mix: Callable[[Frame], Frame] | None) -> Frame:
+    """Drop the colour samples of a YXS image that is grey, or `mix` real ones, or refuse them."""
     if pixels.ndim < 3:
         return pixels
     if pixels.shape[-1] >= 3 and (pixels[..., 1:3] != pixels[..., :1]).any():
+        if mix:
+            return mix(pixels)
         raise InputError("is a colour image; save the channel to reconstruct as a grey image")
     return pixels[..., 0]

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lfcore.calibration.scope import Scope
+from lfcore.calibration.scope import FourierScope, LensletScope, Scope
 from lfcore.common.errors import InputError, prefix_errors
 from lfcore.io.arrays import ArrayFormat
 from lfcore.io.damage import header_values
 from lfcore.io.images import Frame
 from lfcore.io.volumes.volume import Floats, read_volume
+from lfcore.optics.parameters import BLOCK_PX
 from lfcore.reconstruction.quality.verdict import Verdict
 
 FRAME_FORMAT, STACK_FORMAT = ArrayFormat("queued frame", 1), ArrayFormat("true stack", 1)
@@ -24,6 +25,8 @@ _THUMBNAIL_PX, _SIGNATURE_PX = 96, 64
 _DUPLICATE_CORRELATION = 0.95
 # The share by which a true stack's extent may differ from the volume's.
 _EXTENT_TOLERANCE = 0.04
+# A square of this share of a round field's width lies inside it, with room for its blurred edge.
+_CLEAR_SHARE = 0.65
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,10 +123,28 @@ class QueueEntry:
 
 
 def frame_overview(frame: Frame, scope: Scope) -> Floats:
-    """Return the frame at about a pixel to a lenslet, which hides the lenslets' own pattern."""
-    lenslets = np.maximum(np.rint(np.divide(frame.shape, scope.grid.pitch_px)), 1)
+    """Return a picture of the specimen in view pixels, which hides the microscope's own pattern.
+
+    It is the whole frame at a pixel to a lenslet, or the middle of a Fourier microscope's view.
+    """
+    if isinstance(scope, FourierScope):
+        frame, pixels = _middle_of_a_view(frame, scope), float(BLOCK_PX)
+    else:
+        assert isinstance(scope, LensletScope)
+        pixels = scope.grid.pitch_px
+    shape = np.maximum(np.rint(np.divide(frame.shape, pixels)), 1)
     image = np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0)
-    return _resized(image, lenslets, Image.Resampling.BOX)
+    return _resized(image, shape, Image.Resampling.BOX)
+
+
+def _middle_of_a_view(frame: Frame, scope: FourierScope) -> Frame:
+    """Return the part of the frame's most central view that keeps clear of its field's edge."""
+    centres_px, size = scope.views.centres_px[:, ::-1], np.array(frame.shape)
+    centre = centres_px[np.square(centres_px - size / 2).sum(1).argmin()]
+    half_px = np.divide(scope.views.field_um, 2 * scope.optics.sample_pixel_um) * _CLEAR_SHARE
+    top, left = first = np.rint(centre - half_px).astype(int).clip(0, size - 1)
+    bottom, right = np.maximum(np.rint(centre + half_px).astype(int), first + 1)
+    return frame[top:bottom, left:right]
 
 
 def signature_of(picture: Floats) -> Floats:
@@ -162,7 +183,7 @@ def read_truth(path: Path, scope: Scope, frame_shape: tuple[int, int]) -> Floats
             if len(stack) != optics.planes or abs(skew - 1) > _EXTENT_TOLERANCE:
                 raise InputError(
                     f"has no voxel size, so it must have the scope's {optics.planes} planes and "
-                    f"the shape of the frame's {columns}×{rows} lenslets"
+                    f"the shape of the frame's volume, which is {columns} wide to {rows} high"
                 )
             return stack
         found = np.multiply(stack.shape, size_um)

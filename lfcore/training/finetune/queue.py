@@ -238,6 +238,9 @@ def enqueue(
     If there are `stacks`, they are the true stacks of the frames, one each. A long series gives
     frames at even intervals. Bad input is refused before anything is added.
     """
+    if isinstance(frames, np.ndarray) and frames.ndim == 3 and len(frames) == scope.cut_views:
+        is_stacked = frames.shape[1:] == scope.frame_shape
+        frames = frames if is_stacked else [frames]
     shapes = []
     for name, frame in _named_frames(frames, scope):
         with prefix_errors(name):
@@ -263,7 +266,9 @@ def _named_frames(
     """Yield (name, frame) for the frames of the arrays and files, with a name for messages."""
     for given in frames:
         if isinstance(given, str | Path):
-            with FrameFile(given, scope.cut_views, scope.frame_shape) as file:
+            with FrameFile(
+                given, scope.cut_views, scope.frame_shape, colour=scope.takes_colour
+            ) as file:
                 count = min(len(file), _MAX_FRAMES_OF_A_FILE)
                 for index in np.linspace(0, len(file) - 1, count).round().astype(int).tolist():
                     yield given, file[index]

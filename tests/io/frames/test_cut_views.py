@@ -4,10 +4,11 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 from lfcore.common.errors import InputError
 from lfcore.io.frames.inputs import scan_inputs
-from lfcore.io.frames.series import FrameSeries, read_mean_frame
+from lfcore.io.frames.series import FrameFile, FrameSeries, read_mean_frame
 from lfcore.io.frames.stack import InputOptions
 
 HEIGHT, WIDTH = 12, 10
@@ -147,3 +148,17 @@ def test_pictures_that_make_no_whole_frames_are_refused(tmp_path):
             read_mean_frame(path, 3)
     with pytest.raises(InputError, match="calibrated for 3 views of 10×12"):
         read(views(3)[:, :-1])
+
+
+def test_colours_are_averaged_only_on_request(tmp_path, caplog):
+    pixels = np.full((HEIGHT, WIDTH, 3), (30, 120, 0), np.uint8)
+    pixels[2, 3, 1] = 255
+    Image.fromarray(pixels).save(path := tmp_path / "frame.png")
+    with pytest.raises(InputError, match="is a colour image"):
+        read_mean_frame(path)
+    with FrameFile(path, colour=True) as file:
+        frame, _ = file[0], file[0]
+    assert frame.dtype == np.uint8
+    assert (frame[0, 0], frame[2, 3]) == (50, 255)
+    assert len(caplog.records) == 1
+    assert "are averaged" in caplog.text
