@@ -54,7 +54,7 @@ def bead_slides(
         yield canvas.dots(places, canvas.between(*_RADII), variation=_VARIATION)
 
 
-def add_bead_slides(path: Path, microscopes: int = _MICROSCOPES) -> None:
+def add_bead_slides(path: Path, microscopes: int = _MICROSCOPES, fourier_share: float = 0) -> None:
     """Fit the bead slides of the model file's detector anew, through so many random microscopes."""
     model = load_model_for(path, None)
     if model.detector is None:
@@ -62,7 +62,7 @@ def add_bead_slides(path: Path, microscopes: int = _MICROSCOPES) -> None:
     with TCD_FORMAT.open(path, ()) as (_, settings):
         training = settings["training"]
     any_microscope = RandomMicroscopes(
-        torch.device("cpu"), PRESET_TRAINING[model.preset].for_preview
+        torch.device("cpu"), PRESET_TRAINING[model.preset].for_preview, fourier_share
     )
     task = tcd_task(
         model, SimulatedSamples(bead_slides, any_microscope), _FRAMES_PER_MICROSCOPE, seed=0
@@ -76,4 +76,6 @@ def add_bead_slides(path: Path, microscopes: int = _MICROSCOPES) -> None:
 if __name__ == "__main__":
     parser = ArgumentParser(description="Make bead slides familiar to a model's detector.")
     parser.add_argument("model", type=Path, help="a model file, which is rewritten")
-    add_bead_slides(parser.parse_args().model)
+    parser.add_argument("--fourier-share", type=float, default=0, help="as in its training")
+    arguments = parser.parse_args()
+    add_bead_slides(arguments.model, fourier_share=arguments.fourier_share)

@@ -23,7 +23,7 @@ _ARCHITECTURE_KEYS = "width", "sampling_steps", *_PAPER_KEYS, *VIEW_ARCHITECTURE
 _VIEW_KEYS = "light_fields", "optimiser", *VIEW_ARCHITECTURE_KEYS
 _TCD_KEYS = (
     *("scope", "specimens", "stacks", "pairs", "voxels_per_lenslet", "lenslets", "photons"),
-    *("flaws", "sampling_steps", *_PAPER_KEYS),
+    *("flaws", "fourier_share", "sampling_steps", *_PAPER_KEYS),
 )
 _COUNT_BOUNDS = {
     "steps": (1, 10**8),
@@ -37,6 +37,7 @@ _NUMBER_BOUNDS = {
     "learning_rate": (1e-6, 0.1),
     "photons": (1, 1e7),
     "flaws": (0.0, 1.0),
+    "fourier_share": (0.0, 1.0),
 }
 
 
@@ -64,6 +65,7 @@ class Recipe:
     lenslets: int | None = None
     photons: float | None = None
     flaws: float | None = None
+    fourier_share: float | None = None
     width: int | None = None
     sampling_steps: int | None = None
     sampler: str | None = None
@@ -82,6 +84,7 @@ class Recipe:
             raise InputError(f"{key} is a setting of {whose}")
         self._check_exclusive(*_DATA_KEYS)
         self._check_exclusive("refine", "from_scratch")
+        self._check_exclusive("scope", "fourier_share")
         for key in _ARCHITECTURE_KEYS:
             self._check_exclusive("refine", key)
         for key in ("photons", "flaws"):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lfcore.calibration.fingerprint import OpticsFingerprint
-from lfcore.calibration.scope import Scope, as_scope
+from lfcore.calibration.scope import LensletScope, Scope, as_scope
 from lfcore.common import choices
 from lfcore.common.errors import InputError
 from lfcore.geometry.selection import geometry_of
@@ -42,6 +42,8 @@ _MAX_PAPER_VOXELS = 16
 _BASELINE_STEPS = {"ddpm": 500, "ddim": 50}
 # Without a scope, every batch brings its own operator, and the pool may take this much.
 _ANY_SCOPE_POOL_BYTES = 7 * 2**30
+# What only a lenslet grid has, as messages name it.
+_PAIRS, _PAPER = "training on VCD-Net's pairs", "the preset paper"
 
 
 def tcd_setup(recipe: Recipe, device: torch.device, *, progress: bool = False) -> TrainingSetup:
@@ -51,7 +53,7 @@ def tcd_setup(recipe: Recipe, device: torch.device, *, progress: bool = False) -
     """
     scope = as_scope(recipe.scope) if recipe.scope else None
     stacks = StackSpecimens(recipe.stacks) if recipe.stacks else None
-    pairs = PairFiles(recipe.pairs, scope.pixels) if recipe.pairs and scope else None
+    pairs = PairFiles(recipe.pairs, _with_grid(scope, _PAIRS).pixels) if recipe.pairs else None
     model, is_new = _initial_model(recipe, scope, pairs)
     training = PRESET_TRAINING[model.preset]
     schedule = training.schedule if is_new else training.refinement
@@ -59,7 +61,7 @@ def tcd_setup(recipe: Recipe, device: torch.device, *, progress: bool = False) -
     specimens = stacks or RandomSpecimens(recipe.specimens or choices.SPECIMENS)
     source: SampleSource
     if scope is None:
-        microscopes = RandomMicroscopes(device, training.for_preview)
+        microscopes = RandomMicroscopes(device, training.for_preview, recipe.fourier_share or 0)
         source = SimulatedSamples(specimens, microscopes, recipe.flaws, recipe.photons)
         schedule = replace(schedule, pool_bytes=_ANY_SCOPE_POOL_BYTES)
     else:
@@ -126,13 +128,23 @@ def _initial_model(
         return shipped_live_model(), False
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
-        if scope and recipe.preset == "paper":
-            return PaperTcd(_paper_config(recipe, scope, pairs)), True
+        if recipe.preset == "paper":
+            return PaperTcd(_paper_config(recipe, _with_grid(scope, _PAPER), pairs)), True
         given = _without_none({"width": recipe.width, "steps": recipe.sampling_steps})
         return LiveTcd(LiveConfig(**given)), True
 
 
-def _paper_config(recipe: Recipe, scope: Scope, pairs: PairFiles | None) -> PaperConfig:
+def _with_grid(scope: Scope | None, what: str) -> LensletScope:
+    """Return a scope that has a lenslet grid, which `what` needs. Any other raises InputError."""
+    if isinstance(scope, LensletScope):
+        return scope
+    raise InputError(
+        f"{what} takes the pixels under each lenslet of a grid, and a Fourier microscope has none; "
+        "train the preset live on specimens or stacks, or fine-tune on frames with --stacks"
+    )
+
+
+def _paper_config(recipe: Recipe, scope: LensletScope, pairs: PairFiles | None) -> PaperConfig:
     """Return the size of a new `paper` model: as the recipe gives it, or else to suit the data."""
     baseline_steps = _BASELINE_STEPS.get(recipe.sampler or "")
     defaults = {
@@ -165,7 +177,8 @@ def _scope_samples(
     The samples have the side and the voxels that the model takes.
     """
     voxels = model.operator_voxels(recipe.voxels_per_lenslet or choices.VOXELS_PER_LENSLET)
-    truth_voxels = model.truth_voxels(voxels)
+    geometry = geometry_of(scope, voxels, device, progress=progress)
+    truth_voxels = model.truth_voxels(voxels := geometry.voxels)
     side = PRESET_TRAINING[model.preset].fixed_side(model)
     if side is None:
         side = patch_side(scope.optics.planes, voxels)
@@ -176,14 +189,13 @@ def _scope_samples(
     if pairs:
         return PairSamples(
             pairs,
-            scope,
+            _with_grid(scope, _PAIRS),
             device,
             side=side,
             voxels=voxels,
             truth_voxels=truth_voxels,
             progress=progress,
         )
-    geometry = geometry_of(scope, voxels, device, progress=progress)
     microscopes = ScopeMicroscopes(geometry, side, truth_voxels)
     return SimulatedSamples(specimens, microscopes, recipe.flaws, recipe.photons)
 

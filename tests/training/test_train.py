@@ -11,7 +11,7 @@ import torch
 from lfcore.calibration.scope import LensletScope
 from lfcore.reconstruction.tcd.model_files import load_model, shipped_model
 from lfcore.training import checkpoint, loop, tcd_batches
-from lfcore.training.data import microscopes
+from lfcore.training.data import lenslet_microscopes
 from lfcore.training.presets import PRESET_TRAINING
 from plenoscope import InputError, Scope, evaluate, reconstruct, simulate, train
 from plenoscope.cli import main
@@ -103,8 +103,8 @@ def test_a_diverging_run_says_so_and_leaves_nothing(monkeypatch):
 
 
 def test_without_a_scope_a_model_serves_any(monkeypatch, scope, beads):
-    monkeypatch.setattr(microscopes, "random_optics", lambda _: TINY)
-    monkeypatch.setattr(microscopes, "patch_side", lambda *_: 6)
+    monkeypatch.setattr(lenslet_microscopes, "random_optics", lambda _: TINY)
+    monkeypatch.setattr(lenslet_microscopes, "patch_side", lambda *_: 6)
     train("m", steps=2, width=4)
     assert reconstruct(beads.frame, scope, model="m").data.sum() == pytest.approx(
         beads.truth.data.sum(), rel=0.2

@@ -6,16 +6,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lfcore.calibration.fingerprint import OpticsFingerprint
-from lfcore.calibration.scope import Scope, as_scope
+from lfcore.calibration.scope import FourierScope, Scope, as_scope
 from lfcore.common import choices
 from lfcore.common.devices import choose_device
 from lfcore.common.errors import InputError, prefix_errors
@@ -36,7 +36,7 @@ from lfcore.reconstruction.tcd.model_files import (
 from lfcore.simulation.stacks import resample_stack
 
 from ..checkpoint import TrainingRecord
-from ..data.measured import TrainingFrame, fit_stack
+from ..data.measured import TrainingFrame, fit_stack, patch_corners, patch_field, without_crosstalk
 from ..data.samples import patch_side
 from ..loop import fit
 from ..presets import PRESET_TRAINING
@@ -136,8 +136,8 @@ def finetune(
         provenance |= {"gain_db": gain_db, "standard_db": standard_db}
         save_model(tcd, path, {"fine-tuned": provenance, **asdict(record)})
         if output is not None:
-            with atomic_write(Path(output)) as partial:
-                shutil.copyfile(path, partial)
+            with atomic_write(Path(output)) as copy:
+                shutil.copyfile(path, copy)
         message = (
             f"The new model is {gain_db:.2f} dB better on held-out frames, and standard specimens "
             f"change by {standard_db:+.2f} dB."
@@ -177,13 +177,17 @@ def read_queued(
             if entry.problem:
                 raise InputError(entry.problem)
             if entry.scope_file not in scopes:
-                scopes[entry.scope_file] = replace(entry.scope(), name=entry.scope_name)
+                own = replace(entry.scope(), name=entry.scope_name)
+                # The views may have been refined since the frame was queued.
+                if isinstance(own, FourierScope) and _model_key(own) == _model_key(scope):
+                    own = replace(own, views=cast(FourierScope, scope).views)
+                scopes[entry.scope_file] = own
             found.append(QueuedFrame(entry, scopes[entry.scope_file], entry.frame()))
         except InputError as error:
             left_out.append(str(error))
-    psfs = [repr(one.scope.psf_traits) for one in found]
+    psfs = [_model_key(one.scope) for one in found]
     # Counting from the end makes the newest frame decide a tie.
-    counts, chosen = Counter(psfs[::-1]), repr(scope.psf_traits)
+    counts, chosen = Counter(psfs[::-1]), _model_key(scope)
     if counts[chosen] < _MIN_FRAMES and found:
         chosen = counts.most_common(1)[0][0]
     left_out += [
@@ -194,16 +198,31 @@ def read_queued(
     return [one for one, psf in zip(found, psfs, strict=True) if psf == chosen]
 
 
+def _model_key(scope: Scope) -> str:
+    """Return a text that is the same for scopes whose frames one forward model can serve.
+
+    A lenslet grid is resampled wherever it lies, but a Fourier microscope's model holds the places
+    of its views.
+    """
+    return repr((scope.psf_traits, isinstance(scope, FourierScope) and scope.summary()))
+
+
 def _patch_side(queued: Sequence[QueuedFrame], model: Tcd, geometry: Geometry) -> int:
     """Return the side, in view pixels, of the square patches that the model learns from.
 
-    A `paper` model fixes it. Otherwise it is `patch_side`, or the median frame's if that is
-    smaller.
+    A `paper` model fixes it. Otherwise it is `patch_side`, or less if the median frame or the
+    `patch_field` has no room for that.
     """
     if fixed := PRESET_TRAINING[model.preset].fixed_side(model):
         return fixed
     usual = int(np.median([min(_view_shape(one, geometry)) for one in queued]))
-    return max(min(usual, patch_side(len(geometry.depths_um), geometry.voxels)), _MIN_SIDE)
+    side = max(min(usual, patch_side(len(geometry.depths_um), geometry.voxels)), _MIN_SIDE)
+    if (field := patch_field(geometry)) is None:
+        return side
+    for smaller in range(min(side, *field.shape), _MIN_SIDE - 1, -1):
+        if len(patch_corners(field, (smaller, smaller))):
+            return smaller
+    raise InputError(f"the views of {queued[0].scope.name} share too small a field to learn from")
 
 
 def _view_shape(queued: QueuedFrame, like: Geometry) -> tuple[int, int]:
@@ -236,6 +255,7 @@ def _training_frames(
         return geometry_of(scope, geometry.voxels, geometry.device).preprocessor(frame_shape)
 
     operator_for, frames = lru_cache(1)(geometry.forward_model), []
+    field = patch_field(geometry)
     for one in queued:
         measurement, health = preprocessor(one.scope, one.frame.shape)(one.frame)()
         name, view_shape, truth = f"frame {one.entry.name}", _view_shape(one, geometry), None
@@ -249,7 +269,8 @@ def _training_frames(
                     truth = _truth(one.entry, measurement, operator_for(view_shape), truth_voxels)
             except InputError as error:
                 left_out.append(f"the true stack of {name}: {error}")
-            frames.append(TrainingFrame(measurement, truth))
+            alone = without_crosstalk(geometry, partial(operator_for, view_shape), measurement)
+            frames.append(TrainingFrame(alone, truth, field))
     return frames
 
 

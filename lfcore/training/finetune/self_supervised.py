@@ -20,6 +20,8 @@ from ..tcd_batches import LiveBatch, random_mirrors
 
 # The share of a frame's pixels that the model does not get to see.
 _HIDDEN_SHARE = 0.1
+# Where squares are hidden, they have this many view pixels to a side, which is wider than a point.
+_HIDDEN_SQUARE = 2
 # The share of the planes by which a pseudo-label may move in depth.
 _MAX_DEPTH_SHIFT = 0.2
 
@@ -38,7 +40,7 @@ class SelfSupervisedBatch(LiveBatch):
         self._hidden_weights, masked = [], []
         for sample in samples:
             weight = sample.weights.weight
-            hidden = torch.from_numpy(rng.random(weight.shape) < _HIDDEN_SHARE).to(weight.device)
+            hidden = _random_hidden(conditioning.operator, weight, rng)
             self._hidden_weights.append(weight * hidden)
             shown = PixelWeights.of(conditioning.operator, weight * ~hidden)
             masked.append(replace(sample, weights=shown))
@@ -93,6 +95,24 @@ def pseudo_labels(
         moved = moved.flip(0) if rng.random() < 0.5 else moved
         moved = pad(moved, (0, 0, 0, 0, grid.extra_planes, grid.extra_planes))
         yield torch.nan_to_num(moved / moved.max())
+
+
+def _random_hidden(operator: ForwardModel, weight: Tensor, rng: np.random.Generator) -> Tensor:
+    """Draw the mask of the pixels to hide, in the shape of a measurement's `weight`.
+
+    Behind a lenslet grid, each pixel is a ray of its own. Where a view's pixels lie side by side,
+    one that is hidden could be read from its neighbours, whatever the depth. So squares are hidden
+    there, which only the other views can fill in, and only from the right depth.
+    """
+    sampling = operator.sampling
+    if sampling.interleaved or not _HIDDEN_SQUARE:
+        return torch.from_numpy(rng.random(weight.shape) < _HIDDEN_SHARE).to(weight.device)
+    side, (batch, views, height, width) = _HIDDEN_SQUARE * sampling.voxels, weight.shape
+    squares = rng.random((batch, views, height // side + 2, width // side + 2))
+    hidden = squares < np.quantile(squares, _HIDDEN_SHARE)
+    top, left = rng.integers(side, size=2)
+    hidden = hidden.repeat(side, 2).repeat(side, 3)[..., top : top + height, left : left + width]
+    return torch.from_numpy(hidden).to(weight.device)
 
 
 def _hidden_error(operator: ForwardModel, sample: Sample, hidden: Tensor, volume: Tensor) -> Tensor:

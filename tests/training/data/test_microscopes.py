@@ -11,8 +11,9 @@ from lfcore.geometry.selection import geometry_of
 from lfcore.operators.lenslet import kernel as kernel_module
 from lfcore.optics.aberrations import Aberrations
 from lfcore.optics.given_psf import GivenPsf
-from lfcore.training.data import microscopes as microscopes_module
-from lfcore.training.data.microscopes import FlawSettings, ScopeMicroscopes, random_optics
+from lfcore.training.data import lenslet_microscopes as microscopes_module
+from lfcore.training.data.lenslet_microscopes import LensletFlaws, random_optics
+from lfcore.training.data.microscopes import ScopeMicroscopes
 from lfcore.training.data.simulated import random_photons
 from lfcore.training.data.specimens import plain_specimens
 from lfcore.training.tcd_batches import random_mirrors
@@ -51,7 +52,7 @@ def test_flaws_break_the_symmetry_unless_memory_is_short(monkeypatch):
 
 def test_a_shifted_pupil_does_not_shear_the_volume(monkeypatch):
     """The central view looks along z, so it sees a point at the same place from any depth."""
-    only_shift = FlawSettings(extra_depth=0, asymmetric_waves=0, pupil_shift=0.3)
+    only_shift = LensletFlaws(extra_depth=0, asymmetric_waves=0, pupil_shift=0.3)
     monkeypatch.setattr(microscopes_module, "_FLAWS", only_shift)
     flawed = tiny_microscopes()(1, np.random.default_rng(0))
     assert lopsidedness(flawed) > 0.1
