@@ -61,6 +61,8 @@ class Health:
     # This is over 1 where a Fourier microscope's views are out of line, by this many pixels.
     misaligned: float = 0.0
     misaligned_px: float = 0.0
+    # This is over 1 where its views end at a field stop that the scope does not have.
+    unknown_stop: float = 0.0
     # The pupils are so far from the scope's that no volume is worth making.
     wrong_grid: bool = False
 

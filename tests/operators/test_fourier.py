@@ -46,7 +46,7 @@ def test_projection_is_the_convolution_of_the_whole_frame_with_overlapping_views
     error = (operator.forward(operator.from_zyx(volume)) - values) * weight
     assert error.abs().max() < 1e-3 * values.max()
     if stop == "round":  # Each lit pixel is measured once.
-        assert weight.sum() == pytest.approx(np.count_nonzero(frame), rel=0.01)
+        assert geometry.fields.owned.sum() == pytest.approx(np.count_nonzero(frame), rel=0.01)
 
 
 @pytest.mark.parametrize("voxels", [1, 2, 3])
@@ -102,7 +102,7 @@ def test_the_laplacian_is_scipys(monkeypatch):
     operator = operator_of(fourier_scope(**FEW_PLANES))[1]
     volume, onto = torch.rand(2, 7, 20, 24), torch.ones(2, 7, 20, 24)
     operator.add_laplacian(volume, torch.tensor([1.0, 2]), 0.3, onto=onto)
-    along = [ndimage.correlate1d(volume, [1, -2, 1], axis, mode="wrap") for axis in (2, 3)]
+    along = [ndimage.correlate1d(volume, [1, -2, 1], axis, mode="nearest") for axis in (2, 3)]
     expected = sum(along) + 0.3 * ndimage.correlate1d(volume, [1, -2, 1], 1, mode="nearest")
     assert np.allclose(onto - 1, expected * np.reshape([1, 2], (2, 1, 1, 1)), atol=1e-5)
 

@@ -22,6 +22,7 @@ from ..bright_field_check import BrightFieldCheck
 from ..exposure_check import ExposureCheck
 from .alignment_check import AlignmentCheck
 from .offset import OffsetMeter
+from .stop_check import field_stop_score
 
 # Hot pixels can be told by their width where the optics pass no more than this, in cycles a pixel.
 _WIDE_SPOT_CUTOFF = 0.6
@@ -76,11 +77,13 @@ class ViewCorrector:
         values = weighted / self._weight.clamp(min=1e-6)
         sums, weights = self._squares(weighted), self._squares(self._weight)
         misaligned, misaligned_px = self._alignment(values[0], self._weight[0])
+        no_stop = self._fields.stop == "none"
         return Measurement(values, self._weight), replace(
             self._exposure(frame, light, ScaledImage.of(light)),
             negative_share=negative_share(sums.sum(-1)),
             misaligned=misaligned,
             misaligned_px=misaligned_px,
+            unknown_stop=field_stop_score(weighted[0], self._weight[0]) if no_stop else 0.0,
             bright_field=self._bright_field(sums / weights.clamp(min=1e-6), weights),
         )
 

@@ -4,6 +4,7 @@ Each view is the sum over depth of a plane convolved with that view's image of a
 Fourier transform of each plane, projection is one V×planes matrix for each frequency.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -30,8 +31,9 @@ class FourierOperator:
 
     A measurement is (batch, V, y, x), and has as many samples as the volume has voxels in a plane.
     A view pixel is a square block of them, so `to_views` gives a view for each lenslet and each
-    place in the block. A volume is (batch, z, y, x), and is periodic, with a margin for the
-    specimen beyond the field.
+    place in the block. A volume is (batch, z, y, x), with a margin for the specimen beyond the
+    field, which wraps around. Without a field stop it has no margin: a specimen that went on there
+    would lie in the next view, and could not be told from what that view shows.
 
     Given the `fields` of a whole frame, each view also gets the light that its neighbours cast on
     it. The regularised inverse leaves that light out, as it does the edges.
@@ -64,7 +66,7 @@ class FourierOperator:
         )
         _, height, width = self.sampling.volume_shape
         # Both edges share one margin, unless a picture goes on past its field, into the others.
-        spills = fields is not None and fields.stop == "none"
+        self._spills = spills = fields is not None and fields.stop == "none"
         self.margin = margin = kernel.reach if spills else -(-kernel.reach // 2)
         self._inside = ..., slice(margin, margin + height), slice(margin, margin + width)
         frequency_bytes = _COMPLEX_BYTES * views * (planes + _BUDGETED_LAMBDAS * views)
@@ -77,17 +79,17 @@ class FourierOperator:
             one._replace(passed=None if one.passed is None else one.passed.to(self.device))
             for one in (fields.overlaps(kernel.voxels, margin) if fields else ())
         ]
-        period = self._tiles.period
-        self.nbytes, self.unknowns = self._transfer.nbytes, planes * period[0] * period[1]
+        self._shape = planes, *((height, width) if spills else self._tiles.period)
+        self.nbytes, self.unknowns = self._transfer.nbytes, math.prod(self._shape)
         self.forward = LinearMap(self._project, self._backproject)
         self.adjoint = self.forward.T
-        light = self._transfer[:, :, 0, :1].real.sum(0)
-        self.white = self._measure(light[None, :, :, None].expand(-1, -1, *period))
+        even = self._spectra(torch.ones(1, 1, *self._shape[1:], device=self.device))
+        self.white = self._measure(self._tiles.images(even * self._transfer.sum(0)))
 
     def pictures(self, volume: Tensor) -> Tensor:
         """Return each view's own (batch, V, y, x) picture, with the `margin` around its field."""
         _, height, width = self.sampling.volume_shape
-        pictures = self._images(self._view_spectra(volume))
+        pictures = self._tiles.images(self._view_spectra(volume))
         return pictures[..., : height + 2 * self.margin, : width + 2 * self.margin]
 
     def regularised_inverse(self, lambdas: tuple[float, ...]) -> LinearMap:
@@ -97,10 +99,12 @@ class FourierOperator:
 
     def to_zyx(self, volume: Tensor) -> Tensor:
         """Return the part of a volume that lies in the views' field."""
-        return volume[self._inside]
+        return volume if self._spills else volume[self._inside]
 
     def from_zyx(self, inside: Tensor, margin: Tensor | None = None) -> Tensor:
         """Put (batch, z, y, x) volumes within a copy of `margin`, or within zeros."""
+        if self._spills:
+            return inside.clone(memory_format=torch.contiguous_format)
         if margin is None:
             return self._padded(inside)
         volume = margin.clone(memory_format=torch.contiguous_format)
@@ -124,11 +128,11 @@ class FourierOperator:
         return fit_view_gains(weighted, prediction * weight, (2, 3), self.sampling.voxels**2)
 
     def add_laplacian(self, volume: Tensor, rate: Tensor, z_ratio: float, *, onto: Tensor) -> None:
-        """Add `rate` times a volume's Laplacian to `onto`. It wraps around in y and x."""
+        """Add `rate` times a volume's Laplacian to `onto`."""
         rate, last = per_item(rate), volume.shape[1] - 1
         for planes in self._groups(volume):
             own, target = volume[:, planes], onto[:, planes]
-            # Nothing flows out at the first and last planes, as if they were their own neighbours.
+            # Nothing flows out at the volume's faces, as if they were their own neighbours.
             flow = own * (-4 - 2 * z_ratio)
             flow[:, 1:].add_(own[:, :-1], alpha=z_ratio)
             flow[:, :-1].add_(own[:, 1:], alpha=z_ratio)
@@ -137,8 +141,8 @@ class FourierOperator:
             for to, source in ((flow, own), (flow.mT, own.mT)):
                 to[..., 1:] += source[..., :-1]
                 to[..., :-1] += source[..., 1:]
-                to[..., 0] += source[..., -1]
-                to[..., -1] += source[..., 0]
+                to[..., 0] += source[..., 0]
+                to[..., -1] += source[..., -1]
             target.addcmul_(flow, rate)
 
     def _transfer_functions(self, kernel: ViewKernel) -> Tensor:
@@ -162,7 +166,7 @@ class FourierOperator:
         return transfer
 
     def _project(self, volume: Tensor) -> Tensor:
-        return self._measure(self._images(self._view_spectra(volume)))
+        return self._measure(self._tiles.images(self._view_spectra(volume)))
 
     def _backproject(self, measurement: Tensor) -> Tensor:
         pictures = self._padded(measurement)
@@ -172,7 +176,7 @@ class FourierOperator:
         return self._volume(self._tiles.spectra(pictures))
 
     def _measure(self, pictures: Tensor) -> Tensor:
-        """Return the measurement of the views' own pictures, which have the volume's period."""
+        """Return the measurement of the views' own pictures, which have the tiles' period."""
         measurement = pictures[self._inside].clone(memory_format=torch.contiguous_format)
         for onto, box, source, source_box, passed in self._overlaps:
             light = pictures[:, source, *source_box]
@@ -183,7 +187,7 @@ class FourierOperator:
         """Return the (batch, V, tiles, frequencies) spectra of a volume's pictures."""
         total: Tensor | None = None
         for planes in self._groups(volume):
-            spectra = torch.split(self._tiles.spectra(volume[:, planes]), 1, 1)
+            spectra = torch.split(self._spectra(volume[:, planes]), 1, 1)
             for spectrum, transfer in zip(spectra, self._transfer[planes], strict=True):
                 total = spectrum * transfer if total is None else total.addcmul_(spectrum, transfer)
         assert total is not None
@@ -191,8 +195,7 @@ class FourierOperator:
 
     def _volume(self, spectra: Tensor) -> Tensor:
         """Backproject the (batch, V, tiles, frequencies) spectra of pictures into a volume."""
-        shape = len(spectra), len(self._transfer), *self._tiles.period
-        volume = torch.empty(shape, device=self.device)
+        volume = torch.empty(len(spectra), *self._shape, device=self.device)
         # Conjugating the few spectra, and then the sum, spares a copy of the transfer functions.
         first, *others = torch.split(spectra.conj_physical(), 1, 1)
         for planes in self._groups(volume):
@@ -200,7 +203,8 @@ class FourierOperator:
             total = first * transfers[0]
             for spectrum, transfer in zip(others, transfers[1:], strict=True):
                 total.addcmul_(spectrum, transfer)
-            self._tiles.write(total.conj_physical_(), volume[:, planes])
+            images = self._tiles.images(total.conj_physical_())
+            volume[:, planes] = images[self._inside] if self._spills else images
         return volume
 
     def _inverse_grams(self, lambdas: tuple[float, ...]) -> Tensor:
@@ -227,12 +231,11 @@ class FourierOperator:
 
     def _invert_adjoint(self, inverses: Tensor, volumes: Tensor) -> Tensor:
         spectra = torch.unflatten(self._view_spectra(volumes), 0, (-1, inverses.shape[1]))
-        return self._images(_multiplied(inverses, spectra).sum(1))[self._inside].contiguous()
+        return self._tiles.images(_multiplied(inverses, spectra).sum(1))[self._inside].contiguous()
 
-    def _images(self, spectra: Tensor) -> Tensor:
-        images = torch.empty(*spectra.shape[:2], *self._tiles.period, device=self.device)
-        self._tiles.write(spectra, images)
-        return images
+    def _spectra(self, planes: Tensor) -> Tensor:
+        """Transform some of a volume's planes."""
+        return self._tiles.spectra(self._padded(planes) if self._spills else planes)
 
     def _padded(self, inside: Tensor) -> Tensor:
         """Return (batch, n, y, x) images of the field with zeros around them, out to the period."""

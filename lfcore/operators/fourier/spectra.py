@@ -66,13 +66,14 @@ class Tiles:
         spectra: Tensor = torch.fft.rfft2(images)
         return spectra.reshape(*images.shape[:2], -1, self.frequencies)
 
-    def write(self, spectra: Tensor, images: Tensor) -> None:
-        """Transform `spectra` back, and write them into the (batch, n, *period) `images`."""
-        (height, width), halo = self._core, self.halo
-        shape = *spectra.shape[:2], *self.counts, self.size[0], -1
-        tiles = torch.fft.irfft2(spectra.reshape(shape), self.size)
-        target = images.view(*images.shape[:2], self.counts[0], height, self.counts[1], width)
-        target.copy_(tiles[..., halo : halo + height, halo : halo + width].transpose(3, 4))
+    def images(self, spectra: Tensor) -> Tensor:
+        """Transform `spectra` back into (batch, n, *period) images."""
+        (height, width), halo, leading = self._core, self.halo, spectra.shape[:2]
+        tiles: Tensor = torch.fft.irfft2(
+            spectra.reshape(*leading, *self.counts, self.size[0], -1), self.size
+        )
+        cores = tiles[..., halo : halo + height, halo : halo + width]
+        return cores.transpose(3, 4).reshape(*leading, *self.period)
 
     @property
     def _core(self) -> tuple[int, int]:

@@ -53,6 +53,10 @@ class VerdictLimits:
 
 
 LIMITS = VerdictLimits()
+_UNKNOWN_STOP = (
+    "the views end at a field stop that the scope lacks; add a white frame or this one when you "
+    "calibrate"
+)
 
 
 @dataclass(frozen=True)
@@ -135,6 +139,7 @@ def _frame_checks(health: Health) -> _Checks:
         _Check(health.pupil_error, _pupil_change(health)),
         _Check(health.flipped, "the lenslets fit better when the frame is flipped or turned"),
         _Check(health.misaligned, f"the views are {health.misaligned_px:.1f} px out of line"),
+        _Check(health.unknown_stop, _UNKNOWN_STOP),
     ]
     if health.wrong_grid:
         told = max(grid).finding if max(grid).excess > 1 else "the pupils lie on the scope's gaps"

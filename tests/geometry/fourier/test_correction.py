@@ -80,6 +80,15 @@ def test_views_that_have_turned_or_been_flipped_are_flagged():
         assert "out of line" in verdict.finding
 
 
+def test_a_field_stop_that_the_scope_lacks_is_flagged_where_the_specimen_reaches_it():
+    scope = scope_of(replace(RIG, stop=1))
+    scope = replace(scope, views=replace(scope.views, stop="none"))
+    hazy = light() + 0.1 * light().max() * reference.white_frame(RIG)
+    assert "field stop" in result(reference.exposed(hazy), scope).verdict.finding
+    small = reference.frame(RIG, reference.specimen(RIG, "cells"))
+    assert result(reference.exposed(small), scope).verdict.trusted
+
+
 def test_dark_inverted_and_bright_field_frames_are_named():
     noise = np.random.default_rng(0).normal(100, 2, RIG.frame_shape).round().astype(np.uint16)
     shadows = reference.white_frame(RIG) * (1 - 0.5 * light("beads") / light("beads").max())
