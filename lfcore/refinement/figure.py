@@ -3,15 +3,17 @@
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
 from lfcore.analysis.beads import BeadRow
-from lfcore.calibration.scope import LensletScope
+from lfcore.calibration.scope import FourierScope, LensletScope
 from lfcore.io.figures import Axes, Sheet, round_ticks
-from lfcore.optics.pupil import wavefront_nm
+from lfcore.optics.pupil import wavefront_nm, zernike
+from lfcore.optics.views import VIEW_ZERNIKE_ORDERS
 
 from .report import (
     WAVES,
@@ -19,6 +21,7 @@ from .report import (
     finding_lines,
     fitted_values,
     value_table,
+    view_values,
     wavefront_rms_waves,
 )
 from .result import Refinement
@@ -36,18 +39,26 @@ _BLUE, _ORANGE, _GREEN, _GREY = "#0072b2", "#d55e00", "#009e73", "#a0a0a0"
 _DIVERGING = (5, 48, 97), (67, 147, 195), (247, 247, 247), (214, 96, 77), (103, 0, 31)
 # The wavefront's scales reach at least this far, so that a flat one looks flat.
 _MIN_MAP_WAVES, _MIN_TERM_WAVES = 0.1, 0.02
+# The side of a map in pixels, and the places across a wavefront's picture.
+_MAP, _PUPIL_PLACES = 290, 201
 
 
-def refinement_figure(refinement: Refinement) -> Image.Image:
+def refinement_figure(refinement: Refinement[Any]) -> Image.Image:
     """Return the report as one RGB picture, with a panel for each thing that was measured."""
     scope, values = refinement.scope, fitted_values(refinement)
     panels: list[tuple[str, _Panel]] = []
-    if terms := [one for one in values if one.unit == WAVES]:
-        title = f"Wavefront: {wavefront_rms_waves(scope):.3f} {WAVES}"
+    title = f"Wavefront: {wavefront_rms_waves(scope):.3f} {WAVES}"
+    if isinstance(scope, FourierScope):
+        if values:
+            panels.append(("Each view's shift and brightness", partial(_views, scope)))
+        if scope.views.wavefronts_nm is not None:
+            panels.append((title, partial(_lenslets_wavefronts, scope)))
+    elif terms := [one for one in values if one.unit == WAVES]:
         panels.append((title, partial(_wavefront, scope)))
         panels.append(("Zernike terms, with standard errors", partial(_terms, terms)))
-    if others := [one for one in values if one.unit != WAVES]:
-        panels.append(("Optics", partial(_table, value_table(others))))
+        values = [one for one in values if one.unit != WAVES]
+    if values:
+        panels.append(("Optics", partial(_table, value_table(values))))
     if refinement.error_before is not None:
         panels.append(("Error on held-out pixels", partial(_errors, refinement)))
     if beads := refinement.beads:
@@ -55,13 +66,7 @@ def refinement_figure(refinement: Refinement) -> Image.Image:
         panels.append((f"Lateral width {medians}", partial(_widths, beads, "xy")))
         panels.append((f"Axial width {medians}", partial(_widths, beads, "z")))
 
-    optics = scope.optics
-    typed = (
-        f"Typed optics: {optics.magnification:g}x/{optics.numerical_aperture:g}, index "
-        f"{optics.medium_index:g}, {optics.wavelength_nm:g} nm; lenslets of "
-        f"{optics.lenslet_pitch_um:g} µm, with f = {optics.lenslet_focal_length_um:g} µm."
-    )
-    paragraphs = refinement.message, typed, *finding_lines(refinement)
+    paragraphs = refinement.message, _typed_optics(scope), *finding_lines(refinement)
     lines = [line for text in paragraphs for line in textwrap.wrap(text, _LETTERS)]
     top = 2 * _MARGIN + (len(lines) + 2) * _LINE
     sheet = Sheet(2 * _MARGIN + _COLUMNS * _WIDTH, top + -(-len(panels) // _COLUMNS) * _HEIGHT)
@@ -75,19 +80,81 @@ def refinement_figure(refinement: Refinement) -> Image.Image:
     return sheet.image()
 
 
+def _typed_optics(scope: LensletScope | FourierScope) -> str:
+    optics = scope.optics
+    if scope.psf is not None:
+        return f"Typed optics: {optics.magnification:g}x, with a measured PSF."
+    return (
+        f"Typed optics: {optics.magnification:g}x/{optics.numerical_aperture:g}, index "
+        f"{optics.medium_index:g}, {optics.wavelength_nm:g} nm; lenslets of "
+        f"{optics.lenslet_pitch_um:g} µm, with f = {optics.lenslet_focal_length_um:g} µm."
+    )
+
+
+def _view_discs(scope: FourierScope) -> tuple[np.ndarray, float]:
+    """Return the (V, 2) centres and the radius of a disc for each view, within −1 and 1."""
+    places = scope.views.centres_px if scope.psf else scope.views.lenslets_um
+    assert places is not None
+    radius = np.sort(np.linalg.norm(places[:, None] - places, axis=2))[:, 1].max() / 2.1
+    reach = max(np.ptp(places, axis=0).max() / 2 + radius, 1e-30)
+    return (places - (places.max(0) + places.min(0)) / 2) / reach, radius / reach
+
+
+def _map_axes(sheet: Sheet, left: float, top: float, centres: np.ndarray, radius: float) -> Axes:
+    """Draw circles around (V, 2) centres, on axes that run from −1 to 1 as on the sensor."""
+    axes = Axes(sheet, (left, top + 5, left + _MAP, top + 5 + _MAP), (-1, 1), (1, -1))
+    rim = radius * np.exp(2j * np.pi * np.linspace(0, 1, 121))
+    for x, y in centres:
+        sheet.line([axes.at(x + one.real, y + one.imag) for one in rim])
+    sheet.text((left + _MAP / 2, top + 317), "x to the right, y down, as on the sensor", "mt")
+    return axes
+
+
+def _views(scope: FourierScope, sheet: Sheet, left: float, top: float) -> None:
+    """Draw each view as a circle, with a line for its shift, and its brightness as a number."""
+    (centres, radius), values = _view_discs(scope), view_values(scope)
+    axes = _map_axes(sheet, left, top, centres, radius)
+    longest = max(float(np.hypot(*values["shift_px"].T).max()), 1)
+    ends, size = (
+        centres + values["shift_px"] * radius / longest,
+        max(min(round(50 * radius), 14), 6),
+    )
+    for (x, y), end, brightness in zip(centres, ends, values["brightness"], strict=True):
+        sheet.line([axes.at(x, y), axes.at(*end)], _BLUE, 2)
+        sheet.dot(axes.at(*end), _BLUE)
+        away = radius / 2 * (1 if end[1] <= y else -1)
+        sheet.text(axes.at(x, y + away), f"{brightness:.2f}", "mm", size=size)
+    sheet.text((left + _MAP + 10, top + 25), f"Radius: {longest:.1f} px")
+
+
+def _lenslets_wavefronts(scope: FourierScope, sheet: Sheet, left: float, top: float) -> None:
+    along = torch.linspace(-1, 1, _PUPIL_PLACES)
+    terms = [zernike(n, m, along + 1j * along[:, None]) for n, m in VIEW_ZERNIKE_ORDERS.values()]
+    waves = np.tensordot(view_values(scope)["wavefront_waves"], torch.stack(terms).numpy(), 1)
+    _wavefront_map(waves, *_view_discs(scope), sheet, left, top)
+
+
 def _wavefront(scope: LensletScope, sheet: Sheet, left: float, top: float) -> None:
-    """Draw the pupil as the sensor shows it under a lenslet, beside the scale of its colours."""
-    along = torch.linspace(-1, 1, 401)
-    inside = (along[:, None] ** 2 + along**2 <= 1).numpy()
+    """Draw the pupil as the sensor shows it under a lenslet."""
+    along = torch.linspace(-1, 1, _PUPIL_PLACES)
     path_nm = wavefront_nm(scope.aberrations, along[:, None], along).numpy()
-    waves = path_nm / scope.optics.wavelength_nm
-    reach = max(float(np.abs(waves[inside]).max()), _MIN_MAP_WAVES)
-    pupil = _coloured(waves / reach)
-    pupil.putalpha(Image.fromarray(inside))
-    axes = Axes(sheet, (left, top + 5, left + 290, top + 295), (-1, 1), (1, -1))
-    sheet.picture(axes.box, pupil)
-    sheet.line([axes.at(np.cos(turn), np.sin(turn)) for turn in np.linspace(0, 2 * np.pi, 121)])
-    sheet.text((left + 145, top + 317), "x to the right, y down, as on the sensor", "mt")
+    _wavefront_map(
+        path_nm[None] / scope.optics.wavelength_nm, np.zeros((1, 2)), 1, sheet, left, top
+    )
+
+
+def _wavefront_map(
+    waves: np.ndarray, centres: np.ndarray, radius: float, sheet: Sheet, left: float, top: float
+) -> None:
+    """Draw (V, places, places) wavefronts in their discs, beside the scale of their colours."""
+    along = np.linspace(-1, 1, _PUPIL_PLACES)
+    inside = np.hypot(along[:, None], along) <= 1
+    reach = max(float(np.abs(waves[:, inside]).max()), _MIN_MAP_WAVES)
+    axes = _map_axes(sheet, left, top, centres, radius)
+    for wavefront, centre in zip(waves, centres, strict=True):
+        pupil = _coloured(wavefront / reach)
+        pupil.putalpha(Image.fromarray(inside))
+        sheet.picture((*axes.at(*centre - radius), *axes.at(*centre + radius)), pupil)
 
     scale = Axes(sheet, (left + 320, top + 25, left + 338, top + 290), (0, 1), (-reach, reach))
     sheet.picture(scale.box, _coloured(np.linspace(1, -1, 101)[:, None]))
@@ -132,7 +199,7 @@ def _table(rows: Sequence[Sequence[str]], sheet: Sheet, left: float, top: float)
     sheet.line([(left, top + 25), (right, top + 25)])
 
 
-def _errors(refinement: Refinement, sheet: Sheet, left: float, top: float) -> None:
+def _errors(refinement: Refinement[Any], sheet: Sheet, left: float, top: float) -> None:
     accepted = refinement.accepted
     bars = [
         (label, 100 * share, colour)

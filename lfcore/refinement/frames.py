@@ -1,80 +1,45 @@
-"""Reading the frames of a refinement, and cutting them down to the part that it looks at."""
+"""Reading the frames of a refinement."""
 
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Self
 
 import numpy as np
-import torch
-from scipy import ndimage
 
-from lfcore.calibration.derived_scopes import with_binning, with_region
-from lfcore.calibration.scope import LensletScope
-from lfcore.calibration.sensor import SensorRegion, bin_frame, sum_blocks
-from lfcore.calibration.white_fit import WhiteCells
+from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError
 from lfcore.io.frames.listing import list_frame_files
 from lfcore.io.frames.series import FrameFile
 from lfcore.io.images import Frame, check_frame, size_text
-from lfcore.lenslets.grid import Doubles
-from lfcore.lenslets.resample import Resampler
 
 FrameSource = Frame | str | Path
 
-# No more than these are looked at, so that any input takes about the same time: frames, lenslets
-# along each side of a frame, and pixels across a lenslet.
-_MOST_FRAMES, _MOST_LENSLETS, _MOST_PIXELS = 7, 72, 21
+# No more frames than these are looked at, so that any input takes about the same time.
+_MOST_FRAMES = 7
 
 
-@dataclass(frozen=True)
-class Excerpt:
-    """A few `frames` of a series, cut to their most varied part and binned, and their `scope`.
-
-    `indices` has each frame's place in the series. `pupil` is the (N, N) image of the pupil at the
-    sensor's own resolution: the white frame's mean lenslet, or else that of the frames.
-    """
-
-    scope: LensletScope
-    frames: list[Frame]
-    indices: list[int]
-    pupil: Doubles
-
-    @classmethod
-    def of(cls, given: Sequence[FrameSource] | FrameSource, scope: LensletScope) -> Self:
-        """Read frames at even intervals from files, folders or arrays, and cut them down."""
-        frames, indices = _read(given)
-        height, width = frames[0].shape
-        scope.layout((height, width))
-        white = WhiteCells.of(scope)
-        window = _most_varied_window(frames, scope.pixels)
-        scope = with_region(scope, SensorRegion(0, 0, width, height), window)
-        box = np.s_[window.y : window.y + window.height, window.x : window.x + window.width]
-        frames = [frame[box] for frame in frames]
-        if white is None or (pupil := white.pupil()) is None:
-            pupil = _mean_lenslet(frames, scope)
-        if (bins := math.ceil(scope.pixels / _MOST_PIXELS)) > 1:
-            frames = [bin_frame(frame, bins, scope.optics.saturation_level) for frame in frames]
-            scope = with_binning(scope, window.frame_shape, bins)
-        return cls(scope, frames, indices, pupil)
-
-
-def _read(given: Sequence[FrameSource] | FrameSource) -> tuple[list[Frame], list[int]]:
+def read_frames(
+    given: Sequence[FrameSource] | FrameSource, scope: Scope
+) -> tuple[list[Frame], list[int]]:
     """Return up to `_MOST_FRAMES` frames at even intervals, and their places among all of them."""
     sources = [given] if isinstance(given, np.ndarray | str | Path) else list(given)
+    open_file = partial(
+        FrameFile,
+        cut_views=scope.cut_views,
+        frame_shape=scope.frame_shape,
+        colour=scope.takes_colour,
+    )
     with ExitStack() as files:
         stacks: list[FrameFile | Frame] = []
         # Files are listed together, which puts the names that a shell has sorted in their order.
         for are_files, run in groupby(sources, lambda source: isinstance(source, str | Path)):
             if are_files:
                 paths = list_frame_files(Path(str(source)) for source in run)
-                stacks += [files.enter_context(FrameFile(path)) for path in paths]
+                stacks += [files.enter_context(open_file(path)) for path in paths]
             else:
-                arrays = map(np.asarray, run)
-                stacks += [one if one.ndim == 3 else check_frame(one)[None] for one in arrays]
+                stacks += [_as_frames(np.asarray(array), scope) for array in run]
         places = [(stack, index) for stack in stacks for index in range(len(stack))]
         if not places:
             raise InputError("there are no frames to refine the scope with")
@@ -89,37 +54,10 @@ def _read(given: Sequence[FrameSource] | FrameSource) -> tuple[list[Frame], list
     return frames, indices.tolist()
 
 
-def _most_varied_window(frames: Sequence[Frame], pixels: int) -> SensorRegion:
-    """Return the region of up to `_MOST_LENSLETS` each way in which the light varies most."""
-    contrast = np.abs(ndimage.gaussian_laplace(sum_blocks(_summed(frames), pixels), 1.5))
-    # A smooth weight puts a small specimen in the middle of the window, and not at its edge.
-    scores = ndimage.gaussian_filter(contrast, _MOST_LENSLETS / 4, mode="constant")
-    middle = np.multiply(np.unravel_index(scores.argmax(), scores.shape), pixels)
-    shape = np.array(frames[0].shape)
-    sides = np.minimum(shape, _MOST_LENSLETS * pixels)
-    (top, left), (height, width) = (
-        (middle - sides // 2).clip(0, shape - sides).tolist(),
-        sides.tolist(),
-    )
-    return SensorRegion(left, top, width, height)
-
-
-def _mean_lenslet(frames: Sequence[Frame], scope: LensletScope) -> Doubles:
-    """Return the (N, N) mean of all the frames' lenslets.
-
-    Every emitter sends the same light in all directions, so this is the image of the pupil.
-    """
-    layout, n = scope.layout((frames[0].shape[0], frames[0].shape[1])), scope.pixels
-    cells = Resampler.of(layout, torch.ones(n, n, dtype=torch.bool))(
-        torch.from_numpy(_summed(frames))
-    )
-    inner = torch.from_numpy(ndimage.binary_erosion(layout.on_frame))
-    return cells[inner].mean(0).view(n, n).double().numpy()
-
-
-def _summed(frames: Sequence[Frame]) -> Frame:
-    """Return the sum of the frames, with 0 for pixels that are not numbers."""
-    total = np.zeros(frames[0].shape, np.float32)
-    for frame in frames:
-        total += np.nan_to_num(frame, posinf=0, neginf=0)
-    return total
+def _as_frames(array: Frame, scope: Scope) -> Frame:
+    """Return an array as (frames, height, width), with any views that were cut out stacked."""
+    if array.ndim != 3:
+        return check_frame(array)[None]
+    views, (count, height, width) = scope.cut_views or 1, array.shape
+    is_cut = count % views == 0 and scope.frame_shape == (views * height, width)
+    return array.reshape(-1, views * height, width) if is_cut else array

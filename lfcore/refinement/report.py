@@ -4,24 +4,37 @@ The text keeps to the characters that the code pages of Windows consoles have.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from lfcore.analysis.beads import BeadRow
-from lfcore.calibration.scope import LensletScope
-from lfcore.optics.aberrations import IDEAL, NAMES, ZERNIKE_ORDERS
+import numpy as np
 
+from lfcore.analysis.beads import BeadRow
+from lfcore.calibration.scope import FourierScope, LensletScope, Scope
+from lfcore.optics.aberrations import IDEAL, NAMES, ZERNIKE_ORDERS
+from lfcore.optics.views import VIEW_ZERNIKE_ORDERS, Rows, Views
+
+from .fourier.optics import depth_scale, psf_lines, view_brightness
 from .result import Refinement
 
 WAVES = "waves rms"
 # A value is shown down to its uncertainty's first digit, with at most this many decimals.
 _MAX_DECIMALS = 4
+# For each fitted array of `Views`: its key in `view_values`, and the label and unit of its rms.
+_VIEW_SUMMARIES = {
+    "shifts_um": ("shift_px", "Views' shifts", "px rms"),
+    "tilts": ("parallax_change", "Parallax errors", "rms share"),
+    "brightness": ("brightness", "Brightness spread", "rms share"),
+    "wavefronts_nm": ("wavefront_waves", "Lenslets' wavefronts", WAVES),
+}
+# A depth scale that is this close to 1 has not been measured.
+_SAME_SCALE = 1e-3
 
 
 @dataclass(frozen=True)
 class FittedValue:
-    """One of the `Aberrations`, under the `key` and in the `unit` that users see.
+    """One of the `Aberrations` or a summary of the `Views`, with the `key` and `unit` users see.
 
     `typed` is that of the ideal microscope, and `before` that of the scope that was refined.
     `uncertainty` is the standard error, or None if this refinement did not fit the value.
@@ -46,9 +59,11 @@ class FittedValue:
         return typed, before, value
 
 
-def fitted_values(refinement: Refinement) -> list[FittedValue]:
+def fitted_values(refinement: Refinement[Any]) -> list[FittedValue]:
     """Return the values that were just fitted, and any that the scope has from an earlier fit."""
     errors = refinement.uncertainties if refinement.accepted else {}
+    if isinstance(refinement.scope, FourierScope):
+        return _view_summaries(refinement, errors)
     values = []
     for name in NAMES:
         typed, before, value = (
@@ -64,13 +79,37 @@ def fitted_values(refinement: Refinement) -> list[FittedValue]:
     return values
 
 
-def wavefront_rms_waves(scope: LensletScope) -> float:
-    """Return the rms error of the scope's wavefront at the native plane."""
+def wavefront_rms_waves(scope: Scope) -> float:
+    """Return the rms error of the scope's wavefront at the native plane, or of its lenslets'."""
+    if isinstance(scope, FourierScope):
+        return _rms_length(view_values(scope)["wavefront_waves"])
+    assert isinstance(scope, LensletScope)
     return scope.aberrations.wavefront_rms_nm / scope.optics.wavelength_nm
 
 
-def report_values(refinement: Refinement) -> dict[str, Any]:
+def view_values(scope: FourierScope) -> dict[str, Rows]:
+    """Return the fitted values of a Fourier microscope, with a row for each view.
+
+    `shift_px` is (x, y), and so is `parallax_change`, as a share of the outermost view's parallax.
+    `brightness` has a mean of 1. `wavefront_waves` has the rms of each Zernike term.
+    """
+    views, optics = scope.views, scope.optics
+    at_focus, further = views.displacements_um([0, 1])
+    outermost = max(float(np.hypot(*psf_lines(scope)[1].T).max()), 1e-30)
+    flat = np.zeros((len(views), len(VIEW_ZERNIKE_ORDERS)))
+    return {
+        "shift_px": at_focus / optics.sample_pixel_um,
+        "parallax_change": (further - at_focus) / outermost,
+        "brightness": view_brightness(scope),
+        "wavefront_waves": views.arrays().get("wavefronts_nm", flat) / (optics.wavelength_nm or 1),
+    }
+
+
+def report_values(refinement: Refinement[Any]) -> dict[str, Any]:
     """Return the report as JSON values. Errors are shares, and None stands for "not measured"."""
+    views = {}
+    if isinstance(scope := refinement.scope, FourierScope):
+        views["views"] = {key: one.tolist() for key, one in view_values(scope).items()}
     return {
         "accepted": refinement.accepted,
         "message": refinement.message,
@@ -78,7 +117,8 @@ def report_values(refinement: Refinement) -> dict[str, Any]:
             one.key: {key: value for key, value in asdict(one).items() if key != "key"}
             for one in fitted_values(refinement)
         },
-        "wavefront_rms_waves": wavefront_rms_waves(refinement.scope),
+        **views,
+        "wavefront_rms_waves": wavefront_rms_waves(scope),
         "error_before": refinement.error_before,
         "error_after": refinement.error_after,
         "noise_floor": refinement.noise_floor,
@@ -98,18 +138,20 @@ def report_values(refinement: Refinement) -> dict[str, Any]:
     }
 
 
-def report_lines(refinement: Refinement) -> list[str]:
+def report_lines(refinement: Refinement[Any]) -> list[str]:
     """Return the report as lines of text, whose tables need a font of fixed width."""
     lines = [refinement.message, *finding_lines(refinement)]
     if values := fitted_values(refinement):
         lines += ["", *_aligned(value_table(values))]
+    if values and isinstance(refinement.scope, FourierScope):
+        lines += ["", *_aligned(_view_table(refinement.scope))]
     if refinement.beads:
         lines += ["", "Median FWHM of isolated beads in µm, their own size included:"]
         lines += _aligned(_bead_table(refinement.beads))
     return lines
 
 
-def finding_lines(refinement: Refinement) -> list[str]:
+def finding_lines(refinement: Refinement[Any]) -> list[str]:
     """Return a line each for the error, the wavefront and the depths, as far as they are known."""
     lines = []
     if refinement.error_before is not None:
@@ -120,7 +162,7 @@ def finding_lines(refinement: Refinement) -> list[str]:
             line += f"; noise alone gives up to {refinement.noise_floor:.1%}"
         lines.append(line + ".")
     if waves := wavefront_rms_waves(refinement.scope):
-        nanometres = refinement.scope.aberrations.wavefront_rms_nm
+        nanometres = waves * refinement.scope.optics.wavelength_nm
         lines.append(f"Wavefront error: {waves:.3f} {WAVES} ({nanometres:.0f} nm).")
     if refinement.depths_um:
         (low, high), optics = refinement.depths_um, refinement.scope.optics
@@ -142,6 +184,44 @@ def value_table(values: Sequence[FittedValue]) -> list[list[str]]:
     if all(one.before == one.typed for one in values):
         return [[label, typed, value] for label, typed, _, value in rows]
     return rows
+
+
+def _view_summaries(
+    refinement: Refinement[FourierScope], errors: Mapping[str, float]
+) -> list[FittedValue]:
+    """Return the rms over the views of each array that is fitted, and then the depth scale."""
+    scope, scopes = refinement.scope, (refinement.before, refinement.scope)
+    views = scope.views
+    typed = replace(
+        scope, views=Views(views.centres_px, views.field_um, views.stop, views.lenslets_um)
+    )
+    rows = [view_values(one) for one in (typed, *scopes)]
+    outermost = float(np.hypot(*psf_lines(scope)[1].T).max())
+    units = scope.optics.sample_pixel_um, outermost, 1, scope.optics.wavelength_nm or 1
+    values = []
+    for (name, (key, label, unit)), size in zip(_VIEW_SUMMARIES.items(), units, strict=True):
+        if name in errors or name in scope.views.arrays():
+            ideal, before, after = (_rms_length(row[key] - (name == "brightness")) for row in rows)
+            error = errors[name] * rows[0][key][0].size ** 0.5 / size if name in errors else None
+            values.append(FittedValue(f"rms_{key}", label, unit, ideal, before, after, error))
+    before, after = map(depth_scale, scopes)
+    if (error := errors.get("depth_scale")) or abs(after - 1) > _SAME_SCALE:
+        values.append(FittedValue("depth_scale", "Depth scale", "", 1, before, after, error))
+    return values
+
+
+def _view_table(scope: FourierScope) -> list[list[str]]:
+    rows = [["View at (x, y)", "Shift x (px)", "y", "Parallax x", "y", "Brightness", WAVES]]
+    columns = scope.views.centres_px, *view_values(scope).values()
+    for centre, shift, parallax, brightness, terms in zip(*columns, strict=True):
+        cells = [*(f"{px:z.2f}" for px in shift), *(f"{share:z.1%}" for share in parallax)]
+        cells += [f"{brightness:.2f}", f"{np.linalg.norm(terms):.3f}"]
+        rows.append(["{:z.0f}, {:z.0f}".format(*centre), *cells])
+    return rows if scope.psf is None else [row[:-1] for row in rows]
+
+
+def _rms_length(rows: Rows) -> float:
+    return math.sqrt(np.square(rows).sum() / len(rows))
 
 
 def _bead_table(beads: Sequence[BeadRow]) -> list[list[str]]:

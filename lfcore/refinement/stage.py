@@ -1,33 +1,23 @@
 """Measuring the depth scale, from frames of one specimen that the stage moved along z.
 
-A frame cannot tell how many micrometres a given parallax stands for. So one frame is deconvolved,
-and its volume is moved plane by plane and projected again. The move that best predicts another
-frame is how far the PSF has that frame's specimen from the first one's.
+A frame cannot tell how many micrometres a given parallax stands for. So each geometry moves one
+frame's specimen along z as its PSF has it. The move that best predicts another frame is how far the
+PSF has that frame's specimen from the first one's.
 """
 
-import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy.interpolate import CubicSpline
-from torch import Tensor
-from torch.nn.functional import normalize, pad
 
-from lfcore.common.filters import hann_taper
-from lfcore.common.progress import check_cancelled
-from lfcore.geometry.base import Measurement
 from lfcore.lenslets.grid import Doubles
-from lfcore.optics.aberrations import BOUNDS, Aberrations
-from lfcore.reconstruction.rld import RichardsonLucy
-from lfcore.reconstruction.weights import PixelWeights
+from lfcore.optics.aberrations import BOUNDS
 
-from .crops import pick_crops
-from .model import CropModel, as_cells, as_planes
-from .observations import Observations
-from .result import Refinement
+from .result import Refinement, ScopeT
 
-# A frame is found if its detail correlates this well with the moved volume's.
+TOO_FEW_FRAMES = "too few of the frames show the specimen"
+# A frame is found if its detail correlates this well with the moved specimen's.
 _LEAST_CORRELATION = 0.3
 # The depths may miss a straight line by this share of their whole travel, in rms.
 _MOST_SCATTER = 0.06
@@ -37,12 +27,12 @@ _LEAST_ERROR, _ERROR_PLANES = 0.005, 0.03
 _MOST_ERROR = 0.05
 # A depth scale is changed if the sweep misses it by this many standard errors.
 _STANDARD_ERRORS = 2
-_ONLY_DEPTHS = "No other pupil or wavefront predicts the hidden pixels clearly better."
-_ITERATIONS, _INTERPOLATED_STEPS = 30, 100
+_ONLY_DEPTHS = "No other PSF predicts the hidden pixels clearly better."
+_INTERPOLATED_STEPS = 100
 
 
 @dataclass(frozen=True)
-class _Sweep:
+class Sweep:
     """How far the PSF has the specimen move for each µm of the stage, as a `scale`.
 
     `error` is its standard error, as a share of it. `depths_um` is the specimen's z in the
@@ -55,17 +45,23 @@ class _Sweep:
     frames: tuple[int, ...]
 
 
-def with_depth_scale(
-    result: Refinement, seen: Observations, model: CropModel, step_um: float
-) -> Refinement:
-    """Return a refinement with the depth scale that its frames show, if they are a stage sweep."""
-    found = result.scope.aberrations
-    if isinstance(sweep := _measure(seen, model, found, step_um), str):
+def with_sweep(
+    result: Refinement[ScopeT],
+    sweep: Sweep | str,
+    depth_scale: float,
+    corrected: Callable[[Sweep], tuple[ScopeT, Sweep, dict[str, float]]],
+) -> Refinement[ScopeT]:
+    """Return a refinement with what `follow_stage` found for its scope, which has a `depth_scale`.
+
+    If the scale is off, `corrected` gives the scope that agrees with the stage, the sweep from
+    which that has its scale, and the standard errors of any other values that it changed.
+    """
+    if isinstance(sweep, str):
         return replace(
             result, message=f"{result.message} The depth scale was not measured: {sweep}."
         )
     errors = dict(result.uncertainties) if result.accepted else {}
-    errors["depth_scale"] = found.depth_scale * sweep.error
+    errors["depth_scale"] = depth_scale * sweep.error
     if abs((scale := sweep.scale) - 1) < _STANDARD_ERRORS * sweep.error:
         message = f"{result.message} The stage confirms the depth scale."
         return replace(
@@ -76,39 +72,34 @@ def with_depth_scale(
             stage_frames=sweep.frames,
         )
 
-    # A sensor that is further off widens the pupil's image and makes depths seem smaller. As far as
-    # both are seen, that is taken to be the cause.
-    if (further := sorted([1, found.pupil_size, 1 / scale])[1]) != 1:
-        moved = found.scaled(sensor_distance=further, pupil_size=1 / further)
-        if isinstance(again := _measure(seen, model, moved, step_um), _Sweep):
-            found, sweep = moved, again
-            errors["sensor_distance"] = moved.sensor_distance * sweep.error
-    found = found.scaled(depth_scale=sweep.scale, spherical_nm_per_um=sweep.scale)
+    scope, sweep, other_errors = corrected(sweep)
     news = f"The stage shows that depths were {scale:.3g} times the true ones, which is corrected."
     return replace(
         result,
-        scope=replace(result.scope, aberrations=found),
+        scope=scope,
         accepted=True,
         message=f"{result.message if result.accepted else _ONLY_DEPTHS} {news}",
         error_after=result.error_after if result.accepted else None,
         stage_frames=sweep.frames,
-        uncertainties=errors,
+        uncertainties=errors | other_errors,
         depths_um=result.depths_um and (result.depths_um[0] / scale, result.depths_um[1] / scale),
         stage_depths_um=tuple(z / sweep.scale for z in sweep.depths_um),
     )
 
 
-def _measure(
-    seen: Observations, model: CropModel, aberrations: Aberrations, stage_step_um: float
-) -> _Sweep | str:
-    """Follow the middle frame's best crop through the others, or return why that fails."""
-    count = len(seen.frames)
-    if count < 2 or not (best := pick_crops([seen.measurements[count // 2]], seen.kept)):
-        return "too few of the frames show the specimen"
-    crops = seen.batch([best[0]._replace(frame=frame) for frame in range(count)])
-    stage_um, step_um = np.multiply(seen.indices, stage_step_um), model.optics.z_step_um
-    model = model.near(aberrations)
-    moves, correlations = _correlations(model, aberrations, crops, float(np.ptp(stage_um)))
+def follow_stage(
+    moves: Doubles,
+    correlations: Doubles,
+    step_um: float,
+    indices: Sequence[int],
+    stage_step_um: float,
+) -> Sweep | str:
+    """Return the sweep that frames show, or why they are none.
+
+    `correlations` is (moves, frames): how well each of the `moves` of one frame's specimen, in
+    planes of `step_um`, predicts each frame. `indices` are the frames' places in their series.
+    """
+    stage_um = np.multiply(indices, stage_step_um)
     finer = np.linspace(moves[0], moves[-1], len(moves) * _INTERPOLATED_STEPS)
     curves = CubicSpline(moves, correlations)(finer)
     found = curves.max(0) > _LEAST_CORRELATION
@@ -126,44 +117,9 @@ def _measure(
         return f"the specimen moves {abs(slope):.2g} times as far as the stage did"
     by_scatter = scatter_um / (np.std(depths_um) * max(len(stage) - 2, 1) ** 0.5)
     error = max(by_scatter, _LEAST_ERROR, _ERROR_PLANES * step_um / travel_um)
-    return _Sweep(
+    return Sweep(
         abs(float(slope)),
         float(error),
         tuple((depths_um - depths_um[0]).tolist()),
-        tuple(np.asarray(seen.indices)[found].tolist()),
+        tuple(np.asarray(indices)[found].tolist()),
     )
-
-
-def _correlations(
-    model: CropModel, aberrations: Aberrations, crops: Measurement, travel_um: float
-) -> tuple[Doubles, Doubles]:
-    """Return moves of the middle crop's volume, in planes, and how well each predicts each crop."""
-    operator, middle = model.operator(model.kernel(aberrations)), len(crops.values) // 2
-    values, weight = (one[middle : middle + 1] for one in crops)
-    volume = RichardsonLucy(operator, values, PixelWeights.of(operator, weight)).after(_ITERATIONS)
-    # Whole planes are too coarse to interpolate between, so a second model has its planes midway.
-    optics, step_um = model.optics, model.optics.z_step_um
-    shifted = replace(
-        optics, z_min_um=optics.z_min_um + step_um / 2, z_max_um=optics.z_max_um + step_um / 2
-    )
-    midway = model.operator(replace(model, optics=shifted).kernel(aberrations))
-
-    count, measured = optics.planes, _detail(crops.values, crops.weight)
-    most = min(math.ceil(BOUNDS["depth_scale"][1] * travel_um / step_um) + 1, count)
-    padded = pad(as_planes(volume), (0, 0, 0, 0, most, most))
-    correlations = []
-    for move in range(-most, most):
-        check_cancelled()
-        moved = as_cells(padded.narrow(1, most - move, count))
-        for one in (operator, midway):
-            correlations.append((_detail(one.forward(moved), crops.weight) * measured).sum(1))
-    return np.arange(-most, most, 0.5), torch.stack(correlations).double().cpu().numpy()
-
-
-def _detail(measurements: Tensor, weight: Tensor) -> Tensor:
-    """Return the views' slopes as a row of length 1 for each weight, fading at the edge."""
-    taper = torch.outer(*(hann_taper(count - 1, weight.device) for count in weight.shape[1:3]))
-    corner, measured = measurements[:, 1:, 1:], weight[:, 1:, 1:] * taper.sqrt()[..., None]
-    down = (corner - measurements[:, :-1, 1:]) * weight[:, :-1, 1:] * measured
-    across = (corner - measurements[:, 1:, :-1]) * weight[:, 1:, :-1] * measured
-    return normalize(torch.cat([down, across], 1).flatten(1), eps=1e-30)

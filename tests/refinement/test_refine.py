@@ -15,7 +15,8 @@ from lfcore.common.progress import Cancelled, cancel_when
 from lfcore.operators.lenslet.kernel import Kernel
 from lfcore.optics.aberrations import IDEAL, Aberrations
 from lfcore.optics.given_psf import GivenPsf
-from lfcore.refinement.frames import Excerpt
+from lfcore.refinement.frames import read_frames
+from lfcore.refinement.lenslet.excerpt import Excerpt
 from lfcore.training.metrics import psnr
 from plenoscope import InputError, Scope, calibrate, reconstruct, refine, simulate
 from plenoscope.cli import main
@@ -95,7 +96,7 @@ def test_the_command_finds_the_flaws_and_gives_other_frames_better_volumes(
 
 @pytest.fixture
 def few_planes(monkeypatch):
-    monkeypatch.setattr("lfcore.refinement.model._MOST_PLANES", 11)
+    monkeypatch.setattr("lfcore.refinement.lenslet.model._MOST_PLANES", 11)
 
 
 def test_a_flawless_microscope_keeps_its_psf_and_its_work_stays_on_the_device(few_planes):
@@ -151,7 +152,7 @@ def test_frames_that_are_no_sweep_leave_the_depth_scale(few_planes):
 def test_a_deep_specimen_gets_coarser_planes_and_a_grid_far_off_the_pixels_keeps_its_axis(
     monkeypatch,
 ):
-    monkeypatch.setattr("lfcore.refinement.model._MOST_PLANES", 9)
+    monkeypatch.setattr("lfcore.refinement.lenslet.model._MOST_PLANES", 9)
     true = replace(SCOPE, aberrations=Aberrations(coma_x_nm=30, pupil_x=0.11, axis_x=0.11))
     frame = simulate(true, specimen="tubulin", lenslets=(SIDE, SIDE), seed=1).frame
     white = np.tile(Kernel.of(true, 2).white.numpy(), (SIDE, SIDE)) * 1e5
@@ -164,7 +165,7 @@ def test_a_deep_specimen_gets_coarser_planes_and_a_grid_far_off_the_pixels_keeps
 def test_a_large_frame_is_cut_to_its_specimen_and_a_long_series_to_a_few_frames():
     frames = np.zeros((30, 100 * N, 150 * N), np.uint8)
     frames[:, 20 * N : 24 * N, 130 * N : 134 * N] = np.arange(1, 31)[:, None, None]
-    excerpt = Excerpt.of(frames, SCOPE)
+    excerpt = Excerpt.of(*read_frames(frames, SCOPE), SCOPE)
     assert excerpt.indices[0] == 0 and excerpt.indices[-1] == 29 and len(excerpt.frames) < 10
     for index, frame in zip(excerpt.indices, excerpt.frames, strict=True):
         assert frame.size < frames[0].size / 2 and frame.sum() == frames[index].sum()

@@ -17,7 +17,7 @@ from lfcore.reconstruction.quality.checks import judge
 from lfcore.reconstruction.quality.verdict import CALIBRATION, DARK, LEVELS, Verdict
 
 from .crops import Crop, cut, noise_of
-from .frames import Excerpt
+from .excerpt import Excerpt
 from .model import VOXELS
 
 # Of more views than this, every other is used. The optics then draw little detail between them.

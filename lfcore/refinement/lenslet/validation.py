@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from lfcore.geometry.base import Measurement
+from lfcore.lenslets.grid import Doubles
 from lfcore.operators.base import ITEM_AXES, ForwardModel
 from lfcore.reconstruction.rld import RichardsonLucy
 from lfcore.reconstruction.weights import PixelWeights
 
 _HIDDEN_SHARE, _ITERATIONS = 0.1, 28
-# One PSF is better than another if blocks of so many lenslets agree on that, by this many standard
-# errors.
-_BLOCK_LENSLETS, _STANDARD_ERRORS = 3, 2
+# Two PSFs are compared on blocks of so many lenslets.
+_BLOCK_LENSLETS = 3
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,7 @@ class HeldOut:
         return ((errors * self.hidden).square() / own).sum(3) / len(own)
 
 
-def is_better(misses: Tensor, than: Tensor) -> bool:
-    """Return whether one result of `HeldOut.misses` is clearly less than another."""
-    before, after = (avg_pool2d(one, _BLOCK_LENSLETS, ceil_mode=True) for one in (than, misses))
-    # As ratios, so that a few bright beads do not decide alone.
-    gains = (before - after) / (before + after + before.mean())
-    return bool(misses.sum() < than.sum() and gains.sum() > _STANDARD_ERRORS * gains.norm())
+def block_powers(powers: Tensor) -> Doubles:
+    """Return the sums of `HeldOut.powers` over blocks of lenslets."""
+    blocks = avg_pool2d(powers, _BLOCK_LENSLETS, ceil_mode=True, divisor_override=1)
+    return blocks.double().cpu().numpy()
