@@ -16,9 +16,9 @@ from scipy import ndimage
 from lfcore.common.errors import InputError
 from lfcore.common.progress import check_cancelled
 from lfcore.optics.parameters import MAX_VIEWS
+from lfcore.optics.views import Rows
 
 Images = NDArray[np.float32]
-Rows = NDArray[np.float64]
 
 # A peak must stand this many deviations above the noise, and have this share of the highest's height.
 _PEAK_SIGMAS, _LEAST_PEAK = 6, 0.015
@@ -126,7 +126,7 @@ def fit_spot(image: Images, centre: Rows, width: float, noise: float, rounds: in
 
 
 def find_tracks(pages: Images, noise: float, bins: int) -> list[Track]:
-    """Return the tracks in a (pages, y, x) stack without its offset, which is smoothed in place.
+    """Return the tracks in a (pages, y, x) stack without its offset.
 
     Each of its pixels is the mean of `bins`² of a frame's, and has this much `noise`.
     """
@@ -134,8 +134,7 @@ def find_tracks(pages: Images, noise: float, bins: int) -> list[Track]:
     bright = pages[np.argsort(peaks)[-min(3, len(pages) // 2)]]
     top = np.unravel_index(ndimage.uniform_filter(bright, 3).argmax(), bright.shape)
     blur = max(0.8 * fit_spot(bright, np.array(top[::-1], float), 1.5, noise, 10).width, 0.8)
-    for page in pages:
-        ndimage.gaussian_filter(page, blur, output=page, truncate=3)
+    pages = ndimage.gaussian_filter(pages, (0, blur, blur), truncate=3)
     seeds = _peaks(pages, blur, noise / (2 * math.sqrt(math.pi) * blur))
     tracks: list[Track] = []
     while len(seeds):

@@ -1,31 +1,43 @@
-"""Taking the noise out of one view's images of a bead.
+"""Taking the noise out of the images of a bead.
 
-Arrays are (pages, side, side), with the bead's image near the middle of each page. Once its parallax
-is taken out, an image is nearly round and changes slowly with depth. So its radial profile is found
-first, and smoothed along the radius and z. What the profile leaves is kept where it stands out from
-the noise in small blocks of cosines. No pixel is clipped before that, which would add light.
+Images are square, with an odd side. Once its parallax is taken out, an image is nearly round, changes
+slowly with depth, and is much like those of the other views. So each is split into angular
+harmonics, and their radial profiles are Wiener-filtered along the radius, z and the views together.
+What the harmonics leave is kept where it stands out from the noise. Nothing is clipped at 0 here,
+which would turn noise into light.
 """
 
-import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage, sparse
 
+from lfcore.common.progress import check_cancelled
+
 Images = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
-# The rings of a profile are this many pixels apart at first, and further out this share of their
-# radius, as the light there is faint.
-_RING_PX, _RING_GROWTH = 0.6, 0.06
-# The cosines span this many pages and pixels.
-_BLOCK = 12, 12, 12
-# A cosine is dropped below this many deviations of the noise, and kept whole far above it.
-_THRESHOLD = 2.8
-# A hot pixel or a cosmic ray has this many times the light of its ring, and of its neighbours on its
-# own page or the next ones. It also stands this many deviations above them.
+# The values below gave the least error on simulated stacks of 300 to 50,000 photons at the peak.
+# The rings of a profile are this many of the sharpest image's widths apart, and further out this
+# share of their radius, as the light there is faint.
+_RING_WIDTHS, _RING_GROWTH = 0.7, 0.08
+# The highest harmonic. Each begins at this many pixels times its order, where pixels can show it.
+_HIGHEST_ORDER, _FIRST_RADIUS_PX = 6, 0.3
+# The filter's polynomials span this many pages and rings.
+_SPANS = 24, 4
+# The first guess keeps the terms whose squares are this many times the noise's. The second number
+# is for complex terms, whose noise is less often large.
+_REAL_THRESHOLD, _COMPLEX_THRESHOLD = 9, 5.8
+# The noise is that of profiles that are blurred by this many pages and rings.
+_NOISE_BLUR = 2, 0.8
+# What the harmonics leave counts from this many times the noise's variance, in 3×3×3 pixels.
+_REST_THRESHOLD = 2.5
+# A hot pixel or a cosmic ray has this many times the light of its ring, and of its neighbours on
+# its own page or the next ones. It also stands this many deviations above its ring.
 _SPIKE_RATIO, _SPIKE_SIGMAS = 3, 6
 
 
@@ -36,16 +48,17 @@ class Noise:
     floor: float
     gain: float
 
-    def variance(self, light: Images) -> Images:
-        """Return the variance of pixels with this much light."""
-        return np.float32(self.floor) + np.float32(self.gain) * light.clip(0)
+    def deviation(self, light: NDArray[Any]) -> Images:
+        """Return the standard deviation of pixels with this much light."""
+        return np.asarray(np.sqrt(self.floor + self.gain * light.clip(0)), np.float32)
 
 
 @dataclass(frozen=True)
 class Rings:
-    """The radial profiles of square images with a middle pixel, as broken lines through `radii`."""
+    """The rings around the middle pixel of images with this `side`, whose finest `width` is a σ."""
 
     side: int
+    width: float
 
     @cached_property
     def distances(self) -> NDArray[np.float64]:
@@ -55,116 +68,161 @@ class Rings:
 
     @cached_property
     def radii(self) -> NDArray[np.float64]:
-        """The radius of each ring. No pixel lies between the first two."""
-        radii = [0.0, 1.0]
+        """The radius of each ring. The second is 1 or more, as no pixel lies nearer."""
+        step = _RING_WIDTHS * max(self.width, 1)
+        radii = [0, max(step, 1)]
         while radii[-1] < self.side // 2:
-            radii.append(radii[-1] + max(_RING_PX, _RING_GROWTH * radii[-1]))
+            radii.append(radii[-1] + max(step, _RING_GROWTH * radii[-1]))
         return np.array(radii)
 
-    @cached_property
-    def _tents(self) -> sparse.csr_array:
-        """The (pixels, rings) share of each ring in each pixel. The last has the corners too."""
-        place = np.interp(self.distances.ravel(), self.radii, np.arange(len(self.radii)))
-        inner = place.astype(int).clip(max=len(self.radii) - 2)
-        shares, pixels = np.r_[inner + 1 - place, place - inner], np.tile(np.arange(len(place)), 2)
-        return sparse.csr_array((shares.astype(np.float32), (pixels, np.r_[inner, inner + 1])))
-
     def sums(self, images: Images | Mask) -> Images:
-        """Return the (pages, rings) light in each ring."""
+        """Return the (pages, rings) light in each ring of (pages, side, side) images."""
         return np.asarray(images.reshape(len(images), -1) @ self._tents, np.float32)
 
     def means(self, images: Images, known: Mask) -> Images:
         """Return the (pages, rings) mean of the `known` pixels in each ring, or 0 for none."""
-        return self.sums(images * known) / self.sums(known).clip(1e-3)
+        return np.asarray(self.sums(images * known) / self.sums(known).clip(1e-3))
 
     def images(self, profiles: Images) -> Images:
         """Return the round images that have these (pages, rings) profiles."""
         return np.ascontiguousarray((self._tents @ profiles.T).T).reshape(-1, self.side, self.side)
 
+    def harmonic(self, order: int) -> sparse.csr_array:
+        """Return the (pixels, terms) cubic splines of the radius, times the cosine of order·angle.
+
+        Above the order 0, the same splines follow with the sine.
+        """
+        distances, count = self.distances.ravel(), len(self.radii)
+        pixels = np.flatnonzero((distances >= _FIRST_RADIUS_PX * order) & (distances <= self.radii[-1]))
+        nodes = self._places[pixels, None].astype(int) + np.arange(-1, 3)
+        t = abs(self._places[pixels, None] - nodes)
+        splines = ((2 - t).clip(0) ** 3 - 4 * (1 - t).clip(0) ** 3) / 6
+        at = np.repeat(pixels, 4), abs(nodes).clip(max=count - 1).ravel()
+        angles = order * np.arctan2(*np.subtract(np.divmod(pixels, self.side), self.side // 2))
+        parts = [
+            sparse.coo_array(((splines * wave(angles)[:, None]).ravel(), at), (distances.size, count))
+            for wave in ((np.cos, np.sin) if order else (np.cos,))
+        ]
+        return sparse.hstack(parts, "csr", np.float32)
+
+    @cached_property
+    def _places(self) -> NDArray[np.float64]:
+        """Each pixel's distance from the middle, counted in rings. The last has the corners too."""
+        return np.interp(self.distances.ravel(), self.radii, np.arange(len(self.radii)))
+
+    @cached_property
+    def _tents(self) -> sparse.csr_array:
+        """The (pixels, rings) share of each ring in each pixel."""
+        inner = self._places.astype(int).clip(max=len(self.radii) - 2)
+        shares = np.r_[inner + 1 - self._places, self._places - inner].astype(np.float32)
+        return sparse.csr_array((shares, (np.tile(np.arange(len(inner)), 2), np.r_[inner, inner + 1])))
+
 
 def shifted(images: Images, shifts_px: NDArray[np.float64]) -> Images:
-    """Move each image, of an odd side, by its (x, y). White noise stays white, and it can be undone."""
-    side = images.shape[-1]
-    x, y = (
-        np.exp(-2j * np.pi * np.outer(shifts, frequencies)).astype(np.complex64)
-        for shifts, frequencies in zip(
-            shifts_px.T, (fft.rfftfreq(side), fft.fftfreq(side)), strict=True
-        )
-    )
-    spectra = fft.rfft2(images)
-    spectra *= x[:, None]
-    spectra *= y[:, :, None]
+    """Move each image by its (x, y). White noise stays white, and the move can be undone exactly."""
+    side, spectra = images.shape[-1], fft.rfft2(images)
+    x, y = -2j * np.pi * shifts_px.T[..., None, None]
+    spectra *= np.exp(x * fft.rfftfreq(side)).astype(np.complex64)
+    spectra *= np.exp(y * fft.fftfreq(side)[:, None]).astype(np.complex64)
     return np.asarray(fft.irfft2(spectra, (side, side)))
 
 
-def estimate_gain(cores: list[Images], floor: float) -> float:
-    """Return the variance that a unit of light adds, given centred images and the `floor` of it.
+def estimate_gain(views: list[Images], floor: float) -> float:
+    """Return the variance that a unit of light adds to the `floor`, given views' centred images.
 
-    The second difference along all three axes holds hardly any of the image, and so shows the noise.
+    The second difference along all three axes holds hardly any of an image, and so shows the noise.
     """
-    squares, light = [], []
-    for core in cores:
-        detail, mean = core, core
+    gains = []
+    for images in views:
+        detail: NDArray[Any] = images
+        mean: NDArray[Any] = images
         for axis in range(3):
             detail = np.diff(detail, 2, axis) / 6**0.5
             mean = np.diff(mean, 2, axis) / 6 + np.delete(mean, [0, -1], axis)
-        # Where the light is faint its noise is lost in the floor, and a sharp peak has detail.
+        # The noise of faint light is lost in the floor.
         lit = mean > max(3 * floor**0.5, 0.003 * mean.max())
-        squares.append(np.square(detail[lit]))
-        light.append(mean[lit])
-    # The median square of a normal deviate is 0.455.
-    gains = (np.concatenate(squares) / 0.455 - floor) / np.concatenate(light)
-    return max(float(np.median(gains)), 0) if gains.size else 0
+        # The median square of a normal deviate is 0.455.
+        gains.append((np.square(detail[lit]) / 0.455 - floor) / mean[lit])
+    return max(float(np.median(np.concatenate([*gains, [0]]))), 0)
 
 
 def find_spikes(images: Images, round_part: Images, noise: Noise) -> Mask:
-    """Return the mask of hot pixels and cosmic rays, given the images' rings' means."""
-    margin = _SPIKE_SIGMAS * np.sqrt(noise.variance(round_part)) + 3 * noise.gain
-    spikes = images > _SPIKE_RATIO * round_part + margin
-    at = np.argwhere(spikes)
-    steps = np.array(list(np.ndindex(3, 3, 3))) - 1
-    # Mirroring gives the first and last page their one neighbour twice.
-    last = np.array(images.shape) - 1
-    around = images[tuple((last - abs(last - abs(at[:, None] + steps))).T)].T.reshape(-1, 3, 9)
+    """Return the mask of the hot pixels and cosmic rays in a view's images, given their rings."""
+    # Where there is little read noise, a few photons together are no spike.
+    margin = _SPIKE_SIGMAS * noise.deviation(round_part) + 3 * noise.gain
+    spikes: Mask = images > _SPIKE_RATIO * round_part + margin
+    at, last = np.argwhere(spikes), np.array(images.shape) - 1
+    # Mirroring gives the first and the last page their one neighbour twice.
+    neighbours = last - abs(last - abs(at[:, None] + list(np.ndindex(3, 3, 3)) - 1))
+    around = images[tuple(neighbours.T)].T.reshape(-1, 3, 9)
     beside, before_and_after = np.delete(around[:, 1], 4, 1).max(1), around[:, ::2].max((1, 2))
-    limits = _SPIKE_RATIO * np.minimum(beside, before_and_after)
-    spikes[tuple(at.T)] = around[:, 1, 4] > limits
+    spikes[tuple(at.T)] = around[:, 1, 4] > _SPIKE_RATIO * np.minimum(beside, before_and_after)
     return spikes
 
 
-def denoise(images: Images, rings: Rings, noise: Noise, scales: NDArray[np.float64]) -> Images:
-    """Return centred images without their noise, each divided by its page's entry of `scales`."""
-    scale = scales.astype(np.float32)[:, None]
-    everywhere = np.ones((1, rings.side, rings.side), bool)
-    areas = rings.sums(everywhere).clip(0.5)
-    measured = rings.sums(images) / areas
-    nearby = ndimage.gaussian_filter(measured / scale, 0.8, mode="nearest") * scale
-    deviations = np.sqrt(noise.variance(nearby) / (1.5 * areas)) / scale
-    profiles = shrink(measured / scale / deviations, _BLOCK[:2]) * deviations
-    round_part, scale = rings.images(profiles), scale[..., None]
-    deviations = np.sqrt(noise.variance(rings.images(nearby))) / scale
-    return round_part + deviations * shrink((images / scale - round_part) / deviations, _BLOCK)
+def denoise(images: Images, rings: Rings, noise: Noise) -> None:
+    """Take the noise out of centred (V, pages, side, side) images, in place.
 
-
-def shrink(values: Images, block: tuple[int, ...]) -> Images:
-    """Take white noise of variance 1 out of an array, by shrinking the cosines of its blocks.
-
-    The result is the mean over blocks in several places, which hides their edges.
+    Their light must change smoothly from page to page.
     """
-    total = np.zeros_like(values)
-    starts = list(itertools.product(*[(0, size // 2) for size in block]))
-    inner = tuple(range(1, 2 * values.ndim, 2))
-    for start in starts:
-        pads = [(a, -(a + n) % size) for a, n, size in zip(start, values.shape, block, strict=True)]
-        padded = np.pad(values, pads, "constant")
-        split = [
-            n
-            for whole, size in zip(padded.shape, block, strict=True)
-            for n in (whole // size, size)
-        ]
-        cosines = fft.dctn(padded.reshape(split), axes=inner, norm="ortho")
-        power = np.square(np.square(cosines / _THRESHOLD))
-        cosines *= 1 - 1 / power.clip(1)
-        padded = fft.idctn(cosines, axes=inner, norm="ortho").reshape(padded.shape)
-        total += padded[tuple(slice(a, a + n) for a, n in zip(start, values.shape, strict=True))]
-    return total / np.float32(len(starts))
+    everywhere = np.ones((1, rings.side, rings.side), bool)
+    profiles = np.array([rings.means(view, everywhere) for view in images])
+    deviations = noise.deviation(ndimage.gaussian_filter(profiles, (0, *_NOISE_BLUR), mode="nearest"))
+    harmonics = [rings.harmonic(order) for order in range(_HIGHEST_ORDER + 1)]
+    splines = sparse.hstack(harmonics, "csr")
+    for view, deviation in zip(images, deviations, strict=True):
+        view /= rings.images(deviation)
+    measured = np.array([view.reshape(len(view), -1) @ splines for view in images])
+    products, weights = (splines.T @ splines).toarray(), np.zeros_like(measured)
+    ends = np.cumsum([0, *(harmonic.shape[1] for harmonic in harmonics)])
+    for order, part in enumerate(map(slice, ends, ends[1:])):
+        check_cancelled()
+        # This makes the splines orthonormal, so that their noise is white, and keeps them local.
+        strengths, vectors = np.linalg.eigh(products[part, part])
+        unmix = vectors * (strengths > 0.01) / np.sqrt(strengths.clip(0.01)) @ vectors.T
+        # Near the middle the pixels cannot tell all orders apart, and the lower ones go first.
+        terms = (measured[..., part] - weights @ products[:, part]) @ unmix
+        if order:
+            cosines, sines = np.split(terms / 2**0.5, 2, 2)
+            waves = 2**0.5 * _wiener(cosines + 1j * sines, _COMPLEX_THRESHOLD)
+            weights[..., part] = np.concatenate([waves.real, waves.imag], 2) @ unmix
+        else:
+            weights[..., part] = _wiener(terms, _REAL_THRESHOLD) @ unmix
+    for view, own, deviation in zip(images, weights, deviations, strict=True):
+        check_cancelled()
+        smooth = np.ascontiguousarray((splines @ own.T).T).reshape(view.shape)
+        view -= smooth
+        view *= 1 - _REST_THRESHOLD / ndimage.uniform_filter(view * view, 3).clip(_REST_THRESHOLD)
+        view += smooth
+        view *= rings.images(deviation)
+
+
+def _wiener(values: NDArray[Any], threshold: float) -> NDArray[Any]:
+    """Take white noise of variance 1 out of (V, pages, rings) values.
+
+    A first guess gives the principal components of the views, and the power of every term.
+    """
+    (along_z, from_z), (along_r, from_r) = map(_local_polynomials, values.shape[1:], _SPANS)
+    terms = along_z @ values @ along_r.T
+    guess = from_z @ (terms * (abs(terms) ** 2 > threshold)) @ from_r.T
+    rows = guess.reshape(len(guess), -1)
+    components = np.linalg.eigh(rows @ rows.conj().T)[1]
+    power = abs(along_z @ np.tensordot(components.conj().T, guess, 1) @ along_r.T) ** 2
+    terms = np.tensordot(components.conj().T, terms, 1) * (power / (power + 1))
+    return np.tensordot(components, from_z @ terms @ from_r.T, 1)
+
+
+def _local_polynomials(count: int, span: int) -> tuple[Images, Images]:
+    """Return the matrices from `count` values to polynomials over each `span` of them, and back.
+
+    A span's polynomials are orthonormal. The spans overlap by two thirds, and are blended.
+    """
+    span = min(span, count)
+    places = (np.arange(span) + 0.5) / span
+    polynomials = np.linalg.qr(np.polynomial.legendre.legvander(2 * places - 1, span - 1))[0].T
+    starts = np.linspace(0, count - span, 1 + math.ceil(3 * (count - span) / span)).round()
+    windows = np.array([np.eye(span, count, int(start)) for start in starts])
+    tapers = np.sin(np.pi * places)[None] @ windows
+    there = polynomials @ windows
+    back = there * tapers / tapers.sum(0)
+    return there.reshape(-1, count).astype(np.float32), back.reshape(-1, count).T.astype(np.float32)
