@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from lfcore.common.errors import InputError
 from lfcore.common.progress import check_cancelled
@@ -16,7 +16,7 @@ from lfcore.io.images import Frame
 from lfcore.optics.views import Rows
 
 from .bead_tracks import REACH_WIDTHS, SeveralBeads, Track, fit_spot
-from .psf_denoising import Images, Mask, Noise, Rings, denoise, estimate_gain, find_spikes, shifted
+from .psf_denoising import Images, Mask, Noise, Rings, denoise, estimate_noise, find_spikes, shifted
 from .stack_overview import StackOverview
 from .stack_pages import PageReader
 
@@ -32,6 +32,10 @@ _LEAST_PAGE_LIGHT = 0.05
 # A second peak in a view is a bead if it has this share of the first's height. Side lobes are lower.
 # Between the two, the light must fall by the second factor.
 _SECOND_PEAK, _PEAK_CONTRAST = 0.2, 1.3
+# It is looked for within this many of the narrowest widths. Further off, it has a track of its own.
+_SECOND_BEAD_WIDTHS = 16
+# A bright spike raises its ring's mean and so hides fainter ones, which further searches find.
+_SPIKE_SEARCHES = 3
 
 
 class BeadImages:
@@ -60,9 +64,13 @@ class BeadImages:
         cell = max(np.sort(apart)[:, 1].min() / 2, (REACH_WIDTHS + 1) * widest)
         wanted = REACH_WIDTHS * widest + _TAIL_WIDTHS * narrowest
         self._radius = math.ceil(min(wanted, cell, _MAX_RADIUS_PX, max(height, width)))
-        self._along = np.arange(side := 2 * self._radius + 1)
+        while fft.next_fast_len(side := 2 * self._radius + 1) != side:
+            self._radius += 1
+        self._along = np.arange(side)
         self.corners = np.rint(self._places).astype(int) - self._radius
-        self.offsets = overview.offsets_away_from(np.concatenate([t.places for t in tracks + specks]))
+        self.offsets = overview.offsets_away_from(
+            np.concatenate([t.places for t in tracks + specks])
+        )
         self.images = np.empty((*widths.shape, side, side), np.float32)
         self.peak_counts: list[Frame] = []
         for page, offset in enumerate(self.offsets):
@@ -84,32 +92,32 @@ class BeadImages:
         Return the signal-to-noise ratio of a typical image's light. Blank pages, and beads that are
         too close together to have a track each, raise `InputError`.
         """
-        views, floor = range(len(self.tracks)), self._overview.noise**2
-        core = self._core(max(self._core_radii(view).max() for view in views))
-        some = views[:: len(views) // 8 + 1]
-        cores = [shifted(self.images[view][core], -self._off_centre(view)) for view in some]
-        noise = Noise(floor, estimate_gain(cores, floor))
+        views, noise = range(len(self.tracks)), self._noise()
         light, areas = np.array([self._prepare(view, noise) for view in views]).swapaxes(0, 1)
+        noise = self._noise()  # Spikes and rough tracks have raised the first estimate.
         scales = light.sum(0) / max(abs(np.median(light.sum(0))), 1e-30)
         if (blank := scales < _LEAST_PAGE_LIGHT).any():
             raise InputError(
                 f"page {blank.argmax() + 1} shows no light of the bead; leave out such pages at "
                 "the ends, with their depths, or record the stack again"
             )
-        for view, images in enumerate(self.images):
-            images[:] = shifted(images, -self._off_centre(view)) / scales[:, None, None]
-        denoise(self.images, self._rings(), noise)
-        if sum(map(_has_two_peaks, self.images)) > len(views) / 2:
+        self.images /= scales[:, None, None].astype(np.float32)
+        denoise(
+            self.images, np.array([self._off_centre(view) for view in views]), self._rings(), noise
+        )
+        for view in views:
+            self.images[view] *= ~self._foreign(view)
+        if sum(_has_two_peaks(self._centred_core(view)) for view in views) > len(views) / 2:
             raise SeveralBeads
-        for view, images in enumerate(self.images):
-            images[:] = shifted(images, self._off_centre(view)) * ~self._foreign(view)
-        return float(np.median(light / np.sqrt(noise.gain * light.clip(0) + floor * areas.clip(1))))
+        return float(np.median(light / np.sqrt(noise.gain * light.clip(0) + noise.floor * areas.clip(1))))
 
     def patches(self) -> tuple[list[Images], NDArray[np.int_]]:
         """Return each page's (V, y, x) patches, whose sum is 1, and their (pages, V, 2) corners."""
         along = abs(self._along - self._radius)
         squares = np.maximum(along[:, None], along).ravel()
-        within = np.array([np.bincount(squares, page.ravel()) for page in self.images.sum(0)]).cumsum(1)
+        within = np.array(
+            [np.bincount(squares, page.ravel()) for page in self.images.sum(0)]
+        ).cumsum(1)
         # The tails of one page are too noisy to tell where its light ends.
         within = ndimage.uniform_filter1d(within / within[:, -1:], 5, 0, mode="nearest")
         least = REACH_WIDTHS * np.max([track.widths for track in self.tracks], 0)
@@ -127,11 +135,19 @@ class BeadImages:
         images, rings, track = self.images[view], self._rings(), self.tracks[view]
         own = ~self._foreign(view)
         known = own & self._seen(view)
-        known &= ~find_spikes(images, rings.images(rings.means(images, known)), noise)
-        profiles = rings.means(images, known)
-        np.copyto(images, rings.images(profiles), where=~known)
+        central, spikes = rings.distances <= 0.75 * self._overview.bins + 0.5, np.zeros_like(known)
+        for search in range(_SPIKE_SEARCHES + 1):
+            known &= ~spikes
+            round_part = rings.images(profiles := rings.means(images, known))
+            np.copyto(images, round_part, where=~known)
+            if search < _SPIKE_SEARCHES:
+                spikes = find_spikes(images, round_part, central, noise)
+            if not spikes.any():
+                break
         sharp = track.widths <= np.quantile(track.widths, 0.4)
-        areas = rings.sums(known[sharp]).sum(0) * (rings.radii > self._core_radii(view)[sharp].max())
+        areas = rings.sums(known[sharp]).sum(0) * (
+            rings.radii > self._core_radii(view)[sharp].max()
+        )
         images -= _stray_light(rings.radii, profiles[sharp].mean(0), areas, self._overview.noise)
         spots = []
         for image, corner, place, width in zip(
@@ -145,6 +161,10 @@ class BeadImages:
         inside = own & (rings.distances <= self._core_radii(view)[:, None, None])
         return (images * inside).sum((1, 2), dtype=float), inside.sum((1, 2), dtype=float)
 
+    def _noise(self) -> Noise:
+        some = range(0, len(self.tracks), len(self.tracks) // 8 + 1)
+        return estimate_noise([self._centred_core(view) for view in some], self._overview.noise**2)
+
     def _rings(self) -> Rings:
         return Rings(len(self._along), float(np.median([t.widths.min() for t in self.tracks])))
 
@@ -152,6 +172,11 @@ class BeadImages:
         """Return the index of the images' middles, out to `radius`."""
         cut = max(self._radius - math.ceil(radius), 0)
         return ..., *[slice(cut, len(self._along) - cut)] * 2
+
+    def _centred_core(self, view: int) -> Images:
+        """Return the bright middle of a view's images, each moved so that its track is central."""
+        reach = _SECOND_BEAD_WIDTHS * max(self.tracks[view].widths.min(), self._overview.bins / 2)
+        return shifted(self.images[view][self._core(reach)], -self._off_centre(view))
 
     def _core_radii(self, view: int) -> Rows:
         """Return the radius on each page within which a view's light is measured."""

@@ -98,7 +98,9 @@ def _measure(
     depths_um, pixel_um = optics.depths_um, optics.sample_pixel_um
     # A curve is not to be trusted beyond its pages.
     degree = 2 if depths_um[0] <= 0 <= depths_um[-1] else 1
-    centres_px = np.array([np.polyfit(depths_um, t.places[order], degree)[-1] for t in images.tracks])
+    centres_px = np.array(
+        [np.polyfit(depths_um, t.places[order], degree)[-1] for t in images.tracks]
+    )
     planes, corners_px = images.patches()
     psf = ViewPsf(pixel_um, planes[order], (corners_px[order] - centres_px) * pixel_um)
     return BeadStack(psf, centres_px, overview.frame_shape, optics, notes)

@@ -39,6 +39,12 @@ _REST_THRESHOLD = 2.5
 # A hot pixel or a cosmic ray has this many times the light of its ring, and of its neighbours on
 # its own page or the next ones. It also stands this many deviations above its ring.
 _SPIKE_RATIO, _SPIKE_SIGMAS = 3, 6
+# At an image's centre it must have this ratio. An Airy disc of one pixel has less.
+_CENTRAL_SPIKE_RATIO = 10
+# These (z, y, x) filters show the noise. The first suits coarse steps in z, and the second images
+# that are finer than the pixels. Either needs so many bright pixels.
+_NOISE_FILTERS = ([1, -2, 1],) * 3, ([1, -4, 6, -4, 1], [1, 2, 1], [1, 2, 1])
+_LEAST_NOISE_PIXELS = 50
 
 
 @dataclass(frozen=True)
@@ -93,14 +99,18 @@ class Rings:
         Above the order 0, the same splines follow with the sine.
         """
         distances, count = self.distances.ravel(), len(self.radii)
-        pixels = np.flatnonzero((distances >= _FIRST_RADIUS_PX * order) & (distances <= self.radii[-1]))
+        pixels = np.flatnonzero(
+            (distances >= _FIRST_RADIUS_PX * order) & (distances <= self.radii[-1])
+        )
         nodes = self._places[pixels, None].astype(int) + np.arange(-1, 3)
         t = abs(self._places[pixels, None] - nodes)
         splines = ((2 - t).clip(0) ** 3 - 4 * (1 - t).clip(0) ** 3) / 6
         at = np.repeat(pixels, 4), abs(nodes).clip(max=count - 1).ravel()
         angles = order * np.arctan2(*np.subtract(np.divmod(pixels, self.side), self.side // 2))
         parts = [
-            sparse.coo_array(((splines * wave(angles)[:, None]).ravel(), at), (distances.size, count))
+            sparse.coo_array(
+                ((splines * wave(angles)[:, None]).ravel(), at), (distances.size, count)
+            )
             for wave in ((np.cos, np.sin) if order else (np.cos,))
         ]
         return sparse.hstack(parts, "csr", np.float32)
@@ -115,7 +125,9 @@ class Rings:
         """The (pixels, rings) share of each ring in each pixel."""
         inner = self._places.astype(int).clip(max=len(self.radii) - 2)
         shares = np.r_[inner + 1 - self._places, self._places - inner].astype(np.float32)
-        return sparse.csr_array((shares, (np.tile(np.arange(len(inner)), 2), np.r_[inner, inner + 1])))
+        return sparse.csr_array(
+            (shares, (np.tile(np.arange(len(inner)), 2), np.r_[inner, inner + 1]))
+        )
 
 
 def shifted(images: Images, shifts_px: NDArray[np.float64]) -> Images:
@@ -127,27 +139,34 @@ def shifted(images: Images, shifts_px: NDArray[np.float64]) -> Images:
     return np.asarray(fft.irfft2(spectra, (side, side)))
 
 
-def estimate_gain(views: list[Images], floor: float) -> float:
-    """Return the variance that a unit of light adds to the `floor`, given views' centred images.
+def estimate_noise(views: list[Images], floor: float) -> Noise:
+    """Return the noise of views' centred images, given the variance of a pixel without light.
 
-    The second difference along all three axes holds hardly any of an image, and so shows the noise.
+    Each of the `_NOISE_FILTERS` leaves little but noise. What else it leaves can only raise the gain.
     """
-    gains = []
-    for images in views:
-        detail: NDArray[Any] = images
-        mean: NDArray[Any] = images
-        for axis in range(3):
-            detail = np.diff(detail, 2, axis) / 6**0.5
-            mean = np.diff(mean, 2, axis) / 6 + np.delete(mean, [0, -1], axis)
-        # The noise of faint light is lost in the floor.
-        lit = mean > max(3 * floor**0.5, 0.003 * mean.max())
-        # The median square of a normal deviate is 0.455.
-        gains.append((np.square(detail[lit]) / 0.455 - floor) / mean[lit])
-    return max(float(np.median(np.concatenate([*gains, [0]]))), 0)
+    medians = []
+    for filters in _NOISE_FILTERS:
+        gains = []
+        for images in views:
+            detail = mean = images
+            for axis, taps in enumerate(filters):
+                weights = taps / np.linalg.norm(taps)
+                detail = ndimage.correlate1d(detail, weights, axis)
+                mean = ndimage.correlate1d(mean, weights**2, axis)
+            # The noise of faint light is lost in the floor.
+            lit = mean > max(3 * floor**0.5, 0.003 * mean.max())
+            lit[: len(filters[0]) // 2] = lit[-(len(filters[0]) // 2) :] = False
+            # The median square of a normal deviate is 0.455.
+            gains += ((np.square(detail[lit]) / 0.455 - floor) / mean[lit]).tolist()
+        medians += [float(np.median(gains))] if len(gains) >= _LEAST_NOISE_PIXELS else []
+    return Noise(floor, max(min(medians, default=0), 0))
 
 
-def find_spikes(images: Images, round_part: Images, noise: Noise) -> Mask:
-    """Return the mask of the hot pixels and cosmic rays in a view's images, given their rings."""
+def find_spikes(images: Images, round_part: Images, central: Mask, noise: Noise) -> Mask:
+    """Return the mask of the hot pixels and cosmic rays in a view's images, given their rings.
+
+    `central` masks the pixels on which an image's peak may lie.
+    """
     # Where there is little read noise, a few photons together are no spike.
     margin = _SPIKE_SIGMAS * noise.deviation(round_part) + 3 * noise.gain
     spikes: Mask = images > _SPIKE_RATIO * round_part + margin
@@ -156,23 +175,28 @@ def find_spikes(images: Images, round_part: Images, noise: Noise) -> Mask:
     neighbours = last - abs(last - abs(at[:, None] + list(np.ndindex(3, 3, 3)) - 1))
     around = images[tuple(neighbours.T)].T.reshape(-1, 3, 9)
     beside, before_and_after = np.delete(around[:, 1], 4, 1).max(1), around[:, ::2].max((1, 2))
-    spikes[tuple(at.T)] = around[:, 1, 4] > _SPIKE_RATIO * np.minimum(beside, before_and_after)
+    ratios = np.where(central[at[:, 1], at[:, 2]], _CENTRAL_SPIKE_RATIO, _SPIKE_RATIO)
+    spikes[tuple(at.T)] = around[:, 1, 4] > ratios * np.minimum(beside, before_and_after)
     return spikes
 
 
-def denoise(images: Images, rings: Rings, noise: Noise) -> None:
-    """Take the noise out of centred (V, pages, side, side) images, in place.
+def denoise(images: Images, off_centre: NDArray[np.float64], rings: Rings, noise: Noise) -> None:
+    """Take the noise out of (V, pages, side, side) images, in place.
 
-    Their light must change smoothly from page to page.
+    `off_centre` is (V, pages, 2): the (x, y) of each image's centre from its middle pixel. That and
+    the images' light must change smoothly from page to page.
     """
-    everywhere = np.ones((1, rings.side, rings.side), bool)
-    profiles = np.array([rings.means(view, everywhere) for view in images])
-    deviations = noise.deviation(ndimage.gaussian_filter(profiles, (0, *_NOISE_BLUR), mode="nearest"))
     harmonics = [rings.harmonic(order) for order in range(_HIGHEST_ORDER + 1)]
-    splines = sparse.hstack(harmonics, "csr")
-    for view, deviation in zip(images, deviations, strict=True):
-        view /= rings.images(deviation)
-    measured = np.array([view.reshape(len(view), -1) @ splines for view in images])
+    splines, everywhere = sparse.hstack(harmonics, "csr"), np.ones((1, *images.shape[2:]), bool)
+    measured, deviations = np.empty((*images.shape[:2], splines.shape[1]), np.float32), []
+    for view, shifts, sums in zip(images, off_centre, measured, strict=True):
+        check_cancelled()
+        centred = shifted(view, -shifts)
+        light = ndimage.gaussian_filter(
+            rings.means(centred, everywhere), _NOISE_BLUR, mode="nearest"
+        )
+        deviations.append(noise.deviation(light))
+        sums[:] = (centred / rings.images(deviations[-1])).reshape(len(view), -1) @ splines
     products, weights = (splines.T @ splines).toarray(), np.zeros_like(measured)
     ends = np.cumsum([0, *(harmonic.shape[1] for harmonic in harmonics)])
     for order, part in enumerate(map(slice, ends, ends[1:])):
@@ -188,13 +212,14 @@ def denoise(images: Images, rings: Rings, noise: Noise) -> None:
             weights[..., part] = np.concatenate([waves.real, waves.imag], 2) @ unmix
         else:
             weights[..., part] = _wiener(terms, _REAL_THRESHOLD) @ unmix
-    for view, own, deviation in zip(images, weights, deviations, strict=True):
+    for view, shifts, own, deviation in zip(images, off_centre, weights, deviations, strict=True):
         check_cancelled()
-        smooth = np.ascontiguousarray((splines @ own.T).T).reshape(view.shape)
+        smooth = shifted((splines @ own.T).T.reshape(view.shape) * rings.images(deviation), shifts)
+        # The rest is judged on the camera's own pixels, as a move is not true to aliased detail.
         view -= smooth
-        view *= 1 - _REST_THRESHOLD / ndimage.uniform_filter(view * view, 3).clip(_REST_THRESHOLD)
+        excess = ndimage.uniform_filter(np.square(view / noise.deviation(smooth)), 3)
+        view *= 1 - _REST_THRESHOLD / excess.clip(_REST_THRESHOLD)
         view += smooth
-        view *= rings.images(deviation)
 
 
 def _wiener(values: NDArray[Any], threshold: float) -> NDArray[Any]:
