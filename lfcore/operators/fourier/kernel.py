@@ -90,6 +90,16 @@ class ViewKernel:
         sizes = np.array([plane.shape[1:] for plane in self.planes])[:, None]
         return int(max(-self.corners.min(), (self.corners + sizes - 1).max(), 0))
 
+    def reach_without(self, share: float) -> int:
+        """Return the `reach` of all but this share of each plane's light, along y and along x."""
+        furthest = 0
+        for images, corners in zip(self.planes, self.corners, strict=True):
+            for axis, lines in enumerate((images.sum(2).numpy(), images.sum(1).numpy())):
+                distances = np.abs(corners[:, axis, None] + np.arange(lines.shape[1]))
+                within = np.bincount(distances.ravel(), lines.ravel()).cumsum()
+                furthest = max(furthest, int(np.searchsorted(within, (1 - share) * within[-1])))
+        return furthest
+
 
 def _resampling(
     starts: NDArray[np.float64], count: int, width: float

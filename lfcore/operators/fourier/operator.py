@@ -20,10 +20,13 @@ from .kernel import ViewKernel
 from .spectra import Tiles
 
 # On a CPU, planes go through in groups of about this many voxels, which stay in its cache.
-_VOXELS_AT_ONCE = 2**21
+_VOXELS_AT_ONCE = 2**20
 # The inverse is set up for this many frequencies at a time, and the budget leaves it this many λ.
 _FREQUENCIES_AT_ONCE, _BUDGETED_LAMBDAS = 8192, 2
 _COMPLEX_BYTES = 8
+# Without a field stop, up to this share of the light of a voxel at the very edge of the field may
+# wrap around, and fall on the wrong neighbour. Following the faintest tails takes a fifth longer.
+_WRAPPED_SHARE = 0.002
 
 
 class FourierOperator:
@@ -67,7 +70,8 @@ class FourierOperator:
         _, height, width = self.sampling.volume_shape
         # Both edges share one margin, unless a picture goes on past its field, into the others.
         self._spills = spills = fields is not None and fields.stop == "none"
-        self.margin = margin = kernel.reach if spills else -(-kernel.reach // 2)
+        margin = max(-(-kernel.reach // 2), kernel.reach_without(_WRAPPED_SHARE) if spills else 0)
+        self.margin = margin
         self._inside = ..., slice(margin, margin + height), slice(margin, margin + width)
         frequency_bytes = _COMPLEX_BYTES * views * (planes + _BUDGETED_LAMBDAS * views)
         self._tiles = Tiles.covering(
