@@ -12,6 +12,8 @@ from lfcore.common.errors import InputError
 from lfcore.io.images import Frame
 from lfcore.operators.base import MEMORY_BYTES, ForwardModel
 
+from .depth_spectrum import DepthSpectrum
+
 
 class Measurement(NamedTuple):
     """One corrected frame, as a batch of one in the layout of its geometry's forward models.
@@ -82,21 +84,6 @@ PendingFrame = Callable[[], tuple[Measurement, Health]]
 Preprocessor = Callable[[Frame], PendingFrame]
 
 
-class EpipolarViews(NamedTuple):
-    """A row and a column of views through the pupil's centre, which show depth as a slope.
-
-    `merge` sums a measurement into (2, rows, columns, U): the U views of the row, and those of the
-    column. `white` is the measurement of a uniform specimen, for one view pixel. A plane appears
-    moved along the row or the column by `shifts` + `slopes`·parallax view pixels, where the
-    parallax is that of the outermost ray. Those two are (U,), and on the CPU.
-    """
-
-    merge: Callable[[Tensor], Tensor]
-    white: Tensor
-    shifts: Tensor
-    slopes: Tensor
-
-
 class WideModel(NamedTuple):
     """A rough forward model, whose planes need not be the scope's own or evenly spaced.
 
@@ -119,8 +106,11 @@ class OtherDepths(Protocol):
     def farthest_um(self) -> float:
         """The greatest distance from the native focal plane at which a plane may lie."""
 
-    def epipolar_views(self) -> EpipolarViews:
-        """Return the views from which the depths of a frame's structure can be read."""
+    def spectrum(self, view_shape: tuple[int, int], faces: Sequence[float]) -> DepthSpectrum:
+        """Return what shares the structure of frames among slabs, for views of (rows, columns).
+
+        `faces` are the ascending parallaxes, in view pixels, at which the slabs begin and end.
+        """
 
     def wide_model(
         self, depths_um: Sequence[float], view_shape: tuple[int, int], memory_bytes: int

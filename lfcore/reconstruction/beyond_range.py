@@ -22,7 +22,6 @@ from lfcore.common.filters import gaussian_blur
 from lfcore.geometry.base import Measurement, OtherDepths, WideModel
 from lfcore.operators.base import ForwardModel
 
-from .depth_spectrum import DepthSpectrum
 from .rld import RichardsonLucy
 from .weights import PixelWeights
 
@@ -71,9 +70,7 @@ class BeyondRange:
         self._memory_bytes = int(_MEMORY_SHARE * memory_bytes)
         self._step = min(self._sampling.z_step_um * other.parallax_per_um, _LONGEST_STEP)
         self._faces = self._slab_faces()
-        self._spectrum = DepthSpectrum(
-            other.epipolar_views(), self._sampling.view_shape, self._faces.tolist()
-        )
+        self._spectrum = other.spectrum(self._sampling.view_shape, self._faces.tolist())
         outer = len(_OUTER_SLABS)
         self._inner = slice(outer, -outer)
         self._prior = torch.full((len(self._faces) - 1,), _OUTER_PRIOR / (2 * outer))
@@ -85,7 +82,7 @@ class BeyondRange:
         A frame whose specimen lies within the range is returned as it is, with a share of 0. Both
         results are continuous in the frame, and the share does not depend on its scale.
         """
-        covariance = self._spectrum.covariance(measurement)
+        covariance = self._spectrum.covariance(*measurement)
         structure, certainty = self._spectrum.fit(covariance, self._prior, _FIT_ITERATIONS)
         outside = certainty * (1 - float(structure[self._inner].sum()))
         if not (gate := float(np.interp(outside, _GATE_SHARES, (0, 1)))) > 0:

@@ -9,10 +9,9 @@ from lfcore.calibration.derived_scopes import with_planes
 from lfcore.calibration.scope import Scope
 from lfcore.common.devices import choose_device
 from lfcore.common.errors import InputError
+from lfcore.geometry.depth_spectrum import Covariance
 from lfcore.geometry.selection import geometry_of
 from lfcore.io.images import Frame, check_frame, size_text
-
-from .depth_spectrum import Covariance, DepthSpectrum
 
 # Depths are counted here as the parallax of the outermost ray, in view pixels. Slabs have this
 # thickness near the focus, and this share of their depth further out, up to this depth.
@@ -56,7 +55,7 @@ def specimen_depths(
         return None
     faces = _slab_faces(min(_DEEPEST, other.farthest_um * other.parallax_per_um))
     rows, columns = geometry.field_of_view((height, width)).shape
-    spectrum = DepthSpectrum(other.epipolar_views(), (rows, columns), faces)
+    spectrum = other.spectrum((rows, columns), faces)
     preprocess, covariances = geometry.preprocessor((height, width)), []
     for frame in frames:
         if check_frame(frame).shape != (height, width):
@@ -64,7 +63,7 @@ def specimen_depths(
                 f"the frame has {size_text(frame.shape)}, and the earlier ones "
                 f"{size_text((height, width))}"
             )
-        covariances.append(spectrum.covariance(preprocess(frame)()[0]))
+        covariances.append(spectrum.covariance(*preprocess(frame)()[0]))
     prior = torch.ones(len(faces) - 1)
     shares, certainty = spectrum.fit(Covariance.pooled(covariances), prior, _FIT_ITERATIONS)
     if certainty < _LEAST_CERTAINTY:

@@ -14,7 +14,8 @@ from lfcore.operators.lenslet.selection import lenslet_operator
 from lfcore.optics.given_psf import MAX_PSF_RADIUS_LENSLETS
 from lfcore.optics.psf import ROUGH, support_radius, view_rays
 
-from ..base import EpipolarViews, WideModel
+from ..base import WideModel
+from .depth_spectrum import EpipolarSpectrum, EpipolarViews
 
 # With one voxel across a lenslet, the aliasing of the views passes for light from far away.
 _WIDE_VOXELS = 2
@@ -41,7 +42,11 @@ class LensletOtherDepths:
         in_focus = support_radius(self.own.optics, 0, self.own.aberrations)
         return (MAX_PSF_RADIUS_LENSLETS - in_focus) / self.parallax_per_um
 
-    def epipolar_views(self) -> EpipolarViews:
+    def spectrum(self, view_shape: tuple[int, int], faces: Sequence[float]) -> EpipolarSpectrum:
+        """Return the depth spectrum for (rows, columns) lenslets, with slabs between `faces`."""
+        return EpipolarSpectrum(self._epipolar_views(), view_shape, faces)
+
+    def _epipolar_views(self) -> EpipolarViews:
         """Merge the pixels along the middle of each lenslet into a row and a column of views."""
         own, aberrations = self.own, self.own.aberrations.symmetric_part()
         fill = aberrations.pupil_fill(own.optics)
