@@ -88,11 +88,14 @@ class WideModel(NamedTuple):
     """A rough forward model, whose planes need not be the scope's own or evenly spaced.
 
     `plane_index` holds the number of each voxel's plane, in a shape that broadcasts against a
-    volume. The `operator` has the geometry's own measurements.
+    volume. The `operator` may have coarser measurements than the geometry: `binned` makes one of
+    those, and `unbinned` interpolates its values back, given their weight.
     """
 
     operator: ForwardModel
     plane_index: Tensor
+    binned: Callable[[Measurement], Measurement] = lambda whole: whole
+    unbinned: Callable[[Tensor, Tensor], Tensor] = lambda values, _: values
 
 
 class OtherDepths(Protocol):

@@ -12,6 +12,7 @@ No volume is made. An even glow has no structure, so it counts for no depth. Eac
 own pieces and its own Cⱼ.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -28,9 +29,8 @@ _EQUAL_POWER = 0.5
 # are no textures start with the second share each.
 _TOLERANCE, _START_SHARE = 1e-3, 0.02
 # A texture must show this much more than its power predicts, over the root of the number of
-# samples. Otherwise it fades, so that noise alone fills no slab. More samples than this do not make
-# it surer, since the errors of the PSF and of the flat field do not average out.
-_PENALTY, _MOST_SAMPLES = 1.2, 60
+# samples. Otherwise it fades, so that noise alone fills no slab.
+_PENALTY = 1.2
 # What is still left of the noise in each slab is under this share of it, over that same root.
 _NOISE_LEAK = 0.15
 # Structure counts as half certain when it has this share of the noise's power, or when its contrast
@@ -95,6 +95,11 @@ class DepthSpectrum(ABC):
     first `slow_waves`, which defocus dims least.
     """
 
+    # Each iteration goes this much further than the step that it finds, on a logarithmic scale.
+    _overshoot = 0.0
+    # The structure must be so many times stronger than usual to be as certain.
+    _caution = 1.0
+
     def __init__(
         self, textures: Tensor, unshared: Tensor, noise: Tensor, views: int, slow_waves: int
     ) -> None:
@@ -116,7 +121,7 @@ class DepthSpectrum(ABC):
         measured = covariance.matrix + floor
         powers = torch.full((len(terms),), _START_SHARE)
         powers[:count] = (prior / prior.sum()).repeat(grains) / grains
-        penalty, scatter = torch.ones_like(powers), min(covariance.samples, _MOST_SAMPLES) ** -0.5
+        penalty, scatter = torch.ones_like(powers), covariance.samples**-0.5
         penalty[:count] += _PENALTY * scatter
         for _ in range(iterations):
             check_cancelled()
@@ -124,10 +129,11 @@ class DepthSpectrum(ABC):
             inverse = torch.linalg.inv(model + floor)
             found = terms @ _as_real(inverse @ measured @ inverse).flatten()
             expected = (terms @ _as_real(inverse).flatten()).clamp_(min=1e-30)
-            powers = (powers * found / (penalty * expected)).clamp_(min=1e-12)
+            called_for = (powers * found / (penalty * expected)).clamp_(min=1e-12)
+            powers = (called_for * (called_for / powers) ** self._overshoot).clamp_(min=1e-12)
         textures = powers[:count].view(grains, -1)
         noise = powers[-self._noise_terms :].sum() + _TOLERANCE
-        certainty = 1 / (1 + float(_NOISE_SHARE * noise / textures.sum()) ** 4)
+        certainty = 1 / (1 + float(self._caution * _NOISE_SHARE * noise / textures.sum()) ** 4)
         return Structure(self._shares(textures, noise, scatter), certainty)
 
     @abstractmethod
@@ -150,6 +156,19 @@ class DepthSpectrum(ABC):
         slabs = (slabs - _NOISE_LEAK * scatter * noise * weights.sum()).maximum(1e-4 * slabs)
         slabs = self._less_leaks(slabs, by_grain)
         return slabs / slabs.sum()
+
+
+def piece_places(size: int, length: int, margin: int = 0) -> Tensor:
+    """Return the (pieces, length) places of half-overlapping pieces along a line of this size.
+
+    They keep a `margin` from its ends, if there is room for one.
+    """
+    if size < length:
+        return torch.zeros(0, length, dtype=torch.long)
+    margin = min(margin, (size - length) // 2)
+    last = size - margin - length
+    count = math.ceil(2 * (last - margin) / length) + 1
+    return torch.linspace(margin, last, count).round().long()[:, None] + torch.arange(length)
 
 
 def _as_real(matrices: Tensor) -> Tensor:

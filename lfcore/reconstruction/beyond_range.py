@@ -87,12 +87,13 @@ class BeyondRange:
         outside = certainty * (1 - float(structure[self._inner].sum()))
         if not (gate := float(np.interp(outside, _GATE_SHARES, (0, 1)))) > 0:
             return measurement, torch.zeros(())
-        values, weight = measurement
-        beyond = self._pixel_shares(measurement, self._start(structure, outside)).mul_(gate)
+        values, weight = binned = self._wide.binned(measurement)
+        beyond = self._pixel_shares(binned, self._start(structure, outside)).mul_(gate)
         light = values.clamp(min=0) * weight
         light /= light.amax().clamp(min=1e-30)
         share = (beyond * light).sum() / light.sum().clamp(min=1)
-        return Measurement(values * (1 - beyond), weight), share
+        within = measurement.values * (1 - self._wide.unbinned(beyond, weight))
+        return Measurement(within, measurement.weight), share
 
     def _start(self, structure: Tensor, outside: float) -> Tensor:
         """Return the (planes,) light that the wide deconvolution starts from, in any unit.
@@ -110,7 +111,7 @@ class BeyondRange:
 
     def _pixel_shares(self, measurement: Measurement, start: Tensor) -> Tensor:
         """Return b/(a + b) for each pixel, from a deconvolution with this (planes,) `start`."""
-        operator, plane_index = self._wide
+        operator, plane_index = self._wide.operator, self._wide.plane_index
         by_plane = torch.stack([start, torch.from_numpy(self._is_outer).float()])
         start, outer = by_plane.to(operator.device)[:, plane_index]
         weights = PixelWeights.of(operator, measurement.weight)

@@ -42,7 +42,8 @@ def specimen_depths(
     """Return the z range in µm of the frames' structure, or None if they are dark or featureless.
 
     The scope's own range plays no part, unless its PSF is from a file: the result then lies within
-    that file's planes. It has a small margin, and an even glow does not widen it.
+    that file's planes, and is all of them if nothing is known of other depths. It has a small
+    margin, and an even glow does not widen it.
     """
     if not len(frames):
         raise InputError("a z range can only be found from one frame or more")
@@ -51,8 +52,9 @@ def specimen_depths(
     in_focus = scope if scope.psf else with_planes(scope, (0, 0))
     device = choose_device(device)
     geometry = geometry_of(in_focus, 2, device)
+    own = scope.optics.depths_um[0], scope.optics.depths_um[-1]
     if (other := geometry.other_depths) is None:
-        return None
+        return own
     faces = _slab_faces(min(_DEEPEST, other.farthest_um * other.parallax_per_um))
     rows, columns = geometry.field_of_view((height, width)).shape
     spectrum = other.spectrum((rows, columns), faces)
@@ -71,9 +73,7 @@ def specimen_depths(
     below = np.concatenate([[0], shares.double().cumsum(0).numpy()])
     ends = np.interp([_LEFT_OUT, 1 - _LEFT_OUT], below, faces)
     ends += np.array([-1, 1]) * (_MARGIN + _MARGIN_SHARE * (ends[1] - ends[0]))
-    limits = (-other.farthest_um, other.farthest_um)
-    if scope.psf:
-        limits = scope.optics.depths_um[0], scope.optics.depths_um[-1]
+    limits = own if scope.psf else (-other.farthest_um, other.farthest_um)
     low, high = np.clip(ends / other.parallax_per_um, *limits)
     return float(low), float(high)
 

@@ -33,6 +33,7 @@ PARTS = {
     "refined-depths": "refinement:run_depths",
     "refined-real": "refinement:run_real",
     "z-range": "z_range:run",
+    "z-range-fourier": "z_range:run_fourier",
     "honesty": "honesty:run",
     "trust": "trust:run",
     "separation": "separation:run",

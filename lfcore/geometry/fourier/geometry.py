@@ -17,6 +17,7 @@ from lfcore.optics.views import ViewPsf
 
 from ..base import Preprocessor
 from .correction import ViewCorrector
+from .other_depths import FourierOtherDepths
 
 
 class FourierGeometry:
@@ -48,9 +49,9 @@ class FourierGeometry:
         )
 
     @property
-    def other_depths(self) -> None:
-        """The optics at any depth."""
-        return None
+    def other_depths(self) -> FourierOtherDepths | None:
+        """The optics at any depth, or None if a measured PSF has too few planes to go on from."""
+        return FourierOtherDepths.of(self.scope, self.psf, self.fields, self.voxels, self.device)
 
     def voxel_size_um(self, voxels: int) -> tuple[float, float, float]:
         """Return the (z, y, x) size of a voxel, with this many of them across a view pixel."""

@@ -14,7 +14,7 @@ from torch import Tensor
 from lfcore.common.filters import gaussian_weights
 from lfcore.operators.base import HALF_TRUSTED_VIEW_PIXELS, VIEW_GAIN_BOUNDS
 
-from ..depth_spectrum import Covariance, DepthSpectrum
+from ..depth_spectrum import Covariance, DepthSpectrum, piece_places
 
 # Lines are cut into pieces of up to this many view pixels, of which the slowest share of cosine
 # waves is kept. The faster ones are aliased, and defocus blurs them away.
@@ -31,6 +31,9 @@ _BLUR_SHARE = 0.6
 # Within this parallax of the focus the views alias the finest texture, and up to this share of it
 # then passes for structure at other depths.
 _ALIASED_PARALLAX, _ALIASED_SHARE = 1.4, 0.08
+# More samples than this do not make the fit surer, since the errors of the PSF and of the flat
+# field do not average out.
+_MOST_SAMPLES = 60
 
 
 class EpipolarViews(NamedTuple):
@@ -61,7 +64,7 @@ class EpipolarSpectrum(DepthSpectrum):
         self._views, device = views, views.white.device
         # The outermost view pixels are often cut off, so the pieces keep clear of them.
         length = max(1, min(_PIECE_PIXELS, max(view_shape) - 2))
-        self._pieces = [_pieces(size, length).to(device) for size in view_shape[::-1]]
+        self._pieces = [piece_places(size, length, 1).to(device) for size in view_shape[::-1]]
         places = torch.arange(length)
         waves = torch.arange(1, math.ceil(_KEPT_WAVES * length) + 1)[:, None]
         cosines = (math.pi / length * waves * (places + 0.5)).cos() * math.sqrt(2 / length)
@@ -85,7 +88,8 @@ class EpipolarSpectrum(DepthSpectrum):
         seen = self._views.merge(weight * self._views.white) / self._full
         images = torch.cat([self._images(light[axis], seen[axis], axis) for axis in (0, 1)])
         samples = (self._cosines @ images).flatten(1)
-        return Covariance.of(samples, images.mean((1, 2)), _KEPT_WAVES)
+        matrix, count = Covariance.of(samples, images.mean((1, 2)), _KEPT_WAVES)
+        return Covariance(matrix, min(count, _MOST_SAMPLES))
 
     def _less_leaks(self, slabs: Tensor, by_grain: Tensor) -> Tensor:
         aliased = _ALIASED_SHARE * by_grain[0, self._in_focus].sum()
@@ -111,16 +115,6 @@ class EpipolarSpectrum(DepthSpectrum):
         images /= gains ** (lit / (lit + HALF_TRUSTED_VIEW_PIXELS))
         # The sum of two neighbouring lines has the same slopes, and less noise.
         return (images[1:] + images[:-1] if len(images) > 1 else images).flatten(0, 1)
-
-
-def _pieces(size: int, length: int) -> Tensor:
-    """Return the (pieces, length) places of half-overlapping pieces along a line of this size."""
-    if size < length:
-        return torch.zeros(0, length, dtype=torch.long)
-    margin = int(size >= length + 2)
-    last = size - margin - length
-    count = math.ceil(2 * (last - margin) / length) + 1
-    return torch.linspace(margin, last, count).round().long()[:, None] + torch.arange(length)
 
 
 def _textures(views: EpipolarViews, slabs: Tensor, grain: float, cosines: Tensor) -> Tensor:
