@@ -294,3 +294,15 @@ def richardson_lucy(rig, image, volume_shape):
     while True:
         volume = volume * convolution.adjoint(image / (convolution.forward(volume) + floor)) / seen
         yield volume
+
+
+def on_frames(psf, centres_px, frame_shape):
+    """(z, H, W): the product's patches of a PSF, which lie on whole pixels, added up on frames."""
+    corners = psf.corners_um / psf.pixel_um + centres_px
+    assert abs(corners - corners.round()).max() < 1e-3
+    pad = max(max(plane.shape[1:]) for plane in psf.planes)
+    frames = np.zeros((len(corners), *np.add(frame_shape, 2 * pad)), np.float32)
+    for page, plane, places in zip(frames, psf.planes, corners.round().astype(int), strict=True):
+        for patch, (x, y) in zip(plane, places + pad, strict=True):
+            page[y : y + patch.shape[0], x : x + patch.shape[1]] += patch
+    return frames[:, pad:-pad, pad:-pad]

@@ -22,14 +22,17 @@ from .stack_pages import PageReader
 
 # An image's tail is followed for this many of its narrowest widths, which are a third of an Airy
 # radius each. Its light is measured within the second number of them.
-_TAIL_WIDTHS, _CORE_WIDTHS = 32, 6
+_TAIL_WIDTHS, _CORE_WIDTHS = 28, 6
+# Stray light is measured from there to this many times as far out.
+_FLOOR_RADII = 2.5
 # No image is followed further than this from its centre, in pixels.
 _MAX_RADIUS_PX = 256
-# A plane's patches are cut to this share of its light. The faint rest would only widen the operator.
-_KEPT_LIGHT = 0.98
+# Patches have at most so many of the narrowest widths of tail, and are cut to this share of the
+# light within that. The faint rest would widen the operator, and gain volumes next to nothing.
+_KEPT_TAIL_WIDTHS, _KEPT_LIGHT = 16, 0.99
 # A page is blank if it has less than this share of the median page's light.
 _LEAST_PAGE_LIGHT = 0.05
-# A second peak in a view is a bead if it has this share of the first's height. Side lobes are lower.
+# A second peak in a view is a bead from this share of the first's height. Side lobes are lower.
 # Between the two, the light must fall by the second factor.
 _SECOND_PEAK, _PEAK_CONTRAST = 0.2, 1.3
 # It is looked for within this many of the narrowest widths. Further off, it has a track of its own.
@@ -87,7 +90,7 @@ class BeadImages:
             self.peak_counts.append(counts[core][around > 0.15 * images[core]])
 
     def clean(self) -> float:
-        """Refine the `tracks`, and take hot pixels, stray light, bleaching and noise off the images.
+        """Refine the `tracks`, and rid the images of hot pixels, stray light, bleaching and noise.
 
         Return the signal-to-noise ratio of a typical image's light. Blank pages, and beads that are
         too close together to have a track each, raise `InputError`.
@@ -109,19 +112,22 @@ class BeadImages:
             self.images[view] *= ~self._foreign(view)
         if sum(_has_two_peaks(self._centred_core(view)) for view in views) > len(views) / 2:
             raise SeveralBeads
-        return float(np.median(light / np.sqrt(noise.gain * light.clip(0) + noise.floor * areas.clip(1))))
+        return float(
+            np.median(light / np.sqrt(noise.gain * light.clip(0) + noise.floor * areas.clip(1)))
+        )
 
     def patches(self) -> tuple[list[Images], NDArray[np.int_]]:
         """Return each page's (V, y, x) patches, whose sum is 1, and their (pages, V, 2) corners."""
         along = abs(self._along - self._radius)
         squares = np.maximum(along[:, None], along).ravel()
-        within = np.array(
-            [np.bincount(squares, page.ravel()) for page in self.images.sum(0)]
-        ).cumsum(1)
+        widths = np.array([track.widths for track in self.tracks])
+        least = REACH_WIDTHS * widths.max(0)
+        most = (least + _KEPT_TAIL_WIDTHS * np.median(widths.min(1))).clip(max=self._radius)
+        outlines = np.array([np.bincount(squares, page.ravel()) for page in self.images.sum(0)])
+        within = (outlines * (np.arange(self._radius + 1) <= most[:, None])).cumsum(1)
+        enough = within >= _KEPT_LIGHT * within.max(1, keepdims=True)
         # The tails of one page are too noisy to tell where its light ends.
-        within = ndimage.uniform_filter1d(within / within[:, -1:], 5, 0, mode="nearest")
-        least = REACH_WIDTHS * np.max([track.widths for track in self.tracks], 0)
-        radii = np.maximum((within >= _KEPT_LIGHT).argmax(1), least).clip(max=self._radius)
+        radii = ndimage.median_filter(enough.argmax(1), 3).clip(least, most)
         planes = [self.images[:, page][self._core(r)].clip(0) for page, r in enumerate(radii)]
         cuts = self._radius - np.ceil(radii).astype(int)
         return [p / p.sum() for p in planes], self.corners.swapaxes(0, 1) + cuts[:, None, None]
@@ -145,10 +151,9 @@ class BeadImages:
             if not spikes.any():
                 break
         sharp = track.widths <= np.quantile(track.widths, 0.4)
-        areas = rings.sums(known[sharp]).sum(0) * (
-            rings.radii > self._core_radii(view)[sharp].max()
-        )
-        images -= _stray_light(rings.radii, profiles[sharp].mean(0), areas, self._overview.noise)
+        radii = rings.radii / self._core_radii(view)[sharp].max()
+        areas = rings.sums(known[sharp]).sum(0)
+        images -= _stray_light(radii, profiles[sharp].mean(0), areas, self._overview.noise)
         spots = []
         for image, corner, place, width in zip(
             images, self.corners[view], track.places, track.widths, strict=True
@@ -220,16 +225,17 @@ class BeadImages:
 def _stray_light(radii: Rows, profile: Images, areas: Images, noise: float) -> float:
     """Return the even floor under a sharp image, such as a glowing medium gives within the field.
 
-    It is what the outer rings have beside a tail that falls as 1/r³, if that stands out from the
-    `noise`. `areas` are the numbers of pixels in the rings that may be used.
+    It is what the rings around its core have beside a tail that falls as 1/r³, if that stands out
+    from both the tail and the `noise`. `radii` count in the core's, and `areas` in pixels.
     """
-    outer = (areas > 0) & (radii > 0.4 * radii[-1])
-    if outer.sum() < 4:
+    around = (areas > 0) & (radii > 1) & (radii < _FLOOR_RADII)
+    if around.sum() < 4:
         return 0
-    weights = np.sqrt(areas[outer])
-    estimator = np.linalg.pinv((radii[outer, None] / radii[-1]) ** [0, -3] * weights[:, None])[0]
-    floor = float(estimator @ (profile[outer] * weights))
-    return floor if abs(floor) > 3 * noise * np.linalg.norm(estimator) else 0
+    weights = np.sqrt(areas[around])
+    estimator = np.linalg.pinv((radii[around, None] / _FLOOR_RADII) ** [0, -3] * weights[:, None])
+    floor, tail = estimator @ (profile[around] * weights)
+    stands_out = abs(floor) > max(4 * noise * np.linalg.norm(estimator[0]), 2 * tail)
+    return float(floor) if stands_out else 0
 
 
 def _has_two_peaks(images: Images) -> bool:

@@ -20,7 +20,7 @@ from lfcore.optics.views import Rows
 
 Images = NDArray[np.float32]
 
-# A peak must stand this many deviations above the noise, and have this share of the highest's height.
+# A peak must stand this many deviations above the noise, and reach this share of the highest.
 _PEAK_SIGMAS, _LEAST_PEAK = 6, 0.015
 # A peak must keep this share of its height above its surroundings. The rings of an image do not.
 _LEAST_PROMINENCE = 0.3
@@ -217,7 +217,7 @@ def sort_tracks(tracks: list[Track], picture_rows: int | None) -> tuple[list[Tra
     """
     if not tracks:
         raise InputError(
-            "shows no bead above its noise; check that it is the bead stack, or expose it for longer"
+            "shows no bead above its noise; check that it is the bead stack, and bright enough"
         )
     tracks = sorted(tracks, key=lambda track: -track.light)
     light = np.array([track.light for track in tracks])

@@ -1,7 +1,7 @@
 """Taking the noise out of the images of a bead.
 
-Images are square, with an odd side. Once its parallax is taken out, an image is nearly round, changes
-slowly with depth, and is much like those of the other views. So each is split into angular
+Images are square, with an odd side. Once its parallax is taken out, an image is nearly round,
+changes slowly with depth, and is much like those of the other views. So each is split into angular
 harmonics, and their radial profiles are Wiener-filtered along the radius, z and the views together.
 What the harmonics leave is kept where it stands out from the noise. Nothing is clipped at 0 here,
 which would turn noise into light.
@@ -131,7 +131,7 @@ class Rings:
 
 
 def shifted(images: Images, shifts_px: NDArray[np.float64]) -> Images:
-    """Move each image by its (x, y). White noise stays white, and the move can be undone exactly."""
+    """Move each image by its (x, y). White noise stays white, and the move can be undone."""
     side, spectra = images.shape[-1], fft.rfft2(images)
     x, y = -2j * np.pi * shifts_px.T[..., None, None]
     spectra *= np.exp(x * fft.rfftfreq(side)).astype(np.complex64)
@@ -142,7 +142,7 @@ def shifted(images: Images, shifts_px: NDArray[np.float64]) -> Images:
 def estimate_noise(views: list[Images], floor: float) -> Noise:
     """Return the noise of views' centred images, given the variance of a pixel without light.
 
-    Each of the `_NOISE_FILTERS` leaves little but noise. What else it leaves can only raise the gain.
+    Each of the `_NOISE_FILTERS` leaves little but noise, and all else only raises the gain.
     """
     medians = []
     for filters in _NOISE_FILTERS:
@@ -150,7 +150,7 @@ def estimate_noise(views: list[Images], floor: float) -> Noise:
         for images in views:
             detail = mean = images
             for axis, taps in enumerate(filters):
-                weights = taps / np.linalg.norm(taps)
+                weights = np.divide(taps, np.linalg.norm(taps))
                 detail = ndimage.correlate1d(detail, weights, axis)
                 mean = ndimage.correlate1d(mean, weights**2, axis)
             # The noise of faint light is lost in the floor.

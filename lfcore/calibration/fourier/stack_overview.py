@@ -76,7 +76,7 @@ class StackOverview:
         clear[y, x] = False
         distances = ndimage.distance_transform_edt(clear)
         far = distances >= np.quantile(distances, 2 / 3)
-        return self.offsets + np.array([_floor(page[far])[0] for page in self.pages])
+        return np.asarray(self.offsets + [_floor(page[far])[0] for page in self.pages])
 
 
 def _floor(values: Frame) -> tuple[float, float]:

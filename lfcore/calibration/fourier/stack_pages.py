@@ -15,7 +15,7 @@ from lfcore.io.damage import reading
 from lfcore.io.frames.ndarrays import array_stack
 from lfcore.io.frames.series import FrameFile
 from lfcore.io.frames.stack import InputOptions
-from lfcore.io.images import Frame
+from lfcore.io.images import Frame, check_block_size
 from lfcore.io.matlab import matlab_arrays
 from lfcore.optics.parameters import FourierOptics
 
@@ -93,6 +93,8 @@ def _array_pages(
     with reading(path or "the given array"):
         # Each picture would be strewn over the whole file.
         is_strewn = array.ndim - 1 in axes and not getattr(array, "chunks", None)
+        if is_strewn:
+            check_block_size(array.shape)
         stack = array_stack(array[()] if is_strewn else array, names, InputOptions())
     sizes = [array.shape[axis] for axis in sorted(axes)]
     pictures = np.arange(math.prod(sizes)).reshape(sizes)
