@@ -91,15 +91,20 @@ def fit_grid(image: NDArray[np.float32], pitch_px: float, *, white: bool) -> Gri
     return fit
 
 
-def _despike_and_smooth(image: Image, pitch_px: float) -> Image:
-    """Return the image without hot pixels, and smooth enough to be sampled between pixels.
-
-    Each pixel is first clipped to its brightest neighbour. The result is scaled to at most 1.
-    """
+def despike(image: Image) -> Image:
+    """Return the image without hot pixels, by clipping each pixel to its brightest neighbour."""
     padded = np.pad(image, 1, mode="reflect")
     vertical = np.maximum(padded[:-2, 1:-1], padded[2:, 1:-1])
     horizontal = np.maximum(padded[1:-1, :-2], padded[1:-1, 2:])
-    image = np.minimum(image, np.maximum(vertical, horizontal))
+    return np.minimum(image, np.maximum(vertical, horizontal))
+
+
+def _despike_and_smooth(image: Image, pitch_px: float) -> Image:
+    """Return the image without hot pixels, and smooth enough to be sampled between pixels.
+
+    The result is scaled to at most 1.
+    """
+    image = despike(image)
     image = image / (np.abs(image).max() or 1)
     return np.asarray(ndimage.gaussian_filter(image, max(0.7, pitch_px / 25), truncate=3))
 

@@ -15,9 +15,9 @@ def distances(places: Rows, others: Rows) -> Rows:
     return np.asarray(np.linalg.norm(places[:, None] - others, axis=2))
 
 
-def neighbour_distance(places: Rows) -> float:
-    """Return the median distance from a place to its nearest neighbour."""
-    return float(np.median(np.sort(distances(places, places), 1)[:, 1]))
+def neighbour_distance(places: Rows, percentile: float = 50) -> float:
+    """Return the median, or another percentile, of the distances to the nearest neighbour."""
+    return float(np.percentile(np.sort(distances(places, places), 1)[:, 1], percentile))
 
 
 def axis_of(places: Rows) -> Rows:
@@ -56,10 +56,14 @@ def vertex(before: Rows, top: Rows, after: Rows) -> Rows:
 
 
 def pictures_at(image: NDArray[np.floating], centres: Rows, radius: int) -> Rows:
-    """Return the (V, side, side) squares of an image around these places, with 0 beyond it."""
-    offsets = np.mgrid[-radius : radius + 1, -radius : radius + 1]
-    at = offsets[:, None] + centres.T[::-1, :, None, None]
-    return np.asarray(ndimage.map_coordinates(image, at, float, order=1))
+    """Return the (V, side, side) squares around the pixels nearest to these places.
+
+    Beyond the image they are 0.
+    """
+    x, y = np.rint(centres.T).astype(int)[..., None] + np.arange(-radius, radius + 1)
+    rows, columns = y.clip(0, len(image) - 1), x.clip(0, image.shape[1] - 1)
+    inside = (rows == y)[:, :, None] & (columns == x)[:, None]
+    return np.asarray(image[rows[:, :, None], columns[:, None]] * inside, float)
 
 
 def correlate(image: NDArray[np.floating], template: NDArray[np.floating]) -> Rows:

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from lfcore.common.errors import InputError
 from lfcore.io.images import size_text
-from lfcore.lenslets.fit import PITCH_TOLERANCE
+from lfcore.lenslets.fit import PITCH_TOLERANCE, despike
 from lfcore.optics.parameters import MAX_VIEWS, FourierOptics
 from lfcore.optics.views import Rows, Views
 
@@ -26,11 +26,16 @@ if TYPE_CHECKING:
 _MOST_PITCHES = 40
 # An outline in a specimen's frame is the stop's only if it is this many pitches wide.
 _LEAST_STOP = 0.6
+# The user is warned if the views that repeat hold less than this share of the frame's light.
+_USUALLY_COVERED = 0.75
 # The field of a view lies within this many pitches of where the other views put it.
 _SAME_VIEW = 0.15
 # The camera's offset is read from blocks of this many pixels a side. This share of the frame must
 # be as dark as its darkest part, within so many times the blocks' noise.
 _DARK_BLOCK_PX, _LEAST_DARK_SHARE, _DARK_NOISES = 4, 0.03, 3
+# In the middle of a white frame's view, nine tenths of the light lie in a range of at most this
+# share of its median.
+_MOST_UNEVEN = 0.6
 # A lenslet gets light if the pupil reaches to within this many of its radii from its centre.
 _LIT_RADII = 0.8
 
@@ -76,7 +81,8 @@ class _Calibration:
         if frame:
             if not np.isfinite(frame.counts).all():
                 raise InputError("holds NaN or infinite values; use the camera's own frame")
-            self.image = frame.counts if dark is None else frame.counts - dark
+            self.light = frame.counts if dark is None else frame.counts - dark
+            self.image = despike(self.light)
             if stack and frame.counts.shape != self.shape:
                 raise InputError(
                     f"has {size_text(frame.counts.shape)}, and the bead stack's pages have "
@@ -94,7 +100,7 @@ class _Calibration:
             self._find_dark_level(self.frame)
         if self.frame and self.frame.white:
             level = self.optics.dark_level if self.dark is None else 0
-            white = self.image - np.float32(level or 0)
+            white = self.light - np.float32(level or 0)
             views = replace(views, brightness=self._brightness(self.frame, white, views))
         if self.stack:
             offsets_px = self.stack.centres_px - views.centres_px
@@ -146,7 +152,7 @@ class _Calibration:
         apart_px = neighbour_distance(centres_px)
         if not 1 / PITCH_TOLERANCE < apart_px / self.pitch_px < PITCH_TOLERANCE:
             raise InputError(
-                f"its views are {apart_px:.1f} px apart, but the optics imply "
+                f"its views {'are' if self.stops else 'seem'} {apart_px:.1f} px apart, but the optics imply "
                 f"{self.pitch_px:.1f} px; {keys}"
             )
         by_y = centres_px[centres_px[:, 1].argsort()]
@@ -154,10 +160,12 @@ class _Calibration:
         return np.asarray(by_y[np.lexsort((by_y[:, 0], rows))])
 
     def _white_stops(self) -> FieldStops:
-        if (stops := find_stops(self.image, self.pitch_px)) is None:
+        stops = find_stops(self.image, self.pitch_px)
+        if stops is None or (not stops.is_exact and stops.size_px.max() < self.pitch_px / 2):
             raise InputError(
                 "shows no two whole fields with a rim. A white frame is of an evenly bright field, "
-                "through the field stop; give a frame of a specimen as the sample"
+                "through the field stop, and must not be saturated if the fields overlap. Give a "
+                "frame of a specimen as the sample"
             )
         self._note_partial(stops.partial)
         return stops
@@ -178,6 +186,11 @@ class _Calibration:
                 "pixel_size_um"
             )
         self._note_partial(repeats.partial)
+        if repeats.covered < _USUALLY_COVERED:
+            self.notes.append(
+                f"The views hold only {repeats.covered:.0%} of the frame's light, so some may have "
+                "been missed. Check their number."
+            )
         centres_px = repeats.centres_px
         middle = "is taken to be on the specimen's light"
         if repeats.centred:
@@ -202,14 +215,12 @@ class _Calibration:
                 max=np.median(pictures_at(smooth, centres_px, int(self.pitch_px / 3)))
             )
         try:
-            stops = find_stops(image, self.pitch_px)
+            stops = find_stops(image, self.pitch_px, (_LEAST_STOP, 1 / _LEAST_STOP))
         except InputError:
             return None
-        if stops is None:
+        if stops is None or not stops.is_exact:
             return None
-        apart_px = max(neighbour_distance(stops.centres_px), self.pitch_px)
-        fits = _LEAST_STOP < stops.size_px.min() / apart_px < 1 / _LEAST_STOP
-        return stops if fits else None
+        return stops if stops.size_px.min() > _LEAST_STOP * neighbour_distance(stops.centres_px) else None
 
     def _centres_with_stack(self, stack: "BeadStack") -> Rows:
         """Return the centre of each of the stack's views: its field's, if the frame shows that."""
@@ -293,8 +304,6 @@ class _Calibration:
                 "and the vignetting; expose it for less time."
             )
             return None
-        if self.stack:
-            return None
         # Only the middle of each field is free of its neighbours' light.
         half_px = min(views.field_um) / self.optics.sample_pixel_um / 2
         clear_px = min(half_px, neighbour_distance(views.centres_px) - half_px)
@@ -302,7 +311,13 @@ class _Calibration:
         light = np.median(middles, (1, 2))
         if light.min() <= 0:
             raise InputError("has a view without light; check dark_level and the dark frame")
-        return np.asarray(light / light.max())
+        smooth = ndimage.uniform_filter(middles, (0, 3, 3)) / light[:, None, None]
+        if np.median(np.diff(np.percentile(smooth, (5, 95), (1, 2)), axis=0)) > _MOST_UNEVEN:
+            raise InputError(
+                "is not evenly bright within the views, so it is no white frame; give a frame of a "
+                "specimen as the sample"
+            )
+        return None if self.stack else np.asarray(light / light.max())
 
     def _check_typed_field(self, typed_um: float) -> None:
         if typed_um / self.optics.sample_pixel_um > max(self.shape):

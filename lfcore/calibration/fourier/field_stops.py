@@ -37,13 +37,19 @@ _LEAST_RIM = {"round": 0.35, "square": 0.6}
 # A field is lit where it has this share of the median field's light.
 _LIT_LEVEL = 0.2
 # A view is whole if this share of its field is lit and on the frame.
-_WHOLE_SHARE = 0.8
+WHOLE_SHARE = 0.8
 # The rim is fitted at so many places, and one that is this many pixels off counts half.
 _RIM_PLACES, _RIM_SCATTER_PX = 240, 0.7
+# Half of an exact rim is within this many pixels of the outline, and as many again for each pixel
+# of binning. In simulated specimens, stops had up to 0.5 pixels and other outlines over 1.1.
+_EXACT_PX = 0.35
 # Squares that touch fill a rectangle, whose sides are within this many pitches of whole numbers.
 _TILING_SLACK = 0.2
-# Light between the fields that would fill this share of one is a view whose rim is hidden.
-_HIDDEN_SHARE = 0.15
+# That rectangle's edges are blurred over no more than this many pixels.
+_BLUR_PX = 6
+# Light between the fields that would fill this share of one is a further view, which must show
+# that share of its rim.
+_HIDDEN_SHARE, _LEAST_HIDDEN_RIM = 0.15, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +57,8 @@ class FieldStops:
     """The images of a round or square stop, with (V, 2) `centres_px` as (x, y).
 
     `size_px` is its (width, height), and `turn` its angle from x towards y in radians. `partial`
-    counts the fields that were left out because they are cut off or dim.
+    counts the fields that were left out because they are cut off or dim. It `is_exact` if every rim
+    follows the outline as closely as a stop's does, and a specimen's does not.
     """
 
     shape: str
@@ -59,6 +66,7 @@ class FieldStops:
     centres_px: Rows
     turn: float = 0
     partial: int = 0
+    is_exact: bool = False
 
     def covered(self, frame_shape: tuple[int, ...], scale: float = 1) -> Mask:
         """Return the mask of a frame's pixels that lie in any field, enlarged by `scale`."""
@@ -95,20 +103,21 @@ class FieldStops:
         return replace(self, size_px=self.size_px * bins, centres_px=centres_px)
 
 
-def find_stops(image: Image, pitch_px: float) -> FieldStops | None:
+def find_stops(image: Image, pitch_px: float, sizes: tuple[float, float] = (0, math.inf)) -> FieldStops | None:
     """Return the whole fields of a (height, width) frame, or None if it shows fewer than two.
 
-    The frame may hold a camera offset. `pitch_px` is the expected distance between views, which is
-    needed only to part squares that touch.
+    It may hold a camera offset, but no hot pixels. `pitch_px` is the expected distance between views, which parts
+    squares that touch. The stop's width is looked for between the two `sizes`, in pitches.
     """
     bins = math.ceil(max(image.shape) / _SEARCH_PX)
     if min(image.shape) < _LEAST_SIZE_PX * bins:
         return None
-    small = ndimage.median_filter(sum_blocks(image, bins), 3)
+    small = sum_blocks(image, bins)
     small = ndimage.gaussian_filter(small - np.percentile(small, 1), 1)
-    if (stop := _measure_stop(edges := _edges(small))) is None:
+    least, most = np.clip(np.multiply(sizes, pitch_px / bins), _LEAST_SIZE_PX, max(small.shape))
+    if (stop := _measure_stop(edges := _edges(small), np.arange(least, most + 1))) is None:
         return None
-    found = _keep_whole(_match_outline(edges, stop), small)
+    found = _keep_whole(_match_outline(edges, stop, small), small)
     if stop.shape == "square":
         tiles = _tile(image, stop.turn, pitch_px)
         if tiles is not None and len(tiles.centres_px) > len(found.centres_px):
@@ -129,14 +138,16 @@ def _edges(small: Image) -> NDArray[np.complex128]:
     return np.asarray((across + 1j * down) / slope.clip(1e-30) * weight)
 
 
-def _measure_stop(edges: NDArray[np.complex128]) -> FieldStops | None:
-    """Return the stop's shape and size without any centres, or None if no edges face each other."""
+def _measure_stop(edges: NDArray[np.complex128], lengths: Rows) -> FieldStops | None:
+    """Return the stop's shape and its size among the `lengths`, or None if no edges face each other.
+
+    It has no centres yet.
+    """
     y, x = np.nonzero(abs(edges) > 0.9)
     if not len(x):
         return None
     picked = np.random.default_rng(0).permutation(len(x))[:_CHORDS]
     starts, inward = x[picked] + 1j * y[picked], edges[y[picked], x[picked]]
-    lengths = np.arange(_LEAST_SIZE_PX, max(edges.shape) + 1)
     ends = starts[:, None] + np.exp(1j * np.angle(inward))[:, None] * lengths
     opposite = ndimage.map_coordinates(edges, [ends.imag, ends.real], order=0)
     facing = (-opposite * inward.conj()[:, None]).real.clip(0) ** 8
@@ -156,35 +167,42 @@ def _measure_stop(edges: NDArray[np.complex128]) -> FieldStops | None:
     return FieldStops("square", size, np.zeros((0, 2)), turn)
 
 
-def _match_outline(edges: NDArray[np.complex128], stop: FieldStops) -> FieldStops:
-    """Return the stop with a centre wherever enough of its outline lies on edges."""
+def _match_outline(edges: NDArray[np.complex128], stop: FieldStops, small: Image) -> FieldStops:
+    """Return the stop with a centre wherever enough of its outline lies on edges.
+
+    Less is enough for a field amid others, whose light they leave unexplained.
+    """
     reach = math.ceil(stop.size_px.max() * 0.75)
     y, x = np.ogrid[-reach : reach + 1, -reach : reach + 1]
     down, across = np.array(np.gradient(np.clip(stop.depth_px(x + 1j * y) / 2 + 0.5, 0, 1)))
     shown = correlate(edges.real, across) + correlate(edges.imag, down)
     shown /= np.hypot(across, down).sum()
     least = max(_LEAST_RIM[stop.shape], 0.45 * shown.max())
-    return replace(
-        stop, centres_px=peak_places(shown, least, stop.size_px.min() / 3, 2 * MAX_VIEWS)
-    )
+    centres = peak_places(shown, least, stop.size_px.min() / 3, 2 * MAX_VIEWS)
+    covered = replace(stop, centres_px=centres).covered(small.shape, 1.05)
+    if stop.shape == "round" and covered.any():
+        lit = small > _LIT_LEVEL * np.median(small[covered])
+        holes = ndimage.label(ndimage.binary_fill_holes(covered) & ~covered & lit)[0]
+        large = np.bincount(holes.ravel()) > _HIDDEN_SHARE * stop.size_px.prod()
+        for hole in np.flatnonzero(large[1:]) + 1:
+            more = peak_places(shown * (holes == hole), _LEAST_HIDDEN_RIM, stop.size_px[0] / 2, MAX_VIEWS)
+            if not len(more):
+                raise InputError(
+                    "there is light between the fields that were found, so the rim of a view is "
+                    "hidden; expose the frame for less time, or close the field stop a little"
+                )
+            centres = np.concatenate([centres, more])
+    return replace(stop, centres_px=centres)
 
 
 def _keep_whole(found: FieldStops, small: Image) -> FieldStops:
-    """Leave out the fields that are cut off or dim, and refuse a frame that hides a whole one."""
+    """Leave out the fields that are cut off or dim."""
     if not len(found.centres_px):
         return found
     inside = (found.rim()[0][::4, None] * np.sqrt(np.linspace(0.01, 0.9, 12))).ravel()
     at = (found.centres_px @ (1, 1j))[:, None] + inside
     light = ndimage.map_coordinates(small, [at.imag, at.real], order=1)
-    level = np.median(light)
-    whole = (light > _LIT_LEVEL * level).mean(1) >= _WHOLE_SHARE
-    covered = found.covered(small.shape, 1.05)
-    hidden = ndimage.binary_fill_holes(covered) & ~covered & (small > level / 2)
-    if found.shape == "round" and hidden.sum() > _HIDDEN_SHARE * found.size_px.prod():
-        raise InputError(
-            "there is light between the fields that were found, so the rim of a view is hidden; "
-            "expose the frame for less time, or close the field stop until the views part"
-        )
+    whole = (light > _LIT_LEVEL * np.median(light)).mean(1) >= WHOLE_SHARE
     return replace(found, centres_px=found.centres_px[whole], partial=int((~whole).sum()))
 
 
@@ -192,21 +210,34 @@ def _tile(image: Image, turn: float, pitch_px: float) -> FieldStops | None:
     """Return the squares that fill the lit part of a frame, or None if its size fits no number."""
     smooth = ndimage.uniform_filter(image, 3)
     floor, top = np.percentile(smooth, (1, 95))
-    lit = ndimage.binary_opening(smooth > floor + 1.5 * _LIT_LEVEL * (top - floor), iterations=2)
+    lit = ndimage.binary_opening(smooth > floor + _LIT_LEVEL * (top - floor), iterations=2)
     y, x = np.nonzero(lit)
     if not len(x):
         return None
     turned = (x + 1j * y) * np.exp(-1j * turn)
-    low, high = np.percentile([turned.real, turned.imag], (0.01, 99.99), axis=1)
-    sides = high - low + 1
+    low, high = np.transpose([_extent(along, smooth[y, x] - floor) for along in (turned.real, turned.imag)])
+    sides = high - low
     counts = np.rint(sides / pitch_px).clip(1)
     if abs(sides / pitch_px - counts).max() > _TILING_SLACK or counts.prod() > 2 * MAX_VIEWS:
         return None
-    cells = (np.argwhere(np.ones(counts.astype(int))) + 0.5) * sides / counts + low - 0.5
+    cells = (np.argwhere(np.ones(counts.astype(int))) + 0.5) * sides / counts + low
     centres = cells @ (1, 1j) * np.exp(1j * turn)
     tiles = FieldStops("square", sides / counts, np.stack([centres.real, centres.imag], 1), turn)
     tiles = _keep_whole(tiles, lit.astype(np.float32))
     return tiles if len(tiles.centres_px) >= MIN_VIEWS else None
+
+
+def _extent(places: Rows, light: Image) -> tuple[float, float]:
+    """Return the ends of a bright rectangle, from its pixels' places along one side.
+
+    Each end is that of a sharp edge which would hold as much light as the blurred one does.
+    """
+    ends = []
+    for sign in (-1, 1):
+        inner = (sign * places).max() - _BLUR_PX
+        beyond = [light @ (sign * places - start + 0.5).clip(0, 1) for start in (inner, inner - 2)]
+        ends.append(sign * (inner + 2 * beyond[0] / max(beyond[1] - beyond[0], 1e-30)))
+    return ends[0], ends[1]
 
 
 def _fit_rims(image: Image, found: FieldStops, bins: int) -> FieldStops:
@@ -229,7 +260,9 @@ def _fit_rims(image: Image, found: FieldStops, bins: int) -> FieldStops:
         growth = 2 * np.median(steps[:, 2:], 0) if fits_size else 0
         centres_px = found.centres_px + steps[:, :2]
         found = replace(found, centres_px=centres_px, size_px=found.size_px + growth)
-    return found
+    left = abs(misses - steps @ terms.T)
+    scatters = np.quantile(left, 0.5, 1, weights=weights + 1e-9, method="inverted_cdf")
+    return replace(found, is_exact=bool(scatters.max() <= _EXACT_PX * (bins + 1)))
 
 
 def _robust_fit(terms: Rows, values: Rows, weights: Rows) -> Rows:

@@ -14,8 +14,8 @@ from lfcore.optics.parameters import MAX_VIEWS, MIN_VIEWS
 from lfcore.optics.views import Rows
 
 from ..sensor import Mask, sum_blocks
-from .arrangement import axis_of, correlate, peak_places, pictures_at
-from .field_stops import Image
+from .arrangement import axis_of, correlate, distances, neighbour_distance, peak_places, pictures_at
+from .field_stops import WHOLE_SHARE, FieldStops, Image
 
 # The σ of the finest detail that is matched, in pitches, in the order in which they are tried. The
 # coarsest detail is so many times as wide.
@@ -24,15 +24,22 @@ _DETAILS, _BAND = (1 / 80, 1 / 40, 1 / 20), 4
 _SEEDS, _ROUNDS = 3, 4
 # A match correlates by this much at least, and by this share of what the better matches reach.
 _LEAST_MATCH, _SHARE_OF_BETTER = 0.35, 0.65
-# It has this share of the template's contrast.
-_LEAST_GAIN = 0.2
+# One that is lower by this much than those before it is clearly worse.
+_CLEAR_GAP = 0.08
+# It has this share of the template's contrast, and lies this share of the usual distance from any
+# better match.
+_LEAST_GAIN, _LEAST_APART = 0.2, 0.7
 # The views' median correlation with the mean of the others is good from the first value on, and
 # below the second the frame has no repeats.
 _GOOD_LIKENESS, _LEAST_LIKENESS = 0.75, 0.55
+# They must hold this share of the frame's light.
+_LEAST_COVERED = 0.5
 # A view is partial if more than this share of the specimen's light falls where the view has under
 # that share of what it should. Parallax does some of that, so it must also miss so many times more
 # than the median view.
 _MOST_MISSING, _MISSING_LEVEL, _OVER_USUAL = 0.05, 0.25, 3
+# A partial view is also so many times as far from the frame's centre as any whole one.
+_SAME_RING = 1.25
 # The pattern of views is taken to be centred on the frame if its fields then hold this share of the
 # light that they hold at best.
 _CENTRED_LIGHT = 0.85
@@ -44,11 +51,12 @@ class Repeats:
 
     That place is the frame's centre as the axis sees it if the pattern is `centred`, and else the
     middle of the light. `likeness` is the views' median correlation with the mean of the others,
-    and `partial` counts the repeats that were left out.
+    `covered` is their share of the frame's light, and `partial` counts the repeats left out.
     """
 
     centres_px: Rows
     likeness: float
+    covered: float
     partial: int
     centred: bool
 
@@ -56,30 +64,29 @@ class Repeats:
 def find_repeats(image: Image, pitch_px: float) -> Repeats | None:
     """Return the whole views of a (height, width) frame, or None if it does not repeat.
 
-    The views are expected about `pitch_px` apart, and may be arranged in any way.
+    It may hold no hot pixels. The views are expected about `pitch_px` apart, and may be arranged in any way.
     """
     best = None
     for detail in _DETAILS:
         bins = max(1, int(detail * pitch_px))
         if min(image.shape) < 4 * bins:
             break
-        search = _Search(sum_blocks(image, bins), pitch_px / bins, detail)
+        search = _Search(image, bins, pitch_px, detail)
         if (found := search.best()) and (best is None or found.likeness > best.likeness):
             best = replace(found, centres_px=(found.centres_px + 0.5) * bins - 0.5)
-            # Binning drops the last pixels, which moves the frame's centre.
-            if best.centred:
-                best.centres_px[:] += np.mod(image.shape[::-1], bins) / 2
         if best and best.likeness >= _GOOD_LIKENESS:
             break
     return best if best and best.likeness >= _LEAST_LIKENESS else None
 
 
 class _Search:
-    """The search for repeats of one size of `detail`, on a binned frame with this `pitch`."""
+    """The search for repeats of one size of `detail`, on a frame that is binned by `bins`."""
 
-    def __init__(self, small: Image, pitch: float, detail: float) -> None:
+    def __init__(self, image: Image, bins: int, pitch_px: float, detail: float) -> None:
+        small, pitch = sum_blocks(image, bins), pitch_px / bins
+        self._middle = np.divide(image.shape[::-1], 2 * bins) - 0.5
         sigma = max(detail * pitch, 1)
-        light = ndimage.gaussian_filter(ndimage.median_filter(small, 3).astype(float), sigma)
+        light = ndimage.gaussian_filter(small.astype(float), sigma)
         self._light = (light - np.percentile(light, 5)).clip(0)
         # The root keeps a few bright spots from deciding alone, and the floor keeps noise small.
         root = np.sqrt(self._light + np.percentile(self._light, 99) / 10)
@@ -88,6 +95,7 @@ class _Search:
         y, x = np.ogrid[-self._radius : self._radius + 1, -self._radius : self._radius + 1]
         self._dome = (1 - (x**2 + y**2) / (pitch / 2) ** 2).clip(0)
         self._window = (3 * self._dome).clip(max=1)
+        self._held_light = correlate(self._light, self._dome)
         energy = correlate(self._detail**2, self._window)
         self._energy = energy.clip(max(1e-4 * energy.max(), 1e-30))
 
@@ -96,7 +104,7 @@ class _Search:
         richness = correlate(self._detail**2, self._dome)
         seeds = peak_places(richness, 0, self._pitch / 2, _SEEDS)
         found = filter(None, (self._grow(seed[None]) for seed in seeds))
-        return max(found, key=lambda one: len(one.centres_px) * one.likeness**2, default=None)
+        return max(found, key=lambda one: one.covered * one.likeness, default=None)
 
     def _grow(self, places: Rows) -> Repeats | None:
         for round_ in range(_ROUNDS):
@@ -109,13 +117,19 @@ class _Search:
             to_light = self._to_light(places)
             if round_ < _ROUNDS - 1:
                 places = places + to_light
-        to_centre = np.subtract(self._light.shape[::-1], 1) / 2 - axis_of(places)
+        to_centre = self._middle - axis_of(places)
         held = [
             (self._common(places + to) * (self._dome > 0)).sum() for to in (to_centre, to_light)
         ]
         centred = bool(held[0] >= _CENTRED_LIGHT * held[1])
         centres = places + (to_centre if centred else to_light)
-        return Repeats(centres, self._likeness(places), len(matches) - len(places), centred)
+        fields = FieldStops("square", np.full(2, self._pitch), centres).covered(self._light.shape)
+        # Squaring leaves out the background's noise.
+        covered = float(np.square(self._light[fields]).sum() / np.square(self._light).sum())
+        if covered < _LEAST_COVERED:
+            return None
+        partial = len(matches) - len(places)
+        return Repeats(centres, self._likeness(places), covered, partial, centred)
 
     def _matches(self, places: Rows) -> Rows:
         """Return where the frame is like the mean of its patches at these places."""
@@ -129,7 +143,15 @@ class _Search:
             return peaks
         scores = pictures_at(likeness, peaks, 0).ravel()
         # A seed matches itself perfectly, so the best match sets no standard.
-        return np.asarray(peaks[scores >= _SHARE_OF_BETTER * scores[1]])
+        least = max(_SHARE_OF_BETTER * scores[1], _LEAST_MATCH)
+        # Parts of a simple specimen match each other too, but clearly less well than views do.
+        crowded = np.tril(distances(peaks, peaks) < _LEAST_APART * self._pitch, -1).any(1)
+        if (first := crowded.argmax()) >= MIN_VIEWS:
+            gaps = -np.diff(scores[1 : first + 1])
+            if gaps.max() >= _CLEAR_GAP:
+                least = max(least, scores[gaps.argmax() + 2] + _CLEAR_GAP / 2)
+        usual = min(neighbour_distance(peaks[scores >= least], 75), self._pitch)
+        return peak_places(likeness, least, _LEAST_APART * usual, 2 * MAX_VIEWS)
 
     def _common(self, places: Rows) -> Rows:
         return np.asarray(np.median(pictures_at(self._light, places, self._radius), 0))
@@ -145,12 +167,16 @@ class _Search:
         )
         missing = ((pictures < _MISSING_LEVEL * gains * common) * weights).sum((1, 2))
         most = max(_MOST_MISSING * weights.sum(), _OVER_USUAL * np.median(missing))
-        return np.asarray(missing <= most)
+        # A rim cuts off only the outermost views. Others seem to miss the light of a neighbour.
+        whole, outwards = missing <= most, np.hypot(*(places - self._middle).T)
+        whole |= outwards <= _SAME_RING * outwards[whole].max()
+        on_frame = (pictures_at(np.ones_like(self._light), places, self._radius) * weights).sum((1, 2))
+        return np.asarray(whole & (on_frame >= WHOLE_SHARE * weights.sum()))
 
     def _to_light(self, places: Rows) -> Rows:
         """Return the (x, y) move of all the places that centres them on their common light."""
         reach = 2 * self._radius
-        held = pictures_at(correlate(self._light, self._dome), places, reach).sum(0)
+        held = pictures_at(self._held_light, places, reach).sum(0)
         return np.asarray(np.argwhere(held == held.max())[0, ::-1] - reach, float)
 
     def _likeness(self, places: Rows) -> float:
