@@ -17,7 +17,7 @@ from lfcore.io.settings import read_small_file
 from lfcore.lenslets.fit import PITCH_TOLERANCE, fit_grid
 from lfcore.lenslets.grid import MAX_PIXELS_PER_LENSLET, LensletGrid
 from lfcore.optics.aberrations import IDEAL, is_usual
-from lfcore.optics.parameters import AnyOptics, FourierOptics, Optics
+from lfcore.optics.parameters import MAX_VIEWS, MIN_VIEWS, AnyOptics, FourierOptics, Optics
 
 from .fourier.calibrate import CalibrationFrame, fourier_scope
 from .fourier.field_stops import find_stops
@@ -140,38 +140,38 @@ def _calibrate_fourier(
     """Load a Fourier microscope's frames and stack, and return its scope with the notes."""
     if white is not None and sample is not None:
         raise InputError("give either white or sample, and not both")
-    source, frame, stack, notes = sample if white is None else white, None, None, []
+    source, frame, stack = sample if white is None else white, None, None
     if psf is None:
         if source is None:
             raise InputError("give psf, which is a bead's stack, or else white or sample")
         optics.check_computable()
     if source is not None:
-        frame = CalibrationFrame(_load_frame(source, optics.cut_views), white is not None)
-    dark_frame = _load_dark(dark, frame.counts.shape if frame else None, optics.cut_views)
+        frame = CalibrationFrame(_load_frame(source, optics), white is not None)
+    dark_frame = load_dark(dark, frame.counts.shape if frame else None, optics)
     if psf is not None:
         from .fourier.bead_stack import measure_psf  # Its readers are slow to load.
 
         stack = measure_psf(psf, optics, dark_frame)
-        optics, notes = stack.optics, list(stack.notes)
+        optics = stack.optics
     with prefix_errors(_source_name(psf if source is None else source)):
         try:
-            scope, own_notes = fourier_scope(optics, frame, dark_frame, stack)
+            return fourier_scope(optics, frame, dark_frame, stack)
         except InputError as error:
-            if stack or optics.cut_views or (pages := _page_count(source)) == 1:
+            if source is None or optics.cut_views or not (hint := _cut_views_hint(source)):
                 raise
-            raise InputError(f"{error}. {_cut_views_hint(pages)}") from error
-    return scope, notes + own_notes
+            raise InputError(f"{error}{hint}") from error
 
 
-def _page_count(source: FrameLike | None) -> int:
-    if not isinstance(source, str | Path):
-        return 1
-    with FrameFile(source) as frames:
-        return len(frames)
-
-
-def _cut_views_hint(pages: int) -> str:
-    return f"If each of its {pages} pages is one view, add cut_views: {pages} to the optics"
+def _cut_views_hint(source: FrameLike) -> str:
+    """Return advice to give `cut_views` if the source's pages could be views, and else ""."""
+    if isinstance(source, str | Path):
+        with FrameFile(source, colour=True) as frames:
+            pages = len(frames)
+    else:
+        pages = len(source) if np.ndim(source) == 3 else 1
+    if not MIN_VIEWS <= pages <= MAX_VIEWS:
+        return ""
+    return f". If each of its {pages} pages is one view, add cut_views: {pages} to the optics"
 
 
 def _is_image(path: str | Path) -> bool:
@@ -215,7 +215,7 @@ def _fit_scope(
             _source_name(source),
             100 * share,
         )
-    dark_frame = _load_dark(dark, image.shape)
+    dark_frame = load_dark(dark, image.shape)
     if dark_frame is not None:
         image = image - dark_frame
     elif optics.dark_level:
@@ -250,7 +250,7 @@ def _shows_views(image: NDArray[np.float32], pitch_px: float) -> bool:
 
 def _scope_with_grid(optics: Optics, grid: LensletGrid, dark: FrameLike | None) -> LensletScope:
     """Return a scope for a known grid. A dark frame fixes the size of its frames."""
-    dark_frame = _load_dark(dark, None)
+    dark_frame = load_dark(dark, None)
     shape = None if dark_frame is None else dark_frame.shape
     return LensletScope(optics, grid, frame_shape=shape, dark=dark_frame)
 
@@ -295,25 +295,28 @@ def _scope_from_lfc(optics: Optics, lfc: NapariCalibration, dark: FrameLike | No
     return replace(scope, white=white)
 
 
-def _load_frame(source: FrameLike, cut_views: int | None = None) -> NDArray[np.float32]:
-    """Return a (height, width) frame. With `cut_views`, that many pages lie one below the other."""
+def _load_frame(source: FrameLike, optics: AnyOptics | None = None) -> NDArray[np.float32]:
+    """Return a (height, width) frame. Fourier `optics` may have it in colour, or cut into views."""
+    is_fourier, views = isinstance(optics, FourierOptics), getattr(optics, "cut_views", None)
     if isinstance(source, str | Path):
-        return read_mean_frame(source, cut_views)
+        return read_mean_frame(source, views, colour=is_fourier)
     frame = np.asarray(source)
-    if cut_views and frame.ndim == 3 and len(frame) == cut_views:
+    if frame.ndim == 3 and len(frame) == views:
         frame = frame.reshape(-1, frame.shape[2])
-    if len(check_frame(frame)) % (cut_views or 1):
-        raise InputError(f"a frame of {size_text(frame.shape)} is not {cut_views} views high")
+    elif is_fourier and not views and (hint := _cut_views_hint(frame)):
+        raise InputError(f"a frame must be a 2D array, not {frame.shape}{hint}")
+    if len(check_frame(frame)) % (views or 1):
+        raise InputError(f"a frame of {size_text(frame.shape)} is not {views} views high")
     return frame.astype(np.float32)
 
 
-def _load_dark(
-    source: FrameLike | None, shape: tuple[int, ...] | None, cut_views: int | None = None
+def load_dark(
+    source: FrameLike | None, shape: tuple[int, ...] | None, optics: AnyOptics | None = None
 ) -> NDArray[np.float32] | None:
     """Load a dark frame, if one is given, and refuse it if it has another shape or shows light."""
     if source is None:
         return None
-    dark = _load_frame(source, cut_views)
+    dark = _load_frame(source, optics)
     with prefix_errors(_source_name(source)):
         if shape and dark.shape != shape:
             raise InputError(

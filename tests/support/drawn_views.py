@@ -76,7 +76,9 @@ class Drawing:
 
     def white(self, vignetting=0.3):
         """A uint16 frame with an offset of 100, whose fields lose `vignetting` at their rim."""
-        return exposed(self._frame(lambda view, x, y, reach: 1 - vignetting * reach.clip(0, 1) ** 2))
+        return exposed(
+            self._frame(lambda view, x, y, reach: 1 - vignetting * reach.clip(0, 1) ** 2)
+        )
 
     def sample(self, spots=60, parallax=0.04, haze=0, width=0.8, at=(0, 0), photons=500, seed=0):
         """A uint16 frame of spots over `width` pitches, at depths whose mean is 0.

@@ -26,8 +26,10 @@ if TYPE_CHECKING:
 _MOST_PITCHES = 40
 # An outline in a specimen's frame is the stop's only if it is this many pitches wide.
 _LEAST_STOP = 0.6
+# Between these two multiples of its size, there is at most this share of the light within it.
+_BEYOND_STOP, _MOST_STRAY = (1.05, 1.25), 0.01
 # The user is warned if the views that repeat hold less than this share of the frame's light.
-_USUALLY_COVERED = 0.75
+_USUALLY_COVERED = 0.9
 # The field of a view lies within this many pitches of where the other views put it.
 _SAME_VIEW = 0.15
 # The camera's offset is read from blocks of this many pixels a side. This share of the frame must
@@ -74,7 +76,7 @@ class _Calibration:
         stack: "BeadStack | None",
     ) -> None:
         self.optics, self.frame, self.dark, self.stack = optics, frame, dark, stack
-        self.notes: list[str] = []
+        self.notes = list(stack.notes) if stack else []
         self.pitch_px = (optics.lenslet_pitch_um or 0) / optics.pixel_size_um
         if stack:
             self.pitch_px, self.shape = neighbour_distance(stack.centres_px), stack.frame_shape
@@ -220,7 +222,12 @@ class _Calibration:
             return None
         if stops is None or not stops.is_exact:
             return None
-        return stops if stops.size_px.min() > _LEAST_STOP * neighbour_distance(stops.centres_px) else None
+        inside, near = (stops.covered(self.shape, scale) for scale in _BEYOND_STOP)
+        if (beyond := self.image[near & ~inside]).size == 0:
+            return None
+        stray, held = ((part - np.median(beyond)).sum() for part in (beyond, self.image[inside]))
+        is_wide = stops.size_px.min() > _LEAST_STOP * neighbour_distance(stops.centres_px)
+        return stops if is_wide and stray < _MOST_STRAY * held else None
 
     def _centres_with_stack(self, stack: "BeadStack") -> Rows:
         """Return the centre of each of the stack's views: its field's, if the frame shows that."""

@@ -47,6 +47,8 @@ _EXACT_PX = 0.35
 _TILING_SLACK = 0.2
 # That rectangle's edges are blurred over no more than this many pixels.
 _BLUR_PX = 6
+# It stands out by so many times the noise of a pixel.
+_LEAST_CONTRAST = 4
 # Light between the fields that would fill this share of one is a further view, which must show
 # that share of its rim.
 _HIDDEN_SHARE, _LEAST_HIDDEN_RIM = 0.15, 0.1
@@ -103,7 +105,9 @@ class FieldStops:
         return replace(self, size_px=self.size_px * bins, centres_px=centres_px)
 
 
-def find_stops(image: Image, pitch_px: float, sizes: tuple[float, float] = (0, math.inf)) -> FieldStops | None:
+def find_stops(
+    image: Image, pitch_px: float, sizes: tuple[float, float] = (0, math.inf)
+) -> FieldStops | None:
     """Return the whole fields of a (height, width) frame, or None if it shows fewer than two.
 
     It may hold a camera offset, but no hot pixels. `pitch_px` is the expected distance between views, which parts
@@ -185,7 +189,9 @@ def _match_outline(edges: NDArray[np.complex128], stop: FieldStops, small: Image
         holes = ndimage.label(ndimage.binary_fill_holes(covered) & ~covered & lit)[0]
         large = np.bincount(holes.ravel()) > _HIDDEN_SHARE * stop.size_px.prod()
         for hole in np.flatnonzero(large[1:]) + 1:
-            more = peak_places(shown * (holes == hole), _LEAST_HIDDEN_RIM, stop.size_px[0] / 2, MAX_VIEWS)
+            more = peak_places(
+                shown * (holes == hole), _LEAST_HIDDEN_RIM, stop.size_px[0] / 2, MAX_VIEWS
+            )
             if not len(more):
                 raise InputError(
                     "there is light between the fields that were found, so the rim of a view is "
@@ -212,10 +218,12 @@ def _tile(image: Image, turn: float, pitch_px: float) -> FieldStops | None:
     floor, top = np.percentile(smooth, (1, 95))
     lit = ndimage.binary_opening(smooth > floor + _LIT_LEVEL * (top - floor), iterations=2)
     y, x = np.nonzero(lit)
-    if not len(x):
+    if not len(x) or top - floor < _LEAST_CONTRAST * (image - smooth).std():
         return None
     turned = (x + 1j * y) * np.exp(-1j * turn)
-    low, high = np.transpose([_extent(along, smooth[y, x] - floor) for along in (turned.real, turned.imag)])
+    low, high = np.transpose(
+        [_extent(along, smooth[y, x] - floor) for along in (turned.real, turned.imag)]
+    )
     sides = high - low
     counts = np.rint(sides / pitch_px).clip(1)
     if abs(sides / pitch_px - counts).max() > _TILING_SLACK or counts.prod() > 2 * MAX_VIEWS:

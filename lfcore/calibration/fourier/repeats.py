@@ -21,19 +21,17 @@ from .field_stops import WHOLE_SHARE, FieldStops, Image
 # coarsest detail is so many times as wide.
 _DETAILS, _BAND = (1 / 80, 1 / 40, 1 / 20), 4
 # So many of the frame's richest patches are tried as the first template, for so many rounds each.
-_SEEDS, _ROUNDS = 3, 4
+_SEEDS, _ROUNDS = 4, 4
 # A match correlates by this much at least, and by this share of what the better matches reach.
 _LEAST_MATCH, _SHARE_OF_BETTER = 0.35, 0.65
 # One that is lower by this much than those before it is clearly worse.
 _CLEAR_GAP = 0.08
 # It has this share of the template's contrast, and lies this share of the usual distance from any
 # better match.
-_LEAST_GAIN, _LEAST_APART = 0.2, 0.7
-# The views' median correlation with the mean of the others is good from the first value on, and
-# below the second the frame has no repeats.
-_GOOD_LIKENESS, _LEAST_LIKENESS = 0.75, 0.55
-# They must hold this share of the frame's light.
-_LEAST_COVERED = 0.5
+_LEAST_GAIN, _LEAST_APART = 0.2, 0.75
+# The views' median correlation with the mean of the others must be this high, and they must hold
+# this share of the frame's light. No coarser detail is tried once the product of both is good.
+_LEAST_LIKENESS, _LEAST_COVERED, _GOOD_MERIT = 0.55, 0.6, 0.75
 # A view is partial if more than this share of the specimen's light falls where the view has under
 # that share of what it should. Parallax does some of that, so it must also miss so many times more
 # than the median view.
@@ -60,6 +58,11 @@ class Repeats:
     partial: int
     centred: bool
 
+    @property
+    def merit(self) -> float:
+        """About the share of the frame that these repeats explain."""
+        return self.covered * self.likeness
+
 
 def find_repeats(image: Image, pitch_px: float) -> Repeats | None:
     """Return the whole views of a (height, width) frame, or None if it does not repeat.
@@ -72,9 +75,9 @@ def find_repeats(image: Image, pitch_px: float) -> Repeats | None:
         if min(image.shape) < 4 * bins:
             break
         search = _Search(image, bins, pitch_px, detail)
-        if (found := search.best()) and (best is None or found.likeness > best.likeness):
+        if (found := search.best()) and (best is None or found.merit > best.merit):
             best = replace(found, centres_px=(found.centres_px + 0.5) * bins - 0.5)
-        if best and best.likeness >= _GOOD_LIKENESS:
+        if best and best.merit >= _GOOD_MERIT:
             break
     return best if best and best.likeness >= _LEAST_LIKENESS else None
 
@@ -104,11 +107,11 @@ class _Search:
         richness = correlate(self._detail**2, self._dome)
         seeds = peak_places(richness, 0, self._pitch / 2, _SEEDS)
         found = filter(None, (self._grow(seed[None]) for seed in seeds))
-        return max(found, key=lambda one: one.covered * one.likeness, default=None)
+        return max(found, key=lambda one: one.merit, default=None)
 
     def _grow(self, places: Rows) -> Repeats | None:
         for round_ in range(_ROUNDS):
-            matches = self._matches(places)
+            matches = self._matches(places, strict=round_ >= _ROUNDS - 2)
             if len(matches) < MIN_VIEWS:
                 return None
             places = matches[self._are_whole(matches)] if round_ else matches
@@ -117,6 +120,8 @@ class _Search:
             to_light = self._to_light(places)
             if round_ < _ROUNDS - 1:
                 places = places + to_light
+        if neighbour_distance(places, 0) < _LEAST_APART * self._usual_distance(places):
+            return None
         to_centre = self._middle - axis_of(places)
         held = [
             (self._common(places + to) * (self._dome > 0)).sum() for to in (to_centre, to_light)
@@ -131,8 +136,12 @@ class _Search:
         partial = len(matches) - len(places)
         return Repeats(centres, self._likeness(places), covered, partial, centred)
 
-    def _matches(self, places: Rows) -> Rows:
-        """Return where the frame is like the mean of its patches at these places."""
+    def _matches(self, places: Rows, *, strict: bool) -> Rows:
+        """Return where the frame is like the mean of its patches at these places.
+
+        The first templates may straddle two views, which the outer views match only in part. So
+        only a `strict` round drops the matches that are clearly worse.
+        """
         template = pictures_at(self._detail, places, self._radius).mean(0)
         energy = max((template**2 * self._window).sum(), 1e-30)
         product = correlate(self._detail, template * self._window)
@@ -146,12 +155,16 @@ class _Search:
         least = max(_SHARE_OF_BETTER * scores[1], _LEAST_MATCH)
         # Parts of a simple specimen match each other too, but clearly less well than views do.
         crowded = np.tril(distances(peaks, peaks) < _LEAST_APART * self._pitch, -1).any(1)
-        if (first := crowded.argmax()) >= MIN_VIEWS:
+        if strict and (first := crowded.argmax()) >= MIN_VIEWS:
             gaps = -np.diff(scores[1 : first + 1])
             if gaps.max() >= _CLEAR_GAP:
                 least = max(least, scores[gaps.argmax() + 2] + _CLEAR_GAP / 2)
-        usual = min(neighbour_distance(peaks[scores >= least], 75), self._pitch)
-        return peak_places(likeness, least, _LEAST_APART * usual, 2 * MAX_VIEWS)
+        apart = _LEAST_APART * self._usual_distance(peaks[scores >= least])
+        return peak_places(likeness, least, apart, 2 * MAX_VIEWS)
+
+    def _usual_distance(self, places: Rows) -> float:
+        """Return the distance between neighbours, which a few false matches do not shorten."""
+        return min(neighbour_distance(places, 75), self._pitch)
 
     def _common(self, places: Rows) -> Rows:
         return np.asarray(np.median(pictures_at(self._light, places, self._radius), 0))
@@ -170,7 +183,9 @@ class _Search:
         # A rim cuts off only the outermost views. Others seem to miss the light of a neighbour.
         whole, outwards = missing <= most, np.hypot(*(places - self._middle).T)
         whole |= outwards <= _SAME_RING * outwards[whole].max()
-        on_frame = (pictures_at(np.ones_like(self._light), places, self._radius) * weights).sum((1, 2))
+        on_frame = (pictures_at(np.ones_like(self._light), places, self._radius) * weights).sum(
+            (1, 2)
+        )
         return np.asarray(whole & (on_frame >= WHOLE_SHARE * weights.sum()))
 
     def _to_light(self, places: Rows) -> Rows:

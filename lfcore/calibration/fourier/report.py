@@ -1,6 +1,5 @@
 """What a Fourier scope's calibration found, for the command and the window to show."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from lfcore.common.errors import InputError
-from lfcore.optics.views import Rows
+from lfcore.optics.views import Rows, view_slopes
 
 from ..scope import FourierScope, Scope, as_scope
 from .arrangement import distances, neighbour_distance
 
 # The report lists no more views than this, one on each line.
 _MOST_LISTED = 32
-# The squares of an Airy pattern's pixels sum to this times its squared cutoff, in cycles a pixel.
-_AIRY_SHARPNESS = 0.361
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,13 +95,10 @@ def views_report(scope: Scope | str | Path) -> ViewsReport:
         pupil *= aperture / np.hypot(*pupil.T).clip(aperture)[:, None]
         slopes = -pupil / np.sqrt(index**2 - np.square(pupil).sum(1, keepdims=True))
     else:
-        sums = np.array([plane.sum((1, 2), dtype=float) for plane in psf.planes])
-        squares = np.array([np.square(plane).sum((1, 2)) for plane in psf.planes])
-        sharpness = (squares / sums.clip(1e-12) ** 2).max(0).mean()
-        lateral_um = psf.pixel_um / math.sqrt(sharpness / _AIRY_SHARPNESS)
-        z_um = np.subtract(optics.depths_um, np.mean(optics.depths_um))
-        slopes = np.tensordot(z_um, psf.centroids_um, 1) / max(z_um @ z_um, 1e-30)
-        light = sums.mean(0) if light is None else light
+        lateral_um = 1 / psf.cutoff_per_um
+        slopes = view_slopes(psf.centroids_um, optics.depths_um)
+        if light is None:
+            light = np.mean([plane.sum((1, 2), dtype=float) for plane in psf.planes], 0)
     if views.tilts is not None:
         slopes = slopes + views.tilts
     lateral_um = max(lateral_um, 2 * optics.sample_pixel_um)
