@@ -22,19 +22,19 @@ RIG = reference.Rig(z_min_um=-4, z_max_um=4, z_step_um=4)
 # A field that is no whole number of view pixels, at any binning.
 FIELD_UM = 93 * RIG.voxel_um
 SCOPE = FourierScope(
-    optics_from_settings(RIG.all_keys),
+    optics_from_settings(RIG.all_keys | {"dark_level": 100}),
     Views(RIG.centres_px, (FIELD_UM, FIELD_UM), "round", RIG.lenslets_um),
     frame_shape=RIG.frame_shape,
 )
 # The PSF of this one is given, and its optics name no wavelength.
 MEASURED = replace(
     SCOPE,
-    optics=optics_from_settings(RIG.keys),
+    optics=optics_from_settings(RIG.keys | {"dark_level": 100}),
     psf=computed_psf(SCOPE.optics, SCOPE.views, RIG.depths_um),
 )
 # A point at z = 4 µm, and so many pixels along x and y from the axis.
 POINT_PX = 11, -17
-FRAME = np.float32(1e6 * reference.psf_stack(RIG, POINT_PX)[-1])
+FRAME = np.float32(100 + 1e6 * reference.psf_stack(RIG, POINT_PX)[-1])
 WHOLE = SensorRegion(0, 0, *RIG.frame_shape[::-1])
 
 
@@ -65,7 +65,7 @@ def test_a_point_keeps_its_place_and_its_light_at_any_detail_and_region(scope, d
     volume, voxel_um = result.volume.data, result.volume.info.voxel_size_um[1]
     place_um = result.corner_um + (centroid(volume.sum(0)) + 0.5) * voxel_um
     expected_um = FIELD_UM / 2 + np.multiply(POINT_PX[::-1], RIG.voxel_um)
-    np.testing.assert_allclose(place_um, expected_um, atol=0.25 * RIG.voxel_um)
+    np.testing.assert_allclose(place_um, expected_um, atol=0.2 * voxel_um)
     assert volume.sum((1, 2)).argmax() == 2 and volume.sum() == pytest.approx(1e6, rel=0.05)
     assert result.detail == detail
 
@@ -91,7 +91,7 @@ def test_only_large_views_are_binned_and_a_model_can_refuse_that():
 @pytest.mark.parametrize("scope", [SCOPE, MEASURED], ids=["computed", "measured"])
 def test_a_view_shows_the_parallax_of_its_angle(scope):
     views = LensletViews(scope)
-    middle, right = (np.nan_to_num(views.view(FRAME, across, 0)) ** 2 for across in (0, 1))
+    middle, right = (np.nan_to_num(views.view(FRAME - 100, across, 0)) ** 2 for across in (0, 1))
     np.testing.assert_allclose(centroid(middle) - 46, POINT_PX[::-1], atol=0.1)
     degrees = np.degrees(np.arctan((centroid(middle) - centroid(right))[1] * RIG.voxel_um / 4))
     said = views.describe(1, 0)

@@ -1,6 +1,7 @@
 """Opening a camera, files or the simulation, and choosing the scope for their frames."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,15 +10,16 @@ from PySide6.QtWidgets import QWidget
 from lfcore.acquisition.files import FileSource, ResultSource
 from lfcore.acquisition.micromanager import CameraStatus, MicroManagerSource
 from lfcore.acquisition.simulation_settings import SimulationSettings
-from lfcore.acquisition.sources import FrameSource
-from lfcore.calibration.scope import Scope
+from lfcore.acquisition.sources import CapturedFrame, FrameSource
+from lfcore.calibration.optics_file import read_optics
+from lfcore.calibration.scope import FourierScope, LensletScope, Scope
 from lfcore.common.errors import InputError
 from lfcore.common.preloading import preload_torch
 from lfcore.common.progress import Progress
 from lfcore.io.frames.formats import FRAME_SUFFIXES
 from lfcore.io.frames.listing import list_frame_files
-from lfcore.io.images import Frame
 from lfcore.io.volumes.reader import open_result
+from lfcore.optics.parameters import FourierOptics
 
 from .. import dialogs
 from .remembered import ModelChoice, RecentSources
@@ -27,6 +29,7 @@ _OPTICS_SUFFIXES = ".yaml", ".yml"
 _NAPARI_SUFFIXES = ".lfc", ".txt"
 _SCOPE_SUFFIXES = ".scope", *_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES
 _PSF_SUFFIX = ".mat"
+STACK_SUFFIXES = ".tif", ".tiff", ".h5", ".hdf5", _PSF_SUFFIX
 
 
 def is_named_psf(path: Path) -> bool:
@@ -34,11 +37,30 @@ def is_named_psf(path: Path) -> bool:
     return path.suffix.lower() == _PSF_SUFFIX and "psf" in path.stem.lower()
 
 
-def _read_scope(path: Path, frame: Callable[[], Frame | None]) -> Scope:
+def find_bead_stack(paths: Sequence[Path], scope: Scope | None) -> tuple[Path, Path | None] | None:
+    """Return the bead stack that dropped paths are, with its optics file if there is one.
+
+    It is a file that is named as a PSF, beside a Fourier microscope's optics or while such a
+    `scope` is in use. So is any stack beside optics that give no lenslets to compute a PSF from.
+    """
+    optics = next((path for path in paths if path.suffix.lower() in _OPTICS_SUFFIXES), None)
+    stacks = [path for path in paths if path != optics]
+    if len(stacks) != 1 or stacks[0].suffix.lower() not in STACK_SUFFIXES:
+        return None
+    is_stack = "psf" in stacks[0].stem.lower()
+    if optics is None:
+        return (stacks[0], None) if is_stack and isinstance(scope, FourierScope) else None
+    with suppress(InputError):  # Opening the files tells what is wrong with them.
+        if isinstance(typed := read_optics(optics), FourierOptics):
+            return (stacks[0], optics) if is_stack or not typed.lenslet_focal_length_um else None
+    return None
+
+
+def _read_scope(path: Path, frame: Callable[[], CapturedFrame | None]) -> Scope:
     """Return the scope of a scope file, a napari-LF calibration or an optics file.
 
-    An optics file has no lenslet grid. Only for that is `frame` called, for a frame to fit the grid
-    to.
+    An optics file does not say where the lenslets or the views lie. Only for that is `frame`
+    called, for a frame to find them in.
     """
     if path.suffix.lower() not in (*_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES):
         return Scope.load(path)
@@ -46,14 +68,18 @@ def _read_scope(path: Path, frame: Callable[[], Frame | None]) -> Scope:
 
     if path.suffix.lower() in _NAPARI_SUFFIXES:
         return replace(calibrate(path, imported=path), name=path.name)
-    if (sample := frame()) is None:
-        raise InputError(
-            f"{path}: holds optics only; show a frame to fit the grid to, or calibrate"
-        )
-    return replace(calibrate(path, sample=sample), name=path.name)
+    if (capture := frame()) is None or capture.pixels is None:
+        raise InputError(f"{path}: holds optics only; show a frame to fit them to, or calibrate")
+    optics = read_optics(path)
+    is_cut = isinstance(optics, FourierOptics) and optics.cut_views is not None
+    if is_cut and capture.path is None:
+        raise InputError(f"{path}: has cut_views, so show a file that holds the views")
+    # The picture on show may be only one of the cut views.
+    sample = capture.path if is_cut else capture.pixels
+    return replace(calibrate(optics, sample=sample), name=path.name)
 
 
-def _save_with_psf(scope: Scope, psf: Path, path: Path) -> Scope:
+def _save_with_psf(scope: LensletScope, psf: Path, path: Path) -> Scope:
     """Save the scope with the PSF of a MATLAB file as a new scope file, and return that scope."""
     from lfcore.calibration.calibrate import with_psf
 
@@ -157,19 +183,28 @@ class SourceController:
     def load_scope(self, path: Path) -> None:
         """Read a scope, optics or napari-LF file on a thread, and then use its scope."""
         capture = self._view_model.feed.capture
-        frame = None if capture is None else capture.pixels
         self._view_model.tasks.run(
             f"Reading {path.name}",
-            lambda _: _read_scope(path, lambda: frame),
+            lambda _: _read_scope(path, lambda: capture),
             lambda scope: self.use_scope(scope, path),
         )
 
     def use_psf(self, psf: Path) -> None:
-        """Add a MATLAB file's PSF to the scope in use, save that as a new scope, and use it."""
+        """Add a MATLAB file's PSF to the scope in use, save that as a new scope, and use it.
+
+        For a Fourier microscope it is a bead stack, which the calibration dialog takes.
+        """
         scope, title = self._view_model.feed.scope, "Save the scope with this PSF"
+        if isinstance(scope, FourierScope):
+            self._view_model.bead_stack_chosen.emit(psf, None)
+            return
         try:
-            if scope is None or isinstance(self._view_model.feed.status, SimulationSettings):
-                raise InputError(f"{psf}: a PSF joins a scope; first show frames through theirs")
+            simulated = isinstance(self._view_model.feed.status, SimulationSettings)
+            if simulated or not isinstance(scope, LensletScope):
+                raise InputError(
+                    f"{psf}: a PSF joins a scope; first show frames through theirs. For a Fourier "
+                    "microscope's bead stack, press Calibrate"
+                )
             path = dialogs.ask_where_to_save(self._parent, title, f"{psf.stem}.scope", [".scope"])
         except InputError as error:
             self._view_model.problem.emit(str(error))
@@ -232,20 +267,21 @@ class SourceController:
         progress.report(None, f"Opening {paths[0].name}")
         if len(paths) == 1 and (volumes := open_result(paths[0])) is not None:
             return ResultSource(paths[0], volumes)
-        source = FileSource(paths, progress, follow=follow, usual=self._last_scope)
-        return self._with_scope(
-            source,
-            paths,
-            calibration,
-            lambda: capture.pixels if (capture := source.snap()) else None,
-        )
+        try:
+            source = FileSource(paths, progress, follow=follow, usual=self._last_scope)
+        except InputError:
+            if calibration is None or calibration.suffix.lower() != ".scope":
+                raise
+            # The files' own scope may read them, as a Fourier one does those in colour.
+            source = FileSource(paths, progress, follow=follow, usual=Scope.load(calibration))
+        return self._with_scope(source, paths, calibration, source.snap)
 
     def _with_scope(
         self,
         source: FrameSource,
         opened: list[Path],
         path: Path | None,
-        frame: Callable[[], Frame | None] = lambda: None,
+        frame: Callable[[], CapturedFrame | None] = lambda: None,
     ) -> FrameSource:
         """Give the source the scope of the file `path`, if there is one, and return the source.
 

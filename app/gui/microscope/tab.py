@@ -30,7 +30,7 @@ from .panes.simulation import SimulationPane
 from .panes.traces import TracesPane
 from .remembered import ModelChoice, RegionMemory
 from .saving import Saver
-from .sources import SourceController
+from .sources import SourceController, find_bead_stack
 from .status import StatusBar
 from .view_model import ViewModel
 from .viewers.aperture import ApertureViewer
@@ -68,6 +68,7 @@ class MicroscopeTab(QMainWindow):
         )
         self.calibration: CalibrationDialog | None = None
         actions.calibrate.triggered.connect(self._calibrate)
+        view_model.bead_stack_chosen.connect(self._calibrate_with_stack)
         self.camera = CameraPane(view_model, sources, actions.play, actions.snap)
         self.simulation = SimulationPane(view_model, sources)
         self.files = FilePane(view_model, sources, actions.play)
@@ -94,7 +95,10 @@ class MicroscopeTab(QMainWindow):
 
     def open_paths(self, paths: list[Path]) -> None:
         """Open files that were dropped on the window or named on the command line."""
-        self.sources.open_paths(paths)
+        if found := find_bead_stack(paths, self.view_model.feed.scope):
+            self._calibrate_with_stack(*found)
+        else:
+            self.sources.open_paths(paths)
 
     def ask_to_open(self) -> None:
         """Ask the user for files, and open them."""
@@ -163,11 +167,18 @@ class MicroscopeTab(QMainWindow):
             self.docks["Simulation"].raise_()
             self.simulation.simulate()
 
-    def _calibrate(self) -> None:
+    def _calibrate(self) -> CalibrationDialog:
         if self.calibration is None:
             self.calibration = CalibrationDialog(self.view_model, self.sources, self)
         self.calibration.show()
         self.calibration.raise_()
+        return self.calibration
+
+    def _calibrate_with_stack(self, stack: Path, optics: Path | None) -> None:
+        if self.view_model.is_recording:
+            self.view_model.problem.emit("Stop the recording before you calibrate.")
+        else:
+            self._calibrate().take_bead_stack(stack, optics)
 
     def _follow_the_source(self) -> None:
         """Raise the pane of a new camera or file.

@@ -53,10 +53,12 @@ class ViewModel(QObject):
     runs slow work that has no bar of its own.
 
     `problem` and `notice` carry messages for the user. An empty problem withdraws the last one.
+    `bead_stack_chosen` carries a stack to calibrate with, and its optics file or None.
     """
 
     problem = Signal(str)
     notice = Signal(str)
+    bead_stack_chosen = Signal(object, object)
 
     def __init__(self, preferences: Preferences) -> None:
         super().__init__()

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from lfcore.calibration.fourier.report import views_report
 from lfcore.calibration.scope import FourierScope
 from lfcore.io.images import Frame
 
@@ -18,12 +19,13 @@ class LensletViews:
     """
 
     def __init__(self, scope: FourierScope) -> None:
-        self._scope, self._tangents = scope, _ray_tangents(scope)
-        places = self._tangents
+        self._scope, pixel_um = scope, scope.optics.sample_pixel_um
+        # As z rises, a view moves away from its own lenslet, by the tangent of its ray's angle.
+        self._tangents = places = -views_report(scope).parallax_px_per_um * pixel_um
         if not places.any():  # The PSF of a single plane shows no parallax.
             places = scope.views.centres_px - scope.views.centres_px.mean(0)
         self._places = places / np.hypot(*places.T).max()
-        half_height, half_width = np.divide(scope.views.field_um, 2 * scope.optics.sample_pixel_um)
+        half_height, half_width = np.divide(scope.views.field_um, 2 * pixel_um)
         y, x = (np.arange(0.5 - half, half) for half in (half_height, half_width))
         self._offsets = np.array(np.meshgrid(y, x, indexing="ij"))
         beyond_circle = np.hypot(y[:, None] / half_height, x / half_width) > 1
@@ -55,16 +57,3 @@ class LensletViews:
 
     def _nearest(self, across: float, down: float) -> int:
         return int(np.hypot(*(self._places - (across, down)).T).argmin())
-
-
-def _ray_tangents(scope: FourierScope) -> NDArray[np.float64]:
-    """Return the (V, 2) tangent of each view's ray in the sample, which points to its lenslet."""
-    optics = scope.optics
-    if scope.psf is not None:
-        first, last = scope.psf.centroids_um[[0, -1]]
-        return np.asarray((first - last) / (max(optics.planes - 1, 1) * optics.z_step_um))
-    assert scope.views.lenslets_um is not None
-    assert optics.lenslet_focal_length_um and optics.medium_index and optics.numerical_aperture
-    places = scope.views.lenslets_um * optics.magnification / optics.lenslet_focal_length_um
-    off_axis = np.hypot(*places.T).clip(max=optics.numerical_aperture)
-    return np.asarray(places / np.sqrt(optics.medium_index**2 - off_axis**2)[:, None])

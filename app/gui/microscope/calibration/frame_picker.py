@@ -1,4 +1,4 @@
-"""Choosing the frames of a calibration: a white or a dark one, or several for a refinement."""
+"""Choosing the frames of a calibration: a white or a dark one, a bead stack, or several frames."""
 
 from concurrent.futures import wait
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
+from lfcore.calibration.scope import FourierScope
 from lfcore.common.progress import Progress
 from lfcore.io.folders import natural_key
 from lfcore.io.frames.formats import FRAME_SUFFIXES
@@ -15,12 +16,15 @@ from ... import dialogs
 from ...stable_layout import ElidedLabel, TaskRow
 from ...tasks import TaskBar
 from ...widgets import button, column, fill, row
+from ..sources import STACK_SUFFIXES
 from ..view_model import ViewModel
 from .scope_builder import PickedFrame
 
 # The mean of this many frames has a quarter of one frame's noise.
 _FRAMES_AVERAGED = 16
 _IMAGES = dialogs.name_filter("Images", FRAME_SUFFIXES)
+_STACKS = dialogs.name_filter("Bead stacks", STACK_SUFFIXES)
+_STACK_ADVICE = "Image one small bead on the axis, with a raw frame for each z above."
 
 
 class _FrameButtons(QWidget):
@@ -73,8 +77,9 @@ class _FrameButtons(QWidget):
 
     def _take(self) -> None:
         feed = self._view_model.feed
-        if feed.capture is not None and feed.capture.pixels is not None:
-            self.pick(PickedFrame(feed.name, feed.capture.pixels))
+        if (capture := feed.capture) is not None and capture.pixels is not None:
+            cut_views = capture.scope.cut_views if capture.scope else None
+            self.pick(PickedFrame(feed.name, capture.pixels, capture.path, cut_views=cut_views))
 
     def _capture(self) -> None:
         result = self._view_model.session.feed.average(_FRAMES_AVERAGED)
@@ -98,18 +103,29 @@ class _FrameButtons(QWidget):
 
 
 class FramePicker(_FrameButtons):
-    """A picker gets one frame, which is `picked`. `kind` names it, as in "dark frame"."""
+    """A picker gets one frame, which is `picked`. `kind` names it, as in "dark frame".
+
+    While it `takes_colour`, a colour file is read as the mean of its colours, and is not refused.
+    """
 
     def __init__(self, view_model: ViewModel, kind: str, advice: str) -> None:
         super().__init__(view_model, kind, advice, "A file's pages are averaged")
         self.picked: PickedFrame | None = None
+        self.takes_colour = False
+
+    def advise(self, advice: str) -> None:
+        """Show this advice from now on, while no frame is picked."""
+        self._advice = advice
+        if self.picked is None:
+            self.about.setText(advice)
 
     def open(self, path: Path) -> None:
         """Read a file in the background, and pick the mean of its pages."""
-        work = f"Reading {path.name}"
-        self.tasks.run(
-            work, lambda _: PickedFrame(path.name, read_mean_frame(path), path), self.pick
-        )
+
+        def read(_: Progress) -> PickedFrame:
+            return PickedFrame(path.name, read_mean_frame(path, colour=self.takes_colour), path)
+
+        self.tasks.run(f"Reading {path.name}", read, self.pick)
 
     def pick(self, picked: PickedFrame | None) -> None:
         """Take this frame in the place of the last one, or do without for None."""
@@ -145,3 +161,29 @@ class FrameCollector(_FrameButtons):
         self.picked = picked
         names = ", ".join(one.name for one in picked)
         self._announce(f"{len(picked)} chosen: {names}" if len(picked) > 1 else names)
+
+
+class StackPicker(QWidget):
+    """A stack picker gets the source of a measured PSF, and emits `changed` when that is set.
+
+    `picked` is a bead stack's file, a scope that has such a PSF already, or None.
+    """
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.picked: Path | FourierScope | None = None
+        self.about = ElidedLabel(_STACK_ADVICE, lines=2)
+        self.open_button = button("Open stack…", "TIFF, HDF5 or MATLAB", self._open)
+        fill(self, row(self.about, self.open_button, stretch=0))
+
+    def pick(self, picked: Path | FourierScope | None) -> None:
+        """Take this file or scope in the place of the last one, or do without for None."""
+        self.picked, owner = picked, "" if isinstance(picked, Path) else "The measured PSF of "
+        self.about.setText(f"✓ {owner}{picked.name}" if picked else _STACK_ADVICE)
+        self.changed.emit()
+
+    def _open(self) -> None:
+        if path := dialogs.ask_for_file(self, "Open the bead stack", _STACKS):
+            self.pick(path)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PySide6.QtCore import QSize, Qt, Signal
@@ -19,6 +19,7 @@ from ...stable_layout import ElidedLabel, MessageArea, TaskRow
 from ...tasks import TaskBar
 from ...widgets import Banner, SpinBox, button, column, fill, plain_label, row, with_tooltip
 from ..view_model import ViewModel
+from .fits import can_refine, with_refinement
 from .frame_picker import FrameCollector
 from .scope_builder import PickedFrame
 
@@ -39,7 +40,7 @@ _STEP_TIP = (
 class _Outcome(NamedTuple):
     """A refinement, with its report as `text` and its figure as (height, width, 3) RGB."""
 
-    refinement: "Refinement"
+    refinement: "Refinement[Any]"
     text: str
     figure: RgbArray
 
@@ -57,7 +58,7 @@ class RefinementPage(QWidget):
     def __init__(self, view_model: ViewModel) -> None:
         super().__init__()
         self._scope: Scope | None = None
-        self._last: Refinement | None = None
+        self._last: Refinement[Any] | None = None
         self.frames = FrameCollector(view_model, _ADVICE)
         self.stage_step = SpinBox(0, 1000, _STEP_TIP, "µm", 2)
         self.stage_step.setSpecialValueText("none")
@@ -133,20 +134,20 @@ class RefinementPage(QWidget):
         if self.tasks.busy:
             text = ""
         elif scope is None:
-            text = "The PSF can be refined once there is a grid."
-        elif scope.psf is not None:
+            text = "The PSF can be refined once the other steps are done."
+        elif not can_refine(scope):
             text = "A PSF from a file cannot be refined."
         elif last is None:
             text = "This step is optional."
         elif not last.accepted:
             text = "The PSF stays as it was."
-        elif last.scope.aberrations == scope.aberrations:
+        elif with_refinement(scope, last.scope):
             text = "✓ The refined PSF takes effect once the scope is saved."
         else:
-            text = "This PSF is for other optics or another grid, and is not used."
+            text = "This PSF is for other optics or frames, and is not used."
         self.status.setText(text)
         self.enlarge_button.setEnabled(last is not None)
-        is_ready = scope is not None and scope.psf is None and bool(self.frames.picked)
+        is_ready = scope is not None and can_refine(scope) and bool(self.frames.picked)
         self.refine_button.setEnabled(is_ready and not self.tasks.busy)
 
 
@@ -156,7 +157,7 @@ def _refined(
     """Refine a scope, and make the report and the figure. This runs on a task's thread."""
     regions = {one.region for one in picked if isinstance(one, PickedFrame)} | {scope.region}
     if len(regions - {None}) > 1:
-        raise InputError("the frames and the grid are not all from the same region of the sensor")
+        raise InputError("the frames and the scope are not all from the same region of the sensor")
     preload_torch()
     from lfcore.refinement.figure import refinement_figure
     from lfcore.refinement.refine import refine
