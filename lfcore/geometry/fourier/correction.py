@@ -37,20 +37,17 @@ class ViewCorrector:
 
     It masks bad pixels, takes off the dark level, cuts out the views' fields, applies the flat
     field, and bins the pictures to the `kernel`'s voxels. It also runs the physical checks.
+    `measured` is the (V, height, width) mask of the pixels that each view measures.
     """
 
     def __init__(
-        self, scope: FourierScope, fields: Fields, kernel: ViewKernel, device: torch.device
+        self, scope: FourierScope, fields: Fields, measured: Tensor, kernel: ViewKernel, device: torch.device
     ) -> None:
-        cutoff = kernel.cutoff_cycles / BLOCK_PX
-        wide_spots = cutoff <= _WIDE_SPOT_CUTOFF
+        wide_spots = kernel.cutoff_cycles / BLOCK_PX <= _WIDE_SPOT_CUTOFF
         self._masker = PixelMasker(scope, fields.frame_shape, device, wide_spots=wide_spots)
         self._offset = OffsetMeter(fields, kernel.reach * BLOCK_PX // kernel.voxels, device)
         self._fields, self._shape = fields, [kernel.voxels * n for n in fields.view_shape]
-        # The optics blur the edge of a field stop, where the model has a sharp one.
-        rim_px = 0 if scope.optics.cut_views else 1 / cutoff
-        inner = replace(fields, half_size=(fields.half_size - rim_px).clip(1))
-        self._usual_weight = inner.owned.float().to(device)
+        self._usual_weight = measured.float().to(device)
         self._gain: Tensor | float = 1.0
         if scope.white is not None:
             white = self._masker.learn_from_white(scope.white)

@@ -1,6 +1,7 @@
 """The `Geometry` of a Fourier microscope, whose lenslets each give one view of the whole field."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -48,6 +49,17 @@ class FourierGeometry:
             self.psf, self.depths_um, scope.optics, scope.views, self.fields, self.voxels
         )
 
+    @cached_property
+    def measured(self) -> Tensor:
+        """The (V, height, width) mask of the pixels that each view measures.
+
+        The optics blur the edge of a field stop, so it leaves out a rim as wide as a point's image.
+        """
+        if self.scope.optics.cut_views:
+            return self.fields.owned
+        rim_px = BLOCK_PX / self.kernel.cutoff_cycles
+        return replace(self.fields, half_size=(self.fields.half_size - rim_px).clip(1)).owned
+
     @property
     def other_depths(self) -> FourierOtherDepths | None:
         """The optics at any depth, or None if a measured PSF has too few planes to go on from."""
@@ -58,14 +70,15 @@ class FourierGeometry:
         return self.scope.optics.voxel_size_um(voxels)
 
     def field_of_view(self, frame_shape: tuple[int, int]) -> Tensor:
-        """Return the (rows, columns) mask of the view pixels that one view or more measures."""
+        """Return the (rows, columns) mask of the view pixels that are mostly measured."""
         rows, columns = self.scope.view_shape(frame_shape)
-        return self.fields.owned.any(0).view(rows, BLOCK_PX, columns, BLOCK_PX).any((1, 3))
+        blocks = self.measured.any(0).view(rows, BLOCK_PX, columns, BLOCK_PX)
+        return blocks.sum((1, 3)) >= BLOCK_PX**2 / 2
 
     def preprocessor(self, frame_shape: tuple[int, int]) -> Preprocessor:
         """Set up a `ViewCorrector` for raw frames of this (height, width)."""
         self.scope.view_shape(frame_shape)
-        return ViewCorrector(self.scope, self.fields, self.kernel, self.device).send
+        return ViewCorrector(self.scope, self.fields, self.measured, self.kernel, self.device).send
 
     def forward_model(
         self,

@@ -20,8 +20,9 @@ _EDGE_SAMPLES = 3
 # The light must drop by this share of the specimen's brightness, on average around the circle. The
 # outermost part of a specimen always lies on some circle, but only for a short way.
 _LEAST_STEP = 0.15
-# The mean light beyond the circle is under this share of that step.
-_MOST_BEYOND = 0.25
+# The mean light just beyond the circle is under this share of that step. Parallax smears the edge
+# of a thick specimen over that ring.
+_MOST_BEYOND = 0.2
 
 
 def field_stop_score(weighted: Tensor, weight: Tensor) -> float:
@@ -55,7 +56,8 @@ def field_stop_score(weighted: Tensor, weight: Tensor) -> float:
     steps *= radii >= _LEAST_RADIUS * width
     centre, radius = divmod(int(steps.argmax()), len(radii))
 
-    beyond = measured.flatten() & ((places - centres[centre]).norm(dim=1) > radius + _EDGE_SAMPLES)
+    past = (places - centres[centre]).norm(dim=1) - radius - _EDGE_SAMPLES
+    beyond = measured.flatten() & (past > 0) & (past < _EDGE_SAMPLES)
     stray = (picture.flatten() * beyond).sum() / beyond.sum()
     step, brightness = steps[centre, radius], picture.square().sum() / picture.sum()
     score = torch.minimum(step / brightness / _LEAST_STEP, _MOST_BEYOND * step / (stray + 1e-30))

@@ -32,12 +32,15 @@ class SolverBudget:
     most_iterations: int
     # The last correction makes one iteration, and up to this many more for a mismatched PSF.
     further_iterations: int
+    # Where the views are not interleaved, it makes this many. They hold finer detail than the
+    # networks were trained to keep.
+    resolved_iterations: int
     # ICD looks at no more than this many view pixels across and down.
     examined_pixels: int | None
 
 
-FULL_BUDGET = SolverBudget(1.0, 40, 4, None)
-DRAFT_BUDGET = SolverBudget(0.6, 10, 0, 32)
+FULL_BUDGET = SolverBudget(1.0, 40, 4, 12, None)
+DRAFT_BUDGET = SolverBudget(0.6, 10, 0, 1, 32)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class FirstEstimateSettings:
     # The share of a voxel's light that diffuses is the smoothing less the offset, over the scale.
     diffusion_offset: float = 0.002
     diffusion_scale: float = 1.2
+    # Views that are not interleaved resolve more, and get only this share of that.
+    resolved_diffusion: float = 0.6
     # A wrong wavefront moves each view. These rms shifts, in view pixels, count as no mismatch and
     # as a whole one. They are read in this iteration. Any earlier, and the views of a lone bead are
     # still off because its depth is. A frame that needs fewer is well smoothed anyway.
@@ -145,6 +150,8 @@ class _HeavyBall(RichardsonLucy):
         if done == 1:
             self._speed = torch.zeros_like(change)
         diffused = (smoothing - SETTINGS.diffusion_offset).clamp(min=0) / SETTINGS.diffusion_scale
+        if not self._operator.sampling.interleaved:
+            diffused *= SETTINGS.resolved_diffusion
         diffuse(self._operator, volume, diffused, onto=change)
         # The change over the mean of before and after is nearly the logarithm, and much faster.
         middle = torch.add(volume, change, alpha=0.5).clamp_(min=FAINTEST / 10)

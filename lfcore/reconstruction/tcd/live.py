@@ -122,7 +122,7 @@ class LiveTcd(Tcd):
         The finished ones have had the consistency correction, with `last_iterations` if given.
         """
         operator, mismatch = conditioning.operator, regularisation.psf_mismatch
-        wanted = self._last_iterations(mismatch)
+        wanted = self._last_iterations(operator, mismatch)
         count = last_iterations or int(wanted.max().ceil())
         first, last = map(
             operator.to_zyx,
@@ -132,7 +132,9 @@ class LiveTcd(Tcd):
             operator, measurements, weights, last, start, mismatch, wanted, count
         )
 
-    def _last_iterations(self, psf_mismatch: Tensor) -> Tensor:
+    def _last_iterations(self, operator: ForwardModel, psf_mismatch: Tensor) -> Tensor:
+        if not operator.sampling.interleaved:
+            return torch.full_like(psf_mismatch, self.budget.resolved_iterations)
         return 1 + self.budget.further_iterations * psf_mismatch
 
     def _solve(
@@ -166,7 +168,7 @@ class LiveTcd(Tcd):
                 strict=True,
             )
         ]
-        wanted = self._last_iterations(used.psf_mismatch).ceil()
+        wanted = self._last_iterations(operator, used.psf_mismatch).ceil()
         called_for = torch.stack([used.iterations, wanted], 1)
         return list(map(Solution, volumes[:, None], diagnostics, called_for))
 
