@@ -152,22 +152,29 @@ class _Calibration:
         if len(centres_px) > MAX_VIEWS:
             raise InputError(f"shows more than {MAX_VIEWS} views, which is the limit")
         apart_px = neighbour_distance(centres_px)
-        if not 1 / PITCH_TOLERANCE < apart_px / self.pitch_px < PITCH_TOLERANCE:
+        if not self._fits_pitch(centres_px):
             raise InputError(
-                f"its views {'are' if self.stops else 'seem'} {apart_px:.1f} px apart, but the optics imply "
-                f"{self.pitch_px:.1f} px; {keys}"
+                f"its views {'are' if self.stops else 'seem'} {apart_px:.1f} px apart, but the "
+                f"optics imply {self.pitch_px:.1f} px; {keys}"
             )
         by_y = centres_px[centres_px[:, 1].argsort()]
         rows = np.cumsum(np.diff(by_y[:, 1], prepend=0) > apart_px / 3)
         return np.asarray(by_y[np.lexsort((by_y[:, 0], rows))])
 
+    def _fits_pitch(self, centres_px: Rows) -> bool:
+        return (
+            1 / PITCH_TOLERANCE < neighbour_distance(centres_px) / self.pitch_px < PITCH_TOLERANCE
+        )
+
     def _white_stops(self) -> FieldStops:
+        """Return a white frame's fields. Rough outlines at another pitch are a specimen's."""
         stops = find_stops(self.image, self.pitch_px)
-        if stops is None or (not stops.is_exact and stops.size_px.max() < self.pitch_px / 2):
+        if stops is None or not (stops.is_exact or self._fits_pitch(stops.centres_px)):
             raise InputError(
-                "shows no two whole fields with a rim. A white frame is of an evenly bright field, "
-                "through the field stop, and must not be saturated if the fields overlap. Give a "
-                "frame of a specimen as the sample"
+                f"shows no two whole fields with a rim, about {self.pitch_px:.0f} px apart. A white "
+                "frame is of an evenly bright field, and must not be saturated if the fields "
+                "overlap. Give a frame of a specimen as the sample, and check lenslet_pitch_um and "
+                "pixel_size_um"
             )
         self._note_partial(stops.partial)
         return stops

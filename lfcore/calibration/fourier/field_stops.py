@@ -110,8 +110,9 @@ def find_stops(
 ) -> FieldStops | None:
     """Return the whole fields of a (height, width) frame, or None if it shows fewer than two.
 
-    It may hold a camera offset, but no hot pixels. `pitch_px` is the expected distance between views, which parts
-    squares that touch. The stop's width is looked for between the two `sizes`, in pitches.
+    It may hold a camera offset, but no hot pixels. `pitch_px` is the expected distance between
+    views, which parts squares that touch. The stop's width is looked for between the two `sizes`,
+    in pitches.
     """
     bins = math.ceil(max(image.shape) / _SEARCH_PX)
     if min(image.shape) < _LEAST_SIZE_PX * bins:
@@ -143,9 +144,9 @@ def _edges(small: Image) -> NDArray[np.complex128]:
 
 
 def _measure_stop(edges: NDArray[np.complex128], lengths: Rows) -> FieldStops | None:
-    """Return the stop's shape and its size among the `lengths`, or None if no edges face each other.
+    """Return the stop's shape and its size among the `lengths`, with no centres yet.
 
-    It has no centres yet.
+    The result is None if no edges face each other.
     """
     y, x = np.nonzero(abs(edges) > 0.9)
     if not len(x):

@@ -32,6 +32,9 @@ _LEAST_GAIN, _LEAST_APART = 0.2, 0.75
 # The views' median correlation with the mean of the others must be this high, and they must hold
 # this share of the frame's light. No coarser detail is tried once the product of both is good.
 _LEAST_LIKENESS, _LEAST_COVERED, _GOOD_MERIT = 0.55, 0.6, 0.75
+# Partial views lower that share, and parallax the correlation. If neither is this high, the views
+# are more likely wrong.
+_ONE_CONVINCING = 0.85
 # A view is partial if more than this share of the specimen's light falls where the view has under
 # that share of what it should. Parallax does some of that, so it must also miss so many times more
 # than the median view.
@@ -67,7 +70,8 @@ class Repeats:
 def find_repeats(image: Image, pitch_px: float) -> Repeats | None:
     """Return the whole views of a (height, width) frame, or None if it does not repeat.
 
-    It may hold no hot pixels. The views are expected about `pitch_px` apart, and may be arranged in any way.
+    It must have no hot pixels. The views are expected about `pitch_px` apart, and may be arranged
+    in any way.
     """
     best = None
     for detail in _DETAILS:
@@ -76,10 +80,19 @@ def find_repeats(image: Image, pitch_px: float) -> Repeats | None:
             break
         search = _Search(image, bins, pitch_px, detail)
         if (found := search.best()) and (best is None or found.merit > best.merit):
+            # Finer detail places the same views more exactly, if it matches well.
+            if (
+                best
+                and best.likeness >= _GOOD_MERIT
+                and len(best.centres_px) == len(found.centres_px)
+            ):
+                break
             best = replace(found, centres_px=(found.centres_px + 0.5) * bins - 0.5)
         if best and best.merit >= _GOOD_MERIT:
             break
-    return best if best and best.likeness >= _LEAST_LIKENESS else None
+    if best is None or best.likeness < _LEAST_LIKENESS:
+        return None
+    return best if max(best.likeness, best.covered) >= _ONE_CONVINCING else None
 
 
 class _Search:
