@@ -167,12 +167,12 @@ class _Calibration:
         )
 
     def _white_stops(self) -> FieldStops:
-        """Return a white frame's fields. Rough outlines at another pitch are a specimen's."""
+        """Return a white frame's fields. Rough or small outlines at another pitch are a specimen's."""
         stops = find_stops(self.image, self.pitch_px)
-        if stops is None or not (stops.is_exact or self._fits_pitch(stops.centres_px)):
+        if stops is None or not (_is_convincing(stops) or self._fits_pitch(stops.centres_px)):
             raise InputError(
-                f"shows no two whole fields with a rim, about {self.pitch_px:.0f} px apart. A white "
-                "frame is of an evenly bright field, and must not be saturated if the fields "
+                f"shows no two whole fields with a rim, about {self.pitch_px:.0f} px apart. A "
+                "white frame is of an evenly bright field, and must not be saturated if the fields "
                 "overlap. Give a frame of a specimen as the sample, and check lenslet_pitch_um and "
                 "pixel_size_um"
             )
@@ -227,14 +227,13 @@ class _Calibration:
             stops = find_stops(image, self.pitch_px, (_LEAST_STOP, 1 / _LEAST_STOP))
         except InputError:
             return None
-        if stops is None or not stops.is_exact:
+        if stops is None or not _is_convincing(stops):
             return None
         inside, near = (stops.covered(self.shape, scale) for scale in _BEYOND_STOP)
         if (beyond := self.image[near & ~inside]).size == 0:
             return None
         stray, held = ((part - np.median(beyond)).sum() for part in (beyond, self.image[inside]))
-        is_wide = stops.size_px.min() > _LEAST_STOP * neighbour_distance(stops.centres_px)
-        return stops if is_wide and stray < _MOST_STRAY * held else None
+        return stops if stray < _MOST_STRAY * held else None
 
     def _centres_with_stack(self, stack: "BeadStack") -> Rows:
         """Return the centre of each of the stack's views: its field's, if the frame shows that."""
@@ -362,6 +361,12 @@ class _Calibration:
     def _note_partial(self, count: int) -> None:
         if count:
             self.notes.append(f"Views that are cut off or dim are left out: {count} of them.")
+
+
+def _is_convincing(stops: FieldStops) -> bool:
+    """Return whether outlines are too exact and too wide to be those of a specimen."""
+    wide = stops.size_px.min() > _LEAST_STOP * neighbour_distance(stops.centres_px)
+    return stops.is_exact and bool(wide)
 
 
 def _floor_level(counts: Image, where: Mask | None) -> float | None:
