@@ -167,7 +167,7 @@ class _Calibration:
         )
 
     def _white_stops(self) -> FieldStops:
-        """Return a white frame's fields. Rough or small outlines at another pitch are a specimen's."""
+        """Return a white frame's fields, and refuse outlines that may be a specimen's."""
         stops = find_stops(self.image, self.pitch_px)
         if stops is None or not (_is_convincing(stops) or self._fits_pitch(stops.centres_px)):
             raise InputError(
