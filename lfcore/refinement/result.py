@@ -19,6 +19,10 @@ Reporter = Callable[[float, str], None]
 # errors.
 _STANDARD_ERRORS = 2
 _UNCHANGED = "The scope is unchanged: "
+TOO_LITTLE = (
+    "the frames show too little structure to fit a PSF to. Use a specimen with fine, bright detail "
+    "at several depths, such as beads in a gel."
+)
 
 
 @dataclass(frozen=True)
@@ -55,19 +59,14 @@ class Refinement(Generic[ScopeT]):
     beads: tuple[BeadRow, ...] = ()
 
     @classmethod
-    def of_fault(cls, scope: ScopeT, verdict: Verdict) -> Self:
-        """Return the outcome for frames that are unfit for use, as their `verdict` says."""
-        problem = f'{_UNCHANGED}the frames\' verdict is "{verdict.state}". {verdict.remedy}'
-        return cls(scope, scope, False, problem)
+    def unchanged(cls, scope: ScopeT, reason: str) -> Self:
+        """Return the outcome for frames to which nothing could be fitted, for this `reason`."""
+        return cls(scope, scope, False, _UNCHANGED + reason)
 
     @classmethod
-    def of_too_little(cls, scope: ScopeT) -> Self:
-        """Return the outcome for frames with too little structure."""
-        problem = (
-            f"{_UNCHANGED}the frames show too little structure to fit a PSF to. Use a specimen "
-            "with fine, bright detail at several depths, such as beads in a gel."
-        )
-        return cls(scope, scope, False, problem)
+    def of_fault(cls, scope: ScopeT, verdict: Verdict) -> Self:
+        """Return the outcome for frames that are unfit for use, as their `verdict` says."""
+        return cls.unchanged(scope, f'the frames\' verdict is "{verdict.state}". {verdict.remedy}')
 
     @classmethod
     def judged(

@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from lfcore.calibration.derived_scopes import planes_covering, with_planes
 from lfcore.common.choices import RLD_ITERATIONS
 from lfcore.geometry.selection import geometry_of
 from lfcore.reconstruction.rld import RichardsonLucy
 from lfcore.reconstruction.tcd.first_estimate import first_estimate
 from lfcore.reconstruction.tcd.model_files import load_model_for, shipped_model
 from lfcore.reconstruction.weights import PixelWeights
-from plenoscope import refine
+from lfcore.refinement.fourier.optics import Rays
+from plenoscope import refine, suggest_depths
 from tests.support import fourier_frames as real
 from tests.support import fourier_reference as reference
-from tests.support.fourier_flaws import FLAWS, exposures, mean_psnr, true_scope, typed_scope
+from tests.support.fourier_flaws import FLAWS, SHAPE, exposures, mean_psnr, true_scope, typed_scope
 from tests.support.reference import PHANTOMS
 
 # Real views are binned 2×2, which their optics hardly resolve.
@@ -109,12 +111,16 @@ def real_frames():
 
 @torch.no_grad()
 def run(folder):
-    """Each figure is the mean over the views. `refine` has seen them all, but fits no volume."""
+    """Each figure is the mean over the views, for the planes that `--z auto` gives.
+
+    `refine` and the choice of planes have seen all the views, but they hand on no volume.
+    """
     for name, scope, frame in real_frames():
         start = time.perf_counter()
         refined = refine(frame, scope).scope
         yield f"{name}: refine, s", time.perf_counter() - start, ("<=", 60)
-        before, after = (HiddenViews(one, frame) for one in (scope, refined))
+        planes = planes_covering(scope, suggest_depths(scope, [frame]))
+        before, after = (HiddenViews(with_planes(one, planes), frame) for one in (scope, refined))
         by_mean = before.mean(before.by_mean)
         yield "    a hidden view's error by the aligned mean of the others, %", by_mean, None
         for method in ("rld", "tcd"):
@@ -145,3 +151,15 @@ def run_refinement(folder):
         ("measured", fitted_to, true),
     ):
         yield f"a {name} PSF that is right is changed", refine(frames, scope).accepted, ("<=", 0)
+
+    specimen = reference.specimen(flawed, "filaments", SHAPE)
+    specimen[:2] = specimen[-2:] = 0
+    sweep = [reference.frame(flawed, np.roll(specimen, planes, 0)) for planes in (-2, 0, 2)]
+    mistyped = replace(typed, optics=replace(typed.optics, medium_index=1.47))
+    swept = refine(list(map(reference.exposed, sweep)), mistyped, stage_step_um=2 * RIG.z_step_um)
+    for name, scope, target in (
+        ("index 1.47 for 1.33: the depth scale's error, %", mistyped, None),
+        ("    after a stage sweep", swept.scope, ("<=", 3)),
+    ):
+        own, right = (np.linalg.norm(Rays.of(one).slopes) for one in (scope, true))
+        yield name, 100 * abs(right / own - 1), target

@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+from lfcore.calibration.derived_scopes import with_planes
 from lfcore.common.progress import Cancelled, cancel_when
 from lfcore.refinement.fourier.optics import Rays
 from lfcore.refinement.report import report_lines, report_values
@@ -92,6 +93,13 @@ def test_noise_and_an_even_glow_change_nothing_and_say_so(light):
     assert "unchanged" in found.message and "oo little" in found.message
 
 
+def test_a_field_stop_that_the_scope_lacks_is_not_taken_for_the_specimen(flawed):
+    scope = typed_scope(replace(FLAWED, stop=None))
+    narrow = reference.white_frame(replace(FLAWED, stop=0.8))
+    found = refine(np.uint16(100 + narrow * (flawed[0][1] + 200)), scope)
+    assert found.scope is scope and "field stop that the scope lacks" in found.message
+
+
 def test_a_stage_sweep_gives_true_depths_and_other_frames_do_not(flawed):
     specimen = reference.specimen(RIG, "beads", (100, 100))
     specimen[0] = specimen[-1] = 0
@@ -113,6 +121,8 @@ def test_a_wrong_frame_is_refused_and_the_fit_can_be_broken_off(flawed):
     frame, scope, shares = flawed[0][0], typed_scope(FLAWED), []
     with pytest.raises(InputError, match="calibrated for"):
         refine(frame[4:], scope)
+    with pytest.raises(InputError, match="only one plane"):
+        refine(frame, with_planes(true_scope(FLAWED), (0, 0)))
     with pytest.raises(Cancelled), cancel_when(lambda: len(shares) > 2):
         refine(frame, scope, progress=lambda share, _: shares.append(share))
     assert shares == sorted(shares) and len(shares) == 3

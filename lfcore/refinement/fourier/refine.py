@@ -10,6 +10,7 @@ import torch
 from lfcore.analysis.beads import BeadCrop, BeadRow, bead_table
 from lfcore.calibration.derived_scopes import with_depths, with_planes
 from lfcore.calibration.scope import FourierScope
+from lfcore.common.errors import InputError
 from lfcore.geometry.base import Measurement
 from lfcore.geometry.fourier.geometry import FourierGeometry
 from lfcore.io.images import Frame
@@ -21,7 +22,7 @@ from lfcore.reconstruction.quality.verdict import DARK, LEVELS
 from lfcore.reconstruction.rld import RldMethod
 from lfcore.reconstruction.weights import PixelWeights
 
-from ..result import Refinement, Reporter
+from ..result import TOO_LITTLE, Refinement, Reporter
 from ..stage import TOO_FEW_FRAMES, Sweep, follow_stage, with_sweep
 from .detail import Detail, Place, correlation, pick_places, rough_gains, rough_shifts
 from .fit import Start, fit_views, survey
@@ -49,6 +50,10 @@ _JUDGING_ITERATIONS = 8
 _SWEEP_BIAS = 0.01
 # Beads are measured in a crop of up to so many view pixels each way, and so many planes.
 _BEAD_VIEW_PIXELS, _BEAD_PLANES = 48, 48
+_UNKNOWN_STOP = (
+    "the views end at a field stop that the scope lacks, and its edge would mislead the fit. "
+    "Calibrate again with a white frame, or with one of these frames as the sample."
+)
 
 
 def refine_views(
@@ -63,6 +68,8 @@ def refine_views(
 
     The frames are corrected on the `device`. The fit's matrices are small, and stay on the CPU.
     """
+    if scope.psf and scope.optics.planes < 2:
+        raise InputError(f"{scope.name}: its PSF has only one plane, and so no parallax to refine")
     report(0, "Aligning the views")
     geometry = FourierGeometry(scope if scope.psf else with_planes(scope, (0, 0)), BLOCK_PX, device)
     preprocess, band = geometry.preprocessor(frames[0].shape[:2]), _band(geometry)
@@ -70,6 +77,8 @@ def refine_views(
     measurements: dict[int, Measurement] = {}
     for index, frame in zip(indices, frames, strict=True):
         measurement, health = preprocess(frame)()
+        if health.unknown_stop > 1:
+            return Refinement.unchanged(scope, _UNKNOWN_STOP)
         if (verdict := judge(health)).cause not in (DARK, LEVELS):
             measurements[index] = measurement
     if not measurements:
@@ -112,7 +121,7 @@ def _fitted(
     rays = replace(rays, shifts=rays.shifts + shifts)
     report(0.1, "Finding the specimen's depths")
     if len(places := pick_places(details, rays, range_um, _MOST_PLACES)) < _FEWEST_PLACES:
-        return Refinement.of_too_little(scope), []
+        return Refinement.unchanged(scope, TOO_LITTLE), []
     shown, hidden, rng = list[Patch](), list[Patch](), np.random.default_rng(0)
     for number, place in enumerate(places):
         count = math.ceil(len(scope.views) / _VIEWS_A_PATCH)
@@ -136,7 +145,7 @@ def _fitted(
         lambda share: report(0.2 + 0.55 * share, "Fitting the views"),
     )
     if fit.place_error_px > _MOST_SHIFT_ERROR_PX:
-        return Refinement.of_too_little(scope), []
+        return Refinement.unchanged(scope, TOO_LITTLE), []
 
     report(0.75, "Predicting hidden views")
     (old, _), (new, noise) = (_misses(one, hidden, band, range_um) for one in (scope, fit.scope))

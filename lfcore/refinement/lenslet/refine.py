@@ -18,7 +18,7 @@ from lfcore.reconstruction.depth_survey import specimen_depths
 from lfcore.reconstruction.rld import RldMethod
 from lfcore.reconstruction.weights import PixelWeights
 
-from ..result import Refinement, Reporter
+from ..result import TOO_LITTLE, Refinement, Reporter
 from .crops import Crop, pick_crops
 from .excerpt import Excerpt
 from .fit import WavefrontFit, fit_wavefront
@@ -73,7 +73,7 @@ def _refine(
     report(0.05, "Finding the specimen's depths")
     crops = pick_crops(seen.measurements, seen.kept)
     if not crops or not (depths_um := specimen_depths(seen.scope, seen.frames, device=seen.device)):
-        return Refinement.of_too_little(before)
+        return Refinement.unchanged(before, TOO_LITTLE)
 
     model = CropModel.of(seen.scope, seen.kept, crops[0].lenslets, depths_um, seen.device)
     fit = fit_wavefront(
@@ -83,7 +83,7 @@ def _refine(
         lambda share: report(0.15 + 0.6 * share, "Fitting the wavefront"),
     )
     if max(fit.errors["coma_x_nm"], fit.errors["coma_y_nm"]) > _MOST_COMA_ERROR_NM:
-        return replace(Refinement.of_too_little(before), depths_um=depths_um)
+        return replace(Refinement.unchanged(before, TOO_LITTLE), depths_um=depths_um)
 
     report(0.75, "Predicting hidden pixels")
     result = replace(_judged(before, fit, seen, crops, model), depths_um=depths_um)
