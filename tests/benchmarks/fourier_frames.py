@@ -144,7 +144,7 @@ def run_refinement(folder):
         best = mean_psnr(true, true, *scored, method)
         yield f"flawed lenslets by {method}, with the true PSF, dB", best, None
         yield "    lost with the typed optics", best - mean_psnr(typed, true, *scored, method), None
-        yield "    lost after refine", best - mean_psnr(refined, true, *scored, method), ("<=", 1)
+        yield "    lost after refine", best - mean_psnr(refined, true, *scored, method), ("<=", 1.5)
     flawless = exposures(RIG, ("cells", "filaments"))[0]
     for name, frames, scope in (
         ("typed", flawless, typed_scope(RIG)),

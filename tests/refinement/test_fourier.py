@@ -11,6 +11,7 @@ from PIL import Image
 from lfcore.calibration.derived_scopes import with_planes
 from lfcore.common.progress import Cancelled, cancel_when
 from lfcore.refinement.fourier.optics import Rays
+from lfcore.refinement.frames import read_frames
 from lfcore.refinement.report import report_lines, report_values
 from plenoscope import InputError, Scope, refine
 from plenoscope.cli import main
@@ -115,6 +116,16 @@ def test_a_stage_sweep_gives_true_depths_and_other_frames_do_not(flawed):
 
     found = refine(flawed[0], true, stage_step_um=2.5)
     assert found.scope is true and "not measured" in found.message
+
+
+def test_views_that_are_cut_out_are_stacked_from_files_and_from_arrays(tmp_path):
+    scope = typed_scope(RIG)
+    scope = replace(scope, optics=replace(scope.optics, cut_views=7), frame_shape=(7 * 40, 48))
+    pages = np.random.default_rng(0).integers(0, 999, (14, 40, 48), np.uint16)
+    tifffile.imwrite(path := tmp_path / "views.tif", pages)
+    for given in (path, pages, pages.reshape(2, -1, 48)):
+        frames, _ = read_frames(given, scope)
+        assert np.array_equal(frames, pages.reshape(2, -1, 48))
 
 
 def test_a_wrong_frame_is_refused_and_the_fit_can_be_broken_off(flawed):

@@ -41,7 +41,12 @@ class ViewCorrector:
     """
 
     def __init__(
-        self, scope: FourierScope, fields: Fields, measured: Tensor, kernel: ViewKernel, device: torch.device
+        self,
+        scope: FourierScope,
+        fields: Fields,
+        measured: Tensor,
+        kernel: ViewKernel,
+        device: torch.device,
     ) -> None:
         wide_spots = kernel.cutoff_cycles / BLOCK_PX <= _WIDE_SPOT_CUTOFF
         self._masker = PixelMasker(scope, fields.frame_shape, device, wide_spots=wide_spots)
