@@ -42,6 +42,7 @@ def test_each_ablation_is_a_setting():
 
 
 def test_the_papers_network_learns_without_onednn_as_on_a_mac(monkeypatch):
+    monkeypatch.setattr("lfcore.common.devices._processor_has_bfloat16", lambda: False)
     views, gradients = torch.linspace(0, 99, 2 * 12 * 32 * 32).sin().view(2, 2, 2, 3, 32, 32), []
     for enabled in (True, False):
         monkeypatch.setattr(torch.backends.mkldnn, "enabled", enabled)
