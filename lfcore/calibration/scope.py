@@ -4,6 +4,7 @@ import math
 import tempfile
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,8 +23,9 @@ from lfcore.io.tiff_pages import is_tiff
 from lfcore.lenslets.grid import LensletGrid, LensletLayout, check_grid
 from lfcore.optics.aberrations import IDEAL, Aberrations
 from lfcore.optics.given_psf import GivenPsf
+from lfcore.optics.lenslet_pupils import LensletPupils
 from lfcore.optics.parameters import AnyOptics, FourierOptics, Optics
-from lfcore.optics.views import ViewPsf, Views
+from lfcore.optics.views import Rows, ViewPsf, Views, view_slopes
 
 from .optics_file import optics_from_settings
 from .sensor import SensorRegion
@@ -264,11 +266,21 @@ class FourierScope(Scope):
         check_frame_size(self.frame_shape)
         super().__post_init__()
         if self.psf is None:
-            self.optics.check_computable()
-            if self.views.lenslets_um is None:
-                raise InputError("a computed PSF needs the lenslets' places in the pupil")
+            _ = self.pupils  # They refuse optics that give no PSF.
         elif self.psf.corners_um.shape[1] != len(self.views):
             raise InputError("the PSF does not have the scope's views")
+
+    @cached_property
+    def pupils(self) -> LensletPupils:
+        """The lenslets' parts of the objective's pupil, for a scope whose PSF is computed."""
+        return LensletPupils.of(self.optics, self.views)
+
+    @property
+    def psf_slopes(self) -> Rows:
+        """The (V, 2) µm by which the PSF moves each view for a µm of z, without fitted tilts."""
+        if self.psf is None:
+            return self.pupils.slopes
+        return view_slopes(self.psf.centroids_um, self.optics.depths_um)
 
     def view_shape(self, frame_shape: tuple[int, int]) -> tuple[int, int]:
         """Return the (rows, columns) of view pixels that span the views' field."""

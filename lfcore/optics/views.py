@@ -139,11 +139,21 @@ class ViewPsf:
         """The (planes, V, 2) centre of each patch's light, from the centre of its view."""
         return self.corners_um + self.pixel_um * patch_centroids(self.planes)
 
+    @cached_property
+    def brightness(self) -> Rows:
+        """The (V,) share of a point's light that each view gets, as a mean over the planes."""
+        return np.asarray(np.mean([plane.sum((1, 2), dtype=float) for plane in self.planes], 0))
+
+    @cached_property
+    def areas_um2(self) -> Rows:
+        """The (planes, V) area of the even disc that is as sharp as each image of a point."""
+        sharpness = [np.square(p).sum((1, 2)) / p.sum((1, 2)).clip(1e-12) ** 2 for p in self.planes]
+        return np.asarray(self.pixel_um**2 / np.clip(sharpness, 1e-30, None), float)
+
     @property
     def cutoff_per_um(self) -> float:
         """The cutoff frequency of the Airy pattern that is as sharp as a view in its best plane."""
-        sharpness = [np.square(p).sum((1, 2)) / p.sum((1, 2)).clip(1e-12) ** 2 for p in self.planes]
-        return float(np.sqrt(np.max(sharpness, 0).mean() / _AIRY_SHARPNESS)) / self.pixel_um
+        return float(np.sqrt(np.mean(1 / self.areas_um2.min(0)) / _AIRY_SHARPNESS))
 
 
 def view_slopes(places_um: Rows, depths_um: Sequence[float]) -> Rows:

@@ -49,9 +49,10 @@ def test_the_library_changes_no_variable_no_malloc_option_and_no_thread_count(ru
         torch.set_num_threads(2)
         environment = dict(os.environ)
         import lfcore, plenoscope
-        from plenoscope import Reconstructor, Scope, depth, simulate
+        from plenoscope import Reconstructor, depth, simulate
         assert dict(os.environ) == environment
 
+        from lfcore.calibration.scope import LensletScope
         from tests.support.microscopes import TINY
         from tests.support.walls import wall
         scope = LensletScope.rectified(TINY, 7)

@@ -29,6 +29,8 @@ PARTS = {
     "quality": "quality:run",
     "independent": "quality:run_independent",
     "fourier-quality": "fourier:run_quality",
+    "fourier-real": "fourier_frames:run",
+    "fourier-refinement": "fourier_frames:run_refinement",
     "refinement": "refinement:run",
     "refined-depths": "refinement:run_depths",
     "refined-real": "refinement:run_real",
@@ -60,7 +62,7 @@ tune_process()
 print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
 missed = False
 for part in parts:
-    if part in ("commands", "peer", "refined-real") and not DATA.is_dir():
+    if part in ("commands", "peer", "refined-real", "fourier-real") and not DATA.is_dir():
         print(f"\n{part}: skipped, because the real frames are not in {DATA}")
         continue
     if part == "gpu" and not torch.cuda.is_available():

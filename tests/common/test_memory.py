@@ -8,6 +8,7 @@ from torch import nn
 from torch.profiler import profile
 
 import plenoscope
+from lfcore.calibration.scope import LensletScope
 from lfcore.common import convolutions, devices
 from lfcore.plenoptic.stereo import learned
 from lfcore.plenoptic.views import btas
@@ -39,7 +40,7 @@ def folder(tmp_path, monkeypatch, beads, scope):
     tifffile.imwrite("frame.tif", beads.frame)
     np.save("truth.npy", np.zeros((64, 64), np.float32))
     scope.save("small.scope")
-    plenoscope.LensletScope.rectified(TINY, TINY_PIXELS).save("tiny.scope")
+    LensletScope.rectified(TINY, TINY_PIXELS).save("tiny.scope")
     (tmp_path / "quick.yaml").write_text("scope: tiny.scope\nlenslets: 6\nwidth: 8\nsteps: 1\n")
     return tmp_path
 

@@ -13,7 +13,8 @@ import dataclasses, importlib, sys
 sys.modules.update(dict.fromkeys({ABSENT}))
 for name in {MODULES}:
     importlib.import_module(name)
-from plenoscope import Reconstructor, Scope, simulate, train
+from plenoscope import Reconstructor, simulate, train
+from lfcore.calibration.scope import LensletScope
 from lfcore.training.presets import PRESET_TRAINING
 from tests.support.microscopes import TINY
 

@@ -38,6 +38,6 @@ def test_damaged_scopes_and_models(tmp_path, scope, load, damage):
 def test_a_file_of_another_kind_or_a_later_version(tmp_path):
     with pytest.raises(InputError, match="is a model file, not a scope"):
         Scope.load(shipped_model())
-    ArrayFormat("scope", 3).write(tmp_path / "later", {}, {})
+    ArrayFormat("scope", 4).write(tmp_path / "later", {}, {})
     with pytest.raises(InputError, match="newer Plenoscope"):
         Scope.load(tmp_path / "later")

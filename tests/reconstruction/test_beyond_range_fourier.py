@@ -180,7 +180,7 @@ def test_a_single_measured_plane_tells_nothing_of_other_depths(images, measured)
 @pytest.mark.parametrize(
     "changes",
     [
-        {"field": 0.05},
+        {"field": 0.17},
         {"places": [(-0.5, 0), (0.5, 0)], "z_min_um": 0, "z_max_um": 0},
         {"field": 0.5, "frame_shape": (60, 220)},
     ],

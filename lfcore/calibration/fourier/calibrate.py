@@ -16,7 +16,7 @@ from ..scope import FourierScope
 from ..sensor import MOST_SATURATED_IN_WHITE, Mask, saturated_share, sum_blocks
 from .arrangement import axis_of, distances, neighbour_distance, pictures_at
 from .cut_views import lenslet_places, measure_parallax, page_shifts
-from .field_stops import FieldStops, Image, find_stops
+from .field_stops import LEAST_FIELD_PX, FieldStops, Image, find_stops
 from .repeats import find_repeats
 
 if TYPE_CHECKING:
@@ -38,8 +38,6 @@ _DARK_BLOCK_PX, _LEAST_DARK_SHARE, _DARK_NOISES = 4, 0.03, 3
 # In the middle of a white frame's view, nine tenths of the light lie in a range of at most this
 # share of its median.
 _MOST_UNEVEN = 0.6
-# A lenslet gets light if the pupil reaches to within this many of its radii from its centre.
-_LIT_RADII = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +94,7 @@ class _Calibration:
 
     def scope(self) -> FourierScope:
         """Find the views, and return their scope."""
+        self._check_field_width()
         views = self._cut_views() if self.optics.cut_views else self._whole_views()
         white, psf = None, None
         if self.frame and self.dark is None and self.optics.dark_level is None:
@@ -109,8 +108,6 @@ class _Calibration:
             offsets_px -= np.rint(np.median(offsets_px, 0))
             corners_um = self.stack.psf.corners_um + offsets_px * self.optics.sample_pixel_um
             psf = replace(self.stack.psf, corners_um=corners_um)
-        else:
-            self._check_lit(views)
         return FourierScope(
             self.optics, views, frame_shape=self.shape, dark=self.dark, white=white, psf=psf
         )
@@ -121,7 +118,7 @@ class _Calibration:
         centres_px = self._centres_with_stack(self.stack) if self.stack else self._centres()
         if optics.field_diameter_um:
             stop, field_um = "round", (optics.field_diameter_um, optics.field_diameter_um)
-            self._check_typed_field(optics.field_diameter_um)
+            self._note_other_field(optics.field_diameter_um)
         elif self.stops:
             width_um, height_um = (self.stops.size_px * optics.sample_pixel_um).tolist()
             stop, field_um = self.stops.shape, (height_um, width_um)
@@ -332,30 +329,20 @@ class _Calibration:
             )
         return None if self.stack else np.asarray(light / light.max())
 
-    def _check_typed_field(self, typed_um: float) -> None:
-        if typed_um / self.optics.sample_pixel_um > max(self.shape):
+    def _check_field_width(self) -> None:
+        if (typed_um := self.optics.field_diameter_um) is None:
+            return
+        if not LEAST_FIELD_PX <= (px := typed_um / self.optics.sample_pixel_um) <= max(self.shape):
             raise InputError(
-                f"field_diameter_um is {typed_um:g}, which is wider than the frame; it is measured "
-                "in the sample"
+                f"field_diameter_um is {typed_um:g}, which is {px:.0f} pixels, and must be from "
+                f"{LEAST_FIELD_PX} pixels to the frame's width; it is in µm in the sample"
             )
+
+    def _note_other_field(self, typed_um: float) -> None:
         seen_um = self.stops and self.stops.size_px.max() * self.optics.sample_pixel_um
         if seen_um and abs(seen_um / typed_um - 1) > 0.05:
             self.notes.append(
                 f"field_diameter_um is used as typed, but the frame shows {seen_um:.4g} µm."
-            )
-
-    def _check_lit(self, views: Views) -> None:
-        """Refuse optics whose pupil would not reach all the lenslets."""
-        optics = self.optics
-        assert views.lenslets_um is not None
-        outermost_um = np.hypot(*views.lenslets_um.T).max()
-        radius_um = (optics.lenslet_diameter_um or optics.lenslet_pitch_um or 0) / 2
-        per_um = optics.magnification / (optics.lenslet_focal_length_um or 1)
-        if (outermost_um - _LIT_RADII * radius_um) * per_um > (optics.numerical_aperture or 0):
-            raise InputError(
-                f"its outermost view needs a numerical aperture of {outermost_um * per_um:.2f}; "
-                "check numerical_aperture, lenslet_focal_length_um, and that magnification is from "
-                "the sample to the sensor"
             )
 
     def _note_partial(self, count: int) -> None:

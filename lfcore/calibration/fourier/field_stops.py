@@ -24,7 +24,7 @@ Image = NDArray[np.float32]
 
 # The search runs on a frame that is binned to at most this many pixels a side. No field is
 # narrower than so many of them.
-_SEARCH_PX, _LEAST_SIZE_PX = 700, 16
+_SEARCH_PX, LEAST_FIELD_PX = 700, 16
 # An edge counts in full from so many times the median slope, which is noise, and from this share
 # of the steepest ones, which leaves out the specks of an image without noise.
 _EDGE_NOISES, _EDGE_SHARE = 2.0, 0.05
@@ -115,11 +115,11 @@ def find_stops(
     in pitches.
     """
     bins = math.ceil(max(image.shape) / _SEARCH_PX)
-    if min(image.shape) < _LEAST_SIZE_PX * bins:
+    if min(image.shape) < LEAST_FIELD_PX * bins:
         return None
     small = sum_blocks(image, bins)
     small = ndimage.gaussian_filter(small - np.percentile(small, 1), 1)
-    least, most = np.clip(np.multiply(sizes, pitch_px / bins), _LEAST_SIZE_PX, max(small.shape))
+    least, most = np.clip(np.multiply(sizes, pitch_px / bins), LEAST_FIELD_PX, max(small.shape))
     if (stop := _measure_stop(edges := _edges(small), np.arange(least, most + 1))) is None:
         return None
     found = _keep_whole(_match_outline(edges, stop, small), small)

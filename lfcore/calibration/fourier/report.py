@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lfcore.common.errors import InputError
-from lfcore.optics.views import Rows, view_slopes
+from lfcore.optics.views import Rows
 
 from ..scope import FourierScope, Scope, as_scope
 from .arrangement import distances, neighbour_distance
@@ -84,24 +82,9 @@ def views_report(scope: Scope | str | Path) -> ViewsReport:
     if not isinstance(scope := as_scope(scope), FourierScope):
         raise InputError(f"{scope.name} has lenslets in the image plane; see white_report")
     optics, views, psf = scope.optics, scope.views, scope.psf
-    light = views.brightness
-    if psf is None:
-        assert views.lenslets_um is not None
-        aperture, index = optics.numerical_aperture or 0, optics.medium_index or 0
-        per_um = optics.magnification / (optics.lenslet_focal_length_um or 1)
-        width = (optics.lenslet_diameter_um or optics.lenslet_pitch_um or 0) * per_um
-        lateral_um = (optics.wavelength_nm or 0) / 1000 / min(width, 2 * aperture)
-        pupil = views.lenslets_um * per_um
-        pupil *= aperture / np.hypot(*pupil.T).clip(aperture)[:, None]
-        slopes = -pupil / np.sqrt(index**2 - np.square(pupil).sum(1, keepdims=True))
-    else:
-        lateral_um = 1 / psf.cutoff_per_um
-        slopes = view_slopes(psf.centroids_um, optics.depths_um)
-        if light is None:
-            light = np.mean([plane.sum((1, 2), dtype=float) for plane in psf.planes], 0)
-    if views.tilts is not None:
-        slopes = slopes + views.tilts
-    lateral_um = max(lateral_um, 2 * optics.sample_pixel_um)
+    light = psf.brightness if psf and views.brightness is None else views.brightness
+    slopes = scope.psf_slopes + views.arrays().get("tilts", 0)
+    lateral_um = max(1 / (psf or scope.pupils).cutoff_per_um, 2 * optics.sample_pixel_um)
     baseline = float(distances(slopes, slopes).max())
     return ViewsReport(
         scope,

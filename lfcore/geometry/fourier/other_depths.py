@@ -16,9 +16,9 @@ from lfcore.common.filters import gaussian_blur
 from lfcore.operators.fourier.fields import Fields
 from lfcore.operators.fourier.kernel import ViewKernel
 from lfcore.operators.fourier.operator import FourierOperator
-from lfcore.optics.fourier_psf import MAX_PATCH_RADIUS_PX, LensletPupils, computed_psf
+from lfcore.optics.fourier_psf import MAX_PATCH_RADIUS_PX, computed_psf
 from lfcore.optics.parameters import BLOCK_PX
-from lfcore.optics.views import Rows, ViewPsf, view_slopes
+from lfcore.optics.views import Rows, ViewPsf
 
 from ..base import WideModel
 from .depth_spectrum import ViewRays, ViewSpectrum, binned
@@ -58,14 +58,10 @@ class FourierOtherDepths:
         cls, scope: FourierScope, psf: ViewPsf, fields: Fields, voxels: int, device: torch.device
     ) -> Self | None:
         """Return them, or None if a measured PSF spans too little depth to show any parallax."""
-        optics = scope.optics
-        if scope.psf is None:
-            slopes = LensletPupils.of(optics, scope.views).rays()[0].double().numpy()
-        else:
-            slopes = view_slopes(psf.centroids_um, optics.depths_um)
-            moved_um = np.ptp(slopes, axis=0).max() * np.ptp(optics.depths_um)
-            if moved_um < _LEAST_PARALLAX_PX * optics.sample_pixel_um:
-                return None
+        optics, slopes = scope.optics, scope.psf_slopes
+        moved_um = np.ptp(slopes, axis=0).max() * np.ptp(optics.depths_um)
+        if scope.psf and moved_um < _LEAST_PARALLAX_PX * optics.sample_pixel_um:
+            return None
         return cls(scope, psf, fields, voxels, device, slopes)
 
     @cached_property
@@ -80,8 +76,7 @@ class FourierOtherDepths:
         largest_um = (MAX_PATCH_RADIUS_PX - 1) * optics.sample_pixel_um
         if self.scope.psf is not None:
             return max(largest_um / (_BLUR_SIGMAS * self._blur), *map(abs, optics.depths_um))
-        pupils = LensletPupils.of(optics, self.scope.views)
-        return (largest_um - pupils.tail_um) / pupils.rays()[1]
+        return (largest_um - self.scope.pupils.tail_um) / self.scope.pupils.spread
 
     def spectrum(self, view_shape: tuple[int, int], faces: Sequence[float]) -> ViewSpectrum:
         """Return the depth spectrum of the scope's whole views, with slabs between `faces`."""
@@ -91,9 +86,7 @@ class FourierOtherDepths:
         shifts_um = places_um.mean(0) - np.mean(depths_um) * self._tilted
         centres = (fields.centres - fields.corners) / BLOCK_PX
         shifts = centres + shifts_um[:, ::-1] / optics.view_pixel_um
-        brightness = views.brightness
-        if brightness is None:
-            brightness = np.mean([plane.sum((1, 2)) for plane in self.psf.planes], 0)
+        brightness = self.psf.brightness if views.brightness is None else views.brightness
         rays = ViewRays(
             torch.tensor(shifts - shifts.mean(0)).float(),
             torch.tensor(self._tilted[:, ::-1] / outermost).float(),
@@ -139,9 +132,9 @@ class FourierOtherDepths:
         apart = np.linalg.norm(self.slopes[:, None] - self.slopes, axis=2)
         widest = max(float(np.median(np.sort(apart)[:, 1])), 1e-6)
         if self.scope.psf is None:
-            width = 2 * LensletPupils.of(optics, self.scope.views).rays()[1]
+            width = 2 * self.scope.pupils.spread
         else:
-            grown = np.ptp(self._areas_um2, axis=0)
+            grown = np.ptp(self.psf.areas_um2, axis=0)
             defocus_um = np.abs(np.subtract.outer(optics.depths_um, self._focus_um)).max(0)
             width = max(np.median(np.sqrt(4 / np.pi * grown) / defocus_um), _LEAST_FILL * widest)
         return _BLUR_SHARE * min(float(width), widest)
@@ -151,13 +144,7 @@ class FourierOtherDepths:
         """The (V,) depth at which each view is sharpest, which differs among an XLFM's lenslets."""
         if self.scope.psf is None:
             return np.zeros(len(self.slopes))
-        return np.asarray(np.take(self.scope.optics.depths_um, self._areas_um2.argmin(0)), float)
-
-    @cached_property
-    def _areas_um2(self) -> Rows:
-        """The (planes, V) area of the even disc that is as sharp as each image of a point."""
-        areas = [p.sum((1, 2)) ** 2 / np.square(p).sum((1, 2)).clip(1e-30) for p in self.psf.planes]
-        return np.asarray(np.multiply(areas, self.psf.pixel_um**2), float)
+        return np.asarray(np.take(self.scope.optics.depths_um, self.psf.areas_um2.argmin(0)), float)
 
     def _carried_on(self, depths_um: Sequence[float]) -> ViewPsf:
         """Return the measured PSF at any depths: its nearest plane, moved on and blurred more."""

@@ -55,8 +55,7 @@ class ViewKernel:
         starts = (centres_px * pixel_um + (psf.corners_um + moves_um)[..., ::-1]) / sample_um
         gains = torch.ones(len(views), 1, 1)
         if views.brightness is not None:
-            own = sum(plane.sum((1, 2)) for plane in psf.planes) / len(psf.planes)
-            gains[:, 0, 0] = torch.from_numpy(views.brightness / views.brightness.sum() / own)
+            gains[:, 0, 0] = torch.from_numpy(views.brightness / psf.brightness)
         planes, corners = [], []
         for patches, start in zip(psf.planes, starts, strict=True):
             (top, down), (left, across) = (

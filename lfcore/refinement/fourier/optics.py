@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lfcore.calibration.scope import FourierScope
-from lfcore.optics.fourier_psf import LensletPupils, computed_psf
+from lfcore.optics.fourier_psf import computed_psf
 from lfcore.optics.views import (
     VIEW_ZERNIKE_ORDERS,
     Rows,
@@ -38,8 +38,7 @@ def psf_lines(scope: FourierScope) -> tuple[Rows, Rows]:
     Both are (V, 2), in µm.
     """
     if scope.psf is None:
-        slopes = LensletPupils.of(scope.optics, scope.views).rays()[0].double().numpy()
-        return np.zeros_like(slopes), slopes
+        return np.zeros((len(scope.views), 2)), scope.psf_slopes
     # Fine detail moves with the core of a point's image, and not with its faint tails.
     cores = patch_centroids(plane * plane for plane in scope.psf.planes)
     places_um, depths_um = scope.psf.corners_um + scope.psf.pixel_um * cores, scope.optics.depths_um
@@ -101,8 +100,7 @@ def depth_scale(scope: FourierScope) -> float:
 def view_brightness(scope: FourierScope) -> Rows:
     """Return the (V,) light of each view, with a mean of 1."""
     if (light := scope.views.brightness) is None:
-        psf = scope.psf or computed_psf(scope.optics, scope.views, [0])
-        light = np.sum([plane.sum((1, 2), dtype=float) for plane in psf.planes], 0)
+        light = (scope.psf or computed_psf(scope.optics, scope.views, [0])).brightness
     return np.asarray(light / light.mean())
 
 
@@ -129,7 +127,7 @@ class Otfs:
         depths_um, psfs = np.array(optics.depths_um), [scope.psf] if scope.psf else []
         step_nm = _DIFFERENCE_WAVES * (optics.wavelength_nm or 0)
         if not psfs:
-            pupils = LensletPupils.of(optics, views)
+            pupils = scope.pupils
             defocus = pupils.radius**2 / (2 * pupils.index * pupils.wavelength_um)
             count = math.ceil((range_um[1] - range_um[0]) * defocus / _DEFOCUS_STEP_WAVES) + 1
             depths_um = np.linspace(*range_um, min(count, _MOST_PLANES))
@@ -140,8 +138,8 @@ class Otfs:
         per_um = waves / optics.sample_pixel_um
         values = torch.stack([_spectra(psf, centres_um, per_um) for psf in psfs], 3)
         values[..., 1:] = (values[..., 1:] - values[..., :1]) / (step_nm or 1)
-        own = np.mean([plane.sum((1, 2)) for plane in psfs[0].planes], 0)
-        return cls(depths_um, values * torch.tensor(view_brightness(scope) / own).float()[:, None])
+        gains = torch.tensor(view_brightness(scope) / psfs[0].brightness).float()
+        return cls(depths_um, values * gains[:, None])
 
     def with_derivatives_of(self, other: Self) -> Self:
         """Return these OTFs with the derivatives of others, which have the same planes."""

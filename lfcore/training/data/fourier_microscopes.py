@@ -17,9 +17,9 @@ from lfcore.common.filters import gaussian_blur, resize_laterally
 from lfcore.geometry.fourier.geometry import FourierGeometry
 from lfcore.operators.base import MAX_MEMORY_BYTES
 from lfcore.operators.fourier.operator import FourierOperator
-from lfcore.optics.fourier_psf import LensletPupils
+from lfcore.optics.lenslet_pupils import LensletPupils
 from lfcore.optics.parameters import BLOCK_PX, FourierOptics
-from lfcore.optics.views import VIEW_ZERNIKE_ORDERS, Rows, Views, view_slopes
+from lfcore.optics.views import VIEW_ZERNIKE_ORDERS, Rows, Views
 from lfcore.reconstruction.weights import PixelWeights
 from lfcore.simulation.noise import log_uniform
 from lfcore.simulation.specimens import canvas_for
@@ -161,10 +161,11 @@ def random_scope(rng: np.random.Generator) -> FourierScope:
         wavefronts_nm[:, 0] = rng.uniform(-1, 1, count) * _FOCUS_WAVES * wavelength_nm
         views = replace(views, wavefronts_nm=wavefronts_nm)
 
-    slopes, spread = LensletPupils.of(optics, views).rays()
+    pupils = LensletPupils.of(optics, views)
     planes = round(log_uniform(rng, 11, min(64, _MAX_VIEW_PLANES / count)))
     parallax = min(log_uniform(rng, *_PARALLAX_BOUNDS), _MAX_PLANE_PARALLAX * planes)
-    span_px = min(BLOCK_PX * parallax / float(slopes.norm(dim=1).max()), _MAX_SPREAD_PX / spread)
+    steepest = float(np.hypot(*pupils.slopes.T).max())
+    span_px = min(BLOCK_PX * parallax / steepest, _MAX_SPREAD_PX / pupils.spread)
     step_um = span_px * pixel_um / planes
     optics = with_random_planes(optics, planes, step_um, rng, centred=True)
     width, height = np.ceil(centres_px.max(0) + pitch_px / 2).astype(int).tolist()
@@ -244,11 +245,7 @@ def _moved_views(scope: FourierScope, flaws: float, rng: np.random.Generator) ->
 
     What would only move, shear or stretch the volume is left out, as no frame could show it.
     """
-    views, optics = scope.views, scope.optics
-    if scope.psf is None:
-        slopes = LensletPupils.of(optics, views).rays()[0].double().numpy()
-    else:
-        slopes = view_slopes(scope.psf.centroids_um, optics.depths_um)
+    views, optics, slopes = scope.views, scope.optics, scope.psf_slopes
     alike = np.stack([np.tile([1, 0], len(views)), np.tile([0, 1], len(views)), slopes.ravel()], 1)
     errors = rng.standard_normal((slopes.size, 2))
     shifts, tilts = (errors - alike @ np.linalg.lstsq(alike, errors)[0]).T.reshape(2, -1, 2)
@@ -284,7 +281,7 @@ def _uneven_gains(light: Tensor, flaws: float, rng: np.random.Generator) -> Tens
     y, x = (torch.linspace(-1, 1, count, device=light.device) for count in (height, width))
     gains = (_FLAWS.brightness * level + _FLAWS.vignetting * (down * y[:, None] + across * x)).exp()
     shares = light.abs().sum((0, 2, 3)).clamp(min=1e-30)[:, None, None]
-    return gains / (gains * shares / shares.sum()).sum(0)
+    return torch.div(gains, (gains * shares / shares.sum()).sum(0))
 
 
 def _random_edge(period: list[int], side: int, rng: np.random.Generator) -> Tensor:

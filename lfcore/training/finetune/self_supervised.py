@@ -105,7 +105,7 @@ def _random_hidden(operator: ForwardModel, weight: Tensor, rng: np.random.Genera
     there, which only the other views can fill in, and only from the right depth.
     """
     sampling = operator.sampling
-    if sampling.interleaved or not _HIDDEN_SQUARE:
+    if sampling.interleaved:
         return torch.from_numpy(rng.random(weight.shape) < _HIDDEN_SHARE).to(weight.device)
     side, (batch, views, height, width) = _HIDDEN_SQUARE * sampling.voxels, weight.shape
     squares = rng.random((batch, views, height // side + 2, width // side + 2))

@@ -27,7 +27,7 @@ COMMANDS = {
     "calibrate": (
         "calibrate optics.yaml --rectified 9",
         ".scope",
-        "calibration.calibrate.calibrate",
+        "calibration.calibrate.calibrate_with_notes",
     ),
     "simulate": (
         "simulate --scope my.scope --specimen beads",

@@ -8,7 +8,6 @@ import torch
 
 from lfcore.geometry.base import Measurement
 from lfcore.geometry.selection import geometry_of
-from lfcore.optics.fourier_psf import LensletPupils
 from lfcore.training.data import fourier_microscopes
 from lfcore.training.data.fourier_microscopes import FourierFlaws, FourierMicroscope, random_scope
 from lfcore.training.data.measured import TrainingFrame, fit_stack, patch_field, without_crosstalk
@@ -57,8 +56,8 @@ def test_random_scopes_cover_the_usual_microscopes():
     counts = {len(scope.views) for scope in scopes}
     assert {3, 7, 19} <= counts <= set(range(3, 30))
     for scope in scopes:
-        pupils, places = LensletPupils.of(scope.optics, scope.views), scope.views.lenslets_um
-        assert 0.199 < 2 * pupils.radius / pupils.wavelength_um * pupils.pixel_um < 0.601
+        pupils, places = scope.pupils, scope.views.lenslets_um
+        assert 0.199 < pupils.cutoff_per_um * scope.optics.sample_pixel_um < 0.601
         gaps = np.linalg.norm(places[:, None] - places, axis=2)
         assert np.sort(gaps)[:, 1].min() == pytest.approx(scope.optics.lenslet_pitch_um)
 
