@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from lfcore.calibration.optics_file import read_optics
 from lfcore.common import choices
 from lfcore.training.recipe import Recipe
 from plenoscope.cli import _parser, main
+from tests.support import fourier_reference as fourier
 from tests.support.docs import examples
 from tests.support.microscopes import SMALL_KEYS, VESICLE, as_yaml, white_frame
 from tests.support.paths import ROOT
@@ -41,6 +43,21 @@ def test_commands(folder, pages):
     for command in re.findall(r"(?:plenoscope|launch\.py) (\w+ .* -o .*)", shown):
         assert main(command.split()) == 0
     assert tifffile.imread("volume.ome.tif").shape == (11, 72, 80)
+
+
+def test_the_commands_for_a_fourier_microscope(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    _, measured, computed = examples("docs/fourier.md", "yaml").split("geometry")
+    Path("measured.yaml").write_text(f"geometry{measured}")
+    Path("computed.yaml").write_text(f"geometry{computed}")
+    rig = replace(fourier.SEVEN, stop=1)
+    light = fourier.frame(rig, fourier.specimen(rig, "filaments", (100, 100)))
+    tifffile.imwrite("frame.tif", fourier.exposed(light))
+    tifffile.imwrite("white.tif", fourier.exposed(fourier.white_frame(rig)))
+    tifffile.imwrite("beads.tif", fourier.bead_stack(rig))
+    for command in examples("docs/fourier.md", "sh").splitlines():
+        assert main(command.split()[1:]) == 0
+    assert tifffile.imread("volume.ome.tif").shape == (13, 100, 100)
 
 
 def test_training(folder, monkeypatch, scope, beads, short_ending):

@@ -11,6 +11,7 @@ import pytest
 import tifffile
 import torch
 import zarr
+from scipy import ndimage
 from torch import nn
 
 from lfcore.batch.runner import estimate
@@ -23,7 +24,7 @@ from lfcore.optics.given_psf import GivenPsf
 from lfcore.training.checkpoint import Checkpoint
 from lfcore.training.finetune.history import ModelHistory
 from lfcore.training.optimiser import Optimiser
-from plenoscope import InputError, Scope, reconstruct, reconstruct_to_file
+from plenoscope import InputError, Scope, reconstruct, reconstruct_to_file, simulate
 from tests.support.paths import STORED
 from tests.support.releases import pretend_release
 from tests.support.time_series import content, volumes
@@ -199,3 +200,22 @@ def test_a_scope_of_version_2_has_its_aberrations_and_an_older_one_none():
     whole = replace(ideal, psf=GivenPsf(7, [np.ones((7, 7, 7, 7), np.float32)] * 5))
     is_new = [rb"\"version\": 2" in one.encode() for one in (fitted, whole, ideal)]
     assert is_new == [True, True, False]
+
+
+def test_fourier_scopes_of_version_3_put_a_point_where_they_did():
+    """Both have three views of 16 pixels, and pixels of 1 µm in the sample."""
+    measured, computed = (
+        Scope.load(STORED / f"version-3-{name}.scope") for name in ("measured", "computed")
+    )
+    for scope in (measured, computed):
+        assert scope.views.centres_px.tolist() == [[11.5, 11.5], [31.5, 11.5], [21.5, 28.5]]
+        assert (scope.views.stop, scope.views.field_um) == ("round", (16, 16))
+        assert (scope.dark == 100).all() and scope.optics.depths_um == [-2, 0, 2]
+    assert computed.psf is None and computed.views.wavefronts_nm[1, 0] == 20
+    assert computed.views.tilts[2].tolist() == [0, 0.01] and computed.white.shape == (40, 44)
+    # Its PSF is one pixel, which lies 2 pixels nearer to the axis in the last plane.
+    point = np.zeros((3, 16, 16), np.float32)
+    point[2, 8, 8] = 1000
+    light = simulate(measured, volume=point).frame - 100
+    places = ndimage.center_of_mass(light, ndimage.label(light > 10)[0], [1, 2, 3])
+    np.testing.assert_allclose(places, [(11.5, 13.5), (11.5, 29.5), (26.5, 21.5)], atol=0.01)

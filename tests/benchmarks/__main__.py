@@ -40,6 +40,7 @@ PARTS = {
     "trust": "trust:run",
     "separation": "separation:run",
     "tuning": "tuning:run",
+    "fourier-tuning": "tuning:run_fourier",
     "soak": "window:run_soak",
     "ablations": "ablations:run",
     "presets": "views:run_presets",

@@ -8,6 +8,7 @@ import torch
 from scipy import ndimage
 
 from lfcore.calibration.derived_scopes import planes_covering, with_planes
+from lfcore.calibration.fourier.arrangement import distances
 from lfcore.common.choices import RLD_ITERATIONS
 from lfcore.geometry.selection import geometry_of
 from lfcore.reconstruction.rld import RichardsonLucy
@@ -15,7 +16,7 @@ from lfcore.reconstruction.tcd.first_estimate import first_estimate
 from lfcore.reconstruction.tcd.model_files import load_model_for, shipped_model
 from lfcore.reconstruction.weights import PixelWeights
 from lfcore.refinement.fourier.optics import Rays
-from plenoscope import refine, suggest_depths
+from plenoscope import calibrate, refine, suggest_depths
 from tests.support import fourier_frames as real
 from tests.support import fourier_reference as reference
 from tests.support.fourier_flaws import FLAWS, SHAPE, exposures, mean_psnr, true_scope, typed_scope
@@ -115,6 +116,11 @@ def run(folder):
 
     `refine` and the choice of planes have seen all the views, but they hand on no volume.
     """
+    for name in ("white", *real.ZEBRAFISH_FRAMES):
+        kind = "white" if name == "white" else "sample"
+        found = calibrate(real.ZEBRAFISH_OPTICS, **{kind: real.zebrafish_frame(name)})
+        off_px = distances(real.ZEBRAFISH_CENTRES, found.views.centres_px).min(1).max()
+        yield f"zebrafish {name}: the worst view's centre is off by, px", off_px, ("<=", 2)
     for name, scope, frame in real_frames():
         start = time.perf_counter()
         refined = refine(frame, scope).scope

@@ -3,11 +3,14 @@
 import os
 import signal
 import time
+from functools import partial
 from importlib.resources import files
 
 import numpy as np
 import torch
 
+from lfcore.acquisition.simulated import SimulatedSource
+from lfcore.acquisition.simulation_settings import FOURIER, SimulationSettings
 from lfcore.calibration.optics_file import read_optics
 from lfcore.calibration.scope import LensletScope
 from lfcore.common import choices
@@ -36,8 +39,17 @@ def field(kind, seed):
     return frame, truth
 
 
-def results(model, fields):
-    reconstructor = Reconstructor(SCOPE, fields[0][0].shape, model=model)
+def fourier_field(scope, kind, seed):
+    """A frame and its truth, which was projected on a finer grid."""
+    made = simulate(scope, specimen=kind, voxels_per_lenslet=8, seed=seed)
+    noise = np.random.default_rng(seed).normal(0, 1.6, made.frame.shape)
+    planes, height, width = made.truth.data.shape
+    truth = made.truth.data.reshape(planes, height // 2, 2, width // 2, 2).sum((2, 4))
+    return (made.frame + noise).round().astype(np.uint16), truth
+
+
+def results(scope, model, fields):
+    reconstructor = Reconstructor(scope, fields[0][0].shape, model=model)
     return reconstructor.process([frame for frame, _ in fields])
 
 
@@ -56,22 +68,27 @@ def run(folder):
     yield from mishaps(folder / "mishaps")
 
 
-def without_truths(folder, kind="epithelium", minutes=5):
+def run_fourier(folder):
+    scope = SimulatedSource(SimulationSettings(microscope=FOURIER)).scope
+    yield from without_truths(folder, scope, partial(fourier_field, scope))
+
+
+def without_truths(folder, scope=SCOPE, field=field, kind="epithelium", minutes=5):
     queued, fresh = ([field(kind, seed) for seed in seeds] for seeds in (range(12), range(50, 58)))
     standard = [field(kind, 100) for kind in choices.SPECIMENS]
-    queue, before = TuningQueue(folder), results(None, queued)
+    queue, before = TuningQueue(folder), results(scope, None, queued)
     for (frame, _), result in zip(queued, before, strict=True):
-        queue.add(frame, SCOPE, result.verdict)
+        queue.add(frame, scope, result.verdict)
     yield f"{kind}: frames that the shipped model flags, %", flagged(before), None
     start = time.perf_counter()
-    report = finetune(SCOPE, minutes=minutes, folder=folder)
+    report = finetune(scope, minutes=minutes, folder=folder)
     yield f"{minutes} minutes without truths: the whole call, s", time.perf_counter() - start, None
     yield "  steps", report.steps, None
     yield "  gain in predicting hidden pixels, dB", report.gain_db, None
     yield "  change on its own standard specimens, dB", report.standard_db, None
     for name, fields in (("queued frames", queued), ("new frames", fresh), ("ten kinds", standard)):
-        old = before if fields is queued else results(None, fields)
-        new, own = results(report.model, fields), fields is not standard
+        old = before if fields is queued else results(scope, None, fields)
+        new, own = results(scope, report.model, fields), fields is not standard
         gain = mean_db(new, fields) - mean_db(old, fields)
         yield f"  {name}: gain against the truth, dB", gain, (">=", 1) if own else None
         yield f"  {name}: flagged afterwards, %", flagged(new), ("<=", 0) if own else None

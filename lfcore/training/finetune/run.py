@@ -262,7 +262,7 @@ def _training_frames(
         if not (verdict := judge(health)).frame_is_sound:
             left_out.append(f"{name}: {verdict.state.lower()}")
         elif min(view_shape) < side:
-            left_out.append(f"{name}: has fewer than {side} lenslets across")
+            left_out.append(f"{name}: its views are under {side} pixels wide")
         else:
             try:
                 if one.entry.has_truth:
