@@ -1,6 +1,7 @@
 """The `ForwardModel` protocol, through which methods, checks and training see a microscope."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -16,6 +17,8 @@ MAX_MEMORY_BYTES = 24 * 2**30
 ITEM_AXES = 1, 2, 3
 # A view's gain lies within these bounds, and takes half its effect with this many view pixels lit.
 VIEW_GAIN_BOUNDS, HALF_TRUSTED_VIEW_PIXELS = (0.2, 5), 20
+# A CPU's cache holds this many voxels of each of a few volumes.
+_CACHED_VOXELS = 2**17
 
 _Function = Callable[[Tensor], Tensor]
 
@@ -180,6 +183,15 @@ def item_sums(batch: Tensor) -> Tensor:
 def per_item(values: Tensor) -> Tensor:
     """Return (batch,) values as (batch, 1, 1, 1), to scale measurements or volumes with."""
     return values.view(-1, 1, 1, 1)
+
+
+def cached_pieces(*volumes: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Yield matching pieces of volumes in one layout, which fit a CPU's cache. A GPU gets all.
+
+    Several steps of arithmetic on each piece in turn then read a large volume only once.
+    """
+    count = math.ceil(volumes[0].numel() / _CACHED_VOXELS) if volumes[0].is_cpu else 1
+    return zip(*(volume.chunk(count, 1) for volume in volumes), strict=True)
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lfcore.common import choices
 from lfcore.common.progress import check_cancelled
-from lfcore.operators.base import ITEM_AXES, ForwardModel, item_sums
+from lfcore.operators.base import ITEM_AXES, ForwardModel, cached_pieces, item_sums
 
 from .method import Iterations, Solution, Solve
 from .quality.checks import Diagnostics
@@ -92,13 +92,16 @@ class RichardsonLucy:
         """Make one iteration."""
         guess, done = self._volume, self.iterations
         if not self._plain and done > 1:
-            growth = torch.div(guess, self._previous, out=self._previous).clamp_(*_GROWTH_BOUNDS)
-            guess = growth.mul_(guess).lerp_(guess, 2 / (done + 1))
-        self._previous = self._volume
-        self._volume = self._change(guess).add_(guess).clamp_(min=FAINTEST)
+            guess = self._previous  # The iterate before the last is overwritten.
+            for now, before in cached_pieces(self._volume, guess):
+                growth = torch.div(now, before, out=before).clamp_(*_GROWTH_BOUNDS)
+                growth.mul_(now).lerp_(now, 2 / (done + 1))
+        self._previous, self._volume = self._volume, self._backprojected_error(guess)
+        for error, old, normaliser in cached_pieces(self._volume, guess, self._weights.normaliser):
+            torch.addcmul(old, error.mul_(normaliser), old, out=error).clamp_(min=FAINTEST)
 
-    def _change(self, guess: Tensor) -> Tensor:
-        """Return what a plain iteration would add to a volume, and count that iteration."""
+    def _backprojected_error(self, guess: Tensor) -> Tensor:
+        """Return Aᵀ(y / Ax − 1) for the volume x, with the weights, and count an iteration."""
         check_cancelled()
         operator, weight = self._operator, self._weights.weight
         if self._even is not None and not self.iterations:
@@ -111,7 +114,7 @@ class RichardsonLucy:
         self._residual = torch.addcmul(self._measured, prediction, weight, value=-1)
         error = torch.div(self._residual, prediction.add_(self._floor), out=prediction)
         self.iterations += 1
-        return operator.adjoint(error).mul_(self._weights.normaliser).mul_(guess)
+        return operator.adjoint(error)
 
 
 def _power(measurements: Tensor) -> Tensor:

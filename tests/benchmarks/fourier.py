@@ -120,7 +120,9 @@ def run_speed(folder):
     plain, usual = (RichardsonLucy(operator, values, weights, plain=one) for one in (True, False))
     labs = whole_frame_iterations(stack, torch.tensor(frame - np.float32(100)).clamp(min=0))
     usual.after(2)  # Momentum begins with the third.
-    theirs, own, with_momentum = (seconds(one) for one in (labs.__next__, plain.step, usual.step))
+    # They take turns, so that a busy spell of the machine slows all three.
+    rounds = [[seconds(one) for one in (labs.__next__, plain.step, usual.step)] for _ in range(5)]
+    theirs, own, with_momentum = np.median(rounds, 0)
     yield "an iteration on the whole frame, s", theirs, None
     yield "a plain iteration on the views' fields, s", own, None
     yield "    times as fast", theirs / own, (">=", 5)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lfcore.operators.base import ForwardModel, per_item
+from lfcore.operators.base import ForwardModel, cached_pieces, per_item
 
 from ..rld import FAINTEST, RichardsonLucy
 from ..smoothing import diffuse
@@ -146,21 +146,23 @@ class _HeavyBall(RichardsonLucy):
         is.
         """
         volume, done = self._volume, self.iterations
-        change = self._change(volume)
+        change = self._backprojected_error(volume)
+        for error, old, normaliser in cached_pieces(change, volume, self._weights.normaliser):
+            error.mul_(normaliser).mul_(old)
         if done == 1:
             self._speed = torch.zeros_like(change)
         diffused = (smoothing - SETTINGS.diffusion_offset).clamp(min=0) / SETTINGS.diffusion_scale
         if not self._operator.sampling.interleaved:
             diffused *= SETTINGS.resolved_diffusion
         diffuse(self._operator, volume, diffused, onto=change)
-        # The change over the mean of before and after is nearly the logarithm, and much faster.
-        middle = torch.add(volume, change, alpha=0.5).clamp_(min=FAINTEST / 10)
         inertia = (done - 1) / (done + SETTINGS.drag)
-        length = SETTINGS.step * (1 + inertia) / math.log(2)
-        self._speed.mul_(inertia).addcdiv_(change, middle, value=length)
-        self._speed.clamp_(*SETTINGS.speed_bounds)
-        growth = torch.mul(self._speed, per_item(share), out=change).exp2_()
-        self._volume = growth.mul_(volume).clamp_(min=FAINTEST)
+        length, share = SETTINGS.step * (1 + inertia) / math.log(2), per_item(share)
+        for step, old, speed in cached_pieces(change, volume, self._speed):
+            # The step over the mean of before and after is nearly the logarithm, and much faster.
+            middle = torch.add(old, step, alpha=0.5).clamp_(min=FAINTEST / 10)
+            speed.mul_(inertia).addcdiv_(step, middle, value=length).clamp_(*SETTINGS.speed_bounds)
+            torch.mul(speed, share, out=step).exp2_().mul_(old).clamp_(min=FAINTEST)
+        self._volume = change
 
 
 @torch.no_grad()

@@ -1,5 +1,7 @@
 """The 3D U-Net of one step of the `live` preset."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
@@ -102,7 +104,10 @@ class UNet3d(nn.Module):
         rows = voxels * height // inputs[0].numel() // _STRIDE[1] * _STRIDE[1]
         if rows >= height:
             return self._whole(inputs, conditions, planes)
-        rows = max(rows - 2 * _REACH, _REACH)
+        # Two halves overlap only on one side each. Strips of equal height take the least memory.
+        is_halved = height / 2 + _REACH <= rows
+        count = 2 if is_halved else math.ceil(height / max(rows - 2 * _REACH, _REACH))
+        rows = math.ceil(height / count / _STRIDE[1]) * _STRIDE[1]
         strips = []
         for top in range(0, height, rows):
             above = min(top, _REACH)
