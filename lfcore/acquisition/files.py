@@ -98,6 +98,7 @@ class FileSource(PlaybackSource):
     A frame's scope is the one given to `use_scope`. Without that, it is the scope that its
     recording carries, or else the `usual` one if that fits the frame's size. The given or the
     usual scope also tells how many pictures are one frame, where the views are cut out already.
+    Until a scope is given, any `options` take the usual one's place in that.
     """
 
     def __init__(
@@ -107,12 +108,13 @@ class FileSource(PlaybackSource):
         *,
         follow: bool = False,
         usual: Scope | None = None,
+        options: InputOptions | None = None,
     ) -> None:
         super().__init__(paths)
         # The files of all stage positions, and the series of the one on show.
         self._inputs: list[FrameInput] = []
         self._frames: FrameSeries | None = None
-        self._options, self._channel = _options_for(InputOptions(), usual), 0
+        self._options, self._channel = options or _options_for(InputOptions(), usual), 0
         self._watcher: FileWatcher | None = None
         self._usual_scope = usual
         self._chosen_scope: Scope | None = None

@@ -169,7 +169,8 @@ class Playback:
         source.use_scope(scope)
         last = self.state.capture
         if not source.recordable:
-            self._needs_snap = not self.playing
+            # A scope with cut views may turn several pictures into one frame, which ends the play.
+            self._needs_snap = not (self.playing and source.streams)
         elif last is not None and last.region == source.region:
             self._show(replace(last, scope=source.scope, series=object()))
         else:

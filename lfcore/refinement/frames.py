@@ -12,6 +12,7 @@ from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError
 from lfcore.io.frames.listing import list_frame_files
 from lfcore.io.frames.series import FrameFile
+from lfcore.io.frames.stack import ViewsMissing
 from lfcore.io.images import Frame, check_frame, size_text
 
 FrameSource = Frame | str | Path
@@ -37,7 +38,10 @@ def read_frames(
         for are_files, run in groupby(sources, lambda source: isinstance(source, str | Path)):
             if are_files:
                 paths = list_frame_files(Path(str(source)) for source in run)
-                stacks += [files.enter_context(open_file(path)) for path in paths]
+                try:
+                    stacks += [files.enter_context(open_file(path)) for path in paths]
+                except ViewsMissing:  # Each view may have a file of its own.
+                    stacks.append(files.enter_context(open_file(paths)))
             else:
                 stacks += [_as_frames(np.asarray(array), scope) for array in run]
         places = [(stack, index) for stack in stacks for index in range(len(stack))]

@@ -1,7 +1,7 @@
 """Opening a camera, files or the simulation, and choosing the scope for their frames."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from lfcore.common.preloading import preload_torch
 from lfcore.common.progress import Progress
 from lfcore.io.frames.formats import FRAME_SUFFIXES
 from lfcore.io.frames.listing import list_frame_files
+from lfcore.io.frames.stack import InputOptions
 from lfcore.io.volumes.reader import open_result
 from lfcore.optics.parameters import FourierOptics
 
@@ -40,43 +41,62 @@ def is_named_psf(path: Path) -> bool:
 def find_bead_stack(paths: Sequence[Path], scope: Scope | None) -> tuple[Path, Path | None] | None:
     """Return the bead stack that dropped paths are, with its optics file if there is one.
 
-    It is a file that is named as a PSF, beside a Fourier microscope's optics or while such a
-    `scope` is in use. So is any stack beside optics that give no lenslets to compute a PSF from.
+    Beside a Fourier microscope's optics, it is a file that is named as a PSF or has a page for each
+    of their depths, or any file if they give no lenslets to compute a PSF from. While such a
+    `scope` is in use, it is a file that is named as a PSF, unless that holds volumes.
     """
     optics = next((path for path in paths if path.suffix.lower() in _OPTICS_SUFFIXES), None)
     stacks = [path for path in paths if path != optics]
-    if len(stacks) != 1 or stacks[0].suffix.lower() not in STACK_SUFFIXES:
+    if len(stacks) != 1 or (stack := stacks[0]).suffix.lower() not in STACK_SUFFIXES:
         return None
-    is_stack = "psf" in stacks[0].stem.lower()
-    if optics is None:
-        return (stacks[0], None) if is_stack and isinstance(scope, FourierScope) else None
-    with suppress(InputError):  # Opening the files tells what is wrong with them.
-        if isinstance(typed := read_optics(optics), FourierOptics):
-            return (stacks[0], optics) if is_stack or not typed.lenslet_focal_length_um else None
+    is_named = "psf" in stack.stem.lower()
+    # Opening the files tells what is wrong with them.
+    with suppress(InputError), ExitStack() as files:
+        if optics is None and is_named and isinstance(scope, FourierScope):
+            if (volumes := open_result(stack)) is None:
+                return stack, None
+            volumes.close()
+        elif typed := _fourier_optics(optics):
+            if not is_named and typed.lenslet_focal_length_um:
+                from lfcore.calibration.fourier.stack_pages import open_pages  # It loads h5py.
+
+                open_pages(stack, typed, files)
+            return stack, optics
     return None
 
 
-def _read_scope(path: Path, frame: Callable[[], CapturedFrame | None]) -> Scope:
+def _fourier_optics(path: Path | None) -> FourierOptics | None:
+    """Return the optics of a file, or None unless it opens as those of a Fourier microscope."""
+    if path is not None and path.suffix.lower() in _OPTICS_SUFFIXES:
+        with suppress(InputError):
+            if isinstance(optics := read_optics(path), FourierOptics):
+                return optics
+    return None
+
+
+def _read_scope(
+    path: Path, frame: Callable[[], CapturedFrame | None], notify: Callable[[str], object]
+) -> Scope:
     """Return the scope of a scope file, a napari-LF calibration or an optics file.
 
     An optics file does not say where the lenslets or the views lie. Only for that is `frame`
-    called, for a frame to find them in.
+    called, for a frame to find them in. `notify` is told what then had to be assumed.
     """
     if path.suffix.lower() not in (*_OPTICS_SUFFIXES, *_NAPARI_SUFFIXES):
         return Scope.load(path)
-    from lfcore.calibration.calibrate import calibrate
+    from lfcore.calibration.calibrate import calibrate, calibrate_with_notes
 
     if path.suffix.lower() in _NAPARI_SUFFIXES:
         return replace(calibrate(path, imported=path), name=path.name)
     if (capture := frame()) is None or capture.pixels is None:
         raise InputError(f"{path}: holds optics only; show a frame to fit them to, or calibrate")
     optics = read_optics(path)
-    is_cut = isinstance(optics, FourierOptics) and optics.cut_views is not None
-    if is_cut and capture.path is None:
+    if isinstance(optics, FourierOptics) and optics.cut_views and capture.path is None:
         raise InputError(f"{path}: has cut_views, so show a file that holds the views")
-    # The picture on show may be only one of the cut views.
-    sample = capture.path if is_cut else capture.pixels
-    return replace(calibrate(optics, sample=sample), name=path.name)
+    scope, notes = calibrate_with_notes(optics, sample=capture.pixels)
+    if notes:
+        notify(" ".join(notes))
+    return replace(scope, name=path.name)
 
 
 def _save_with_psf(scope: LensletScope, psf: Path, path: Path) -> Scope:
@@ -182,10 +202,14 @@ class SourceController:
 
     def load_scope(self, path: Path) -> None:
         """Read a scope, optics or napari-LF file on a thread, and then use its scope."""
-        capture = self._view_model.feed.capture
+        capture, optics = self._view_model.feed.capture, _fourier_optics(path)
+        if optics and optics.cut_views and capture is not None and capture.path is not None:
+            # The picture on show may be only one of the views, so the files are read anew.
+            self.open_paths([*self._view_model.opened, path])
+            return
         self._view_model.tasks.run(
             f"Reading {path.name}",
-            lambda _: _read_scope(path, lambda: capture),
+            lambda _: _read_scope(path, lambda: capture, self._view_model.problem.emit),
             lambda scope: self.use_scope(scope, path),
         )
 
@@ -267,8 +291,12 @@ class SourceController:
         progress.report(None, f"Opening {paths[0].name}")
         if len(paths) == 1 and (volumes := open_result(paths[0])) is not None:
             return ResultSource(paths[0], volumes)
+        optics = _fourier_optics(calibration)
+        options = InputOptions(cut_views=optics.cut_views, colour=True) if optics else None
         try:
-            source = FileSource(paths, progress, follow=follow, usual=self._last_scope)
+            source = FileSource(
+                paths, progress, follow=follow, usual=self._last_scope, options=options
+            )
         except InputError:
             if calibration is None or calibration.suffix.lower() != ".scope":
                 raise
@@ -290,7 +318,7 @@ class SourceController:
         """
         if path is not None:
             try:
-                source.use_scope(scope := _read_scope(path, frame))
+                source.use_scope(scope := _read_scope(path, frame, source.notices.append))
                 self._last_scope, self._scope_files[tuple(opened)] = scope, path
             except InputError as error:
                 source.notices.append(str(error))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 from lfcore.common.errors import InputError
 
 from ..damage import reading
+from ..folders import is_zarr
 from ..images import Frame
-from .inputs import FrameInput, scan_file
+from .inputs import FrameInput, scan_file, scan_inputs
 from .linked_files import ABSENT
 from .stack import FrameStack, HoldsVolumes, InputOptions, mean_of_colours
 from .timeline import Timeline
@@ -149,26 +151,32 @@ class FrameSeries:
 class FrameFile(FrameSeries):
     """A frame file gives the YX frames of one file with one channel, as a sequence.
 
+    A folder or a list of files counts as one, as where each of them holds a single cut view.
     Time points without a frame are skipped, and a frame that cannot be read raises InputError.
     For the other arguments, see `InputOptions`.
     """
 
     def __init__(
         self,
-        path: str | Path,
+        path: str | Path | list[Path],
         cut_views: int | None = None,
         frame_shape: tuple[int, int] | None = None,
         *,
         colour: bool = False,
     ) -> None:
-        options = InputOptions(
-            in_order=True, cut_views=cut_views, frame_shape=frame_shape, colour=colour
-        )
-        if (file := scan_file(Path(path), options)) is None:
+        options = InputOptions(cut_views=cut_views, frame_shape=frame_shape, colour=colour)
+        if isinstance(path, list) or (Path(path).is_dir() and not is_zarr(Path(path))):
+            super().__init__(scan_inputs(path, options), options)
+            if problem := next((file.problem for file in self.inputs if file.problem), ""):
+                raise InputError(problem)
+        elif file := scan_file(Path(path), options := replace(options, in_order=True)):
+            super().__init__([file], options)
+        else:
             raise InputError(f"{path}: {HoldsVolumes()}")
-        super().__init__([file], options)
         if (count := len(self.channels)) > 1:
-            raise InputError(f"{path}: has {count} channels; save each channel as its own series")
+            raise InputError(
+                f"{self.inputs[0]}: has {count} channels; save each channel as its own series"
+            )
         self._time_points = np.flatnonzero(self.timeline.table[:, 0, 0] != ABSENT)
 
     def __len__(self) -> int:

@@ -62,8 +62,9 @@ def build_fourier_scope(
 def is_refined(scope: FourierScope) -> bool:
     """Return whether a scope's views have been fitted to frames of a specimen."""
     fitted = scope.views.arrays().keys() & {"shifts_um", "tilts", "wavefronts_nm"}
-    # Calibrating gives cut views their shifts.
-    return bool(fitted - {"shifts_um"} if scope.cut_views else fitted)
+    if scope.cut_views and scope.white is None and scope.psf is None:
+        fitted -= {"shifts_um"}  # Calibrating from a specimen gives cut views their shifts.
+    return bool(fitted)
 
 
 def with_refined_views(scope: FourierScope, refined: FourierScope) -> FourierScope | None:

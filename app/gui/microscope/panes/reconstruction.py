@@ -3,6 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
+from PySide6.QtCore import QSignalBlocker
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QWidget
 
@@ -24,6 +25,7 @@ _FOURIER_DETAILS = "Automatic", *(f"{count / BLOCK_PX:g} voxel/pixel" for count 
 _FLAGGED = {"Mark": "keep", "Show RLD": "rld", "Reject": "reject"}
 _THRESHOLDS = {"Usual limit": None, "95th percentile": 95, "85th (paper)": 85}
 _OTHER = "other"
+_DEPTH_RANGE_UM = -10_000, 10_000
 
 
 class ReconstructionPane(QWidget):
@@ -44,7 +46,7 @@ class ReconstructionPane(QWidget):
         self.model.activated.connect(self._choose_model)
         self.depths = [
             SpinBox(
-                -10_000, 10_000, f"The {end} plane; positive is away from the objective", "µm", 1
+                *_DEPTH_RANGE_UM, f"The {end} plane; positive is away from the objective", "µm", 1
             )
             for end in ("first", "last")
         ]
@@ -137,4 +139,6 @@ class ReconstructionPane(QWidget):
             own = scope.optics.z_min_um, scope.optics.depths_um[-1]
             for number, depth in zip(self.depths, settings.depths_um or own, strict=True):
                 number.setSingleStep(scope.optics.z_step_um)
+                with QSignalBlocker(number):  # A PSF from a file has only its own planes.
+                    number.setRange(*(own if scope.psf else _DEPTH_RANGE_UM))
                 set_silently(number, depth)

@@ -8,11 +8,14 @@ import tifffile
 
 from lfcore.calibration.optics_file import optics_from_settings
 from lfcore.common.errors import InputError
+from lfcore.io.volumes.volume import VolumeInfo
 from lfcore.refinement.result import Refinement
-from plenoscope import Scope, calibrate
+from plenoscope import Scope, Volume, calibrate
 from plenoscope.gui.microscope.calibration.fourier_builder import build_fourier_scope
 from plenoscope.gui.microscope.calibration.scope_builder import PickedFrame, stored_frames
+from plenoscope.gui.microscope.sources import find_bead_stack
 from tests.support import fourier_reference as reference
+from tests.support.fourier_scopes import fourier_scope
 from tests.support.microscopes import as_yaml
 from tests.support.windows import needs_display, pixels
 
@@ -20,6 +23,13 @@ from .test_calibration_dialog import type_in
 
 RIG = reference.Rig(stop=0.9, z_min_um=-6, z_max_um=6)
 WHITE = PickedFrame("white", reference.exposed(reference.white_frame(RIG)))
+CUT_KEYS = RIG.all_keys | {"cut_views": 3, "lenslet_angles_deg": [3.4, 123.4, 243.4]}
+
+
+def cut_pages():
+    light = reference.psf_stack(RIG)[[0, 3, 6]].sum(0)
+    corners = np.rint(RIG.centres_px[1::2]).astype(int) - 32
+    return [reference.exposed(light)[y : y + 64, x : x + 64] for x, y in corners]
 
 
 def refined(scope):
@@ -74,6 +84,46 @@ def test_refined_views_stay_until_the_lenses_or_the_centres_change():
         views(None, magnification=10)
 
 
+def test_refined_places_of_cut_views_stay_when_the_field_changes():
+    base = calibrate(CUT_KEYS, white=np.full((3, 64, 64), 1000))
+    base = replace(base, views=replace(base.views, shifts_um=np.ones((3, 2))))
+    optics, (white, _) = replace(base.optics, field_diameter_um=30), stored_frames(base)
+    views = build_fourier_scope(optics, "white", white, None, None, base)[0].views
+    assert views.stop == "round" and views.shifts_um is base.views.shifts_um
+
+
+def test_a_bead_stack_is_told_from_frames_and_from_volumes(tmp_path):
+    (optics := tmp_path / "optics.yaml").write_text(as_yaml(RIG.all_keys))
+    tifffile.imwrite(stack := tmp_path / "a.tif", np.ones((7, 20, 20), np.uint16))
+    tifffile.imwrite(frames := tmp_path / "b.tif", np.ones((8, 20, 20), np.uint16))
+    assert find_bead_stack([stack, optics], None) == (stack, optics)
+    assert find_bead_stack([frames, optics], None) is None
+    scope, named = fourier_scope(), frames.rename(tmp_path / "psf.tif")
+    assert find_bead_stack([named], scope) == (named, None)
+    Volume(np.ones((5, 6, 6), np.float32), VolumeInfo((1, 1, 1), 0)).save(named, overwrite=True)
+    assert find_bead_stack([named], scope) is None
+
+
+@needs_display
+def test_a_scope_or_optics_join_the_cut_views_that_are_playing(user, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for number, page in enumerate(cut_pages()):
+        tifffile.imwrite(folder / f"view{number}.tif", np.uint8(page[..., None] // (10, 12, 20)))
+    tifffile.imwrite(views := tmp_path / "views.tif", cut_pages(), photometric="minisblack")
+    (optics := tmp_path / "optics.yaml").write_text(as_yaml(CUT_KEYS))
+    calibrate(optics, sample=folder).save(scope := tmp_path / "my.scope")
+    user.open(views, method="Off")
+    user.wait(lambda: user.view_model.feed.playing)
+    for dropped in ([scope], [optics], [folder, optics]):
+        before = user.view_model.feed.capture
+        user.drop(*dropped)
+        user.wait(lambda: (one := user.view_model.feed.capture) not in (None, before) and one.scope)  # noqa: B023
+        capture = user.view_model.feed.capture
+        assert (capture.scope.name, capture.pixels.shape) == (dropped[-1].name, (192, 64))
+    assert capture.path.parent == folder
+    user.wait(lambda: "z = 0" in user.window.message.text())
+
+
 @needs_display
 def test_a_dropped_bead_stack_is_calibrated_and_its_scope_shows_again(user, tmp_path):
     frame, stack, optics = (tmp_path / name for name in ("a.tif", "bead.tif", "optics.yaml"))
@@ -94,6 +144,7 @@ def test_a_dropped_bead_stack_is_calibrated_and_its_scope_shows_again(user, tmp_
     assert user.view_model.preview.result.volume.data.sum((1, 2)).argmax() == 1
     saved = Scope.load(tmp_path / "my.scope")
     assert error_px(saved.views.centres_px, RIG.centres_px) < 0.5
+    assert (tab.preview.depths[0].minimum(), tab.preview.depths[1].maximum()) == (-6, 6)
 
     tab.commands.calibrate.trigger()
     user.wait(lambda: dialog.scope)
@@ -117,12 +168,8 @@ def test_a_dropped_bead_stack_is_calibrated_and_its_scope_shows_again(user, tmp_
 def test_an_optics_file_switches_the_form_and_cut_views_are_read_together(
     user, frame_and_scope, scope, tmp_path
 ):
-    light = reference.psf_stack(RIG)[[0, 3, 6]].sum(0)
-    corners = np.rint(RIG.centres_px[1::2]).astype(int) - 32
-    pages = [reference.exposed(light)[y : y + 64, x : x + 64] for x, y in corners]
-    tifffile.imwrite(views := tmp_path / "views.tif", pages, photometric="minisblack")
-    keys = RIG.all_keys | {"cut_views": 3, "lenslet_angles_deg": [3.4, 123.4, 243.4]}
-    (optics := tmp_path / "optics.yaml").write_text(as_yaml(keys))
+    tifffile.imwrite(views := tmp_path / "views.tif", cut_pages(), photometric="minisblack")
+    (optics := tmp_path / "optics.yaml").write_text(as_yaml(CUT_KEYS))
     tab = user.open(*frame_and_scope, method="Off")
     user.wait(lambda: user.view_model.feed.scope)
     tab.commands.calibrate.trigger()
@@ -132,7 +179,7 @@ def test_an_optics_file_switches_the_form_and_cut_views_are_read_together(
     user.choose(dialog.kind, "It is an ordinary frame of a specimen")
     user.wait(lambda: dialog.white.picked)
     form.load_button.click()
-    assert form.optics == optics_from_settings(keys) and dialog.pages.tabText(0) == "4. Views"
+    assert form.optics == optics_from_settings(CUT_KEYS) and dialog.pages.tabText(0) == "4. Views"
     user.wait(lambda: dialog.scope)
     assert dialog.scope.frame_shape == dialog.view.image.image.shape == (192, 64)
     dialog.white.pick(None)
