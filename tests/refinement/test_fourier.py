@@ -16,17 +16,18 @@ from lfcore.refinement.report import report_lines, report_values
 from plenoscope import InputError, Scope, refine
 from plenoscope.cli import main
 from tests.support import fourier_reference as reference
-from tests.support.fourier_flaws import FLAWS, exposures, mean_psnr, true_scope, typed_scope
+from tests.support.fourier_flaws import (
+    FLAWS,
+    exposures,
+    mean_psnr,
+    true_scope,
+    typed_scope,
+    visible,
+)
 from tests.support.pretend_gpu import CARD, PretendGpu
 
 RIG = replace(reference.SEVEN, stop=1, z_min_um=-7.5, z_max_um=7.5, z_step_um=2.5)
 FLAWED = replace(RIG, **FLAWS)
-
-
-def visible(moves, slopes):
-    """(V, 2) moves less their parts that only shift a volume sideways or along z."""
-    moves, slopes = (one - one.mean(0) for one in (moves, slopes))
-    return moves - slopes * (moves * slopes).sum() / (slopes**2).sum()
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +124,10 @@ def test_views_that_are_cut_out_are_stacked_from_files_and_from_arrays(tmp_path)
     scope = replace(scope, optics=replace(scope.optics, cut_views=7), frame_shape=(7 * 40, 48))
     pages = np.random.default_rng(0).integers(0, 999, (14, 40, 48), np.uint16)
     tifffile.imwrite(path := tmp_path / "views.tif", pages)
-    for given in (path, pages, pages.reshape(2, -1, 48)):
+    (folder := tmp_path / "files").mkdir()
+    for index, page in enumerate(pages):
+        tifffile.imwrite(folder / f"view{index % 7}_t{index // 7}.tif", page)
+    for given in (path, folder, sorted(folder.iterdir()), pages, pages.reshape(2, -1, 48)):
         frames, _ = read_frames(given, scope)
         assert np.array_equal(frames, pages.reshape(2, -1, 48))
 

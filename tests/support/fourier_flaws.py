@@ -23,6 +23,12 @@ FLAWS = {
 SHAPE, INSIDE = (100, 100), (..., slice(16, -16), slice(16, -16))
 
 
+def visible(moves, slopes):
+    """(V, 2) moves less their parts that only shift a volume sideways or along z."""
+    moves, slopes = (one - one.mean(0) for one in (moves, slopes))
+    return moves - slopes * (moves * slopes).sum() / (slopes**2).sum()
+
+
 def typed_scope(rig):
     """The scope of a rig's design, which knows nothing of its flaws."""
     design = replace(rig, misplaced_px=0)

@@ -31,6 +31,8 @@ _LEAST_SIGNAL_TO_NOISE = 20
 _MOST_OFF_FOCUS = 0.3
 # Programs scale a stack so that its peak has one of these values.
 _SCALED_PEAKS = 255, 65535
+# Clipped values less a dark frame lie within so many times the noise. It takes more than so many.
+_DARK_NOISES, _FEWEST_SCATTERED = 6, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,7 @@ def _measure(
     read: PageReader, optics: FourierOptics, dark: NDArray[np.float32] | None
 ) -> BeadStack:
     overview, notes = StackOverview.of(read, optics.planes, dark), list[str]()
+    overview.check_order()
     picture_rows = optics.cut_views and overview.frame_shape[0] // optics.cut_views
     found = find_tracks(overview.pages, overview.noise / overview.bins, overview.bins)
     tracks, specks = sort_tracks(found, picture_rows)
@@ -123,10 +126,16 @@ def _unsaturated_peak(pages: list[Frame], offset: float, noise: float, level: fl
     """
     counts = np.concatenate(pages)
     top = counts.max(initial=0)
-    at_top = np.array([np.count_nonzero(page == top) for page in pages])
     band = max(0.1 * (top - offset), 0 if counts.dtype.kind == "f" else 2.0)
-    piled_up = at_top.sum() > max(2, np.count_nonzero((counts >= top - band) & (counts < top)) / 2)
+    in_band = np.count_nonzero(counts >= top - band)
+    at_top = np.array([np.count_nonzero(page == top) for page in pages])
+    piled_up = at_top.sum() > max(2, in_band / 3)
     scaled_by_page = at_top.all() and np.median(at_top) <= 2
+    # Taking off a dark frame scatters the clipped values by its noise.
+    if not piled_up and band > 0:
+        scatter = _DARK_NOISES * noise
+        at_top = np.array([np.count_nonzero(page >= top - scatter) for page in pages])
+        piled_up = at_top.sum() > max(_FEWEST_SCATTERED, in_band * (1 / 3 + 2 * scatter / band))
     # A computed stack has no noise, and the symmetry of its views piles values up on one page.
     is_computed = noise < 0.1 or not saturated_pixels(counts, None).any()
     clipped = piled_up and not scaled_by_page and not (is_computed and (at_top > 0).sum() == 1)

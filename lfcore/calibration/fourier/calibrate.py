@@ -16,6 +16,7 @@ from ..scope import FourierScope
 from ..sensor import MOST_SATURATED_IN_WHITE, Mask, saturated_share, sum_blocks
 from .arrangement import axis_of, distances, neighbour_distance, pictures_at
 from .cut_views import lenslet_places, measure_parallax, page_shifts
+from .epipolar import ViewPairs
 from .field_stops import LEAST_FIELD_PX, FieldStops, Image, find_stops
 from .repeats import find_repeats
 
@@ -35,6 +36,8 @@ _SAME_VIEW = 0.15
 # The camera's offset is read from blocks of this many pixels a side. This share of the frame must
 # be as dark as its darkest part, within so many times the blocks' noise.
 _DARK_BLOCK_PX, _LEAST_DARK_SHARE, _DARK_NOISES = 4, 0.03, 3
+# Where a white frame's fields were not found, its pixels under this share of their light are unlit.
+_UNLIT_SHARE = 0.5
 # In the middle of a white frame's view, nine tenths of the light lie in a range of at most this
 # share of its median.
 _MOST_UNEVEN = 0.6
@@ -197,7 +200,9 @@ class _Calibration:
                 f"The views hold only {repeats.covered:.0%} of the frame's light, so some may have "
                 "been missed. Check their number."
             )
-        centres_px = repeats.centres_px
+        centres_px, whole_px = repeats.centres_px, np.rint(repeats.centres_px)
+        pictures = pictures_at(self.image, whole_px, int(neighbour_distance(whole_px) / 2))
+        centres_px = whole_px + ViewPairs(pictures, centres_px - whole_px).offsets_px(centres_px)
         middle = "is taken to be on the specimen's light"
         if repeats.centred:
             middle = "is set so that the views are centred on the frame"
@@ -211,20 +216,25 @@ class _Calibration:
         )
         return centres_px
 
-    def _sample_stops(self, centres_px: Rows | None) -> FieldStops | None:
-        """Return the fields that the haze around a specimen shows, or None."""
+    def _convincing_stops(self, centres_px: Rows | None, pitch_px: float) -> FieldStops | None:
+        """Return the fields whose outlines cannot be a specimen's, or None.
+
+        `centres_px` are the views' rough places, where the frame has a specimen.
+        """
         image = self.image
         if centres_px is not None:
             # The specimen's own edges are far stronger than the stop's, so they are cut off.
             smooth = ndimage.uniform_filter(image, 3)
-            image = smooth.clip(
-                max=np.median(pictures_at(smooth, centres_px, int(self.pitch_px / 3)))
-            )
+            image = smooth.clip(max=np.median(pictures_at(smooth, centres_px, int(pitch_px / 3))))
         try:
-            stops = find_stops(image, self.pitch_px, (_LEAST_STOP, 1 / _LEAST_STOP))
+            stops = find_stops(image, pitch_px, (_LEAST_STOP, 1 / _LEAST_STOP))
         except InputError:
             return None
-        if stops is None or not _is_convincing(stops):
+        return stops if stops and _is_convincing(stops) else None
+
+    def _sample_stops(self, centres_px: Rows | None) -> FieldStops | None:
+        """Return the fields that the haze around a specimen shows, or None."""
+        if (stops := self._convincing_stops(centres_px, self.pitch_px)) is None:
             return None
         inside, near = (stops.covered(self.shape, scale) for scale in _BEYOND_STOP)
         if (beyond := self.image[near & ~inside]).size == 0:
@@ -268,7 +278,12 @@ class _Calibration:
         centres_px = np.array([(width, (2 * i + 1) * height) for i in range(count)]) / 2 - 0.5
         pixel_um, typed_um = optics.sample_pixel_um, optics.field_diameter_um
         views = Views(centres_px, (height * pixel_um, width * pixel_um), "square")
-        if typed_um and typed_um <= min(views.field_um):
+        if stops := self._page_stops(centres_px):
+            # A field must not reach onto the next page.
+            room_px = (np.array([width, height]) - 2 * abs(stops.centres_px - centres_px)).min()
+            self.stops, seen_um = stops, float(min(stops.size_px[0], room_px)) * pixel_um
+            views = Views(stops.centres_px, (min(seen_um, typed_um or seen_um),) * 2, "round")
+        elif typed_um and typed_um <= min(views.field_um):
             views = Views(centres_px, (typed_um, typed_um), "round")
         if self.stack:
             return views
@@ -283,18 +298,35 @@ class _Calibration:
                 )
         places, notes = lenslet_places(optics.lenslet_angles_deg, parallax)
         self.notes += notes
-        if parallax:
+        if self.stops:
+            self.notes.append("The pages show the field stop, so z = 0 is the stop's own plane.")
+        elif parallax:
             shifts_px, note = page_shifts(parallax, places)
             views = replace(views, shifts_um=shifts_px * pixel_um)
             self.notes.append(note)
         return replace(views, lenslets_um=places * (optics.lenslet_pitch_um or 0))
+
+    def _page_stops(self, middles_px: Rows) -> FieldStops | None:
+        """Return the round stop's image on each page of cut views, if the frame shows them all."""
+        if self.frame is None:
+            return None
+        side_px = min(self.shape[0] // len(middles_px), self.shape[1])
+        stops = self._convincing_stops(None if self.frame.white else middles_px, side_px)
+        if stops is None or stops.shape != "round" or len(stops.centres_px) != len(middles_px):
+            return None
+        centres_px = stops.centres_px[stops.centres_px[:, 1].argsort()]
+        on_their_pages = abs(centres_px - middles_px).max() < _SAME_VIEW * side_px
+        return replace(stops, centres_px=centres_px) if on_their_pages else None
 
     def _find_dark_level(self, frame: CalibrationFrame) -> None:
         """Put the camera's offset in the optics, if the frame has a part without light."""
         level, where = None, "outside the fields"
         if self.stops:
             level = _floor_level(frame.counts, ~self.stops.covered(self.shape, 1.05))
-        elif not frame.white:
+        elif frame.white:
+            unlit = self.image < _UNLIT_SHARE * np.percentile(self.image, 75)
+            level = _floor_level(frame.counts, unlit)
+        else:
             level, where = _floor_level(frame.counts, None), "of the specimen's background"
         if level is None:
             self.notes.append(

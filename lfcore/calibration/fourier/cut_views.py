@@ -2,7 +2,8 @@
 
 A patch of the specimen at the depth z appears in each view moved by that page's own offset, plus z
 times its lenslet's place. So the first principal component of the patches' moves is the lenslets'
-arrangement, but for its size and its sign.
+arrangement, but for its size and its sign. Patches with several depths or with straight fibres
+spoil that estimate, so the views' epipolar lines then correct it.
 """
 
 from dataclasses import dataclass
@@ -16,12 +17,11 @@ from lfcore.optics.views import Rows
 
 from ..sensor import sum_blocks
 from .arrangement import axis_of, neighbour_distance, peak_places, vertex
+from .epipolar import DETAIL_PX, ViewPairs
 from .field_stops import Image
 
 # Pages are binned to at most this many pixels a side.
 _PAGE_PX = 512
-# The σ of the finest and of the coarsest detail that is matched, in pixels.
-_DETAIL_PX = 1.2, 6
 # A patch has this share of a page's side, within these limits in pixels. So many are matched.
 _PATCH_SHARE, _PATCH_PX, _PATCHES = 1 / 8, (24, 64), 60
 # A patch counts if all its views correlate by this much, and it takes so many patches.
@@ -38,13 +38,14 @@ _EXACT_CUT_PX = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Parallax:
-    """The (V, 2) mean `offsets_px` of the specimen on the pages, as (x, y).
+    """The `pairs` of a specimen's pages, whose pixels are each `bins` of the camera's across.
 
     `places` is (V, 2): the lenslets in pitches from the axis, of which the sign is a guess. It is
     None if the specimen is too flat to show them.
     """
 
-    offsets_px: Rows
+    pairs: ViewPairs
+    bins: int
     places: Rows | None
 
 
@@ -52,7 +53,7 @@ def measure_parallax(pages: Image) -> Parallax | None:
     """Measure how (V, height, width) pages differ, or return None if they show nothing alike."""
     bins = -(-max(pages.shape[1:]) // _PAGE_PX)
     small = np.array([sum_blocks(page, bins) for page in pages])
-    fine, coarse = (ndimage.gaussian_filter(small, (0, sigma, sigma)) for sigma in _DETAIL_PX)
+    fine, coarse = (ndimage.gaussian_filter(small, (0, sigma, sigma)) for sigma in DETAIL_PX)
     detail = fine - coarse
     whole = np.rint(_shifts(detail[:1], detail)[0]).astype(int)
     detail = np.array([np.roll(d, -move, (1, 0)) for d, move in zip(detail, whole, strict=True)])
@@ -69,8 +70,8 @@ def measure_parallax(pages: Image) -> Parallax | None:
         return None
     offsets = np.median(moves, 0)
     places = _arrangement(np.array(moves) - offsets)
-    offsets += whole - whole.mean(0)
-    return Parallax(bins * offsets, places)
+    pairs = ViewPairs(small, offsets + whole - whole.mean(0))
+    return Parallax(pairs, bins, None if places is None else _in_pitches(pairs.places(places)))
 
 
 def _shifts(reference: Image, pictures: Image) -> tuple[Rows, Rows]:
@@ -90,7 +91,7 @@ def _shifts(reference: Image, pictures: Image) -> tuple[Rows, Rows]:
 
 
 def _arrangement(moves: Rows) -> Rows | None:
-    """Return the (V, 2) places in pitches that (patches, V, 2) moves show, or None."""
+    """Return the (V, 2) places, in no unit, that (patches, V, 2) moves show, or None."""
     rows = moves.reshape(len(moves), -1)
     kept = np.ones(len(rows), bool)
     # A patch with two depths in it may match at one in some views and at the other in the rest.
@@ -107,6 +108,11 @@ def _arrangement(moves: Rows) -> Rows | None:
     places = axes[0].reshape(-1, 2)
     if spreads[0] < max(least, _OVER_NEXT * spreads[1]) or neighbour_distance(places) < 1e-3:
         return None
+    return np.asarray(places)
+
+
+def _in_pitches(places: Rows) -> Rows:
+    """Return (V, 2) places of any size and sign in pitches from the axis."""
     places = (places - axis_of(places)) / neighbour_distance(places)
     # The guess is that the pages were cut in reading order, from the top left.
     order = np.arange(len(places)) - (len(places) - 1) / 2
@@ -138,7 +144,7 @@ def lenslet_places(
     directions = np.stack([around.real, around.imag], 1)
     gap = np.sort(abs(around[:, None] - around), 1)[:, 1].min()
     ring = directions / max(gap, 1e-6)
-    if seen is None:
+    if parallax is None or seen is None:
         if gap < 1e-3:
             raise InputError(
                 "lenslet_angles_deg gives two lenslets one place on the ring; for any other "
@@ -146,7 +152,8 @@ def lenslet_places(
             )
         return ring, []
     seen = seen * np.sign((seen * directions).sum() or 1)
-    if np.hypot(*(seen - ring).T).max() <= _SAME_PLACE:
+    differs = np.hypot(*(seen - ring).T).max() > _SAME_PLACE
+    if gap >= 1e-3 and not (differs and parallax.pairs.fit_better(seen, ring)):
         return ring, []
     cosines = (seen * directions).sum(1) / np.hypot(*seen.T).clip(1e-9)
     if cosines[around != 0].mean() < _SAME_DIRECTION:
@@ -160,7 +167,7 @@ def lenslet_places(
 
 def page_shifts(parallax: Parallax, places: Rows) -> tuple[Rows, str]:
     """Return the (V, 2) pixels by which the pages are off, and a note on where z = 0 then is."""
-    offsets, centred = parallax.offsets_px, places - places.mean(0)
+    offsets, centred = parallax.bins * parallax.pairs.offsets_px(places), places - places.mean(0)
     rest = offsets - centred * (offsets * centred).sum() / np.square(centred).sum()
     if len(places) > 2 and np.sqrt(np.square(rest).sum(1).mean()) <= _EXACT_CUT_PX:
         return rest, "The pages were cut in register, so z = 0 is the depth at which they agree."

@@ -22,7 +22,7 @@ from .arrangement import correlate, peak_places, vertex
 
 Image = NDArray[np.float32]
 
-# The search runs on a frame that is binned to at most this many pixels a side. No field is
+# The search runs on a frame that is binned to at most a square of this side. No field is
 # narrower than so many of them.
 _SEARCH_PX, LEAST_FIELD_PX = 700, 16
 # An edge counts in full from so many times the median slope, which is noise, and from this share
@@ -114,7 +114,7 @@ def find_stops(
     views, which parts squares that touch. The stop's width is looked for between the two `sizes`,
     in pitches.
     """
-    bins = math.ceil(max(image.shape) / _SEARCH_PX)
+    bins = math.ceil(math.sqrt(image.size) / _SEARCH_PX)
     if min(image.shape) < LEAST_FIELD_PX * bins:
         return None
     small = sum_blocks(image, bins)

@@ -26,6 +26,9 @@ _SAMPLE_PIXELS = 60_000
 _LONE_SHARE = 0.1
 # A stack that was thresholded shows no noise, and is taken to have this share of its peak.
 _LEAST_NOISE = 1e-5
+# Two pages do not belong together if each correlates with a distant page by at least this much, and
+# by so many times as much as with the other.
+_ALIKE, _FAR_MORE_ALIKE = 0.3, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,21 @@ class StackOverview:
         offsets, noises = np.array(floors).T
         noise = float(max(np.median(noises), _LEAST_NOISE * pages.max(), 1e-15))
         return cls((height, width), pages, bins, offsets, pattern, noise)
+
+    def check_order(self) -> None:
+        """Raise `InputError` if two pages in a row are much less alike than distant ones are."""
+        light = ndimage.uniform_filter(self.pages, (0, 5, 5)).reshape(len(self.pages), -1)
+        np.maximum(light - self.noise / self.bins, 0, out=light)
+        light /= np.linalg.norm(light, axis=1, keepdims=True).clip(1e-30)
+        alike = light @ light.T
+        distant = (np.triu(alike, 2) + np.tril(alike, -2)).max(1)
+        least = np.maximum(_ALIKE, _FAR_MORE_ALIKE * np.diagonal(alike, 1))
+        if len(jumps := np.flatnonzero(np.minimum(distant[:-1], distant[1:]) > least)):
+            raise InputError(
+                f"the bead jumps from page {jumps[0] + 1} to page {jumps[0] + 2}, so the pages are "
+                "not in the order of their depths, or the stage slipped. Files that are sorted as "
+                "text put 10 before 2"
+            )
 
     def offsets_away_from(self, places_px: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return each page's offset in the third of it that is furthest from (N, 2) places.

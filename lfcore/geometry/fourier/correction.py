@@ -58,6 +58,8 @@ class ViewCorrector:
             white = self._masker.learn_from_white(scope.white)
             self._gain, self._usual_weight = flat_field(white, fields, self._usual_weight)
         self._weigh(self._masker.hot)
+        # The square field of cut views is only the edge of their pages.
+        self._knows_stop = fields.stop != ("square" if scope.optics.cut_views else "none")
         self._exposure = ExposureCheck(self._masker.dark)
         self._alignment = AlignmentCheck(kernel, fields.view_shape, device)
         self._square = kernel.voxels * -(-max(fields.view_shape) // _MOST_SQUARES)
@@ -79,13 +81,14 @@ class ViewCorrector:
         values = weighted / self._weight.clamp(min=1e-6)
         sums, weights = self._squares(weighted), self._squares(self._weight)
         misaligned, misaligned_px = self._alignment(values[0], self._weight[0])
-        no_stop = self._fields.stop == "none"
         return Measurement(values, self._weight), replace(
             self._exposure(frame, light, ScaledImage.of(light)),
             negative_share=negative_share(sums.sum(-1)),
             misaligned=misaligned,
             misaligned_px=misaligned_px,
-            unknown_stop=field_stop_score(weighted[0], self._weight[0]) if no_stop else 0.0,
+            unknown_stop=0.0
+            if self._knows_stop
+            else field_stop_score(weighted[0], self._weight[0]),
             bright_field=self._bright_field(sums / weights.clamp(min=1e-6), weights),
         )
 

@@ -55,7 +55,7 @@ class FourierGeometry:
 
         The optics blur the edge of a field stop, so it leaves out a rim as wide as a point's image.
         """
-        if self.scope.optics.cut_views:
+        if self.scope.optics.cut_views and self.fields.stop == "square":
             return self.fields.owned
         rim_px = BLOCK_PX / self.kernel.cutoff_cycles
         return replace(self.fields, half_size=(self.fields.half_size - rim_px).clip(1)).owned

@@ -17,12 +17,14 @@ _MOST_SAMPLES, _VOTERS = 100, 800
 _FURTHEST_CENTRE, _LEAST_RADIUS = 0.12, 0.28
 # An edge is this many samples wide.
 _EDGE_SAMPLES = 3
-# The light must drop by this share of the specimen's brightness, on average around the circle. The
-# outermost part of a specimen always lies on some circle, but only for a short way.
+# The light must drop by this share of the specimen's brightness, on average around the circle.
 _LEAST_STEP = 0.15
+# The drop must be spread over this share of so many sectors. The outermost parts of a specimen
+# always lie on some circle, but only for a short way.
+_LEAST_ARC, _SECTORS = 0.3, 32
 # The mean light just beyond the circle is under this share of that step. Parallax smears the edge
 # of a thick specimen over that ring.
-_MOST_BEYOND = 0.2
+_MOST_BEYOND = 0.12
 
 
 def field_stop_score(weighted: Tensor, weight: Tensor) -> float:
@@ -60,5 +62,18 @@ def field_stop_score(weighted: Tensor, weight: Tensor) -> float:
     beyond = measured.flatten() & (past > 0) & (past < _EDGE_SAMPLES)
     stray = (picture.flatten() * beyond).sum() / beyond.sum()
     step, brightness = steps[centre, radius], picture.square().sum() / picture.sum()
-    score = torch.minimum(step / brightness / _LEAST_STEP, _MOST_BEYOND * step / (stray + 1e-30))
-    return float(score.nan_to_num(0))
+    on_rim = (distances[centre].round() - radii[radius]).abs() <= _EDGE_SAMPLES // 2
+    arc = _arc(outwards[centre], drops[centre] * on_rim)
+    scores = (
+        step / brightness / _LEAST_STEP,
+        _MOST_BEYOND * step / (stray + 1e-30),
+        arc / _LEAST_ARC,
+    )
+    return float(torch.stack(scores).amin().nan_to_num(0))
+
+
+def _arc(outwards: Tensor, drops: Tensor) -> Tensor:
+    """Return the share of a circle that (N,) drops in these (N, 2) directions in effect cover."""
+    sectors = (outwards[:, 0].atan2(outwards[:, 1]) * _SECTORS / math.tau).floor().long() % _SECTORS
+    sums = drops.new_zeros(_SECTORS).index_add_(0, sectors, drops).clamp(min=0)
+    return sums.mean().square() / sums.square().mean()

@@ -54,8 +54,8 @@ class VerdictLimits:
 
 LIMITS = VerdictLimits()
 _UNKNOWN_STOP = (
-    "the views end at a field stop that the scope lacks; add a white frame or this one when you "
-    "calibrate"
+    "the views end at a field stop that the scope lacks; calibrate with a white frame or with "
+    "field_diameter_um"
 )
 
 

@@ -52,7 +52,7 @@ _SWEEP_BIAS = 0.01
 _BEAD_VIEW_PIXELS, _BEAD_PLANES = 48, 48
 _UNKNOWN_STOP = (
     "the views end at a field stop that the scope lacks, and its edge would mislead the fit. "
-    "Calibrate again with a white frame, or with one of these frames as the sample."
+    "Calibrate again with a white frame, or with field_diameter_um in the optics."
 )
 
 

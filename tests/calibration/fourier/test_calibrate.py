@@ -16,9 +16,11 @@ from lfcore.calibration.fourier.report import views_report
 from lfcore.calibration.optics_file import optics_from_settings
 from lfcore.calibration.scope import Scope
 from lfcore.common.errors import InputError
+from plenoscope import Reconstructor
 from tests.support import fourier_frames as real
 from tests.support import fourier_reference as reference
 from tests.support.drawn_views import Drawing, hexagonal, rectangular, ring
+from tests.support.fourier_flaws import visible
 
 UNEQUAL = 1, 0.5, 0.8, 0.3, 0.9, 0.6, 0.7, 0.5, 1
 SEVEN = Drawing(hexagonal(1))
@@ -194,6 +196,57 @@ class TestCutViews:
                 calibrate(self.DRAWING.keys, sample=sample)
 
 
+class TestWaveSimulator:
+    RIG = reference.Rig(misplaced_px=1, z_step_um=3)
+    CUT_KEYS = RIG.all_keys | {
+        "cut_views": 7,
+        "lenslet_angles_deg": [None, *(np.degrees(RIG.turn).item() + 60 * i for i in range(6))],
+    }
+
+    def cut(self, frame, side):
+        """Return the views' pages, and where the views' centres lie on them, one below another."""
+        corners = np.rint(self.RIG.centres_px).astype(int) - side // 2
+        pages = np.array([frame[y : y + side, x : x + side] for x, y in corners])
+        return pages, self.RIG.centres_px - corners + np.arange(7)[:, None] * (0, side)
+
+    @pytest.mark.parametrize("kind", ["beads", "cells"])
+    def test_a_thick_specimen_puts_the_views_in_line(self, kind):
+        specimen = reference.specimen(self.RIG, kind, (70, 70))
+        frame, true_px = reference.exposed(reference.frame(self.RIG, specimen)), self.RIG.centres_px
+        scope = calibrate(self.RIG.all_keys, sample=frame)
+        found_px = scope.views.centres_px[matched(scope, true_px)[0].argsort()]
+        assert abs(visible(found_px - true_px, true_px)).max() < 0.4
+
+        pages, on_pages_px = self.cut(frame, 85)
+        views = calibrate(self.CUT_KEYS, sample=pages).views
+        found_px = views.centres_px + views.shifts_um / self.RIG.voxel_um
+        assert abs(visible(found_px - on_pages_px, true_px)).max() < 0.75
+
+    def test_cut_views_show_their_round_stop_and_the_offset(self):
+        white = reference.exposed(reference.white_frame(replace(self.RIG, stop=0.9)))
+        pages, on_pages_px = self.cut(white, 96)
+        scope = calibrate(self.CUT_KEYS, white=pages)
+        assert scope.views.centres_px == pytest.approx(on_pages_px, abs=0.2)
+        assert scope.views.stop == "round"
+        assert scope.summary()["field_px"] == pytest.approx([90, 90], abs=1)
+        assert scope.optics.dark_level == pytest.approx(100, abs=0.5)
+        narrow = calibrate(self.CUT_KEYS, white=self.cut(white, 78)[0])
+        assert narrow.optics.dark_level == pytest.approx(100, abs=0.5)
+
+    def test_cut_views_that_end_at_an_unknown_stop_are_flagged(self):
+        rig = replace(self.RIG, stop=0.9)
+        light = reference.frame(rig, reference.specimen(rig, "filaments", (100, 100)))
+        frame = np.concatenate(self.cut(reference.exposed(light), 96)[0])
+        stack = np.array([self.cut(page, 96)[0] for page in reference.bead_stack(rig)])
+        verdicts = [
+            Reconstructor(calibrate(self.CUT_KEYS | keys, psf=stack), frame.shape, method="refocus")
+            .process([frame])[0]
+            .verdict
+            for keys in ({}, {"field_diameter_um": 90 * rig.voxel_um})
+        ]
+        assert "field_diameter_um" in verdicts[0].finding and verdicts[1].trusted
+
+
 NOISE = np.random.default_rng(0).poisson(100, (180, 180))
 WHITE, SAMPLE = SEVEN.white(), SEVEN.sample()
 
@@ -206,7 +259,7 @@ WHITE, SAMPLE = SEVEN.white(), SEVEN.sample()
         ({"numerical_aperture": 0.2}, {"white": WHITE}, "needs a numerical aperture of 0.50"),
         ({"wavelength_nm": None}, {"white": WHITE}, "must also give wavelength_nm"),
         ({"field_diameter_um": 390}, {"white": WHITE}, "600 pixels.*µm in the sample"),
-        ({"field_diameter_um": 0.039}, {"white": WHITE}, "0 pixels.*µm in the sample"),
+        ({"field_diameter_um": 2}, {"white": WHITE}, "3 pixels.*µm in the sample"),
         ({}, {"white": NOISE}, "no two whole fields"),
         ({}, {"sample": NOISE}, "no specimen that repeats"),
         ({}, {"white": SEVEN.sample(haze=0.3)}, "as the sample"),

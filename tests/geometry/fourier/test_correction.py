@@ -5,14 +5,17 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 
 from lfcore.calibration.derived_scopes import with_binning, with_region
 from lfcore.calibration.scope import FourierScope
 from lfcore.calibration.sensor import SensorRegion, bin_frame
+from lfcore.geometry.selection import geometry_of
 from lfcore.optics.parameters import FourierOptics
 from lfcore.optics.views import Views
 from plenoscope import InputError, Reconstructor
 from tests.support import fourier_reference as reference
+from tests.support.fourier_flaws import typed_scope
 
 RIG = reference.Rig(stop=0.96, z_step_um=4)
 WHOLE = SensorRegion(0, 0, *RIG.frame_shape[::-1])
@@ -87,6 +90,16 @@ def test_a_field_stop_that_the_scope_lacks_is_flagged_where_the_specimen_reaches
     assert "field stop" in result(reference.exposed(hazy), scope).verdict.finding
     small = reference.frame(RIG, reference.specimen(RIG, "cells"))
     assert result(reference.exposed(small), scope).verdict.trusted
+
+
+@pytest.mark.parametrize("kind", ["cells", "vessels", "shells", "filaments"])
+def test_a_round_specimen_is_not_taken_for_a_field_stop(kind):
+    rig = replace(RIG, stop=None, z_step_um=3)
+    preprocess = geometry_of(typed_scope(rig), 4, torch.device("cpu")).preprocessor(rig.frame_shape)
+    disc = np.hypot(*np.indices((63, 63)) - 31) < 31
+    for seed in range(4):
+        light = reference.frame(rig, reference.specimen(rig, kind, disc.shape, seed) * disc)
+        assert preprocess(reference.exposed(light))()[1].unknown_stop < 1
 
 
 def test_dark_inverted_and_bright_field_frames_are_named():
