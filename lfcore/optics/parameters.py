@@ -81,6 +81,11 @@ class _SharedOptics(ABC):
         return self.z_step_um, lateral, lateral
 
     def _check_ranges(self, ranges: Mapping[str, tuple[float, float, str]]) -> None:
+        if self.z_step_um < 0:
+            raise InputError(
+                f"z_step_um is {self.z_step_um:g}, but must be positive: the depths rise from "
+                "z_min_um to z_max_um, whichever way a stage moved"
+            )
         for key, (low, high, unit) in ranges.items():
             if (value := getattr(self, key, None)) is not None:
                 check_range(key, value, low, high, unit and f" {unit}; is it in another unit?")

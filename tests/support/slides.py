@@ -17,5 +17,6 @@ def bead_slide(shape, count, rng, plane=None):
 def expose(light, photons=2000):
     """A frame with shot noise, read noise and an offset, and `photons` in its brightest pixel."""
     rng = np.random.default_rng(0)
-    counts = rng.poisson(light * photons / light.max()) + rng.normal(100, 2, light.shape)
+    # A mean of exactly 0 draws no number, so a processor's round-off would change all later noise.
+    counts = rng.poisson((light * photons / light.max()).round(3)) + rng.normal(100, 2, light.shape)
     return counts.astype(np.float32)

@@ -60,7 +60,7 @@ def find_bead_stack(paths: Sequence[Path], scope: Scope | None) -> tuple[Path, P
             if not is_named and typed.lenslet_focal_length_um:
                 from lfcore.calibration.fourier.stack_pages import open_pages  # It loads h5py.
 
-                open_pages(stack, typed, files)
+                open_pages(stack, typed, files, [])
             return stack, optics
     return None
 

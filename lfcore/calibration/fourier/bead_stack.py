@@ -68,16 +68,17 @@ def measure_psf(
                 "for each page of the bead stack"
             )
         with ExitStack() as files:
-            return _measure(open_pages(stack, optics, files), optics, dark)
+            notes = list[str]()
+            return _measure(open_pages(stack, optics, files, notes), optics, dark, notes)
     except InputError as error:
         # The readers' own errors have the name already.
         raise InputError(name + str(error).removeprefix(name)) from error
 
 
 def _measure(
-    read: PageReader, optics: FourierOptics, dark: NDArray[np.float32] | None
+    read: PageReader, optics: FourierOptics, dark: NDArray[np.float32] | None, notes: list[str]
 ) -> BeadStack:
-    overview, notes = StackOverview.of(read, optics.planes, dark), list[str]()
+    overview = StackOverview.of(read, optics.planes, dark)
     overview.check_order()
     picture_rows = optics.cut_views and overview.frame_shape[0] // optics.cut_views
     found = find_tracks(overview.pages, overview.noise / overview.bins, overview.bins)

@@ -70,6 +70,7 @@ class ViewsReport:
             "parallax_px_per_um": self.parallax_px_per_um.tolist(),
             "resolution_um": {"lateral": self.lateral_um, "axial": self.axial_um},
             "dark_level": self.scope.optics.dark_level,
+            "planes": self.scope.optics.planes,
         }
 
     @property

@@ -17,6 +17,8 @@ from lfcore.io.frames.series import FrameFile
 from lfcore.io.frames.stack import InputOptions
 from lfcore.io.images import Frame, check_block_size
 from lfcore.io.matlab import matlab_arrays
+from lfcore.io.tiff_pages import open_tiff
+from lfcore.io.volumes.volume import stated_voxel_size_um
 from lfcore.optics.parameters import FourierOptics
 
 # Returns the (height, width) frame of a depth, by its index in the file's own order.
@@ -24,11 +26,12 @@ PageReader = Callable[[int], Frame]
 
 
 def open_pages(
-    stack: str | Path | NDArray[Any], optics: FourierOptics, files: ExitStack
+    stack: str | Path | NDArray[Any], optics: FourierOptics, files: ExitStack, notes: list[str]
 ) -> PageReader:
     """Open a file or an array, and refuse it unless it has a frame for each of the optics' depths.
 
-    The file stays open until `files` is closed. Cut views come one below the other.
+    The file stays open until `files` is closed. Cut views come one below the other. Remarks for the
+    user are added to the `notes`.
     """
     if not isinstance(stack, str | Path):
         return _array_pages(np.asarray(stack), optics, "YX")
@@ -42,11 +45,29 @@ def open_pages(
     if arrays:
         array = _only_stack(arrays, optics)
         return _array_pages(array, optics, "XY" if "MATLAB_class" in array.attrs else "YX", path)
+    if path.suffix.lower() in (".tif", ".tiff") and path.is_file():
+        with reading(path), open_tiff(path) as tiff:
+            notes += _step_notes(stated_voxel_size_um(tiff), optics)
+            axes = _depth_axes(shape := tiff.series[0].shape, optics) if tiff.series else []
+            # A series of frames has the depths first, and then any views.
+            if axes and (axes != sorted(axes) or len(shape) - 1 in axes):
+                check_block_size(shape)
+                return _array_pages(tiff.series[0].asarray(), optics, "YX", path)
     frames = files.enter_context(FrameFile(path, optics.cut_views))
     if len(frames) != optics.planes:
         each = f" of {optics.cut_views} views each" if optics.cut_views else ""
         raise _count_error(f"{len(frames)} page{'s' * (len(frames) != 1)}{each}", optics)
     return frames.__getitem__
+
+
+def _step_notes(voxel_um: tuple[float, float, float] | None, optics: FourierOptics) -> list[str]:
+    """Return a note if the (z, y, x) voxel size that a file states has another step in z."""
+    if voxel_um is None or math.isclose(voxel_um[0], optics.z_step_um, rel_tol=0.02):
+        return []
+    return [
+        f"z_step_um is used as typed, {optics.z_step_um:g}, but the stack's file states a step of "
+        f"{voxel_um[0]:.4g} µm."
+    ]
 
 
 def _hdf5_stacks(path: Path, files: ExitStack) -> dict[str, Any]:

@@ -147,11 +147,11 @@ def read_volume(path: Path) -> tuple[Floats, tuple[float, float, float] | None]:
         if series.ndim > 3 or series.axes.endswith("S"):
             raise InputError(f"has the axes {series.axes}, but must be one grey ZYX stack")
         data = series.asarray().astype(np.float32, copy=False)
-        return data.reshape(-1, *data.shape[-2:]), _voxel_size_um(tiff)
+        return data.reshape(-1, *data.shape[-2:]), stated_voxel_size_um(tiff)
 
 
 @header_values()
-def _voxel_size_um(tiff: tifffile.TiffFile) -> tuple[float, float, float] | None:
+def stated_voxel_size_um(tiff: tifffile.TiffFile) -> tuple[float, float, float] | None:
     """Return the (z, y, x) voxel size in OME or ImageJ metadata, or None if they lack any."""
     sizes = [0.0] * 3
     if tiff.ome_metadata:

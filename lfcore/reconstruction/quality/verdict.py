@@ -23,7 +23,8 @@ _STATES_AND_REMEDIES = {
     RANGE: (
         "Reaches past the z range",
         "That part of the specimen is missing from the volume. Choose a wider range, or have one "
-        "found with --z auto (in the window, Fit z to the frame).",
+        "found with --z auto (in the window, Fit z to the frame). A measured PSF goes no further "
+        "than its bead stack.",
     ),
     PSF: (
         "The PSF does not fit",

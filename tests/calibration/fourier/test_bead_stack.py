@@ -146,6 +146,22 @@ def test_depths_that_do_not_count_from_the_focus_get_a_note():
     assert "sharpest at z =" in measure(stack(), z_min_um=0, z_max_um=16).notes[0]
 
 
+def test_a_file_that_states_another_step_gets_a_note(tmp_path):
+    for step_um, notes in ((2, 0), (1, 1)):
+        sizes = {"PhysicalSizeZ": step_um, "PhysicalSizeY": 6.5, "PhysicalSizeX": 6.5}
+        tifffile.imwrite(path := tmp_path / "b.ome.tif", stack(), metadata={"axes": "ZYX", **sizes})
+        assert sum("states a step of 1 µm" in note for note in measure(path).notes) == notes
+    with pytest.raises(InputError, match="must be positive"):
+        measure(stack(), z_step_um=-2)
+
+
+def save_folder(path, pages):
+    """Its files' numbers run past 9, so they are out of order as text."""
+    path.mkdir()
+    for number, page in enumerate(pages, 5):
+        tifffile.imwrite(path / f"bead_z{number}.tif", page)
+
+
 def save_hdf5(path, array):
     with h5py.File(path, "w") as file:
         file["run/beads"], file["run/z"] = array, np.arange(9)
@@ -155,6 +171,7 @@ def save_hdf5(path, array):
     ("name", "save"),
     [
         ("beads.tif", tifffile.imwrite),
+        ("folder", save_folder),
         ("beads.h5", save_hdf5),
         ("last.h5", lambda path, pages: save_hdf5(path, pages.transpose(1, 2, 0))),
         (
@@ -169,6 +186,11 @@ def test_every_format_gives_the_same_psf(tmp_path, name, save):
     assert_same(measure(tmp_path / name), usual())
     with pytest.raises(InputError, match=rf"^[^:]*.?[^:]*{name}: has .*9.* give 11 depths"):
         measure(tmp_path / name, z_max_um=12)
+
+
+def test_a_tiff_may_have_its_depths_last(tmp_path):
+    tifffile.imwrite(tmp_path / "last.tif", stack().transpose(1, 2, 0))
+    assert_same(measure(tmp_path / "last.tif"), usual())
 
 
 def test_files_without_one_stack_are_refused(tmp_path):
@@ -245,6 +267,11 @@ def test_a_faint_speck_is_left_out():
     assert "left out" in found.notes[0]
 
 
+def saturated_less_dark():
+    dark = np.random.default_rng(0).normal(100, 3, SMALL.frame_shape)
+    return exposed(light(), 8000, offset=dark).clip(0, 4095) - dark
+
+
 def changed(page, value):
     pages = stack().astype(np.float32)
     pages[page] = value
@@ -256,7 +283,9 @@ def changed(page, value):
     [
         (lambda: exposed(light(), 8000).clip(0, 4095), "saturated.* 4095 counts"),
         (lambda: exposed(light(), 8000).clip(0, 3000) / 3000, "saturated"),
+        (lambda: saturated_less_dark(), "saturated"),
         (lambda: np.random.default_rng(0).poisson(100, stack().shape), "no bead"),
+        (lambda: stack()[[0, 1, 6, 3, 4, 5, 2, 7, 8]], "jumps from page 2 to page 3"),
         (lambda: 0 * stack(), "no bead"),
         (lambda: stack()[:, 75:], "single image"),
         (lambda: exposed(light()[[4] * 9]), "do not move"),
@@ -285,6 +314,8 @@ def test_cut_views_keep_their_order_and_their_angles_give_the_direction_of_z(tmp
     assert found.frame_shape == (120, 40)
     assert "lenslet_angles_deg" in found.notes[0]
     assert_same(measure(pictures, cut_views=3), found)
+    tifffile.imwrite(tmp_path / "by_view.tif", pictures.swapaxes(0, 1), photometric="minisblack")
+    assert_same(measure(tmp_path / "by_view.tif", cut_views=3), found)
 
     angles = tuple(np.degrees(np.arctan2(*SMALL.lenslets_um.T[::-1])))
     turned = measure(pictures[::-1], cut_views=3, lenslet_angles_deg=angles)
