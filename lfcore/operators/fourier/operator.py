@@ -20,7 +20,7 @@ from .kernel import ViewKernel
 from .spectra import Tiles
 
 # On a CPU, planes go through in groups of about this many voxels, which stay in its cache.
-_VOXELS_AT_ONCE = 2**19
+_VOXELS_AT_ONCE = 2**20
 # The inverse is set up for this many frequencies at a time, and the budget leaves it this many λ.
 _FREQUENCIES_AT_ONCE, _BUDGETED_LAMBDAS = 8192, 2
 _COMPLEX_BYTES = 8
