@@ -104,7 +104,7 @@ def test_a_file_cut_short_is_never_read_as_a_shorter_series(tmp_path, options, s
     ("make", "cause"),
     [
         (lambda path: None, "No such file"),
-        (lambda path: path.mkdir(), "cannot be read"),
+        (lambda path: path.mkdir(), "holds no file"),
         (lambda path: path.touch(), "not a TIFF"),
         (lambda path: path.write_text("It is text"), "not a TIFF"),
         (lambda path: tifffile.imwrite(path, np.dstack(SERIES[:3]), photometric="rgb"), "colour"),
