@@ -19,6 +19,7 @@ from .cut_views import lenslet_places, measure_parallax, page_shifts
 from .epipolar import ViewPairs
 from .field_stops import LEAST_FIELD_PX, FieldStops, Image, find_stops
 from .repeats import find_repeats
+from .sample_depth import centres_in_focus
 
 if TYPE_CHECKING:
     from .bead_stack import BeadStack
@@ -203,6 +204,9 @@ class _Calibration:
         centres_px, whole_px = repeats.centres_px, np.rint(repeats.centres_px)
         pictures = pictures_at(self.image, whole_px, int(neighbour_distance(whole_px) / 2))
         centres_px = whole_px + ViewPairs(pictures, centres_px - whole_px).offsets_px(centres_px)
+        if not self._fits_pitch(centres_px):
+            return centres_px  # The caller refuses them.
+        centres_px, depth_note = centres_in_focus(centres_px, self.optics)
         middle = "is taken to be on the specimen's light"
         if repeats.centred:
             middle = "is set so that the views are centred on the frame"
@@ -210,10 +214,10 @@ class _Calibration:
             nearest = centres_px[distances(stops.centres_px, centres_px).argmin(1)]
             self.stops, middle = stops, "is that of the field stop"
             centres_px = centres_px + np.median(stops.centres_px - nearest, 0)
-        self.notes.append(
-            "The views were found from the specimen's repeats. So z = 0 is its mean depth, and the "
-            f"field's centre {middle}."
-        )
+        self.notes += [
+            f"The views were found from the specimen's repeats, and the field's centre {middle}.",
+            depth_note,
+        ]
         return centres_px
 
     def _convincing_stops(self, centres_px: Rows | None, pitch_px: float) -> FieldStops | None:

@@ -114,7 +114,7 @@ def test_a_sample_off_the_centre_of_the_frame_is_centred_on_its_light():
     scope, notes = calibrate_with_notes(drawing.keys, sample=drawing.sample())
     assert matched(scope, drawing.centres_px)[1] < 6
     assert scope.views.stop == "none"
-    assert any("mean depth" in note and "specimen's light" in note for note in notes)
+    assert any("specimen's light" in note for note in notes)
 
 
 def test_haze_shows_the_stop_of_a_sample():
@@ -222,6 +222,20 @@ class TestWaveSimulator:
         found_px = views.centres_px + views.shifts_um / self.RIG.voxel_um
         assert abs(visible(found_px - on_pages_px, true_px)).max() < 0.75
 
+    @pytest.mark.parametrize("plane", [1, -2])
+    def test_the_pitch_tells_a_specimen_s_depth_unless_it_is_rough(self, plane):
+        rig = replace(self.RIG, misplaced_px=0)
+        specimen = reference.specimen(rig, "beads", (70, 70))
+        sheet = np.zeros_like(specimen)
+        sheet[plane] = specimen.sum(0)
+        frame = reference.exposed(reference.frame(rig, sheet))
+        rough = {"lenslet_pitch_um": (1.1 if plane < 0 else 0.9) * rig.lenslet_pitch_um}
+        for keys, depth_um in (({}, rig.depths_um[plane]), (rough, 0)):
+            scope, notes = calibrate_with_notes(rig.all_keys | keys, sample=frame)
+            assert any("mean depth" in note for note in notes) == bool(keys)
+            volume = Reconstructor(scope, frame.shape, method="rld")(frame)
+            assert rig.depths_um[volume.max((1, 2)).argmax()] == depth_um
+
     def test_cut_views_show_their_round_stop_and_the_offset(self):
         white = reference.exposed(reference.white_frame(replace(self.RIG, stop=0.9)))
         pages, on_pages_px = self.cut(white, 96)
@@ -311,17 +325,10 @@ def test_the_real_white_frame_gives_its_seven_whole_views():
     assert matched(real.zebrafish_scope(), real.ZEBRAFISH_CENTRES)[1] < 2
 
 
-@pytest.mark.parametrize(("name", "within_px"), [("1_x7", 2), ("4_x7", 3.5), ("8_x7", 4.5)])
-def test_real_samples_give_the_same_views_but_for_their_depth(name, within_px):
+@pytest.mark.parametrize("name", real.ZEBRAFISH_FRAMES)
+def test_real_samples_give_the_same_views(name):
     scope = calibrate(real.ZEBRAFISH_OPTICS, sample=real.real_file(f"zebrafish/{name}.png"))
-    order, error_px = matched(scope, real.ZEBRAFISH_CENTRES)
-    assert error_px < 13
-    # The specimen's depth shrinks the whole pattern about its middle view.
-    found = scope.views.centres_px
-    middle = found[order == 3]
-    apart_px = np.linalg.norm(found - middle, axis=1).sum() / 6
-    scaled = middle + (found - middle) * 461 / apart_px
-    assert np.hypot(*(scaled - real.ZEBRAFISH_CENTRES[order]).T).max() < within_px
+    assert matched(scope, real.ZEBRAFISH_CENTRES)[1] < 2
 
 
 def test_the_real_cut_views_lie_on_an_equilateral_triangle():
