@@ -241,6 +241,11 @@ class FourierOptics(_SharedOptics):
         return self.pixel_size_um / self.magnification
 
     @property
+    def pitch_px(self) -> float:
+        """The typed lenslet pitch in camera pixels, or 0 if none is given."""
+        return (self.lenslet_pitch_um or 0) / self.pixel_size_um
+
+    @property
     def view_pixel_um(self) -> float:
         """The width of a block of `BLOCK_PX` camera pixels, as seen in the sample."""
         return BLOCK_PX * self.sample_pixel_um

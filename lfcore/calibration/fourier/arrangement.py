@@ -32,6 +32,11 @@ def axis_of(places: Rows) -> Rows:
     return np.asarray(centre)
 
 
+def lenslets_behind(centres_px: Rows, pixel_size_um: float) -> Rows:
+    """Return the places of the lenslets that make views at these centres, in µm from the axis."""
+    return (centres_px - axis_of(centres_px)) * pixel_size_um
+
+
 def peak_places(scores: NDArray[np.floating], least: float, apart: float, most: int) -> Rows:
     """Return the (x, y) of the highest local maxima of a (height, width) map, the highest first.
 

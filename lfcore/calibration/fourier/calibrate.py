@@ -14,7 +14,7 @@ from lfcore.optics.views import Rows, Views
 
 from ..scope import FourierScope
 from ..sensor import MOST_SATURATED_IN_WHITE, Mask, saturated_share, sum_blocks
-from .arrangement import axis_of, distances, neighbour_distance, pictures_at
+from .arrangement import distances, lenslets_behind, neighbour_distance, pictures_at
 from .cut_views import lenslet_places, measure_parallax, page_shifts
 from .epipolar import ViewPairs
 from .field_stops import LEAST_FIELD_PX, FieldStops, Image, find_stops
@@ -79,7 +79,7 @@ class _Calibration:
     ) -> None:
         self.optics, self.frame, self.dark, self.stack = optics, frame, dark, stack
         self.notes = list(stack.notes) if stack else []
-        self.pitch_px = (optics.lenslet_pitch_um or 0) / optics.pixel_size_um
+        self.pitch_px = optics.pitch_px
         if stack:
             self.pitch_px, self.shape = neighbour_distance(stack.centres_px), stack.frame_shape
         if frame:
@@ -135,8 +135,7 @@ class _Calibration:
             )
         if self.stack:
             return Views(centres_px, field_um, stop)
-        lenslets_um = (centres_px - axis_of(centres_px)) * optics.pixel_size_um
-        return Views(centres_px, field_um, stop, lenslets_um)
+        return Views(centres_px, field_um, stop, lenslets_behind(centres_px, optics.pixel_size_um))
 
     def _centres(self) -> Rows:
         """Return the views' (V, 2) centres on the frame in reading order, if they fit the pitch."""
