@@ -236,6 +236,17 @@ class TestWaveSimulator:
             volume = Reconstructor(scope, frame.shape, method="rld")(frame)
             assert rig.depths_um[volume.max((1, 2)).argmax()] == depth_um
 
+    def test_unevenly_spaced_views_put_the_specimen_at_zero(self):
+        rig = replace(self.RIG, misplaced_px=4)
+        specimen = reference.specimen(rig, "beads", (70, 70))
+        sheet = np.zeros_like(specimen)
+        sheet[-3] = specimen.sum(0)
+        frame = reference.exposed(reference.frame(rig, sheet))
+        scope, notes = calibrate_with_notes(rig.all_keys, sample=frame)
+        assert any("unevenly spaced" in note for note in notes)
+        volume = Reconstructor(scope, frame.shape, method="rld")(frame)
+        assert rig.depths_um[volume.max((1, 2)).argmax()] == 0
+
     def test_cut_views_show_their_round_stop_and_the_offset(self):
         white = reference.exposed(reference.white_frame(replace(self.RIG, stop=0.9)))
         pages, on_pages_px = self.cut(white, 96)
