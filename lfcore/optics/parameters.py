@@ -54,8 +54,10 @@ _COMPUTED_PSF_KEYS = (
 
 
 class _SharedOptics(ABC):
-    """What the parameters of every kind of microscope have: planes, and the size of a voxel."""
+    """What the parameters of every kind of microscope have: a pitch, planes and a voxel size."""
 
+    lenslet_pitch_um: float | None
+    pixel_size_um: float
     z_min_um: float
     z_max_um: float
     z_step_um: float
@@ -64,6 +66,11 @@ class _SharedOptics(ABC):
     @abstractmethod
     def view_pixel_um(self) -> float:
         """The width of one pixel of a view, as seen in the sample."""
+
+    @property
+    def pitch_px(self) -> float:
+        """The nominal distance between lenslets in sensor pixels, or 0 if none is given."""
+        return (self.lenslet_pitch_um or 0) / self.pixel_size_um
 
     @property
     def planes(self) -> int:
@@ -151,11 +158,6 @@ class Optics(_SharedOptics):
         return self.wavelength_nm / 1000
 
     @property
-    def pitch_px(self) -> float:
-        """The nominal distance between lenslets, in sensor pixels."""
-        return self.lenslet_pitch_um / self.pixel_size_um
-
-    @property
     def view_pixel_um(self) -> float:
         """The width of one lenslet, as seen in the sample."""
         return self.lenslet_pitch_um / self.magnification
@@ -239,11 +241,6 @@ class FourierOptics(_SharedOptics):
     def sample_pixel_um(self) -> float:
         """The width of one camera pixel, as seen in the sample."""
         return self.pixel_size_um / self.magnification
-
-    @property
-    def pitch_px(self) -> float:
-        """The typed lenslet pitch in camera pixels, or 0 if none is given."""
-        return (self.lenslet_pitch_um or 0) / self.pixel_size_um
 
     @property
     def view_pixel_um(self) -> float:
